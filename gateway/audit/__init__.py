@@ -1,0 +1,1 @@
+"""The audit log: records, the chain, checkpoints, queries and verification."""

@@ -1,0 +1,88 @@
+"""Builds records. The chain adds `seq`, `prev_hash`, `timestamp` and `hostname` when it appends."""
+
+import os
+import time
+from typing import Any
+
+from gateway.policy.decision import Decision, Outcome
+from gateway.protocol import Json
+
+Record = Json
+
+DECISION_PREFIX = "AUDIT_DECISION_"
+DECISIONS = ("ALLOW", "DENY", "APPROVAL_REQUIRED", "APPROVAL_ALLOW", "APPROVAL_DENY")
+_DECISION_OF = {
+    Outcome.ALLOW: "AUDIT_DECISION_ALLOW",
+    Outcome.APPROVAL: "AUDIT_DECISION_APPROVAL_REQUIRED",
+    Outcome.DENY: "AUDIT_DECISION_DENY",
+}
+_MAX_SEARCH_CHARACTERS = 256
+
+
+def new_event_id() -> str:
+    """A version 7 UUID. These sort by time, which keeps the index on them cheap to write."""
+    random = os.urandom(10).hex()
+    clock = f"{time.time_ns() // 1_000_000:012x}"
+    variant = "89ab"[int(random[3], 16) % 4]
+    return f"{clock[:8]}-{clock[8:]}-7{random[:3]}-{variant}{random[4:7]}-{random[7:19]}"
+
+
+def record(category: str, action_type: str, details: Json, fields: Json) -> Record:
+    return {
+        "audit_event_id": new_event_id(),
+        "category": "AUDIT_CATEGORY_" + category,
+        "action_type": action_type,
+        **fields,
+        action_type: details,
+    }
+
+
+def management(action_type: str, username: str, resource_id: str, /, **details: Any) -> Record:
+    fields = {"username": username, "resource_id": resource_id}
+    return record("MANAGEMENT", action_type, details, fields)
+
+
+def evaluation(action_type: str, decision: Decision, details: Json, fields: Json) -> Record:
+    verdict: Json = {
+        "decision": _DECISION_OF[decision.outcome],
+        "policy_id": decision.revision,
+        "policy_rule": decision.rule,
+        "enforcement_mode": "enforce",
+    }
+    if decision.outcome is not Outcome.ALLOW:
+        verdict["deny_reason"] = [decision.reason, *decision.errors]
+    if decision.code:
+        verdict["policy_denial_code"] = "POLICY_DENIAL_CODE_" + decision.code
+    return record("EVALUATION", action_type, details, verdict | fields)
+
+
+def refusal(action_type: str, reason: str, details: Json, fields: Json) -> Record:
+    """A request that was turned away before the policy could be asked."""
+    verdict = {
+        "decision": "AUDIT_DECISION_DENY",
+        "deny_reason": [reason],
+        "policy_denial_code": "POLICY_DENIAL_CODE_INVALID_REQUEST",
+    }
+    return record("EVALUATION", action_type, details, verdict | fields)
+
+
+def search_columns(entry: Record) -> Json:
+    """The columns that are stored beside a line. Verification derives them again."""
+    details = entry.get(entry["action_type"]) or {}
+    return {
+        "seq": entry["seq"],
+        "timestamp": entry["timestamp"],
+        "event_id": entry["audit_event_id"],
+        "parent_event_id": entry.get("parent_event_id"),
+        "action_type": entry["action_type"],
+        "decision": entry.get("decision"),
+        "sandbox": entry.get("sandbox"),
+        "username": searchable(entry.get("username")),
+        "server": details.get("server"),
+        "tool": searchable(details.get("tool")),
+    }
+
+
+def searchable(text: str | None) -> str | None:
+    """PostgreSQL holds no NUL in text, and no long value in an index."""
+    return text and text[:_MAX_SEARCH_CHARACTERS].replace("\0", "\ufffd")

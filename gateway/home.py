@@ -1,0 +1,78 @@
+"""The gateway's home folder: private files, and the note that tells commands where it serves."""
+
+import fcntl
+import os
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+
+class Home:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.database = path / "cedargate.db"
+        self.keys = path / "keys"
+        self.owner_token = path / "owner-token"
+        self._notes = path / "serving"
+
+    def create(self) -> None:
+        self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if not self.database.exists() and self.path.stat().st_uid == os.geteuid():
+            self.path.chmod(0o700)  # The user may have made the folder beforehand.
+
+    @contextmanager
+    def announce(self, url: str) -> Iterator[None]:
+        """Note this process's address for as long as it serves."""
+        self._notes.mkdir(mode=0o700, exist_ok=True)
+        path = self._notes / str(os.getpid())
+        with path.open("w") as note:
+            fcntl.flock(note, fcntl.LOCK_EX)
+            note.write(url)
+            note.flush()
+            try:
+                yield
+            finally:
+                path.unlink(missing_ok=True)
+
+    def serving_url(self) -> str | None:
+        """The address of a running gateway.
+
+        A note counts only while its writer holds the lock. After a crash another program may have
+        the port, and it must not be sent the owner's token.
+        """
+        for path in self._notes.glob("*"):
+            with suppress(FileNotFoundError), path.open() as note:
+                try:
+                    fcntl.flock(note, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    if url := note.read():
+                        return url
+        return None
+
+
+def write_private(path: Path, content: bytes, *, replace: bool = True) -> None:
+    """Write a file that only its owner can read, whole or not at all."""
+    path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+    handle, draft = tempfile.mkstemp(dir=path.parent)
+    try:
+        with os.fdopen(handle, "wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(handle)
+        (os.replace if replace else os.link)(draft, path)
+    finally:
+        Path(draft).unlink(missing_ok=True)
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)
+
+
+def read_or_create(path: Path, make: Callable[[], bytes]) -> bytes:
+    """Read a private file, making it first if need be. Racing processes agree on one content."""
+    if not path.exists():
+        with suppress(FileExistsError):
+            write_private(path, make(), replace=False)
+    return path.read_bytes()

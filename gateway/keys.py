@@ -1,0 +1,99 @@
+"""The gateway's keys. They live in files, never in the database."""
+
+import base64
+import hashlib
+import hmac
+import os
+import secrets
+from pathlib import Path
+
+from cryptography.exceptions import InvalidTag
+from cryptography.hazmat.primitives import serialization
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
+from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+from gateway.errors import Unavailable
+from gateway.home import read_or_create
+
+KEY_BYTES = 32
+_NONCE_BYTES = 12
+
+
+class Sealer:
+    """AES-GCM. A sealed value opens only with the binding that it was sealed with."""
+
+    def __init__(self, key: bytes) -> None:
+        self._cipher = AESGCM(key)
+
+    def seal(self, plain: bytes, binding: str) -> str:
+        nonce = os.urandom(_NONCE_BYTES)
+        return _to_text(nonce + self._cipher.encrypt(nonce, plain, binding.encode()))
+
+    def open(self, sealed: str, binding: str) -> bytes | None:
+        try:
+            raw = base64.urlsafe_b64decode(sealed + "==")
+            plain = self._cipher.decrypt(raw[:_NONCE_BYTES], raw[_NONCE_BYTES:], binding.encode())
+        except (ValueError, InvalidTag):
+            return None
+        return plain if _to_text(raw) == sealed else None  # One spelling for each value.
+
+
+class Keys:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        path = folder / "integrity.key"
+        root = parse_key(path, read_or_create(path, new_key_line))
+        self._head_key = hmac.digest(root, b"audit head", "sha256")
+        self._digest_key = hmac.digest(root, b"digests", "sha256")
+        self.state = Sealer(hmac.digest(root, b"client state", "sha256"))
+        self.signing = _signing_key(folder / "audit-signing.pem")
+
+    def head_mac(self, log_id: str, seq: int, line_hash: str) -> str:
+        return hmac.digest(self._head_key, f"{log_id}\n{seq}\n{line_hash}".encode(), "sha256").hex()
+
+    def digest(self, content: bytes) -> str:
+        """Keyed, so that a reader of the log cannot test guesses at what was digested."""
+        return hmac.digest(self._digest_key, content, "sha256").hex()
+
+
+def new_key_line() -> bytes:
+    return base64.b64encode(os.urandom(KEY_BYTES)) + b"\n"
+
+
+def parse_key(path: Path, line: bytes) -> bytes:
+    try:
+        key = base64.b64decode(line)
+    except ValueError:
+        key = b""
+    if len(key) != KEY_BYTES:
+        raise Unavailable(f"{path} does not hold {KEY_BYTES} bytes in base64; restore the file")
+    return key
+
+
+def new_token(prefix: str) -> str:
+    return f"{prefix}_{secrets.token_urlsafe(32)}"
+
+
+def token_hash(token: str) -> str:
+    """Tokens are 256 random bits, so a fast hash is enough."""
+    return hashlib.sha256(token.encode()).hexdigest()
+
+
+def _to_text(raw: bytes) -> str:
+    return base64.urlsafe_b64encode(raw).rstrip(b"=").decode()
+
+
+def _new_signing_pem() -> bytes:
+    return Ed25519PrivateKey.generate().private_bytes(
+        serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    )
+
+
+def _signing_key(path: Path) -> Ed25519PrivateKey:
+    try:
+        key = serialization.load_pem_private_key(read_or_create(path, _new_signing_pem), None)
+    except (ValueError, TypeError):
+        key = None
+    if not isinstance(key, Ed25519PrivateKey):
+        raise Unavailable(f"{path} does not hold an Ed25519 private key in PEM; restore the file")
+    return key

@@ -1,0 +1,1 @@
+"""The Cedar engine: compile, decide, list. It does no I/O."""

@@ -1,0 +1,102 @@
+"""The decision function. The gateway, the command line and the console all use this one."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Any
+
+from gateway import clock
+from gateway.policy import arguments
+from gateway.policy.decision import Decision, DenialCode, Outcome
+from gateway.policy.evaluation import EvaluationFailed, evaluate, without_values
+from gateway.policy.rules import Rule
+from gateway.policy.selection import Policy, Selection
+from gateway.policy.vocabulary import ACTIONS, Entity
+from gateway.protocol import Json
+
+
+@dataclass(slots=True)
+class Request:
+    principal: Entity
+    action: str
+    resource: Entity
+    arguments: Json = field(default_factory=dict)
+    input_schema: Any = None
+    time: datetime = field(default_factory=clock.now)
+
+
+def decide(policy: Policy, request: Request) -> Decision:
+    try:
+        selection = policy.select(request.principal, request.action, request.resource)
+        decision = selection.fixed_decision or _strictest(policy.revision, selection, request)
+    except arguments.Unusable as problem:
+        rules, code = (problem.rule,), DenialCode.INVALID_REQUEST
+        return Decision(Outcome.DENY, policy.revision, rules, str(problem), code=code)
+    except (EvaluationFailed, ValueError):  # cedarpy raises ValueError for entities it refuses.
+        reason, code = "the policy could not be evaluated", DenialCode.EVALUATION_FAILED
+        return Decision(Outcome.DENY, policy.revision, reason=reason, code=code)
+    if not selection.varies:
+        selection.fixed_decision = decision
+    return decision
+
+
+def cedar_contexts(selection: Selection, request: Request) -> list[Json]:
+    """Every reading of the request that is judged. Raises Unusable."""
+    given = request.arguments if ACTIONS[request.action].takes_arguments else {}
+    contexts = list(arguments.contexts(selection.reads, given, request.input_schema))
+    if request.action != "register":
+        time = {"__extn": {"fn": "datetime", "arg": clock.timestamp(request.time)}}
+        for context in contexts:
+            context["request_time"] = time
+    return contexts
+
+
+def _strictest(revision: str, selection: Selection, request: Request) -> Decision:
+    decisions = []
+    for context in cedar_contexts(selection, request):
+        cedar_request = selection.request | {"context": context}
+        matched, errors = evaluate(cedar_request, selection.policies, selection.entities)
+        decision = _conclude(
+            revision,
+            request.action,
+            [selection.rules[position] for position in matched],
+            {selection.rules[position]: errors[position] for position in sorted(errors)},
+        )
+        if decision.outcome is Outcome.DENY:
+            return decision
+        decisions.append(decision)
+    return max(decisions, key=lambda one: (one.outcome is Outcome.APPROVAL, one.operator_only))
+
+
+def _conclude(
+    revision: str, action: str, matched: Sequence[Rule], failed: Mapping[Rule, str]
+) -> Decision:
+    """Cedar alone skips a rule that raises an error. Here such a rule never helps the caller."""
+    errors = {rule: f"{rule.id}: {without_values(error)}" for rule, error in failed.items()}
+
+    def decision(
+        outcome: Outcome, rules: Sequence[Rule], reason: str = "", code: DenialCode | None = None
+    ) -> Decision:
+        ids = tuple(rule.id for rule in rules)
+        operator_only = outcome is Outcome.APPROVAL and any(rule.operator_only for rule in rules)
+        return Decision(outcome, revision, ids, reason, tuple(errors.values()), code, operator_only)
+
+    if forbids := [rule for rule in matched if rule.effect == "forbid"]:
+        forbids.sort(key=lambda rule: not rule.reason)
+        reason = forbids[0].reason or f"forbidden by rule {forbids[0].id}"
+        return decision(Outcome.DENY, forbids, reason, DenialCode.POLICY_DENY)
+    if forbids := [rule for rule in failed if rule.effect == "forbid"]:
+        reason = f"a forbid could not be evaluated ({errors[forbids[0]]})"
+        return decision(Outcome.DENY, forbids, reason, DenialCode.EVALUATION_FAILED)
+    if not ACTIONS[action].needs_permit:
+        return decision(Outcome.ALLOW, [])
+    if not matched:
+        return decision(Outcome.DENY, [], "no rule permits it", DenialCode.DEFAULT_DENY)
+    if approvals := [rule for rule in (*matched, *failed) if rule.approval is not None]:
+        approvals.sort(key=lambda rule: not rule.operator_only)
+        reason = approvals[0].approval or f"rule {approvals[0].id} requires approval"
+        if action == "register":
+            reason += " (a registration cannot be approved, so it is denied)"
+            return decision(Outcome.DENY, approvals, reason, DenialCode.POLICY_DENY)
+        return decision(Outcome.APPROVAL, approvals, reason)
+    return decision(Outcome.ALLOW, matched)

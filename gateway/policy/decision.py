@@ -1,0 +1,40 @@
+"""The value that a decision is."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+
+DEFAULT_DENY = "default-deny"
+
+
+class Outcome(StrEnum):
+    ALLOW = "allow"
+    APPROVAL = "approval"
+    DENY = "deny"
+
+    @property
+    def strictness(self) -> int:
+        return list(Outcome).index(self)
+
+
+class DenialCode(StrEnum):
+    POLICY_DENY = "POLICY_DENY"
+    DEFAULT_DENY = "DEFAULT_DENY"
+    EVALUATION_FAILED = "POLICY_EVALUATION_FAILED"
+    INVALID_REQUEST = "INVALID_REQUEST"
+
+
+@dataclass(frozen=True, slots=True)
+class Decision:
+    """No field ever holds the value of an argument, so a decision is safe to record."""
+
+    outcome: Outcome
+    revision: str
+    rules: tuple[str, ...] = ()
+    reason: str = ""
+    errors: tuple[str, ...] = ()
+    code: DenialCode | None = None
+    operator_only: bool = False
+
+    @property
+    def rule(self) -> str:
+        return self.rules[0] if self.rules else DEFAULT_DENY

@@ -1,0 +1,72 @@
+"""Joins the entities of entities/*.json with those that the gateway builds for a request."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import cedarpy
+
+from gateway.policy.vocabulary import REPOSITORY, Entity, Uid
+from gateway.protocol import Json, encode
+
+
+def uid_of(reference: Json) -> Uid:
+    reference = reference.get("__entity", reference)
+    return Uid(reference["type"], reference["id"])
+
+
+class EntityStore:
+    def __init__(self, declared: Sequence[Json], named_in_rules: Iterable[Uid]) -> None:
+        self._declared = {uid_of(entity["uid"]): entity for entity in declared}
+        # A repository's name has no letter case, so a sandbox is in every spelling of its own.
+        self._spellings: dict[Uid, set[Uid]] = defaultdict(set)
+        for uid in (*self._declared, *named_in_rules):
+            if uid.type == REPOSITORY:
+                self._spellings[Uid(REPOSITORY, uid.id.lower())].add(uid)
+
+    def ancestors(self, entity: Entity) -> set[Uid]:
+        """The entity itself, and all that it is `in`."""
+        found: set[Uid] = set()
+        pending = [entity.uid, *self._given_parents(entity)]
+        while pending:
+            uid = pending.pop()
+            if uid not in found:
+                found.add(uid)
+                pending += self._declared_parents(uid)
+        return found
+
+    def for_request(
+        self, principal: Entity, resource: Entity, literals: Iterable[Uid]
+    ) -> cedarpy.Entities:
+        """Only the entities that an evaluation can reach, so its cost ignores the files' size."""
+        given = {one.uid: one for one in (principal, resource, resource.server) if one}
+        found: dict[Uid, Json] = {}
+        pending = [*given, *literals]
+        while pending:
+            uid = pending.pop()
+            if uid in found or not (uid in given or uid in self._declared):
+                continue
+            entity = {"attrs": {}, **self._declared.get(uid, {}), "uid": uid.to_json()}
+            parents = self._declared_parents(uid)
+            if uid in given:
+                entity["attrs"] = entity["attrs"] | dict(given[uid].attributes)
+                parents += self._given_parents(given[uid])
+            found[uid] = entity | {"parents": [parent.to_json() for parent in parents]}
+            pending += parents
+            if uid in self._declared:
+                pending += _references([entity["attrs"], entity.get("tags")])
+        return cedarpy.Entities.from_json_str(encode(list(found.values())).decode())
+
+    def _given_parents(self, entity: Entity) -> list[Uid]:
+        return [one for uid in entity.parents for one in (uid, *self._spellings.get(uid, ()))]
+
+    def _declared_parents(self, uid: Uid) -> list[Uid]:
+        return [uid_of(parent) for parent in self._declared.get(uid, {}).get("parents", ())]
+
+
+def _references(value: Any) -> Iterator[Uid]:
+    if isinstance(value, dict) and "__entity" in value:
+        yield uid_of(value)
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _references(item)

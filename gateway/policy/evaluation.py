@@ -1,0 +1,44 @@
+"""The one place where Cedar's authorizer is called."""
+
+import re
+
+import cedarpy
+
+from gateway.protocol import Json
+
+_RULE_ERROR = re.compile(r"error while evaluating policy `(\d+)`: (.*)", re.DOTALL)
+# Cedar's other messages quote the operands, and those may be the values of arguments.
+_VALUE_FREE = re.compile(
+    r"type error: expected [\w\s\[\](),:`]+, got [\w\s():`]+"
+    r"|(record|`MCP::\w+::\".*\"`) does not have the attribute `[^`]*`"
+    r"|entity `[\w:]+::\".*\"` does not exist"
+)
+
+
+class EvaluationFailed(Exception):
+    """Cedar could not evaluate the request as a whole."""
+
+
+def evaluate(
+    request: Json, policies: cedarpy.PolicySet, entities: cedarpy.Entities
+) -> tuple[list[int], dict[int, str]]:
+    """The positions of the deciding policies, and the errors by position.
+
+    The deciding policies are the forbids that match or, if there is none, the permits that do.
+    """
+    result = cedarpy.is_authorized(request, policies, entities)
+    if result.decision is cedarpy.Decision.NoDecision:
+        raise EvaluationFailed
+    errors = {}
+    for text in result.diagnostics.errors:
+        match = _RULE_ERROR.fullmatch(text)
+        if match is None:
+            raise EvaluationFailed
+        errors[int(match[1])] = match[2]
+    return sorted(map(int, result.diagnostics.reasons)), errors
+
+
+def without_values(error: str) -> str:
+    if _VALUE_FREE.fullmatch(error):
+        return error
+    return "a number overflowed" if "overflow" in error else "a value is malformed for its use"

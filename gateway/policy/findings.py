@@ -1,0 +1,24 @@
+"""What checking a revision reports."""
+
+from typing import Literal
+
+from msgspec import Struct
+
+
+class Finding(Struct, frozen=True):
+    file: str
+    line: int
+    message: str
+    severity: Literal["error", "warning"] = "error"
+
+    def __str__(self) -> str:
+        place = f"{self.file}:{self.line}" if self.line else self.file
+        return f"{place}: {'warning: ' if self.severity == 'warning' else ''}{self.message}"
+
+
+class Rejected(Exception):
+    """Ends the reading of one rule or file. The others are still read, to report all at once."""
+
+    def __init__(self, file: str, line: int, message: str) -> None:
+        self.finding = Finding(file, line, message)
+        super().__init__(str(self.finding))

@@ -1,0 +1,51 @@
+"""Splits a Cedar file into its rules. Cedar's own parser reports no line numbers."""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+_STRING = r'"(?:[^"\\]++|\\.)*+"'
+TOKEN = re.compile(rf"(?P<comment>//[^\n]*)|{_STRING}|\w+|::|&&|\|\||[=!<>]=|\S", re.DOTALL)
+
+
+@dataclass(frozen=True)
+class Statement:
+    line: int
+    text: str
+
+    def tokens(self) -> Iterator[tuple[int, str]]:
+        """Each token outside comments, with its line in the file."""
+        line, counted_to = self.line, 0
+        for match in TOKEN.finditer(self.text):
+            line += self.text.count("\n", counted_to, match.start())
+            counted_to = match.start()
+            if not match["comment"]:
+                yield line, match[0]
+
+    def line_of(self, word: str) -> int:
+        """Where a name first stands, bare or quoted. Failing that, where the rule starts."""
+        spellings = (word, f'"{word}"')
+        return next((line for line, token in self.tokens() if token in spellings), self.line)
+
+    def bracket_depth(self) -> int:
+        depth = deepest = 0
+        for _, token in self.tokens():
+            depth += (token in "([{") - (token in ")]}")
+            deepest = max(deepest, depth)
+        return deepest
+
+
+def statements(text: str) -> Iterator[Statement]:
+    line, counted_to, start = 1, 0, None
+    for match in TOKEN.finditer(text):
+        if match["comment"]:
+            continue
+        if start is None:
+            start = match.start()
+            line += text.count("\n", counted_to, start)
+            counted_to = start
+        if match[0] == ";":
+            yield Statement(line, text[start : match.end()])
+            start = None
+    if start is not None:
+        yield Statement(line, text[start:].rstrip())

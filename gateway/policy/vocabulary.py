@@ -1,0 +1,182 @@
+"""The MCP namespace: its actions, and the entities that the gateway builds for a request."""
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+from msgspec import Struct
+
+from gateway.protocol import Json, as_object
+
+SANDBOX = "MCP::Sandbox"
+USER = "MCP::User"
+TEAM = "MCP::Team"
+PROFILE = "MCP::Profile"
+REPOSITORY = "MCP::Repository"
+SERVER = "MCP::Server"
+SERVER_GROUP = "MCP::ServerGroup"
+TOOL = "MCP::Tool"
+RESOURCE = "MCP::Resource"
+PROMPT = "MCP::Prompt"
+PRIMORDIAL = "MCP::Primordial"
+ACTION = "MCP::Action"
+
+# The attributes that every entity of a type is sure to have. A User's come from entities/.
+ATTRIBUTES: dict[str, dict[str, type]] = {
+    SANDBOX: {"name": str, "profile": str, "mode": str, "agent": str},
+    USER: {},
+    SERVER: {
+        "name": str,
+        "type": str,
+        "identityURL": str,
+        "requiresOAuth": bool,
+        "requiresNetwork": bool,
+        "command": str,
+        "args": list,
+    },
+    TOOL: {
+        "name": str,
+        "server": str,
+        "readOnly": bool,
+        "destructive": bool,
+        "idempotent": bool,
+        "openWorld": bool,
+        "reviewed": bool,
+    },
+    RESOURCE: {"uri": str, "server": str},
+    PROMPT: {"name": str, "server": str},
+    PRIMORDIAL: {"name": str},
+}
+
+
+class Action(NamedTuple):
+    resource_type: str
+    principal_type: str = SANDBOX
+    takes_arguments: bool = False
+    needs_permit: bool = True
+    hidden_by: str | None = None
+
+
+ACTIONS = {
+    "register": Action(SERVER, principal_type=USER),
+    "invokeTool": Action(TOOL, takes_arguments=True, hidden_by="listTools"),
+    "invokePrimordial": Action(PRIMORDIAL, takes_arguments=True, hidden_by="listTools"),
+    "readResource": Action(RESOURCE, hidden_by="listResources"),
+    "getPrompt": Action(PROMPT),
+    "sample": Action(SERVER),
+    "listRoots": Action(SERVER),
+    "listTools": Action(TOOL, takes_arguments=True, needs_permit=False),
+    "listResources": Action(RESOURCE, needs_permit=False),
+    "subscribeResource": Action(RESOURCE, needs_permit=False),
+}
+
+
+class Uid(NamedTuple):
+    type: str
+    id: str
+
+    def to_json(self) -> Json:
+        return {"type": self.type, "id": self.id}
+
+
+class Entity(Struct, frozen=True, cache_hash=True):
+    """Hashable, because what a policy says of an entity is worked out once and kept."""
+
+    uid: Uid
+    attributes: tuple[tuple[str, Any], ...] = ()
+    parents: tuple[Uid, ...] = ()
+    server: "Entity | None" = None
+
+    def to_record(self) -> Json:
+        """All that is needed to decide on this entity again."""
+        described = {**self.uid.to_json(), "attributes": dict(self.attributes)}
+        if self.server:
+            return described | {"server": self.server.to_record()}
+        return described | {"parents": [parent.to_json() for parent in self.parents]}
+
+    @classmethod
+    def from_record(cls, described: Json) -> "Entity":
+        attributes = {
+            name: tuple(value) if isinstance(value, list) else value
+            for name, value in described["attributes"].items()
+        }
+        if "server" in described:
+            server = cls.from_record(described["server"])
+            return _item(described["type"], described["id"], server, attributes)
+        parents = tuple(Uid(**parent) for parent in described["parents"])
+        return cls(Uid(described["type"], described["id"]), tuple(attributes.items()), parents)
+
+
+def sandbox(
+    name: str,
+    profile: str = "default",
+    mode: str = "dynamic",
+    *,
+    agent: str = "",
+    user: str | None = None,
+    teams: Iterable[str] = (),
+    repositories: Iterable[str] = (),
+) -> Entity:
+    parents = (
+        Uid(PROFILE, profile),
+        *([Uid(USER, user)] if user else []),
+        *(Uid(TEAM, team) for team in teams),
+        *(Uid(REPOSITORY, repository.lower()) for repository in repositories),
+    )
+    attributes = {"name": name, "profile": profile, "mode": mode, "agent": agent}
+    return Entity(Uid(SANDBOX, name), tuple(attributes.items()), parents)
+
+
+def user(name: str, teams: Iterable[str] = ()) -> Entity:
+    return Entity(Uid(USER, name), parents=tuple(Uid(TEAM, team) for team in teams))
+
+
+def server(
+    name: str,
+    kind: str = "local-stdio",
+    identity_url: str = "",
+    *,
+    requires_oauth: bool = False,
+    command: str = "",
+    args: Iterable[str] = (),
+) -> Entity:
+    attributes = {
+        "name": name,
+        "type": kind,
+        "identityURL": identity_url,
+        "requiresOAuth": requires_oauth,
+        "requiresNetwork": kind.startswith("remote"),
+        "command": command,
+        "args": tuple(args),
+    }
+    return Entity(Uid(SERVER, name), tuple(attributes.items()))
+
+
+def tool(owner: Entity, definition: Json, *, reviewed: bool) -> Entity:
+    # A hint that is missing, or is not a boolean, takes its least trusting value.
+    hints = as_object(definition.get("annotations"))
+    attributes = {
+        "name": definition["name"],
+        "readOnly": hints.get("readOnlyHint") is True,
+        "destructive": hints.get("destructiveHint") is not False,
+        "idempotent": hints.get("idempotentHint") is True,
+        "openWorld": hints.get("openWorldHint") is not False,
+        "reviewed": reviewed,
+    }
+    return _item(TOOL, definition["name"], owner, attributes)
+
+
+def resource(owner: Entity, uri: str) -> Entity:
+    return _item(RESOURCE, uri, owner, {"uri": uri})
+
+
+def prompt(owner: Entity, name: str) -> Entity:
+    return _item(PROMPT, name, owner, {"name": name})
+
+
+def primordial(name: str) -> Entity:
+    return Entity(Uid(PRIMORDIAL, name), (("name", name),))
+
+
+def _item(kind: str, item_id: str, owner: Entity, attributes: Json) -> Entity:
+    attributes = attributes | {"server": owner.uid.id}
+    return Entity(Uid(kind, item_id), tuple(attributes.items()), (owner.uid,), owner)

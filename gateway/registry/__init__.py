@@ -1,0 +1,1 @@
+"""Registered servers: their definitions, pinned tools, secrets and authorization."""

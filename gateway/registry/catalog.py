@@ -1,0 +1,61 @@
+"""A listing made ready for deciding: each item with its Cedar entity."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from weakref import WeakKeyDictionary
+
+from gateway.policy import vocabulary
+from gateway.policy.vocabulary import Entity
+from gateway.protocol import Era, Json
+from gateway.registry.server import Server, digest_of
+from gateway.upstream.listing import KINDS, Listing
+
+_NOTHING_LISTED = Listing()
+
+
+@dataclass(frozen=True, slots=True)
+class Item:
+    server: str
+    name: str
+    definition: Json
+    entity: Entity
+
+
+class Catalog:
+    def __init__(self, server: Server, listing: Listing) -> None:
+        self.listing = listing
+        self._name, self._entity, self._pinned = server.name, server.entity, server.pinned
+
+    @cached_property
+    def items(self) -> dict[str, dict[str, Item]]:
+        return {
+            kind: {
+                one[key]: Item(self._name, one[key], one, self._entity_of(kind, one[key], one))
+                for one in self.listing.of(kind)
+            }
+            for kind, (_, _, key) in KINDS.items()
+        }
+
+    def _entity_of(self, kind: str, name: str, definition: Json) -> Entity:
+        if kind == "tools":
+            reviewed = digest_of(definition) in self._pinned
+            return vocabulary.tool(self._entity, definition, reviewed=reviewed)
+        if kind == "prompts":
+            return vocabulary.prompt(self._entity, name)
+        return vocabulary.resource(self._entity, name)
+
+
+class Catalogs:
+    """Sandboxes share the catalog of the registry's copy, until their own connection differs."""
+
+    def __init__(self) -> None:
+        self._shared: WeakKeyDictionary[Server, dict[Era, Catalog]] = WeakKeyDictionary()
+
+    def of(self, server: Server, era: Era, own_listing: Listing | None = None) -> Catalog:
+        copy = server.listings.get(era, _NOTHING_LISTED)
+        if own_listing is not None and own_listing is not copy:
+            return Catalog(server, own_listing)
+        by_era = self._shared.setdefault(server, {})
+        if era not in by_era:
+            by_era[era] = Catalog(server, copy)
+        return by_era[era]

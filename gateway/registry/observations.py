@@ -1,0 +1,79 @@
+"""Stores what sandboxes' connections find out about a server, for its operators to see."""
+
+from collections.abc import Callable
+
+from msgspec import structs
+from sqlalchemy import Connection
+
+from gateway.audit import records
+from gateway.audit.log import AuditLog
+from gateway.audit.records import Record
+from gateway.errors import GatewayError
+from gateway.protocol import Json
+from gateway.registry.server import Failure, Server, tools_by_digest
+from gateway.settings import Settings
+from gateway.store.documents import Documents
+from gateway.tasks import Tasks
+from gateway.upstream.listing import Listing
+
+_MAX_VERSIONS_OF_A_TOOL = 4
+
+
+class Observations:
+    def __init__(self, servers: Documents[Server], log: AuditLog, settings: Settings) -> None:
+        self._servers = servers
+        self._log = log
+        self._settings = settings
+        self._tasks = Tasks()
+
+    def saw_health(self, server: Server, error: GatewayError | None) -> None:
+        failure = error and Failure(error.message, error.details.get("stderr", []))
+
+        def change(stored: Server) -> tuple[Json, Json] | None:
+            if _message(stored.failure) == _message(failure):
+                return None
+            return {"failure": failure}, {"change": "failed" if failure else "recovered"}
+
+        self._store(server, change)
+
+    def saw_listing(self, server: Server, listing: Listing) -> None:
+        seen = tools_by_digest([listing])
+
+        def change(stored: Server) -> tuple[Json, Json] | None:
+            # Bounded, because a server can invent definitions without end.
+            known = [tool["name"] for tool in stored.unreviewed.values()]
+            new = {
+                digest: tool
+                for digest, tool in seen.items()
+                if digest not in stored.pinned
+                and digest not in stored.unreviewed
+                and known.count(tool["name"]) < _MAX_VERSIONS_OF_A_TOOL
+            }
+            if not new or len(known) >= self._settings.max_server_tools:
+                return None
+            names = sorted(tool["name"][:128] for tool in new.values())[:100]
+            return {"unreviewed": stored.unreviewed | new}, {"change": "changed", "tools": names}
+
+        self._store(server, change)
+
+    async def settled(self) -> None:
+        await self._tasks.wait()
+
+    def _store(self, server: Server, change: Callable[[Server], tuple[Json, Json] | None]) -> None:
+        def write(connection: Connection) -> list[Record]:
+            stored = self._servers.get(connection, server.name)
+            if not stored or (stored.id, stored.revision) != (server.id, server.revision):
+                return []
+            if (found := change(stored)) is None:
+                return []
+            fields, details = found
+            self._servers.put(connection, server.name, structs.replace(stored, **fields))
+            details = {"server": server.name, **details}
+            return [records.management("server_status", "cedargate", server.name, **details)]
+
+        if change(server) or len(self._tasks):  # With a write under way, `server` may be behind.
+            self._tasks.start(self._log.change(write))
+
+
+def _message(failure: Failure | None) -> str | None:
+    return failure.message if failure else None

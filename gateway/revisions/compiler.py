@@ -1,0 +1,65 @@
+"""Compiles a revision in a child process, since Cedar's parser can crash the one it runs in."""
+
+import subprocess
+import sys
+from collections.abc import Mapping
+
+import msgspec
+
+from gateway.errors import InvalidInput
+from gateway.policy import source
+from gateway.policy.findings import Finding
+from gateway.policy.revision import Compiled, files_in_role
+from gateway.protocol import encode
+from gateway.settings import Settings
+from gateway.text import count_of
+
+_TIMEOUT_SECONDS = 120
+
+
+class RevisionRejected(InvalidInput):
+    def __init__(self, findings: list[Finding]) -> None:
+        errors = [finding for finding in findings if finding.severity == "error"]
+        more = f" (and {count_of(len(errors) - 1, 'more error')})" if len(errors) > 1 else ""
+        super().__init__(
+            f"the policy was refused: {errors[0]}{more}", findings=msgspec.to_builtins(findings)
+        )
+
+
+def check_limits(files: Mapping[str, str], settings: Settings) -> None:
+    if sum(len(text.encode()) for text in files.values()) > settings.max_revision_bytes:
+        raise settings.exceeded("max_revision_bytes", "the revision has too many bytes")
+    texts = files_in_role(files, "rules").values()
+    if sum(1 for text in texts for _ in source.statements(text)) > settings.max_revision_rules:
+        raise settings.exceeded("max_revision_rules", "the revision has too many rules")
+
+
+def compile_in_child(files: Mapping[str, str]) -> Compiled:
+    """Blocks until the child is done. What is wrong comes back as findings."""
+    try:
+        child = subprocess.run(
+            [sys.executable, "-P", "-m", "gateway.revisions.child"],
+            input=encode({"files": files}),
+            capture_output=True,
+            timeout=_TIMEOUT_SECONDS,
+            check=False,
+        )
+    except subprocess.TimeoutExpired:
+        return _failure(files, f"Cedar did not finish within {_TIMEOUT_SECONDS} s")
+    if child.returncode < 0:
+        return _failure(files, "Cedar's parser crashed")
+    if child.returncode:
+        last_words = child.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        return _failure(files, f"compiling failed ({last_words[:200]})")
+    return msgspec.json.decode(child.stdout, type=Compiled)
+
+
+def _failure(files: Mapping[str, str], problem: str) -> Compiled:
+    rules = [
+        (len(statement.text), path, statement.line)
+        for path, text in files_in_role(files, "rules").items()
+        for statement in source.statements(text)
+    ]
+    _, path, line = max(rules, default=(0, "policies", 0))
+    advice = "the longest rule starts here; split it, or use a set with `contains`"
+    return Compiled(findings=[Finding(path, line, f"{problem}; {advice}")])

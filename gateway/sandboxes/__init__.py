@@ -1,0 +1,1 @@
+"""Sandboxes: their identities, attached servers and exposed names."""

@@ -1,0 +1,86 @@
+"""Gives tools and prompts their names in a sandbox. A name never moves to another server."""
+
+import hashlib
+import re
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+
+import msgspec
+from sqlalchemy import Connection, delete, insert, select
+
+from gateway.store.database import Database
+from gateway.store.tables import exposed_names
+
+Owner = tuple[str, str]  # A server, and its own name for the item.
+Given = dict[str, dict[str, Owner]]  # By kind, then by exposed name.
+
+_MAX_LONG_NAME = 48
+_UNSAFE = re.compile(r"[^A-Za-z0-9_-]")
+
+
+def long_name(owner: Owner) -> str:
+    name = "__".join(owner)
+    return name if len(name) <= _MAX_LONG_NAME and not _UNSAFE.search(name) else _hashed(owner)
+
+
+def _hashed(owner: Owner, attempt: int = 0) -> str:
+    digest = hashlib.sha256(f"{owner[0]}\n{owner[1]}\n{attempt}".encode()).hexdigest()[:8]
+    return f"{_UNSAFE.sub('_', '__'.join(owner))[: _MAX_LONG_NAME - 9]}_{digest}"
+
+
+def extended(
+    given: Mapping[str, Owner], owners: Sequence[Owner], is_reserved: Callable[[str], bool]
+) -> dict[str, Owner]:
+    """`given`, with a name for each of the owners that has none yet."""
+    names = dict(given)
+    named = set(names.values())
+    long_forms = {form for owner in owners for form in (long_name(owner), "__".join(owner))}
+    for owner in owners:
+        if owner in named:
+            continue
+        name, attempt = owner[1], 0
+        if name in names or name in long_forms or is_reserved(name):
+            name = long_name(owner)
+        while name in names:
+            name, attempt = _hashed(owner, attempt), attempt + 1
+        names[name] = owner
+    return names
+
+
+def accepted(given: Mapping[str, Owner], owners: Sequence[Owner]) -> dict[str, Owner]:
+    """Every name that a call may use: those given out, and long forms that mean one thing."""
+    forms = [(form, owner) for owner in owners for form in {long_name(owner), "__".join(owner)}]
+    uses = Counter(form for form, _ in forms)
+    return {form: owner for form, owner in forms if uses[form] == 1} | dict(given)
+
+
+class Names:
+    def __init__(self, database: Database, is_reserved: Callable[[str, str], bool]) -> None:
+        self._database = database
+        self._is_reserved = is_reserved
+
+    async def assign(self, sandbox_id: str, wanted: Mapping[str, Sequence[Owner]]) -> Given:
+        """The names given out in this sandbox. New ones are stored before they are returned."""
+        if not any(wanted.values()):
+            return {kind: {} for kind in wanted}
+        this_sandbox = exposed_names.c.sandbox_id == sandbox_id
+
+        def compute(connection: Connection) -> tuple[Given, bool]:
+            body = connection.scalar(select(exposed_names.c.body).where(this_sandbox))
+            stored = msgspec.json.decode(body or "{}", type=Given)
+            given = {
+                kind: extended(stored.get(kind, {}), owners, partial(self._is_reserved, kind))
+                for kind, owners in wanted.items()
+            }
+            return given, given != stored
+
+        def store(connection: Connection) -> Given:
+            given, _ = compute(connection)
+            connection.execute(delete(exposed_names).where(this_sandbox))
+            body = msgspec.json.encode(given).decode()
+            connection.execute(insert(exposed_names).values(sandbox_id=sandbox_id, body=body))
+            return given
+
+        given, is_new = await self._database.read(compute)
+        return await self._database.write(store) if is_new else given

@@ -1,0 +1,61 @@
+"""Settings, read from CEDARGATE_* environment variables. docs/settings.md describes each."""
+
+from pathlib import Path
+from typing import Annotated
+
+from platformdirs import user_data_path
+from pydantic import (
+    AfterValidator,
+    Field,
+    PositiveFloat,
+    PositiveInt,
+    SecretStr,
+    ValidationError,
+)
+from pydantic_settings import BaseSettings, SettingsConfigDict
+
+from gateway.errors import InvalidInput, LimitExceeded
+
+MIB = 1 << 20
+Folder = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
+
+
+class Settings(BaseSettings):
+    model_config = SettingsConfigDict(env_prefix="CEDARGATE_", env_ignore_empty=True, frozen=True)
+
+    home: Folder = Field(default_factory=lambda: user_data_path("cedargate"))
+    keys_dir: Folder | None = None
+    url: str | None = None
+    token: SecretStr | None = None
+    public_url: str | None = None
+    allowed_hosts: str = ""
+
+    max_request_bytes: PositiveInt = 8 * MIB
+    max_json_depth: PositiveInt = 128
+    max_server_message_bytes: PositiveInt = 32 * MIB
+    max_server_tools: PositiveInt = 10_000
+    max_calls_in_flight: PositiveInt = 256
+    max_requests_per_second: PositiveInt = 5000
+    max_open_streams: PositiveInt = 64
+    max_unread_bytes: PositiveInt = 64 * MIB
+    max_processes: PositiveInt = 512
+    max_revision_bytes: PositiveInt = 10 * MIB
+    max_revision_rules: PositiveInt = 10_000
+
+    call_timeout: PositiveFloat = 300
+    idle_timeout: PositiveFloat = 600
+    start_timeout: PositiveFloat = 30
+    stall_timeout: PositiveFloat = 30
+    shutdown_timeout: PositiveFloat = 30
+    database_timeout: PositiveFloat = 3
+
+    def exceeded(self, setting: str, what: str) -> LimitExceeded:
+        return LimitExceeded(what, setting, getattr(self, setting))
+
+
+def load_settings() -> Settings:
+    try:
+        return Settings()
+    except ValidationError as error:
+        problems = (f"CEDARGATE_{str(e['loc'][0]).upper()}: {e['msg']}" for e in error.errors())
+        raise InvalidInput("; ".join(problems)) from None

@@ -1,0 +1,56 @@
+"""A table of named JSON documents, and its read-only copy in memory."""
+
+from collections.abc import Callable, Mapping
+from typing import Generic, TypeVar
+
+import msgspec
+from sqlalchemy import Connection, Table, delete, insert, select
+
+from gateway.store.snapshot import Snapshot, next_generation
+
+T = TypeVar("T")
+
+
+class Documents(Generic[T]):
+    def __init__(self, table: Table, kind: type[T], snapshot: Snapshot) -> None:
+        self.current: Mapping[str, T] = {}
+        self._table = table
+        self._decode = msgspec.json.Decoder(kind).decode
+        self._stamps: dict[str, int] = {}
+        snapshot.add(self)
+
+    def get(self, connection: Connection, name: str) -> T | None:
+        """The stored document. A change starts from this, since `current` may lag behind."""
+        body = connection.scalar(select(self._table.c.body).where(self._table.c.name == name))
+        return None if body is None else self._decode(body)
+
+    def all(self, connection: Connection) -> dict[str, T]:
+        rows = connection.execute(select(self._table.c.name, self._table.c.body))
+        return {name: self._decode(body) for name, body in rows}
+
+    def put(self, connection: Connection, name: str, document: T) -> None:
+        stamp = self.delete(connection, name)
+        body = msgspec.json.encode(document).decode()
+        connection.execute(insert(self._table).values(name=name, stamp=stamp, body=body))
+
+    def delete(self, connection: Connection, name: str) -> int:
+        connection.execute(delete(self._table).where(self._table.c.name == name))
+        return next_generation(connection)
+
+    def load(self, connection: Connection) -> Callable[[], None]:
+        # An unchanged document keeps its identity, which the caches above rely on.
+        rows = connection.execute(select(self._table.c.name, self._table.c.stamp))
+        stamps = {row.name: row.stamp for row in rows}
+        if stamps == self._stamps:
+            return lambda: None
+        documents: dict[str, T] = {}
+        for name in sorted(stamps):
+            if self._stamps.get(name) == stamps[name]:
+                documents[name] = self.current[name]
+            elif (document := self.get(connection, name)) is not None:
+                documents[name] = document
+
+        def swap() -> None:
+            self.current, self._stamps = documents, stamps
+
+        return swap

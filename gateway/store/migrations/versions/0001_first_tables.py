@@ -1,0 +1,51 @@
+"""The first tables."""
+
+from typing import Any
+
+from alembic import op
+from sqlalchemy import BigInteger, Column, Integer, Text
+
+revision = "0001"
+down_revision = None
+
+
+def _key(name: str) -> Column[Any]:
+    return Column(name, Text, primary_key=True)
+
+
+def _counter(name: str) -> Column[Any]:
+    kind = BigInteger().with_variant(Integer, "sqlite")
+    return Column(name, kind, primary_key=True, autoincrement=False)
+
+
+def _number(name: str) -> Column[Any]:
+    return Column(name, BigInteger, nullable=False)
+
+
+def _texts(*names: str, nullable: bool = False) -> list[Column[Any]]:
+    return [Column(name, Text, nullable=nullable) for name in names]
+
+
+def upgrade() -> None:
+    for name in ("servers", "sandboxes", "operators"):
+        op.create_table(name, _key("name"), _number("stamp"), *_texts("body"))
+    op.bulk_insert(op.create_table("generation", _number("value")), [{"value": 0}])
+    op.create_table("policy_revisions", _key("id"), *_texts("files"))
+    op.create_table(
+        "policy_activations", _counter("stamp"), *_texts("revision", "timestamp", "username")
+    )
+    op.create_table("exposed_names", _key("sandbox_id"), *_texts("body"))
+    op.create_table("ended_sessions", _key("sandbox_id"), _key("session_id"))
+    op.create_table("audit_head", _key("log_id"), _number("seq"), *_texts("hash", "mac"))
+    op.create_table(
+        "audit_records",
+        _counter("seq"),
+        *_texts("line", "timestamp", "event_id"),
+        *_texts("parent_event_id", nullable=True),
+        *_texts("action_type"),
+        *_texts("decision", "sandbox", "username", "server", "tool", nullable=True),
+    )
+    for column in ("timestamp", "event_id", "parent_event_id"):
+        op.create_index(f"audit_by_{column}", "audit_records", [column])
+    for column in ("decision", "sandbox", "username", "server", "tool"):
+        op.create_index(f"audit_by_{column}", "audit_records", [column, "seq"])

@@ -1,0 +1,88 @@
+"""The tables as they are now. A change here needs a migration in migrations/versions."""
+
+from sqlalchemy import BigInteger, Column, Index, Integer, MetaData, Table, Text
+
+SCHEMA_REVISION = "0001"
+
+metadata = MetaData()
+
+# Only a column declared INTEGER is SQLite's row id, and it holds 64 bits there.
+Counter = BigInteger().with_variant(Integer, "sqlite")
+
+
+def _documents(name: str) -> Table:
+    """Named JSON documents. `stamp` is the generation that last wrote the row."""
+    return Table(
+        name,
+        metadata,
+        Column("name", Text, primary_key=True),
+        Column("stamp", BigInteger, nullable=False),
+        Column("body", Text, nullable=False),
+    )
+
+
+servers = _documents("servers")
+sandboxes = _documents("sandboxes")
+operators = _documents("operators")
+
+generation = Table("generation", metadata, Column("value", BigInteger, nullable=False))
+
+policy_revisions = Table(
+    "policy_revisions",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("files", Text, nullable=False),
+)
+
+policy_activations = Table(
+    "policy_activations",
+    metadata,
+    Column("stamp", Counter, primary_key=True, autoincrement=False),
+    Column("revision", Text, nullable=False),
+    Column("timestamp", Text, nullable=False),
+    Column("username", Text, nullable=False),
+)
+
+exposed_names = Table(
+    "exposed_names",
+    metadata,
+    Column("sandbox_id", Text, primary_key=True),
+    Column("body", Text, nullable=False),
+)
+
+ended_sessions = Table(
+    "ended_sessions",
+    metadata,
+    Column("sandbox_id", Text, primary_key=True),
+    Column("session_id", Text, primary_key=True),
+)
+
+audit_head = Table(
+    "audit_head",
+    metadata,
+    Column("log_id", Text, primary_key=True),
+    Column("seq", BigInteger, nullable=False),
+    Column("hash", Text, nullable=False),
+    Column("mac", Text, nullable=False),
+)
+
+# The line is the truth. The other columns are derived from it, for searching.
+audit_records = Table(
+    "audit_records",
+    metadata,
+    Column("seq", Counter, primary_key=True, autoincrement=False),
+    Column("line", Text, nullable=False),
+    Column("timestamp", Text, nullable=False),
+    Column("event_id", Text, nullable=False),
+    Column("parent_event_id", Text),
+    Column("action_type", Text, nullable=False),
+    Column("decision", Text),
+    Column("sandbox", Text),
+    Column("username", Text),
+    Column("server", Text),
+    Column("tool", Text),
+)
+for _column in ("timestamp", "event_id", "parent_event_id"):
+    Index(f"audit_by_{_column}", audit_records.c[_column])
+for _column in ("decision", "sandbox", "username", "server", "tool"):
+    Index(f"audit_by_{_column}", audit_records.c[_column], audit_records.c.seq)

@@ -1,0 +1,38 @@
+"""Checks and escapes for text that comes from users, agents and servers."""
+
+import re
+from collections.abc import Iterable
+
+from gateway.errors import InvalidInput
+
+_NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9._-]{0,63}")
+MIN_MASKED_LENGTH = 12
+MASK = "[masked]"
+
+
+def check_name(kind: str, name: str) -> str:
+    if not _NAME.fullmatch(name):
+        raise InvalidInput(
+            f'"{printable(name[:80])}" is not a valid {kind} name: use up to 64 letters, digits, '
+            '".", "-" and "_", and do not start with "." or "-"',
+            field="name",
+        )
+    return name
+
+
+def printable(text: str) -> str:
+    """Escape whatever could break a line, move the cursor or reverse the text."""
+    if text.isprintable():
+        return text
+    return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
+
+
+def mask(text: str, secrets: Iterable[str]) -> str:
+    # Longest first, so that a secret which holds another is not left half visible.
+    for secret in sorted(secrets, key=len, reverse=True):
+        text = text.replace(secret, MASK)
+    return text
+
+
+def count_of(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

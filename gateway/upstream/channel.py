@@ -1,0 +1,229 @@
+"""JSON-RPC with one server: our own ids, deadlines, and each message routed to its caller."""
+
+import asyncio
+import itertools
+from collections.abc import Coroutine, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import msgspec
+
+from gateway import protocol
+from gateway.errors import GatewayError
+from gateway.protocol import Json, RequestId, RpcError
+from gateway.tasks import Tasks
+from gateway.upstream.failures import BadAnswer, TimedOut
+from gateway.upstream.masking import Masker
+from gateway.upstream.transport import Transport
+
+_MAX_SERVER_REQUESTS = 64
+
+
+class Peer(Protocol):
+    """Takes what a server sends of its own accord."""
+
+    def notify(self, method: str, params: Json) -> None: ...
+
+    async def ask(self, method: str, params: Json) -> Json:
+        """Answer the server's request. Raises RpcError."""
+
+
+class _Message(msgspec.Struct):
+    id: RequestId | None = None
+    method: str | None = None
+    params: Json | None = None
+    result: dict[str, msgspec.Raw] | None = None
+    error: Any = None
+
+
+class _Addressed(msgspec.Struct):
+    id: int
+
+
+_decode_message = msgspec.json.Decoder(_Message).decode
+_decode_address = msgspec.json.Decoder(_Addressed).decode
+
+
+@dataclass(slots=True)
+class _Pending:
+    answer: asyncio.Future[Json]
+    peer: Peer | None
+    timeout: float | None
+    timer: asyncio.TimerHandle | None = None
+    questions: int = 0
+
+
+class Channel:
+    def __init__(self, name: str, transport: Transport, masker: Masker, owner: Peer) -> None:
+        self.failure: asyncio.Future[GatewayError] = asyncio.get_running_loop().create_future()
+        self.cancels_by_message = True
+        self._name = name
+        self._transport = transport
+        self._masker = masker
+        self._owner = owner
+        self._ids = itertools.count(1)
+        self._pending: dict[int, _Pending] = {}
+        self._answering: dict[RequestId, asyncio.Task[None]] = {}
+        self._tasks = Tasks()
+
+    async def request(
+        self,
+        method: str,
+        params: Json,
+        timeout: float | None,
+        *,
+        peer: Peer | None = None,
+        wants_progress: bool = False,
+        headers: Mapping[str, str] | None = None,
+    ) -> Json:
+        """The result, with its values still raw. Raises RpcError, or a GatewayError."""
+        if self.failure.done():
+            raise self.failure.result()
+        request_id = next(self._ids)
+        if wants_progress:  # Clients choose their tokens alike. Our ids are unique.
+            params = params | {"_meta": params.get("_meta", {}) | {"progressToken": request_id}}
+        pending = _Pending(asyncio.get_running_loop().create_future(), peer, timeout)
+        self._pending[request_id] = pending
+        self._restart_clock(request_id, pending)
+        try:
+            message = protocol.request(request_id, method, params)
+            await self._transport.send(message, request_id, headers or {})
+            return await pending.answer
+        except (asyncio.CancelledError, TimedOut):
+            if self.cancels_by_message and method not in ("initialize", "server/discover"):
+                self._tasks.start(self.notify("notifications/cancelled", {"requestId": request_id}))
+            raise
+        finally:
+            del self._pending[request_id]
+            if pending.timer:
+                pending.timer.cancel()
+            self._transport.abandon(request_id)
+
+    async def notify(self, method: str, params: Json | None = None) -> None:
+        await self._transport.send(protocol.notification(method, params), None, {})
+
+    async def close(self) -> None:
+        for task in self._answering.values():
+            task.cancel()
+        with suppress(TimeoutError):  # Lets a last cancellation go out.
+            await asyncio.wait_for(self._tasks.wait(), 0.5)
+        await self._tasks.cancel()
+
+    def receive(self, raw: bytes, origin: int | None = None) -> bool:
+        raw = self._masker.message(raw)
+        try:
+            message = _decode_message(raw)
+        except protocol.MALFORMED:
+            with suppress(*protocol.MALFORMED):
+                self._fail_malformed(_decode_address(raw).id)
+            return False
+        if message.method is None:
+            return self._take_answer(message)
+        params = message.params or {}
+        if message.id is None:
+            self._take_notification(message.method, params, origin)
+        elif len(self._tasks) < _MAX_SERVER_REQUESTS and message.id not in self._answering:
+            answering = self._answer(message.id, message.method, params, self._caller_of(origin))
+            self._answering[message.id] = self._tasks.start(answering)
+        return True
+
+    def fail(self, request_id: int, error: GatewayError) -> None:
+        pending = self._pending.get(request_id)
+        if pending and not pending.answer.done():
+            pending.answer.set_exception(error)
+
+    def lost(self, error: GatewayError) -> None:
+        if not self.failure.done():
+            self.failure.set_result(error)
+        for request_id in self._pending:
+            self.fail(request_id, error)
+
+    def _take_answer(self, message: _Message) -> bool:
+        pending = self._pending.get(message.id) if isinstance(message.id, int) else None
+        if pending is None or pending.answer.done():
+            return message.result is not None or message.error is not None
+        if message.error is not None:
+            pending.answer.set_exception(RpcError.received(message.error))
+        elif message.result is not None:
+            pending.answer.set_result(message.result)
+        elif isinstance(message.id, int):
+            self._fail_malformed(message.id)
+        return True
+
+    def _fail_malformed(self, request_id: int) -> None:
+        self.fail(request_id, BadAnswer(self._name, "sent an answer that is not valid JSON-RPC"))
+
+    def _take_notification(self, method: str, params: Json, origin: int | None) -> None:
+        if method == "notifications/progress":
+            token = params.get("progressToken")
+            if isinstance(token, int) and (pending := self._pending.get(token)) and pending.peer:
+                self._restart_clock(token, pending)
+                pending.peer.notify(method, params)
+        elif method == "notifications/cancelled":
+            request_id = params.get("requestId")
+            if isinstance(request_id, int | str) and request_id in self._answering:
+                self._answering[request_id].cancel()
+        elif method == "notifications/message":
+            self._peer_of(self._caller_of(origin)).notify(method, params)
+        else:
+            self._owner.notify(method, params)
+
+    def _caller_of(self, origin: int | None) -> int | None:
+        """The call that a message belongs to.
+
+        Only Streamable HTTP says. Elsewhere it is taken to be the oldest call that is not waiting
+        on a question already: servers take up calls in the order that they come.
+        """
+        if origin is not None:
+            return origin
+        waiting = None
+        for request_id, pending in self._pending.items():
+            if pending.peer and not pending.answer.done():
+                if not pending.questions:
+                    return request_id
+                waiting = request_id
+        return waiting
+
+    def _peer_of(self, request_id: int | None) -> Peer:
+        pending = self._pending.get(request_id or 0)
+        return pending.peer if pending and pending.peer else self._owner
+
+    def _answer(
+        self, server_id: RequestId, method: str, params: Json, caller_id: int | None
+    ) -> Coroutine[Any, Any, None]:
+        # Counted before the task starts, so that the next question goes to the next call.
+        peer, pending = self._peer_of(caller_id), self._pending.get(caller_id or 0)
+        is_question = pending is not None and method != "ping"
+        if pending and is_question:
+            pending.questions += 1
+
+        async def answer() -> None:
+            outcome: Json | RpcError
+            try:
+                outcome = {} if method == "ping" else await peer.ask(method, params)
+            except (RpcError, GatewayError) as error:
+                outcome = RpcError.of(error)
+            finally:
+                del self._answering[server_id]
+                if pending and is_question and caller_id in self._pending:
+                    pending.questions -= 1
+                    self._restart_clock(caller_id, pending)
+            await self._transport.send(protocol.response(server_id, outcome), None, {})
+
+        return answer()
+
+    def _restart_clock(self, request_id: int, pending: _Pending) -> None:
+        if pending.timer:
+            pending.timer.cancel()
+        if pending.timeout is not None:
+            loop = asyncio.get_running_loop()
+            pending.timer = loop.call_later(pending.timeout, self._time_out, request_id, pending)
+
+    def _time_out(self, request_id: int, pending: _Pending) -> None:
+        if not pending.questions:  # The time that a person takes to answer is not the server's.
+            problem = (
+                f"gave no answer or progress for {pending.timeout:g} s "
+                "(its --timeout, or CEDARGATE_CALL_TIMEOUT)"
+            )
+            self.fail(request_id, TimedOut(self._name, problem, self._transport.stderr()))

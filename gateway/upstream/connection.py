@@ -1,0 +1,245 @@
+"""One open connection to a server, and what it lists."""
+
+import asyncio
+import time
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager, suppress
+
+from msgspec import structs
+
+from gateway import protocol
+from gateway.protocol import Era, Json, RpcError
+from gateway.settings import Settings
+from gateway.tasks import Tasks
+from gateway.upstream.channel import Channel, Peer
+from gateway.upstream.dialects import Caller, Handshake, Stateless
+from gateway.upstream.failures import BadAnswer, ServerFailure, TimedOut
+from gateway.upstream.listing import KINDS, Listing, fetch_kind
+from gateway.upstream.masking import Masker
+from gateway.upstream.processes import Processes
+from gateway.upstream.sse import SseTransport
+from gateway.upstream.stdio import StdioTransport
+from gateway.upstream.streamable_http import StreamableHttpTransport
+from gateway.upstream.target import Local, Target
+from gateway.upstream.transport import Transport
+from gateway.upstream.web import ServerHttp
+
+_LIST_CHANGED = {
+    f"notifications/{capability}/list_changed": [
+        name for name, kind in KINDS.items() if kind.capability == capability
+    ]
+    for capability in ("tools", "prompts", "resources")
+}
+# A server that announces changes without end is asked again no more often than this.
+_RELIST_PAUSE_SECONDS = 0.2
+
+
+class Connection:
+    def __init__(
+        self, target: Target, owner: Peer, processes: Processes, settings: Settings
+    ) -> None:
+        self.target = target
+        self.listing = Listing()
+        self.subscriptions: set[str] = set()
+        self.on_listing: Callable[[], None] = lambda: None
+        self.has_served = False
+        self.idle_since: float | None = time.monotonic()
+        self._owner = owner
+        self._settings = settings
+        self._timeout = target.timeout or settings.call_timeout
+        masker = Masker(target.secrets)
+        self._transport = _transport(target, masker, processes, settings)
+        self._channel = Channel(target.name, self._transport, masker, self)
+        self._dialect: Handshake | Stateless | None = None
+        self._stale: set[str] = set()
+        self._relisting: asyncio.Task[None] | None = None
+        self._relisted_at = 0.0
+        self._leases = 0
+        self._unleased = asyncio.Event()
+        self._tasks = Tasks()
+        self.failure = self._channel.failure
+
+    @property
+    def era(self) -> Era:
+        return self._speaking.era
+
+    @property
+    def is_current(self) -> bool:
+        """Whether `listing` is what the server would list now, as far as it has told us."""
+        return not self._stale and self._relisting is None
+
+    def stderr(self) -> list[str]:
+        return self._transport.stderr()
+
+    async def open(self, *eras: Era) -> None:
+        """Start, agree on the first of these eras that the server speaks, and list."""
+        limit = self._settings.start_timeout
+        try:
+            async with asyncio.timeout(limit):
+                await self._transport.open(self._channel)
+                self._dialect = await self._negotiate(eras)
+                self._stale = set(KINDS)
+                await self._relist()
+        except TimeoutError:
+            problem = f"did not answer within {limit:g} s (CEDARGATE_START_TIMEOUT)"
+            raise TimedOut(self.target.name, problem, self.stderr()) from None
+
+    async def watch_lists(self) -> None:
+        if isinstance(self._dialect, Stateless):
+            await self._dialect.listen(self.subscriptions)
+
+    async def catch_up(self) -> None:
+        """Wait for the lists that the server has said are changed."""
+        if self._stale:
+            self._relist_soon()
+        if self._relisting:
+            await asyncio.shield(self._relisting)
+
+    @contextmanager
+    def lease(self) -> Iterator[None]:
+        """Keeps the connection from being closed as idle or outdated."""
+        self._leases += 1
+        self.idle_since = None
+        self._unleased.clear()
+        try:
+            yield
+        finally:
+            self._leases -= 1
+            if not self._leases:
+                self.idle_since = time.monotonic()
+                self._unleased.set()
+
+    async def call(self, method: str, params: Json, caller: Caller) -> Json:
+        result = await self._speaking.request(method, params, self._timeout, caller)
+        self.has_served = True
+        return result
+
+    async def set_subscribed(self, uri: str, subscribed: bool) -> None:
+        before = uri in self.subscriptions
+        (self.subscriptions.add if subscribed else self.subscriptions.discard)(uri)
+        try:
+            await self._speaking.subscribe(uri, self.subscriptions, self._timeout)
+        except BaseException:
+            if subscribed and not before:
+                self.subscriptions.discard(uri)
+            raise
+
+    async def tell_roots_changed(self) -> None:
+        if self.era == "handshake" and not self.target.shared:
+            await self._channel.notify("notifications/roots/list_changed")
+
+    async def drain(self) -> None:
+        if self._leases:
+            await self._unleased.wait()
+
+    async def close(self, reason: str = "was disconnected") -> None:
+        self._channel.lost(ServerFailure(self.target.name, reason))
+        await self._tasks.cancel()
+        if self._dialect:
+            await self._dialect.close()
+        await self._channel.close()
+        await self._transport.close()
+
+    def notify(self, method: str, params: Json) -> None:
+        if method in _LIST_CHANGED:
+            self._mark_stale(_LIST_CHANGED[method])
+        elif method == "notifications/subscriptions/acknowledged":
+            if isinstance(self._dialect, Stateless):
+                self._dialect.acknowledged.set()
+        else:
+            self._owner.notify(method, params)
+
+    async def ask(self, method: str, params: Json) -> Json:
+        return await self._owner.ask(method, params)
+
+    @property
+    def _speaking(self) -> Handshake | Stateless:
+        if self._dialect is None:
+            raise ServerFailure(self.target.name, "is not connected")
+        return self._dialect
+
+    async def _negotiate(self, eras: Collection[Era]) -> Handshake | Stateless:
+        name, shared = self.target.name, self.target.shared
+        refusals: list[BadAnswer] = []
+        for era in eras:
+            dialect: Handshake | Stateless
+            if era == "handshake":
+                dialect = Handshake(name, self._channel, self._transport, shared=shared)
+            else:
+                http = not isinstance(self.target.address, Local)
+                dialect = Stateless(name, self._channel, self._mark_stale, shared=shared, http=http)
+            try:
+                await dialect.open()
+            except RpcError as error:
+                refusals.append(BadAnswer(name, f"refused to connect: {error.message[:300]}"))
+            except BadAnswer as error:
+                refusals.append(error)
+            else:
+                return dialect
+        refusals[0].details["stderr"] = self.stderr()
+        raise refusals[0]
+
+    def _mark_stale(self, kinds: Collection[str] = KINDS) -> None:
+        self._stale.update(kinds)
+        if self.listing.items:  # Otherwise the first listing is still to come, or under way.
+            self._relist_soon()
+
+    def _relist_soon(self) -> None:
+        if self._relisting is None and not self.failure.done():
+            self._relisting = self._tasks.start(self._relist_after_pause())
+
+    async def _relist_after_pause(self) -> None:
+        try:
+            await asyncio.sleep(self._relisted_at + _RELIST_PAUSE_SECONDS - time.monotonic())
+            await self._relist()
+            self._relisted_at = time.monotonic()
+        except ServerFailure as failure:
+            self._channel.lost(failure)  # No call may be judged on a list that is known to be old.
+            raise
+        finally:
+            self._relisting = None
+        self.on_listing()
+        if self._stale:
+            self._relist_soon()
+
+    async def _relist(self) -> None:
+        greeting = self._speaking.greeting
+        capabilities = protocol.as_object(greeting.get("capabilities"))
+        items, problems = dict(self.listing.items), dict(self.listing.problems)
+
+        async def fetch(method: str, params: Json) -> Json:
+            return await self._speaking.request(method, params, self._settings.start_timeout)
+
+        for kind in [kind for kind in KINDS if kind in self._stale]:
+            self._stale.discard(kind)
+            items[kind], problems[kind] = [], ""
+            if KINDS[kind].capability in capabilities:
+                found = await fetch_kind(self.target.name, kind, fetch, self._settings)
+                items[kind], problems[kind] = found
+        instructions = greeting.get("instructions")
+        listing = structs.replace(
+            self.listing,
+            capabilities=capabilities,
+            instructions=instructions if isinstance(instructions, str) else "",
+            items=items,
+            problems={kind: problem for kind, problem in problems.items() if problem},
+        )
+        if listing != self.listing:
+            self.listing = listing
+
+
+async def restore_subscriptions(connection: Connection, uris: Collection[str]) -> None:
+    for uri in uris:
+        with suppress(RpcError):
+            await connection.set_subscribed(uri, True)
+
+
+def _transport(
+    target: Target, masker: Masker, processes: Processes, settings: Settings
+) -> Transport:
+    if isinstance(target.address, Local):
+        return StdioTransport(target.name, target.address, masker, processes, settings)
+    http = ServerHttp(target.name, target.address, masker, settings)
+    if target.address.transport == "sse":
+        return SseTransport(http)
+    return StreamableHttpTransport(http)

@@ -1,0 +1,186 @@
+"""Keeps one connection for each sandbox and server: opened on use, closed when idle."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Collection, Hashable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol, TypeVar
+
+from gateway.errors import GatewayError
+from gateway.protocol import Era
+from gateway.settings import Settings
+from gateway.tasks import Tasks
+from gateway.upstream.channel import Peer
+from gateway.upstream.connection import Connection, restore_subscriptions
+from gateway.upstream.failures import NeedsAuth, ServerFailure, SessionLost
+from gateway.upstream.processes import Processes
+from gateway.upstream.target import Target
+
+SHARED = ""
+_FIRST_BACK_OFF_SECONDS = 0.1
+_MAX_BACK_OFF_SECONDS = 30
+_MAX_QUIET_WAIT_SECONDS = 1.0
+
+
+class Key(NamedTuple):
+    owner: str  # A sandbox's id, or SHARED.
+    server: str
+    era: Era
+    version: Hashable  # Changes with the definition, so that an edit means a new connection.
+
+
+class Observer(Protocol):
+    def peer_for(self, key: Key) -> Peer:
+        """Who gets the messages that belong to no call."""
+
+    def subscriptions_of(self, key: Key) -> Collection[str]: ...
+
+    def listing_changed(self, key: Key, connection: Connection | None) -> None: ...
+
+    def health_changed(self, key: Key, failure: GatewayError | None) -> None: ...
+
+
+@dataclass
+class _Slot:
+    connection: Connection | None = None
+    opening: asyncio.Task[Connection] | None = None
+    failures: int = 0
+    last_problem: str = ""
+    retry_at: float = 0.0
+
+
+class Pool:
+    observer: Observer
+
+    def __init__(self, processes: Processes, settings: Settings) -> None:
+        self._processes = processes
+        self._settings = settings
+        self._slots: dict[Key, _Slot] = {}
+        self._draining: dict[Connection, Key] = {}
+        self._tasks = Tasks()
+
+    def live(self, key: Key) -> Connection | None:
+        slot = self._slots.get(key)
+        connection = slot.connection if slot else None
+        return connection if connection and not connection.failure.done() else None
+
+    def connections(self) -> Iterator[tuple[Key, Connection]]:
+        return ((key, slot.connection) for key, slot in self._slots.items() if slot.connection)
+
+    async def connect(self, key: Key, target: Callable[[], Awaitable[Target]]) -> Connection:
+        """A connection whose listing is current. Callers who come together share one start."""
+        if (connection := self.live(key)) is None:
+            slot = self._slots.setdefault(key, _Slot())
+            if slot.opening is None:
+                slot.opening = self._tasks.start(self._open(key, slot, target))
+            connection = await _joined(slot.opening, key)
+        await _joined(asyncio.ensure_future(connection.catch_up()), key)
+        return connection
+
+    def replace(self, key: Key, connection: Connection) -> None:
+        """Stop using this connection. Calls in flight on it finish."""
+        slot = self._slots.get(key)
+        if slot and slot.connection is connection:
+            self._retire(key, slot)
+
+    def retire(self, is_outdated: Callable[[Key], bool], is_revoked: Callable[[Key], bool]) -> None:
+        """Outdated connections finish their calls first. Revoked ones are closed at once."""
+        for key in [key for key in self._slots if is_outdated(key)]:
+            slot = self._slots.pop(key)
+            self._retire(key, slot)
+            if slot.opening and is_revoked(key):
+                slot.opening.cancel()
+        for connection, key in list(self._draining.items()):
+            if is_revoked(key):
+                self._close(connection, "is no longer available to this sandbox")
+
+    async def close_idle(self) -> None:
+        """Runs until cancelled."""
+        idle_timeout = self._settings.idle_timeout
+        while True:
+            await asyncio.sleep(min(idle_timeout / 4, 15))
+            for key, connection in list(self.connections()):
+                since = connection.idle_since
+                if since and time.monotonic() - since > idle_timeout and not connection.subscriptions:
+                    self.replace(key, connection)
+
+    async def close(self) -> None:
+        self.retire(lambda _: True, lambda _: True)
+        await self._tasks.wait()
+
+    async def _open(
+        self, key: Key, slot: _Slot, target: Callable[[], Awaitable[Target]]
+    ) -> Connection:
+        try:
+            await self._back_off(key, slot)
+            peer = self.observer.peer_for(key)
+            connection = Connection(await target(), peer, self._processes, self._settings)
+            try:
+                await connection.open(key.era, "stateless" if key.era == "handshake" else "handshake")
+                await connection.watch_lists()
+                await restore_subscriptions(connection, self.observer.subscriptions_of(key))
+            except BaseException as error:
+                self._tasks.start(connection.close())
+                if isinstance(error, ServerFailure) and not isinstance(error, NeedsAuth):
+                    self._count_failure(key, slot, error)
+                raise
+        finally:
+            slot.opening = None
+        slot.connection = connection
+        if self._slots.get(key) is not slot:  # It became outdated while it was opening.
+            self._retire(key, slot)
+            raise SessionLost(key.server)
+        connection.on_listing = lambda: self.observer.listing_changed(key, connection)
+        connection.failure.add_done_callback(lambda _: self._on_lost(key, slot, connection))
+        self.observer.health_changed(key, None)
+        connection.on_listing()
+        return connection
+
+    async def _back_off(self, key: Key, slot: _Slot) -> None:
+        await asyncio.sleep(0)  # Lets a loss that has just happened be counted.
+        wait = slot.retry_at - time.monotonic()
+        if wait > _MAX_QUIET_WAIT_SECONDS:
+            problem = f"{slot.last_problem}; it will be tried again in {wait:.0f} s"
+            raise ServerFailure(key.server, problem)
+        await asyncio.sleep(wait)
+
+    def _on_lost(self, key: Key, slot: _Slot, connection: Connection) -> None:
+        if slot.connection is connection:
+            failure = connection.failure.result()
+            slot.failures = 0 if connection.has_served else slot.failures
+            if isinstance(failure, ServerFailure) and not isinstance(failure, SessionLost):
+                self._count_failure(key, slot, failure)
+            self._retire(key, slot)
+
+    def _count_failure(self, key: Key, slot: _Slot, failure: ServerFailure) -> None:
+        pause = min(_FIRST_BACK_OFF_SECONDS * 2 ** min(slot.failures, 20), _MAX_BACK_OFF_SECONDS)
+        slot.failures += 1
+        slot.last_problem, slot.retry_at = failure.problem, time.monotonic() + pause
+        self.observer.health_changed(key, failure)
+
+    def _retire(self, key: Key, slot: _Slot) -> None:
+        connection, slot.connection = slot.connection, None
+        if connection:
+            self._draining[connection] = key
+            self._tasks.start(self._drain(connection))
+            self.observer.listing_changed(key, None)
+
+    async def _drain(self, connection: Connection) -> None:
+        await connection.drain()
+        self._close(connection, "was disconnected")
+
+    def _close(self, connection: Connection, reason: str) -> None:
+        if self._draining.pop(connection, None):
+            self._tasks.start(connection.close(reason))
+
+
+T = TypeVar("T")
+
+
+async def _joined(work: asyncio.Future[T], key: Key) -> T:
+    """Wait for work that others wait for too. Its cancellation is not ours, nor ours its."""
+    work.add_done_callback(lambda done: done.cancelled() or done.exception())
+    await asyncio.wait([work])
+    if work.cancelled():
+        raise ServerFailure(key.server, "is no longer available to this sandbox")
+    return work.result()
