@@ -44,6 +44,5 @@ class Tasks:
 def log_crash(what: str, error: BaseException) -> None:
     """Log where it happened, but not the error's text, which may quote arguments or secrets."""
 
-
     frames = "".join(traceback.format_tb(error.__traceback__))
     logger.error("%s failed with %s at\n%s", what, type(error).__name__, frames)

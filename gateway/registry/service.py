@@ -57,7 +57,9 @@ class Registry:
         if name in self.servers:
             raise _name_taken(name)
         decision_id = await self.decide_registration(definition, user)
-        probed = await probe(await self._targets.resolve(definition), self._processes, self._settings)
+        probed = await probe(
+            await self._targets.resolve(definition), self._processes, self._settings
+        )
         server = Server(
             id=str(uuid.uuid4()),
             definition=structs.replace(definition, transport=probed.transport),

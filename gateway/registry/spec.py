@@ -79,7 +79,9 @@ def find_executable(command: str, args: list[str], folder: str | None) -> str:
         raise InvalidInput("a command line cannot hold a NUL character", field="command")
     if folder and not os.path.isdir(folder):  # noqa: PTH112 (Path.is_dir raises on a long name)
         raise InvalidInput(f"{folder} is not a folder on the gateway's host", field="dir")
-    found = shutil.which(str(Path(folder or ".", command).absolute()) if "/" in command else command)
+    found = shutil.which(
+        str(Path(folder or ".", command).absolute()) if "/" in command else command
+    )
     if found is None:
         advice = "; give the program alone, and its arguments apart" if " " in command else ""
         problem = f'"{command}" is not an executable program on the gateway\'s host{advice}'

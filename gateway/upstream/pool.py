@@ -101,7 +101,11 @@ class Pool:
             await asyncio.sleep(min(idle_timeout / 4, 15))
             for key, connection in list(self.connections()):
                 since = connection.idle_since
-                if since and time.monotonic() - since > idle_timeout and not connection.subscriptions:
+                if (
+                    since
+                    and time.monotonic() - since > idle_timeout
+                    and not connection.subscriptions
+                ):
                     self.replace(key, connection)
 
     async def close(self) -> None:
@@ -116,7 +120,9 @@ class Pool:
             peer = self.observer.peer_for(key)
             connection = Connection(await target(), peer, self._processes, self._settings)
             try:
-                await connection.open(key.era, "stateless" if key.era == "handshake" else "handshake")
+                await connection.open(
+                    key.era, "stateless" if key.era == "handshake" else "handshake"
+                )
                 await connection.watch_lists()
                 await restore_subscriptions(connection, self.observer.subscriptions_of(key))
             except BaseException as error:

@@ -1,0 +1,71 @@
+"""The one place where the parts are wired together, started and stopped."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from gateway.audit.chain import Chain
+from gateway.audit.floods import FloodRecorder
+from gateway.audit.log import AuditLog
+from gateway.home import Home
+from gateway.keys import Keys
+from gateway.registry.observations import Observations
+from gateway.registry.server import Server
+from gateway.registry.service import Registry
+from gateway.registry.targets import Targets
+from gateway.revisions.service import Revisions
+from gateway.sandboxes.sandbox import Sandbox
+from gateway.sandboxes.service import Sandboxes
+from gateway.settings import Settings
+from gateway.store import tables
+from gateway.store.database import Database
+from gateway.store.documents import Documents
+from gateway.store.snapshot import Snapshot
+from gateway.tasks import Tasks
+from gateway.upstream.pool import Pool
+from gateway.upstream.processes import Processes
+
+
+class Services:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.home = Home(settings.home)
+        self.home.create()
+        self.keys = Keys(settings.keys_dir or self.home.keys)
+        self.database = Database(self.home.database, settings.database_timeout)
+        self.snapshot = Snapshot(self.database)
+        self.chain = Chain(self.keys)
+        self.log = AuditLog(self.database, self.chain, self.snapshot)
+        self.floods = FloodRecorder(self.log)
+        self.revisions = Revisions(settings, self.database, self.snapshot, self.log)
+
+        servers = Documents(tables.servers, Server, self.snapshot)
+        targets = Targets()
+        self._processes = Processes(settings)
+        self._pool = Pool(self._processes, settings)
+        self._observations = Observations(servers, self.log, settings)
+        self.registry = Registry(
+            servers, self.revisions, self.log, targets, self._processes, settings
+        )
+        sandboxes = Documents(tables.sandboxes, Sandbox, self.snapshot)
+        self.sandboxes = Sandboxes(sandboxes, servers, self.revisions, self.log)
+        self.registry.on_remove.append(self.sandboxes.detach_everywhere)
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        background = Tasks()
+        try:
+            await self.snapshot.refresh()
+            await self.revisions.ensure_starter()
+            background.start(self.snapshot.follow())
+            background.start(self.log.keep_signed())
+            background.start(self._pool.close_idle())
+            yield
+        finally:
+            await background.cancel()
+            await self._pool.close()
+            await self._observations.settled()
+            self.floods.close()
+            await self.log.close()
+            await asyncio.to_thread(self._processes.close)
+            self.database.close()
