@@ -30,7 +30,8 @@ class FloodRecorder:
         self, action_type: str, surface: str, reason: str, address: str, who: Json | None = None
     ) -> None:
         fields = who or {}
-        kind = (action_type, surface, reason, fields.get("sandbox_id", fields.get("username", "")))
+        caller: str = fields.get("sandbox_id") or fields.get("username") or ""
+        kind = (action_type, surface, reason, caller)
         is_first = kind not in self._windows
         if is_first:
             self._windows[kind] = _Window(self._timer(kind), fields)
