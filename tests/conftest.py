@@ -1,0 +1,58 @@
+"""Fixtures for every test. What a factory makes is closed when its test, or module, ends."""
+
+from contextlib import ExitStack, closing
+
+import pytest
+
+pytest.register_assert_rewrite("tests.harness")
+
+from tests.harness.gateway import Gateway  # noqa: E402
+from tests.harness.scripted import ScriptedServer  # noqa: E402
+
+
+@pytest.fixture(scope="session")
+def anyio_backend():
+    return "asyncio"
+
+
+@pytest.fixture(scope="module")
+def gateway_settings():
+    """Override this in a module to give its shared gateway other settings."""
+    return {}
+
+
+@pytest.fixture(scope="module")
+def gateway(tmp_path_factory, gateway_settings):
+    """A running gateway that the module's tests share."""
+    with closing(Gateway(tmp_path_factory.mktemp("gateway"), **gateway_settings)) as shared:
+        yield shared.start()
+
+
+@pytest.fixture(autouse=True)
+def _blame_crashes_on_their_test(request):
+    shared = request.getfixturevalue("gateway") if "gateway" in request.fixturenames else None
+    yield
+    if isinstance(shared, Gateway):
+        shared.check_output()
+
+
+@pytest.fixture
+def make_gateway(tmp_path_factory):
+    """`make_gateway(**settings).start()`, for a test that kills or damages its gateway."""
+    yield from _factory(Gateway, tmp_path_factory)
+
+
+@pytest.fixture(scope="module")
+def make_server(tmp_path_factory):
+    """`make_server(tool("a"), tool("b", "sleep"), http=False, **script)`."""
+    yield from _factory(ScriptedServer, tmp_path_factory)
+
+
+def _factory(kind, folders):
+    with ExitStack() as made:
+
+        def make(*args, **options):
+            folder = folders.mktemp(kind.__name__)
+            return made.enter_context(closing(kind(folder, *args, **options)))
+
+        yield make

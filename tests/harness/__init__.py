@@ -1,0 +1,1 @@
+"""Real parts for tests: a gateway process, clients of /mcp, and a scripted MCP server."""

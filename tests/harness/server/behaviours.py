@@ -1,0 +1,95 @@
+"""What a tool can do. Each takes the Call of core.py, and gives a result, or None for no answer."""
+
+import json
+import os
+import time
+
+BEHAVIOURS = {}
+
+
+class Refusal(Exception):
+    def __init__(self, code, message, **more):
+        self.body = {"code": code, "message": message, **more}
+
+
+def behaviour(function):
+    BEHAVIOURS[function.__name__] = function
+    return function
+
+
+def as_text(value):
+    return {"content": [{"type": "text", "text": json.dumps(value)}]}
+
+
+@behaviour
+def echo(call):
+    return as_text(call.arguments)
+
+
+@behaviour
+def give(call):
+    """The arguments are the result."""
+    return call.arguments
+
+
+@behaviour
+def fail(call):
+    return as_text("it failed") | {"isError": True}
+
+
+@behaviour
+def refuse(call):
+    raise Refusal(**{"code": -32000, "message": "refused"} | call.arguments)
+
+
+@behaviour
+def sleep(call):
+    time.sleep(call.arguments.get("seconds", 60))
+    return echo(call)
+
+
+@behaviour
+def crash(call):
+    os._exit(call.arguments.get("status", 1))
+
+
+@behaviour
+def large(call):
+    return {"content": [{"type": "text", "text": "x" * call.arguments["size"]}]}
+
+
+@behaviour
+def environment(call):
+    return as_text(dict(os.environ))
+
+
+@behaviour
+def pid(call):
+    return as_text(os.getpid())
+
+
+@behaviour
+def roots(call):
+    return as_text(call.ask("roots/list"))
+
+
+@behaviour
+def ask(call):
+    """Sends the request {method, params}, and gives the client's response."""
+    return as_text(call.ask(**call.arguments))
+
+
+@behaviour
+def notify(call):
+    """Sends the notification {method, params}."""
+    call.notify(**call.arguments)
+    return echo(call)
+
+
+@behaviour
+def progress(call):
+    for step in range(1, call.arguments.get("steps", 2) + 1):
+        time.sleep(call.arguments.get("seconds", 0))
+        report = {"progressToken": call.meta.get("progressToken"), "progress": step}
+        call.notify("notifications/progress", report)
+    return echo(call)
