@@ -1,0 +1,1 @@
+"""The REST API, and operators' identity and permissions."""

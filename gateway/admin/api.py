@@ -1,0 +1,27 @@
+"""Puts the admin API together. Each router is handed only the services that it uses."""
+
+from fastapi import FastAPI
+
+from gateway.admin import audit, health, policy, sandboxes, servers
+from gateway.admin.operators import Operator, Operators
+from gateway.admin.problems import install_problems
+from gateway.admin.routing import Door
+from gateway.services import Services
+from gateway.store import tables
+from gateway.store.documents import Documents
+
+
+def install_admin(app: FastAPI, services: Services) -> Operators:
+    stored = Documents(tables.operators, Operator, services.snapshot)
+    operators = Operators(stored, services.log, services.home)
+    app.state.door = Door(operators, services.snapshot, services.floods, services.settings)
+    install_problems(app)
+    for router in (
+        health.routes(services.log, services.snapshot),
+        servers.routes(services.registry),
+        sandboxes.routes(services.sandboxes, services.settings),
+        policy.routes(services.revisions, services.database),
+        audit.routes(services.log, services.database, services.chain, services.keys),
+    ):
+        app.include_router(router)
+    return operators

@@ -1,0 +1,146 @@
+"""What each route under /api/v1 passes before its body is read: identity, permission, size.
+
+router = admin_router("servers")
+
+@router.delete("/servers/{name}", status_code=204, dependencies=[needs("mcp_servers.manage")])
+async def remove_server(name: str, caller: Caller) -> None: ...
+"""
+
+from collections.abc import Awaitable, Callable, Coroutine
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, Request, Response, params
+from fastapi.exceptions import RequestValidationError
+from fastapi.routing import APIRoute
+from fastapi.security import HTTPBearer
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from gateway.admin.operators import Operator, Operators, PermissionMissing
+from gateway.admin.permissions import Permission
+from gateway.admin.problems import RESPONSES, problem
+from gateway.audit.floods import FloodRecorder
+from gateway.errors import GatewayError, InvalidInput, Unauthenticated
+from gateway.protocol import MALFORMED, decode
+from gateway.settings import Settings
+from gateway.store.snapshot import Snapshot
+from gateway.tasks import log_crash
+
+_bearer = HTTPBearer(auto_error=False, scheme_name="OperatorToken")
+
+
+@dataclass(frozen=True)
+class Need:
+    permission: Permission
+    carries_revision: bool
+
+    async def __call__(self, _: Annotated[object, Depends(_bearer)]) -> None:
+        """Only tells OpenAPI of the token. A dependency runs after parsing, so Door checks."""
+
+
+def needs(permission: Permission, *, carries_revision: bool = False) -> params.Depends:
+    return params.Depends(Need(permission, carries_revision))
+
+
+async def _caller(request: Request) -> Operator:
+    operator: Operator = request.state.operator
+    return operator
+
+
+Caller = Annotated[Operator, Depends(_caller)]
+
+
+class _ReadRequest(Request):
+    """A request whose body has been read within its limit."""
+
+    def __init__(self, request: Request, content: bytes) -> None:
+        super().__init__(request.scope, request.receive)
+        self._body = content
+
+
+class Door:
+    def __init__(
+        self, operators: Operators, snapshot: Snapshot, floods: FloodRecorder, settings: Settings
+    ) -> None:
+        self._operators = operators
+        self._snapshot = snapshot
+        self._floods = floods
+        self._settings = settings
+
+    async def admit(
+        self, request: Request, need: Need, handle: Callable[[Request], Awaitable[Response]]
+    ) -> Response:
+        await self._snapshot.refresh()  # Another process may just have changed something.
+        address = request.client.host if request.client else ""
+        operator = request.state.operator = await self._identify(request, address)
+        try:
+            operator.require(need.permission)
+            return await handle(_ReadRequest(request, await self._read(request, need)))
+        except PermissionMissing as refusal:
+            who = {"username": operator.name}
+            self._floods.note("authorization", "admin", refusal.message, address, who)
+            raise
+
+    async def _identify(self, request: Request, address: str) -> Operator:
+        given = await _bearer(request)
+        if given and (operator := self._operators.by_token(given.credentials)):
+            return operator
+        reason = "the token is not an operator's" if given else "there is no token"
+        self._floods.note("authentication", "admin", reason, address)
+        raise Unauthenticated(f"{reason}; send an operator's token as `Authorization: Bearer`")
+
+    async def _read(self, request: Request, need: Need) -> bytes:
+        setting, limit = "max_request_bytes", self._settings.max_request_bytes
+        if need.carries_revision:  # It has a limit of its own, and grows when written as JSON.
+            setting, limit = "max_revision_bytes", 2 * self._settings.max_revision_bytes + limit
+        too_large = HTTPException(
+            413, self._settings.exceeded(setting, "the body is too large").message
+        )
+        if int(request.headers.get("content-length", 0)) > limit:
+            raise too_large
+        content = bytearray()
+        try:
+            async for chunk in request.stream():
+                content += chunk
+                if len(content) > limit:
+                    raise too_large
+        except ClientDisconnect:
+            raise InvalidInput("the body was cut off") from None
+        try:
+            decode(content or b"null")  # Stricter than FastAPI, which takes text we cannot store.
+        except MALFORMED:
+            raise InvalidInput("the body is not JSON in UTF-8, or is nested too deeply") from None
+        return bytes(content)
+
+
+class _AdminRoute(APIRoute):
+    def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+        handle = super().get_route_handler()
+        found = [one.dependency for one in self.dependencies if isinstance(one.dependency, Need)]
+        if len(found) != 1:
+            raise TypeError(f"{self.path} must name one permission with needs()")
+
+        async def guarded(request: Request) -> Response:
+            door: Door = request.app.state.door
+            try:
+                response = await door.admit(request, found[0], handle)
+            except (GatewayError, HTTPException, RequestValidationError):
+                raise
+            except Exception as error:
+                log_crash(f"{request.method} {self.path}", error)
+                return problem(500, "the gateway failed; see its log")
+            response.headers["Cache-Control"] = "no-store"
+            return response
+
+        return guarded
+
+
+def admin_router(noun: str) -> APIRouter:
+    return APIRouter(
+        prefix="/api/v1",
+        tags=[noun],
+        route_class=_AdminRoute,
+        responses=RESPONSES,
+        generate_unique_id_function=lambda route: route.name,
+    )

@@ -1,0 +1,74 @@
+"""What commands share: groups, `--json`, `--force` and lists of names."""
+
+import functools
+import inspect
+import sys
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Annotated, Any, Literal
+
+import typer
+
+from gateway.cli.output import say, say_json
+from gateway.text import printable
+
+Force = Annotated[bool, typer.Option("--force", "-f", help="Do not ask.")]
+_AsJson = Annotated[bool, typer.Option("--json", help="Print only JSON.")]
+_Format = Annotated[
+    Literal["table", "json"],
+    typer.Option("--format", case_sensitive=False, help="json is the same as --json."),
+]
+
+
+@dataclass(frozen=True)
+class Report:
+    """What a command found, for a program and for a person."""
+
+    data: Any
+    lines: Sequence[str]
+    failed: bool = False
+
+
+def group(description: str) -> typer.Typer:
+    # Plain help starts faster, and a plain traceback shows no local variables, such as tokens.
+    return typer.Typer(
+        help=description,
+        no_args_is_help=True,
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+
+
+def reports(command: Callable[..., Report]) -> Callable[..., None]:
+    """Give a command `--json` and `--format`, and print the Report that it returns."""
+
+    @functools.wraps(command)
+    def run(*, as_json: bool, output_format: str, **arguments: Any) -> None:
+        report = command(**arguments)
+        if as_json or output_format == "json":
+            say_json(report.data)
+        elif report.lines:
+            say(*report.lines)
+        if report.failed:
+            raise typer.Exit(1)
+
+    keyword = inspect.Parameter.KEYWORD_ONLY
+    parameters = [
+        *inspect.signature(command).parameters.values(),
+        inspect.Parameter("as_json", keyword, default=False, annotation=_AsJson),
+        inspect.Parameter("output_format", keyword, default="table", annotation=_Format),
+    ]
+    vars(run)["__signature__"] = inspect.Signature(parameters)
+    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return run
+
+
+def confirm(question: str, force: bool) -> None:
+    if not force and sys.stdin.isatty():
+        typer.confirm(printable(question), abort=True, err=True)
+
+
+def comma_separated(values: Sequence[str]) -> list[str]:
+    return [name for value in values for part in value.split(",") if (name := part.strip())]

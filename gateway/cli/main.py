@@ -1,0 +1,42 @@
+"""The `cedargate` command, and the mapping of failures to exit statuses."""
+
+import sys
+from typing import Annotated
+
+import typer
+
+from gateway import __version__
+from gateway.cli import serve
+from gateway.cli.commands import group
+from gateway.cli.output import note, report_failure, say
+from gateway.errors import GatewayError, Unreachable
+
+app = group("A policy-centric MCP gateway: Cedar decides every call, and an audit log proves it.")
+app.command()(serve.serve)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        say(f"cedargate {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def options(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Print the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+def main() -> None:
+    try:
+        app(prog_name="cedargate")
+    except GatewayError as error:
+        report_failure(error)
+        sys.exit(3 if isinstance(error, Unreachable) else 1)
+    except OSError as error:
+        place = f"{error.filename}: " if error.filename else ""
+        note(f"error: {place}{error.strerror or error}")
+        sys.exit(1)

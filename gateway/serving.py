@@ -1,0 +1,148 @@
+"""Runs the application under uvicorn: as the gateway, or for the length of one command."""
+
+import asyncio
+import logging
+import os
+import resource
+import signal
+import socket
+import threading
+from collections.abc import AsyncIterator, Callable, Iterator
+from concurrent.futures import Future
+from contextlib import asynccontextmanager, contextmanager, suppress
+
+import uvicorn
+import uvloop
+
+from gateway.app import Application
+from gateway.errors import InvalidInput
+from gateway.settings import Settings
+
+# Longer than the idle time of common clients and load balancers, so that they hang up first.
+_KEEP_ALIVE_SECONDS = 75
+_LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}
+
+
+def serve(settings: Settings, host: str, port: int, on_ready: Callable[[str], None]) -> None:
+    """Serve until SIGTERM or SIGINT."""
+    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    _raise_open_files_limit()
+
+    async def run(listener: socket.socket) -> None:
+        stop = asyncio.Event()
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+        application, url = Application(settings), url_of(listener)
+        async with serving(application, listener):
+            with application.services.home.announce(url):
+                on_ready(url)
+                await stop.wait()
+
+    with listen(host, port) as listener:
+        uvloop.run(run(listener))
+
+
+@contextmanager
+def in_background(settings: Settings) -> Iterator[str]:
+    """A gateway in a thread, on a free loopback port that is not announced. Gives its URL."""
+    ready: Future[None] = Future()
+    stop: Future[None] = Future()
+
+    async def run() -> None:
+        async with serving(Application(settings), listener):
+            ready.set_result(None)
+            await asyncio.wrap_future(stop)
+
+    def work() -> None:
+        try:
+            uvloop.run(run())
+        except BaseException as error:
+            if ready.done():
+                raise
+            ready.set_exception(error)
+
+    with listen("127.0.0.1", 0) as listener:
+        thread = threading.Thread(target=work, name="gateway")
+        thread.start()
+        try:
+            ready.result()
+            yield url_of(listener)
+        finally:
+            stop.set_result(None)
+            thread.join()
+
+
+@asynccontextmanager
+async def serving(application: Application, listener: socket.socket) -> AsyncIterator[None]:
+    """Answer requests inside this. On leaving, calls in flight get time to finish."""
+    config = uvicorn.Config(
+        application.asgi,
+        http="httptools",
+        ws="none",
+        lifespan="off",
+        log_config=None,
+        access_log=False,
+        server_header=False,
+        proxy_headers=False,  # A sandbox on this host could otherwise choose its recorded address.
+        timeout_keep_alive=_KEEP_ALIVE_SECONDS,
+    )
+    config.load()
+    # Server.serve() would take the signals, and die of them before the log is signed.
+    server = uvicorn.Server(config)
+    server.lifespan = config.lifespan_class(config)
+    async with application.running():
+        await server.startup([listener])
+        ticking = asyncio.create_task(server.main_loop())
+        try:
+            yield
+        finally:
+            ticking.cancel()
+            await _drain(server, application)
+
+
+async def _drain(server: uvicorn.Server, application: Application) -> None:
+    state = server.server_state
+    for acceptor in server.servers:
+        acceptor.close()
+    for connection in list(state.connections):
+        connection.shutdown()
+    application.close_streams()
+    with suppress(TimeoutError):
+        async with asyncio.timeout(application.services.settings.shutdown_timeout):
+            while state.tasks or state.connections:
+                await asyncio.sleep(0.01)
+    if late := set(state.tasks):
+        logging.getLogger(__name__).warning("stopping with %d requests unanswered", len(late))
+        logging.getLogger("uvicorn.error").addFilter(_is_not_cancellation)
+        for task in late:
+            task.cancel()
+        await asyncio.wait(late, timeout=5)
+
+
+def _is_not_cancellation(entry: logging.LogRecord) -> bool:
+    return not (entry.exc_info and entry.exc_info[0] is asyncio.CancelledError)
+
+
+def listen(host: str, port: int) -> socket.socket:
+    family = socket.AF_INET6 if ":" in host else socket.AF_INET
+    try:
+        address = socket.getaddrinfo(host, port, family, socket.SOCK_STREAM)[0][4]
+        return socket.create_server(address, family=family)
+    except (socket.gaierror, UnicodeError):
+        raise InvalidInput(f'"{host}" is not an address of this host; check --host') from None
+    except OSError as error:
+        problem = f"cannot listen on {host}:{port}: {os.strerror(error.errno or 0).lower()}"
+        raise InvalidInput(f"{problem}; choose another --port or --host") from None
+
+
+def url_of(listener: socket.socket) -> str:
+    host, port = listener.getsockname()[:2]
+    host = _LOOPBACK_OF.get(host, host)
+    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+
+
+def _raise_open_files_limit() -> None:
+    """Each client takes a descriptor and each local server three, and the usual limit is 1,024."""
+    _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    with suppress(ValueError, OSError):  # macOS names a hard limit that it will not grant.
+        resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))
