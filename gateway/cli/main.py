@@ -1,18 +1,25 @@
 """The `cedargate` command, and the mapping of failures to exit statuses."""
 
+import io
 import sys
 from typing import Annotated
 
 import typer
 
 from gateway import __version__
-from gateway.cli import serve
+from gateway.cli import audit, demo, mcp, policy, sandbox, serve
 from gateway.cli.commands import group
 from gateway.cli.output import note, report_failure, say
 from gateway.errors import GatewayError, Unreachable
 
 app = group("A policy-centric MCP gateway: Cedar decides every call, and an audit log proves it.")
+app.command()(demo.demo)
+app.command()(policy.init)
 app.command()(serve.serve)
+app.add_typer(mcp.app, name="mcp")
+app.add_typer(sandbox.app, name="sandbox")
+app.add_typer(policy.app, name="policy")
+app.add_typer(audit.app, name="audit")
 
 
 def _show_version(wanted: bool) -> None:
@@ -24,13 +31,16 @@ def _show_version(wanted: bool) -> None:
 @app.callback()
 def options(
     version: Annotated[
-        bool, typer.Option("--version", callback=_show_version, help="Print the version.")
+        bool,
+        typer.Option("--version", callback=_show_version, is_eager=True, help="Print the version."),
     ] = False,
 ) -> None:
     pass
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="cedargate")
     except GatewayError as error:

@@ -1,0 +1,150 @@
+"""Reaches the admin API: of a hosted gateway, of the one running here, or of one in process."""
+
+import json
+import signal
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from gateway.cli.serve import DEFAULT_HOST, DEFAULT_PORT
+from gateway.errors import GatewayError, InvalidInput, Unreachable
+
+if TYPE_CHECKING:
+    import httpx2
+
+    from gateway.settings import Settings
+
+_CONNECT_SECONDS = 10
+_ANSWER_SECONDS = 600  # Verifying a long log is one request.
+
+
+class Api:
+    """Paths are those under /api/v1. A problem is raised as the error that it was."""
+
+    def __init__(self, http: "httpx2.Client", url: str, *, is_local: bool) -> None:
+        self.url = url
+        self.is_local = is_local
+        self._http = http
+
+    def get(self, path: str, **query: Any) -> Any:
+        return self._call("GET", path, None, query)
+
+    def post(self, path: str, body: Any = None) -> Any:
+        return self._call("POST", path, body, {})
+
+    def put(self, path: str, body: Any) -> Any:
+        return self._call("PUT", path, body, {})
+
+    def delete(self, path: str) -> None:
+        self._call("DELETE", path, None, {})
+
+    @contextmanager
+    def stream(
+        self, method: str, path: str, body: Any = None, **query: Any
+    ) -> Iterator["httpx2.Response"]:
+        import httpx2
+
+        try:
+            with self._http.stream(
+                method,
+                f"{self.url}/api/v1{path}",
+                params={name: value for name, value in query.items() if value is not None},
+                content=None if body is None else json.dumps(body),
+                headers={"Content-Type": "application/json"},
+            ) as response:
+                if not response.is_success:
+                    raise self._failure(response)
+                yield response
+        except (httpx2.RequestError, httpx2.InvalidURL) as error:
+            raise Unreachable(
+                f"no answer from the gateway at {self.url} ({error or type(error).__name__}); "
+                "check that it is running"
+            ) from None
+        except UnicodeEncodeError:
+            raise InvalidInput("an argument is not UTF-8 text") from None
+
+    def _call(self, method: str, path: str, body: Any, query: dict[str, Any]) -> Any:
+        with self.stream(method, path, body, **query) as response:
+            return None if response.status_code == 204 else self._json(response)
+
+    def _json(self, response: "httpx2.Response") -> Any:
+        try:
+            return json.loads(response.read())
+        except ValueError:
+            raise self._not_a_gateway(response) from None
+
+    def _failure(self, response: "httpx2.Response") -> GatewayError:
+        problem = self._json(response)
+        if not isinstance(problem, dict) or not {"title", "detail"} <= problem.keys():
+            return self._not_a_gateway(response)
+        if response.status_code == 401:
+            return GatewayError(f"{self.url} does not accept the token; check CEDARGATE_TOKEN")
+        kind = Unreachable if response.status_code == Unreachable.status else GatewayError
+        error = kind(str(problem["detail"]))
+        error.details = problem
+        return error
+
+    def _not_a_gateway(self, response: "httpx2.Response") -> Unreachable:
+        return Unreachable(
+            f"{self.url} does not answer as a gateway does (HTTP {response.status_code}); "
+            "check CEDARGATE_URL"
+        )
+
+
+@contextmanager
+def connect(settings: "Settings | None" = None) -> Iterator[Api]:
+    import httpx2
+
+    from gateway.settings import load_settings
+
+    settings = settings or load_settings()
+    with (
+        _locate(settings) as url,
+        httpx2.Client(
+            headers={"Authorization": f"Bearer {_token(settings)}"},
+            timeout=httpx2.Timeout(_ANSWER_SECONDS, connect=_CONNECT_SECONDS),
+            trust_env=settings.url is not None,  # A proxy must not see the owner's token.
+        ) as http,
+    ):
+        yield Api(http, url, is_local=settings.url is None)
+
+
+@contextmanager
+def _locate(settings: "Settings") -> Iterator[str]:
+    from gateway.home import Home
+
+    if settings.url:
+        yield _hosted_url(settings.url)
+    elif url := Home(settings.home).serving_url():
+        yield url
+    else:
+        from gateway.serving import in_background
+
+        # Sandboxes will use the address that `serve` takes later, not this passing one.
+        public_url = settings.public_url or f"http://{DEFAULT_HOST}:{DEFAULT_PORT}"
+        passing = settings.model_copy(update={"public_url": public_url, "shutdown_timeout": 1})
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that it stops in order.
+        with in_background(passing) as url:
+            yield url
+
+
+def _hosted_url(text: str) -> str:
+    url = text.strip().rstrip("/")
+    if not url.lower().startswith(("http://", "https://")) or any(mark in url for mark in "@?#"):
+        raise InvalidInput("CEDARGATE_URL must be like https://HOST, with no user name or query")
+    return url
+
+
+def _token(settings: "Settings") -> str:
+    from gateway.home import Home
+
+    if settings.token:
+        source, token = "CEDARGATE_TOKEN", settings.token.get_secret_value().strip()
+    elif settings.url:
+        raise InvalidInput("CEDARGATE_URL is set, so set CEDARGATE_TOKEN to an operator's token")
+    else:
+        path = Home(settings.home).owner_token
+        source, token = str(path), path.read_text("utf-8-sig", errors="replace").strip()
+    if not (token and token.isascii() and token.isprintable()):
+        raise InvalidInput(f"{source} does not hold a token")
+    return token
