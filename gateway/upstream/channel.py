@@ -2,7 +2,7 @@
 
 import asyncio
 import itertools
-from collections.abc import Coroutine, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, Protocol
@@ -124,8 +124,7 @@ class Channel:
         if message.id is None:
             self._take_notification(message.method, params, origin)
         elif len(self._tasks) < _MAX_SERVER_REQUESTS and message.id not in self._answering:
-            answering = self._answer(message.id, message.method, params, self._caller_of(origin))
-            self._answering[message.id] = self._tasks.start(answering)
+            self._start_answering(message.id, message.method, params, self._caller_of(origin))
         return True
 
     def fail(self, request_id: int, error: GatewayError) -> None:
@@ -189,14 +188,20 @@ class Channel:
         pending = self._pending.get(request_id or 0)
         return pending.peer if pending and pending.peer else self._owner
 
-    def _answer(
+    def _start_answering(
         self, server_id: RequestId, method: str, params: Json, caller_id: int | None
-    ) -> Coroutine[Any, Any, None]:
-        # Counted before the task starts, so that the next question goes to the next call.
-        peer, pending = self._peer_of(caller_id), self._pending.get(caller_id or 0)
-        is_question = pending is not None and method != "ping"
-        if pending and is_question:
+    ) -> None:
+        peer = self._peer_of(caller_id)
+        pending = None if method == "ping" else self._pending.get(caller_id or 0)
+        if pending:  # Counted before the task starts, so the next question goes to the next call.
             pending.questions += 1
+
+        def settle(task: asyncio.Task[None]) -> None:
+            if self._answering.get(server_id) is task:
+                del self._answering[server_id]
+                if pending and caller_id in self._pending:
+                    pending.questions -= 1
+                    self._restart_clock(caller_id, pending)
 
         async def answer() -> None:
             outcome: Json | RpcError
@@ -204,14 +209,11 @@ class Channel:
                 outcome = {} if method == "ping" else await peer.ask(method, params)
             except (RpcError, GatewayError) as error:
                 outcome = RpcError.of(error)
-            finally:
-                del self._answering[server_id]
-                if pending and is_question and caller_id in self._pending:
-                    pending.questions -= 1
-                    self._restart_clock(caller_id, pending)
+            settle(task)  # Once the server has the answer, it may ask again under the same id.
             await self._transport.send(protocol.response(server_id, outcome), None, {})
 
-        return answer()
+        task = self._answering[server_id] = self._tasks.start(answer())
+        task.add_done_callback(settle)  # A task that is cancelled before it starts runs no code.
 
     def _restart_clock(self, request_id: int, pending: _Pending) -> None:
         if pending.timer:

@@ -74,7 +74,8 @@ class Pool:
             if slot.opening is None:
                 slot.opening = self._tasks.start(self._open(key, slot, target))
             connection = await _joined(slot.opening, key)
-        await _joined(asyncio.ensure_future(connection.catch_up()), key)
+        if not connection.is_current:
+            await _joined(asyncio.ensure_future(connection.catch_up()), key)
         return connection
 
     def replace(self, key: Key, connection: Connection) -> None:

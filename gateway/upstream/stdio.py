@@ -150,7 +150,7 @@ class StdioTransport(asyncio.SubprocessProtocol):
         if self._process and (pipe := self._process.get_pipe_transport(fd)):
             reader = cast(asyncio.ReadTransport, pipe)
             reader.pause_reading()
-            self._loop.call_later(seconds, lambda: reader.is_closing() or reader.resume_reading())
+            self._loop.call_later(seconds, _resume, reader)
 
     def _report_end(self) -> None:
         if self._process is None:
@@ -171,6 +171,11 @@ class StdioTransport(asyncio.SubprocessProtocol):
         with suppress(TimeoutError):
             await asyncio.wait_for(self._exited.wait(), _GRACE_SECONDS)
         return self._exited.is_set()
+
+
+def _resume(reader: asyncio.ReadTransport) -> None:
+    if not reader.is_closing():
+        reader.resume_reading()
 
 
 def _signal_group(process: asyncio.SubprocessTransport, number: signal.Signals) -> None:

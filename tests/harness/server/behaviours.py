@@ -93,3 +93,9 @@ def progress(call):
         report = {"progressToken": call.meta.get("progressToken"), "progress": step}
         call.notify("notifications/progress", report)
     return echo(call)
+
+
+@behaviour
+def write(call):
+    """Sends `text` as it is, and no answer of its own."""
+    call.send_text(call.arguments["text"].replace("$ID", json.dumps(call.id)))
