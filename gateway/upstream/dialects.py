@@ -6,7 +6,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
-from gateway import __version__, protocol
+from gateway import __version__, protocol, sdk
 from gateway.errors import GatewayError
 from gateway.protocol import Era, Json, RpcError
 from gateway.tasks import Tasks
@@ -129,7 +129,7 @@ class Stateless:
             timeout,
             peer=caller.peer if caller else None,
             wants_progress=bool(caller and caller.wants_progress),
-            headers=_routing_headers(method, params, caller) if self._http else None,
+            headers=await _routing_headers(method, params, caller) if self._http else None,
         )
 
     async def subscribe(self, uri: str, wanted: Collection[str], timeout: float) -> None:
@@ -178,11 +178,12 @@ def _decoded(result: Json) -> Json:
     return {}
 
 
-def _routing_headers(method: str, params: Json, caller: Caller | None) -> dict[str, str]:
+async def _routing_headers(method: str, params: Json, caller: Caller | None) -> dict[str, str]:
     headers = {"MCP-Protocol-Version": protocol.STATELESS_VERSION, "Mcp-Method": method}
     if caller is None:
         return headers
-    from mcp.shared import inbound  # The SDK takes a second to import, and most commands skip it.
+    await sdk.load("mcp.shared.inbound")
+    from mcp.shared import inbound
 
     if key := inbound.NAME_BEARING_METHODS.get(method):
         headers["Mcp-Name"] = inbound.encode_header_value(params[key])

@@ -4,8 +4,10 @@ import itertools
 import os
 import shutil
 import time
+from contextlib import suppress
 from pathlib import Path
 
+import psutil
 import pytest
 
 NODE_FOLDER = Path(__file__).parents[1] / "node"
@@ -23,6 +25,12 @@ def wait_for(look, what, timeout=20):
         assert time.monotonic() < deadline, f"waited {timeout} s for {what}"
         time.sleep(0.02)
     return found
+
+
+def is_running(pid):
+    with suppress(psutil.NoSuchProcess):
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    return False
 
 
 def needs(program):

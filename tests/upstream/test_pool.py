@@ -1,6 +1,5 @@
 import asyncio
 
-import psutil
 import pytest
 
 from gateway.settings import Settings
@@ -8,10 +7,11 @@ from gateway.upstream.failures import ServerFailure
 from gateway.upstream.pool import Key, Pool
 from gateway.upstream.probe import Unattended
 from tests.harness.scripted import tool
+from tests.harness.support import is_running
 from tests.upstream.calling import call, eventually, target_of, tool_names
 
 pytestmark = pytest.mark.anyio
-TOOLS = [tool(name, name) for name in ("pid", "crash", "sleep", "notify")]
+TOOLS = [tool(name, name) for name in ("pid", "crash", "sleep", "notify", "fork")]
 KEY = Key("sandbox", "test", "handshake", 1)
 
 
@@ -88,12 +88,24 @@ async def test_a_call_in_flight_outlives_an_edit_but_not_a_revocation(pool, serv
             await calling
     else:
         assert await calling == '{"seconds": 0.3}'
-    await eventually(lambda: not psutil.pid_exists(server.starts()[0]), "the process to end")
+    await eventually(lambda: not is_running(server.starts()[0]), "the process to end")
 
 
 async def test_an_idle_connection_is_closed(pool, server):
     pid = int(await use(pool, server, "pid"))
     sweeping = asyncio.create_task(pool.close_idle())
-    await eventually(lambda: not psutil.pid_exists(pid), "the process to end")
+    await eventually(lambda: not is_running(pid), "the process to end")
     sweeping.cancel()
     assert pool.live(KEY) is None
+
+
+@pytest.mark.parametrize("crashes", [False, True])
+async def test_a_servers_children_end_with_it(pool, server, crashes):
+    child = int(await use(pool, server, "fork"))
+    assert is_running(child)
+    if crashes:  # The child keeps the pipes open, so only the exit tells.
+        with pytest.raises(ServerFailure, match="exited"):
+            await use(pool, server, "crash")
+    else:
+        await pool.close()
+    await eventually(lambda: not is_running(child), "the child to end")

@@ -99,3 +99,9 @@ def progress(call):
 def write(call):
     """Sends `text` as it is, and no answer of its own."""
     call.send_text(call.arguments["text"].replace("$ID", json.dumps(call.id)))
+
+
+@behaviour
+def fork(call):
+    """Starts a child that would outlive this process, and gives its id."""
+    return as_text(os.posix_spawnp("sleep", ["sleep", "120"], os.environ))
