@@ -4,17 +4,23 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from fastapi import FastAPI
+from starlette.routing import Route
 
 from gateway import __version__
 from gateway.admin.api import install_admin
+from gateway.endpoint.route import McpRoute
+from gateway.endpoint.sessions import Sessions
 from gateway.services import Services
 from gateway.settings import Settings
+from gateway.tasks import Tasks
 
 
 class Application:
     def __init__(self, settings: Settings) -> None:
         self.services = Services(settings)
         self.asgi = FastAPI(title="Cedargate", version=__version__, docs_url=None, redoc_url=None)
+        self._mcp = _mcp_route(self.services)
+        self.asgi.router.routes.insert(0, Route("/mcp", self._mcp))
         self._operators = install_admin(self.asgi, self.services)
 
     @asynccontextmanager
@@ -22,7 +28,23 @@ class Application:
         """Serve `asgi` inside this. Leaving it ends every server process and signs the log."""
         async with self.services.running():
             await self._operators.ensure_owner()
-            yield
+            background = Tasks()
+            background.start(self._mcp.sweep())
+            try:
+                yield
+            finally:
+                await background.cancel()
 
     def close_streams(self) -> None:
         """The first step of a graceful stop: end the responses that would never end."""
+        self._mcp.close_streams()
+
+
+def _mcp_route(services: Services) -> McpRoute:
+    gate, audience = services.gate.gate, services.gate.audience
+    sessions = Sessions(services.keys, services.database, audience, gate)
+    route = McpRoute(
+        services.settings, services.sandboxes, gate, audience, sessions, services.floods
+    )
+    services.snapshot.on_change(route.end_revoked)
+    return route

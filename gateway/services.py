@@ -7,6 +7,8 @@ from contextlib import asynccontextmanager
 from gateway.audit.chain import Chain
 from gateway.audit.floods import FloodRecorder
 from gateway.audit.log import AuditLog
+from gateway.gate.links import Links
+from gateway.gate.wiring import GateParts
 from gateway.home import Home
 from gateway.keys import Keys
 from gateway.registry.observations import Observations
@@ -14,6 +16,7 @@ from gateway.registry.server import Server
 from gateway.registry.service import Registry
 from gateway.registry.targets import Targets
 from gateway.revisions.service import Revisions
+from gateway.sandboxes.names import Names
 from gateway.sandboxes.sandbox import Sandbox
 from gateway.sandboxes.service import Sandboxes
 from gateway.settings import Settings
@@ -50,6 +53,18 @@ class Services:
         sandboxes = Documents(tables.sandboxes, Sandbox, self.snapshot)
         self.sandboxes = Sandboxes(sandboxes, servers, self.revisions, self.log)
         self.registry.on_remove.append(self.sandboxes.detach_everywhere)
+        self.gate = GateParts(
+            settings=settings,
+            keys=self.keys,
+            snapshot=self.snapshot,
+            log=self.log,
+            revisions=self.revisions,
+            sandboxes=self.sandboxes,
+            names=Names(self.database),
+            observations=self._observations,
+            pool=self._pool,
+            links=Links(self._pool, targets, self.registry, self.sandboxes),
+        )
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -64,6 +79,7 @@ class Services:
         finally:
             await background.cancel()
             await self._pool.close()
+            await self.gate.close()
             await self._observations.settled()
             self.floods.close()
             await self.log.close()

@@ -49,6 +49,10 @@ class Settings(BaseSettings):
     shutdown_timeout: PositiveFloat = 30
     database_timeout: PositiveFloat = 3
 
+    @property
+    def own_hosts(self) -> list[str]:
+        return [self.public_url or "", *self.allowed_hosts.split(",")]
+
     def exceeded(self, setting: str, what: str) -> LimitExceeded:
         return LimitExceeded(what, setting, getattr(self, setting))
 

@@ -46,3 +46,25 @@ def log_crash(what: str, error: BaseException) -> None:
 
     frames = "".join(traceback.format_tb(error.__traceback__))
     logger.error("%s failed with %s at\n%s", what, type(error).__name__, frames)
+
+
+class Interruptible:
+    """A `with` block that another task can end early. The code after the block then goes on."""
+
+    def __init__(self) -> None:
+        self.interrupted = False
+        self._task: asyncio.Task[Any] | None = None
+
+    def __enter__(self) -> "Interruptible":
+        self._task = asyncio.current_task()
+        return self
+
+    def interrupt(self) -> None:
+        if self._task and not self.interrupted:
+            self.interrupted = True
+            self._task.cancel()
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> bool:
+        task, self._task = self._task, None
+        is_only_ours = task is not None and self.interrupted and task.uncancel() == 0
+        return is_only_ours and kind is asyncio.CancelledError

@@ -15,8 +15,14 @@ from gateway.store.tables import exposed_names
 Owner = tuple[str, str]  # A server, and its own name for the item.
 Given = dict[str, dict[str, Owner]]  # By kind, then by exposed name.
 
+SCRIPT_TOOL_PREFIX = "codemode-exec-"
+_BUILT_IN_TOOLS = ("code-mode", "mcp-add", "mcp-config-set", "mcp-exec", "mcp-find")
 _MAX_LONG_NAME = 48
 _UNSAFE = re.compile(r"[^A-Za-z0-9_-]")
+
+
+def is_built_in(kind: str, name: str) -> bool:
+    return kind == "tools" and (name in _BUILT_IN_TOOLS or name.startswith(SCRIPT_TOOL_PREFIX))
 
 
 def long_name(owner: Owner) -> str:
@@ -56,9 +62,8 @@ def accepted(given: Mapping[str, Owner], owners: Sequence[Owner]) -> dict[str, O
 
 
 class Names:
-    def __init__(self, database: Database, is_reserved: Callable[[str, str], bool]) -> None:
+    def __init__(self, database: Database) -> None:
         self._database = database
-        self._is_reserved = is_reserved
 
     async def assign(self, sandbox_id: str, wanted: Mapping[str, Sequence[Owner]]) -> Given:
         """The names given out in this sandbox. New ones are stored before they are returned."""
@@ -70,7 +75,7 @@ class Names:
             body = connection.scalar(select(exposed_names.c.body).where(this_sandbox))
             stored = msgspec.json.decode(body or "{}", type=Given)
             given = {
-                kind: extended(stored.get(kind, {}), owners, partial(self._is_reserved, kind))
+                kind: extended(stored.get(kind, {}), owners, partial(is_built_in, kind))
                 for kind, owners in wanted.items()
             }
             return given, given != stored

@@ -24,6 +24,9 @@ class Sandbox(Struct, frozen=True, kw_only=True, eq=False, dict=True):
     repos: tuple[str, ...] = ()
     agent: str = ""
 
+    def accepts(self, token_hash: str) -> bool:
+        return token_hash == self.token_hash
+
     @cached_property
     def entity(self) -> Entity:
         return vocabulary.sandbox(

@@ -1,0 +1,1 @@
+"""/mcp: HTTP, protocol versions and client sessions."""

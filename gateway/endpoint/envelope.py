@@ -1,0 +1,83 @@
+"""Parses the body of a request into JSON-RPC messages. The bytes themselves go no further."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from gateway import protocol
+from gateway.endpoint.refusals import Refusal
+from gateway.protocol import Json, RequestId, RpcError
+from gateway.settings import Settings
+
+MAX_BATCH = 100
+
+
+@dataclass(slots=True)
+class Message:
+    """A request, a notification (no id), or the answer to one of our questions (no method)."""
+
+    id: RequestId | None
+    method: str
+    params: Json
+    answer: Json | RpcError | None = None
+
+    @property
+    def claims_stateless(self) -> bool:
+        return protocol.META_VERSION in protocol.as_object(self.params.get("_meta"))
+
+
+def parse_json(body: bytes, settings: Settings) -> Any:
+    limit = settings.max_json_depth
+    try:
+        value = protocol.decode(body)
+        too_deep = body.count(b"[") + body.count(b"{") > limit and _is_deeper(value, limit)
+    except RecursionError:
+        too_deep = True
+    except protocol.MALFORMED as error:
+        raise Refusal(400, f"Parse error: {error}"[:200], protocol.PARSE_ERROR) from None
+    if too_deep:
+        raise Refusal(400, settings.exceeded("max_json_depth", "the JSON nests too deeply").message)
+    return value
+
+
+def parse_message(value: Any) -> Message:
+    if not isinstance(value, dict) or value.get("jsonrpc") != "2.0":
+        raise _invalid('a message must be an object with "jsonrpc": "2.0"')
+    request_id = id_of(value)
+    if request_id is None and "id" in value and "error" not in value:
+        raise _invalid('"id" must be a string or a whole number')
+    if "method" not in value:
+        if "error" in value:
+            return Message(request_id, "", {}, RpcError.received(value["error"]))
+        if isinstance(value.get("result"), dict):
+            return Message(request_id, "", {}, value["result"])
+    method, params = value.get("method"), value.get("params")
+    if not isinstance(method, str) or not method:
+        raise _invalid('"method" must be a string')
+    if params is not None and not isinstance(params, dict):
+        raise Refusal(400, '"params" must be an object', protocol.INVALID_PARAMS)
+    if request_id is None and not method.startswith("notifications/"):
+        raise _invalid('a request needs an "id"')
+    return Message(request_id, method, params or {})
+
+
+def id_of(value: Any) -> RequestId | None:
+    request_id = protocol.as_object(value).get("id")
+    return request_id if type(request_id) in (int, str) else None
+
+
+def _invalid(problem: str) -> Refusal:
+    return Refusal(400, f"Invalid request: {problem}")
+
+
+def _is_deeper(value: Any, limit: int) -> bool:
+    level = [value] if isinstance(value, dict | list) else []
+    for _ in range(limit):
+        level = [
+            child
+            for container in level
+            for child in (container.values() if type(container) is dict else container)
+            if type(child) in (dict, list)
+        ]
+        if not level:
+            return False
+    return True

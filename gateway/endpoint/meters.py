@@ -1,0 +1,70 @@
+"""Each sandbox's share of the endpoint. One that is past a limit is refused, and no other is."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from gateway.endpoint.reply import Reply
+from gateway.sandboxes.sandbox import Sandbox
+from gateway.settings import Settings
+from gateway.tasks import Interruptible
+
+# Room for the answers and cancellations that let calls at the limit finish.
+_SPARE_REQUESTS = 64
+
+
+@dataclass(eq=False, slots=True)
+class Exchange:
+    """One authenticated HTTP request."""
+
+    sandbox: Sandbox
+    address: str
+    headers: dict[str, str]
+    raw_headers: list[tuple[bytes, bytes]]
+    reply: Reply
+    meter: "Meter"
+    access: Interruptible = field(default_factory=Interruptible)  # Ended when the token is.
+    standing: Interruptible | None = None
+
+
+class Meter:
+    def __init__(self, settings: Settings) -> None:
+        self.exchanges: set[Exchange] = set()
+        self._settings = settings
+        self._allowance = float(settings.max_requests_per_second)
+        self._counted_at = time.monotonic()
+        self._streams = 0
+
+    def count_request(self) -> None:
+        settings, now = self._settings, time.monotonic()
+        rate = settings.max_requests_per_second
+        self._allowance = min(rate, self._allowance + (now - self._counted_at) * rate)
+        self._counted_at = now
+        if self._allowance < 1:
+            raise settings.exceeded("max_requests_per_second", "too many requests a second")
+        self._allowance -= 1
+        if len(self.exchanges) - self._streams > settings.max_calls_in_flight + _SPARE_REQUESTS:
+            raise settings.exceeded("max_calls_in_flight", "too many calls are in flight")
+
+    def require_reading(self) -> None:
+        """Raises while the sandbox leaves too much of what it was sent unread."""
+        replies = (exchange.reply for exchange in self.exchanges)
+        unread = sum(reply.held_bytes for reply in replies if reply.held_bytes and reply.is_stalled)
+        if unread > self._settings.max_unread_bytes:
+            raise self._settings.exceeded(
+                "max_unread_bytes", "too many bytes of replies are unread"
+            )
+
+    @contextmanager
+    def stream(self, exchange: Exchange) -> Iterator[None]:
+        """A standing stream. The block ends when its client hangs up, or the gateway stops."""
+        if self._streams >= self._settings.max_open_streams:
+            raise self._settings.exceeded("max_open_streams", "too many streams are open")
+        self._streams += 1
+        try:
+            with Interruptible() as exchange.standing:
+                exchange.reply.on_disconnect = exchange.standing.interrupt
+                yield
+        finally:
+            self._streams -= 1

@@ -1,0 +1,212 @@
+"""The /mcp route: who is asking, within which limits, and in which era.
+
+It is a plain ASGI application, since a framework's request objects would cost more than the call.
+"""
+
+import asyncio
+import time
+from contextlib import suppress
+from typing import Any
+
+from starlette.types import Receive, Scope, Send
+
+from gateway import protocol
+from gateway.audit.floods import FloodRecorder
+from gateway.endpoint import envelope
+from gateway.endpoint.handshake import HandshakeEndpoint
+from gateway.endpoint.hosts import Hosts
+from gateway.endpoint.meters import Exchange, Meter
+from gateway.endpoint.refusals import Refusal
+from gateway.endpoint.reply import Reply
+from gateway.endpoint.sessions import Session, Sessions
+from gateway.endpoint.stateless import StatelessEndpoint
+from gateway.errors import GatewayError, LimitExceeded
+from gateway.gate.audience import Audience
+from gateway.gate.gate import Gate
+from gateway.gate.methods import is_authorized
+from gateway.protocol import HANDSHAKE_VERSIONS, RpcError, as_object
+from gateway.sandboxes.sandbox import Sandbox
+from gateway.sandboxes.service import Sandboxes
+from gateway.settings import Settings
+
+Answer = tuple[bytes | None, int]  # A body, and its status.
+
+_SWEEP_SECONDS = 1
+_STATUS_HEADERS = {
+    401: (b"www-authenticate", b'Bearer realm="cedargate"'),
+    405: (b"allow", b"GET, POST, DELETE"),
+    413: (b"connection", b"close"),
+    429: (b"retry-after", b"1"),
+}
+
+
+class McpRoute:
+    def __init__(
+        self,
+        settings: Settings,
+        sandboxes: Sandboxes,
+        gate: Gate,
+        audience: Audience,
+        sessions: Sessions,
+        floods: FloodRecorder,
+    ) -> None:
+        self._settings = settings
+        self._sandboxes = sandboxes
+        self._gate = gate
+        self._sessions = sessions
+        self._floods = floods
+        self._hosts = Hosts(settings.own_hosts)
+        self._handshake = HandshakeEndpoint(gate, audience, sessions, floods)
+        self._stateless = StatelessEndpoint(gate, audience, floods)
+        self._meters: dict[str, Meter] = {}
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        headers = {name.decode(): value.decode("latin-1") for name, value in scope["headers"]}
+        reply = Reply(receive, send, headers.get("accept", "*/*"))
+        address = (scope.get("client") or [""])[0]
+        try:
+            sandbox = self._authenticate(headers, address)
+        except Refusal as refusal:
+            return await _finish(reply, (protocol.response(None, refusal), refusal.status))
+        meter = self._meters.get(sandbox.id)
+        if meter is None:
+            meter = self._meters[sandbox.id] = Meter(self._settings)
+        exchange = Exchange(sandbox, address, headers, scope["headers"], reply, meter)
+        meter.exchanges.add(exchange)
+        try:
+            await _finish(reply, await self._answer(exchange, scope["method"], receive))
+        finally:
+            reply.release()
+            meter.exchanges.discard(exchange)
+
+    def close_streams(self) -> None:
+        for meter in self._meters.values():
+            for exchange in meter.exchanges:
+                if exchange.standing:
+                    exchange.standing.interrupt()
+
+    def end_revoked(self) -> None:
+        """A token that is no longer valid also ends what it has under way."""
+        for sandbox_id, meter in list(self._meters.items()):
+            sandbox = self._sandboxes.by_id(sandbox_id)
+            for exchange in meter.exchanges:
+                if sandbox is None or not sandbox.accepts(exchange.sandbox.token_hash):
+                    exchange.access.interrupt()
+            if sandbox is None:
+                del self._meters[sandbox_id]
+
+    async def sweep(self) -> None:
+        """End what has expired or was left, until cancelled."""
+
+        def is_left(session: Session) -> bool:
+            if session.is_busy:
+                session.used_at = time.monotonic()
+            is_idle = time.monotonic() - session.used_at > self._settings.idle_timeout
+            return is_idle or self._sandboxes.by_id(session.listener.sandbox_id) is None
+
+        while True:
+            await asyncio.sleep(_SWEEP_SECONDS)
+            self.end_revoked()
+            self._sessions.drop(is_left)
+
+    def _authenticate(self, headers: dict[str, str], address: str) -> Sandbox:
+        if problem := self._hosts.problem(headers):
+            self._floods.note("request_refusal", "mcp", problem, address)
+            raise Refusal(403, problem)
+        scheme, _, token = headers.get("authorization", "").partition(" ")
+        if scheme.lower() != "bearer":
+            problem = "send the sandbox's token as `Authorization: Bearer TOKEN`"
+        elif sandbox := self._sandboxes.by_token(token.strip()):
+            return sandbox
+        else:
+            problem = "the token is not that of a sandbox, or it has expired or was revoked"
+        self._floods.note("authentication", "mcp", problem, address)
+        raise Refusal(401, problem)
+
+    async def _answer(self, exchange: Exchange, verb: str, receive: Receive) -> Answer:
+        value = None
+        try:
+            with exchange.access:
+                exchange.meter.count_request()
+                if verb != "POST":
+                    return await self._serve_session(exchange, verb)
+                value = envelope.parse_json(await self._read(exchange, receive), self._settings)
+                exchange.reply.watch()
+                return await self._post(exchange, value)
+            raise Refusal(401, "the token has expired or was revoked")
+        except (Refusal, GatewayError) as error:
+            await self._record_refusal(exchange, value, error)
+            return protocol.response(envelope.id_of(value), RpcError.of(error)), error.status
+
+    async def _serve_session(self, exchange: Exchange, verb: str) -> Answer:
+        version = exchange.headers.get("mcp-protocol-version")
+        if verb not in ("GET", "DELETE") or version == protocol.STATELESS_VERSION:
+            raise Refusal(405, "send messages by POST")
+        if verb == "DELETE":
+            await self._handshake.end(exchange)
+            return b"", 200
+        exchange.reply.watch()
+        await self._handshake.stream(exchange)
+        return None, 200
+
+    async def _post(self, exchange: Exchange, value: Any) -> Answer:
+        headers = exchange.headers
+        if headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
+            raise Refusal(415, "the Content-Type header must be application/json")
+        if isinstance(value, list):
+            if not 0 < len(value) <= envelope.MAX_BATCH:
+                problem = f"Invalid request: a batch holds 1 to {envelope.MAX_BATCH} messages"
+                raise Refusal(400, problem)
+            messages = [envelope.parse_message(item) for item in value]
+            return await self._handshake.post_batch(exchange, messages)
+        message = envelope.parse_message(value)
+        is_handshake = message.method == "initialize" or "mcp-session-id" in headers
+        if not is_handshake and message.method != "server/discover":
+            is_handshake = headers.get("mcp-protocol-version") in (None, *HANDSHAKE_VERSIONS)
+        if is_handshake and not message.claims_stateless:
+            return await self._handshake.post(exchange, message)
+        return await self._stateless.post(exchange, message)
+
+    async def _read(self, exchange: Exchange, receive: Receive) -> bytes:
+        limit, declared = self._settings.max_request_bytes, exchange.headers.get("content-length")
+        chunks, size = [], 0
+        while max(size, int(declared or 0)) <= limit:
+            try:
+                async with asyncio.timeout(self._settings.stall_timeout):
+                    part = await receive()
+            except TimeoutError:
+                raise Refusal(408, "the body stopped coming (CEDARGATE_STALL_TIMEOUT)") from None
+            if part["type"] == "http.disconnect":
+                raise Refusal(400, "the client hung up before its body was whole")
+            chunks.append(part["body"])
+            size += len(part["body"])
+            if not part.get("more_body") and size <= limit:
+                return b"".join(chunks)
+        problem = self._settings.exceeded("max_request_bytes", "the request has too many bytes")
+        raise Refusal(413, problem.message)
+
+    async def _record_refusal(
+        self, exchange: Exchange, value: Any, error: Refusal | GatewayError
+    ) -> None:
+        """Each call in a refused request gets a record. Anything else is counted."""
+        who, items = exchange.sandbox.who, value if isinstance(value, list) else [value]
+        calls = [
+            item
+            for item in map(as_object, items[: envelope.MAX_BATCH])
+            if is_authorized(item.get("method"))
+        ]
+        # A call whose token ended while it ran has its record already.
+        if not calls or exchange.access.interrupted or isinstance(error, LimitExceeded):
+            reason = error.message.partition(":")[0]
+            return self._floods.note("request_refusal", "mcp", reason, exchange.address, who)
+        with suppress(GatewayError):  # The log counts what it could not take.
+            for call in calls:
+                params = as_object(call.get("params"))
+                await self._gate.refuse(who, call["method"], params, error.message)
+        return None
+
+
+async def _finish(reply: Reply, answer: Answer) -> None:
+    if header := _STATUS_HEADERS.get(answer[1]):
+        reply.headers.append(header)
+    await reply.finish(*answer)

@@ -1,0 +1,135 @@
+"""Protocol version 2026-07-28: each request stands alone, and says who its client is."""
+
+import asyncio
+from contextlib import suppress
+from functools import partial
+from typing import Any
+
+from gateway import protocol, sdk
+from gateway.audit.floods import FloodRecorder
+from gateway.endpoint import answers
+from gateway.endpoint.envelope import Message
+from gateway.endpoint.lines import StatelessLine
+from gateway.endpoint.meters import Exchange
+from gateway.endpoint.refusals import Refusal
+from gateway.errors import Unreachable
+from gateway.gate.audience import LISTS, Audience, Listener
+from gateway.gate.client import Client
+from gateway.gate.gate import Gate
+from gateway.gate.subscriptions import require_room
+from gateway.gate.translation import UNCACHEABLE
+from gateway.protocol import STATELESS_VERSION, Json, RpcError, as_object
+from gateway.tasks import Interruptible
+
+_NOT_RELAYED = ("extensions", "tasks")
+_HTTP_STATUS = {
+    protocol.HEADER_MISMATCH: 400,
+    protocol.MISSING_CAPABILITY: 400,
+    protocol.UNSUPPORTED_VERSION: 400,
+    protocol.METHOD_NOT_FOUND: 404,
+}
+
+
+class StatelessEndpoint:
+    def __init__(self, gate: Gate, audience: Audience, floods: FloodRecorder) -> None:
+        self._gate = gate
+        self._audience = audience
+        self._floods = floods
+
+    async def post(self, exchange: Exchange, message: Message) -> tuple[bytes | None, int]:
+        if message.id is None or not message.method:
+            return None, 202  # Over HTTP, this version gives a notification nothing to do.
+        await sdk.load("mcp.shared.inbound")
+        client = _client_of(exchange, message)
+        with Interruptible() as request:
+            exchange.reply.on_disconnect = request.interrupt  # Hanging up is how a client cancels.
+            work = partial(self._answer, exchange, client, message)
+            outcome = await answers.outcome_of(work, exchange, self._floods)
+            if isinstance(outcome, RpcError):
+                status = _HTTP_STATUS.get(outcome.code) or answers.status_of(outcome)
+                return protocol.response(message.id, outcome), status
+            info = {protocol.META_SERVER: answers.server_info(exchange.sandbox)}
+            meta = as_object(outcome.get("_meta")) | info
+            result = {"resultType": "complete", **outcome, "_meta": meta}
+            return protocol.response(message.id, result), 200
+        return None, 200
+
+    async def _answer(self, exchange: Exchange, client: Client, message: Message) -> Json:
+        method = await self._gate.method(client, message.method)
+        if (level := message.params["_meta"].get(protocol.META_LOG_LEVEL)) is not None:
+            client.log_level = answers.log_level_in(level)
+        if method.handling == "authorized":
+            return await self._gate.call(client, method, message.params)
+        if method.handling == "filtered":
+            return await self._gate.list(client, method, message.params)
+        if method.name == "subscriptions/listen":
+            return await self._listen(exchange, client, message)
+        greeting = answers.greeting(await self._gate.instructions(client))
+        return {"supportedVersions": [STATELESS_VERSION], **greeting, **UNCACHEABLE}
+
+    async def _listen(self, exchange: Exchange, client: Client, message: Message) -> Json:
+        wanted = message.params.get("notifications")
+        uris = as_object(wanted).get("resourceSubscriptions") or []
+        if not isinstance(wanted, dict) or not isinstance(uris, list):
+            problem = '"notifications" must be an object, and its "resourceSubscriptions" a list'
+            raise RpcError(protocol.INVALID_PARAMS, problem)
+        if not exchange.reply.can_stream:
+            raise RpcError(
+                protocol.INVALID_REQUEST, "the Accept header must allow text/event-stream"
+            )
+        client.line = StatelessLine(exchange, message.id)
+        lists = [name for name in LISTS if wanted.get(f"{name}ListChanged") is True]
+        listener = Listener(exchange.sandbox.id, lists)
+        with exchange.meter.stream(exchange):
+            self._audience.add(listener)
+            try:
+                await self._acknowledge(client, listener, uris)
+                await asyncio.Future()
+            finally:
+                self._gate.dismiss(listener)
+        return {"_meta": {protocol.META_SUBSCRIPTION: message.id}}
+
+    async def _acknowledge(self, client: Client, listener: Listener, uris: list[Any]) -> None:
+        """Say what the client will be told of. Nothing may be sent before that."""
+        require_room(len(uris))
+        for uri in uris:
+            with suppress(RpcError, Unreachable):  # It is recorded, and left out below.
+                await self._gate.subscribe(client, listener, {"uri": uri})
+        await self._audience.catch_up(listener, client)
+        granted: Json = {f"{name}ListChanged": True for name in listener.lists}
+        if listener.subscriptions:
+            granted["resourceSubscriptions"] = list(listener.subscriptions)
+        client.line.notify("notifications/subscriptions/acknowledged", {"notifications": granted})
+        listener.client = client
+        self._audience.check_soon(listener.sandbox_id)
+
+
+def _client_of(exchange: Exchange, message: Message) -> Client:
+    from mcp.shared import inbound
+
+    names = ((name.decode("latin-1"), "") for name, _ in exchange.raw_headers)
+    if repeated := inbound.find_duplicated_routing_header(names):
+        raise Refusal(400, f"the {repeated} header is given twice", protocol.HEADER_MISMATCH)
+    route = inbound.classify_inbound_request(
+        {"method": message.method, "params": message.params},
+        headers=exchange.headers,
+        supported_modern_versions=[STATELESS_VERSION],
+    )
+    if isinstance(route, inbound.InboundLadderRejection):
+        raise Refusal(400, route.message, route.code, route.data)
+    if not isinstance(route.client_capabilities, dict):
+        problem = f"{protocol.META_CAPABILITIES} must be an object"
+        raise Refusal(400, problem, protocol.INVALID_PARAMS)
+
+    def check_headers(input_schema: Any, arguments: Json) -> None:
+        if mismatch := inbound.validate_mcp_param_headers(
+            input_schema, arguments, exchange.headers
+        ):
+            raise RpcError(mismatch.code, mismatch.message)
+
+    declared = route.client_capabilities
+    capabilities = {name: declared[name] for name in declared if name not in _NOT_RELAYED}
+    client = Client(exchange.sandbox, "stateless", capabilities, StatelessLine(exchange))
+    client.check_headers = check_headers
+    client.read_meta(message.params)
+    return client

@@ -1,0 +1,125 @@
+"""Resolve, decide, record. Only this hands out a connection to send a sandbox's request on."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from dataclasses import dataclass
+
+from gateway import sdk
+from gateway.audit import records
+from gateway.audit.log import AuditLog
+from gateway.errors import GatewayError
+from gateway.gate.client import Client
+from gateway.gate.links import Links
+from gateway.gate.methods import CALL_TOOL, METHODS, Method
+from gateway.gate.outcomes import Execution
+from gateway.gate.rulings import Denied, Judge, Ruling
+from gateway.gate.uris import ResourceRoutes
+from gateway.gate.uses import Use, resolve
+from gateway.gate.views import Views
+from gateway.protocol import Json, RpcError
+from gateway.upstream.connection import Connection
+from gateway.upstream.failures import ServerFailure, SessionLost
+
+_MAX_CONNECTS = 3
+
+
+@dataclass(slots=True)
+class Pass:
+    """A request that is allowed, and whose record is on disk."""
+
+    use: Use
+    ruling: Ruling
+    connection: Connection
+    execution: Execution
+
+
+class Admission:
+    def __init__(
+        self, views: Views, routes: ResourceRoutes, judge: Judge, links: Links, log: AuditLog
+    ) -> None:
+        self._views = views
+        self._routes = routes
+        self._judge = judge
+        self._links = links
+        self._log = log
+
+    @asynccontextmanager
+    async def admit(
+        self,
+        client: Client,
+        method: Method,
+        params: Json,
+        held: Connection | None = None,
+    ) -> AsyncIterator[Pass]:
+        """Raises Denied or RpcError, also only once that is recorded. Records the outcome.
+
+        `held` is the connection of a call that is under way, and is being resumed.
+        """
+        use, ruling, connection = await self._decide_on_current_list(client, method, params, held)
+        with connection.lease():
+            try:
+                await self._log.commit(ruling.entry)
+            except asyncio.CancelledError:
+                with Execution(self._log, ruling.entry):
+                    raise
+            with Execution(self._log, ruling.entry) as execution:
+                try:
+                    yield Pass(use, ruling, connection, execution)
+                except SessionLost:
+                    self._links.replace(client.sandbox, use.server, client.era, connection)
+                    raise
+
+    async def refuse(self, fields: Json, method_name: str, params: Json, reason: str) -> None:
+        """Record a request that was turned away before the policy could be asked."""
+        method = METHODS.get(method_name)
+        details = {"method": method_name[:128]}
+        if isinstance(name := params.get("name", params.get("uri")), str):
+            fields = fields | {"resource_id": name[:256]}
+            if method is CALL_TOOL:
+                details["tool"] = name[:256]
+        action_type = method.action_type if method else "request_refusal"
+        await self._log.commit(records.refusal(action_type, reason[:500], details, fields))
+
+    async def _decide_on_current_list(
+        self, client: Client, method: Method, params: Json, held: Connection | None
+    ) -> tuple[Use, Ruling, Connection]:
+        # The first decision is made on the list at hand, so that a denied call starts no process.
+        # A new connection may list the tool differently, so the call is then decided again.
+        fresh = None
+        for connects_left in range(_MAX_CONNECTS, -1, -1):
+            use, ruling = await self._decide(client, method, params)
+            if held:
+                return use, ruling, held
+            connection = self._links.live(client.sandbox, use.server, client.era)
+            if connection and (connection is fresh or connection.is_current):
+                return use, ruling, connection
+            try:
+                if not connects_left:
+                    raise ServerFailure(use.server.name, "does not stay connected")
+                fresh = await self._links.connect(client.sandbox, use.server, client.era)
+            except SessionLost:
+                continue
+            except GatewayError:
+                await self._log.commit(ruling.entry)
+                with Execution(self._log, ruling.entry):
+                    raise
+        raise AssertionError("the last attempt raises")
+
+    async def _decide(self, client: Client, method: Method, params: Json) -> tuple[Use, Ruling]:
+        if method.kind in ("resources", ""):
+            await sdk.load("mcp.shared.uri_template")
+        view = await self._views.of(client.sandbox.id, client.era)
+        client.sandbox = view.sandbox
+        try:
+            use = resolve(view, self._routes, method, params)
+            ruling = self._judge.on_use(view, client, use)
+            if ruling.proceeds and client.check_headers and method is CALL_TOOL:
+                client.check_headers(use.input_schema, use.arguments)
+        except RpcError as error:
+            await self.refuse(client.record_fields(), method.name, params, error.message)
+            raise
+        if not ruling.proceeds:
+            await self._log.commit(ruling.entry)
+            raise Denied(ruling)
+        return use, ruling

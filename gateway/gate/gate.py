@@ -1,0 +1,130 @@
+"""The gate as its callers see it. Nothing else holds a way to call a server for a sandbox."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from gateway import protocol
+from gateway.audit import records
+from gateway.audit.log import AuditLog
+from gateway.errors import GatewayError
+from gateway.gate import translation
+from gateway.gate.admission import Admission
+from gateway.gate.audience import Listener
+from gateway.gate.calls import Calls
+from gateway.gate.client import Client
+from gateway.gate.links import Links
+from gateway.gate.methods import CALL_TOOL, METHODS, Method
+from gateway.gate.parking import Parking
+from gateway.gate.rulings import Denied
+from gateway.gate.subscriptions import Subscriptions
+from gateway.gate.views import Views
+from gateway.policy.decide import Request, decide
+from gateway.policy.decision import Outcome
+from gateway.protocol import Json, RpcError
+from gateway.settings import Settings
+
+
+class Gate:
+    def __init__(
+        self,
+        views: Views,
+        admission: Admission,
+        calls: Calls,
+        subscriptions: Subscriptions,
+        parking: Parking,
+        links: Links,
+        log: AuditLog,
+        settings: Settings,
+    ) -> None:
+        self._views = views
+        self._admission = admission
+        self._calls = calls
+        self._subscriptions = subscriptions
+        self._parking = parking
+        self._links = links
+        self._log = log
+        self._settings = settings
+        self._in_flight = Counter[str]()
+
+    async def method(self, client: Client, name: str) -> Method:
+        method = METHODS.get(name)
+        if method is None or client.era not in method.eras:
+            problem = f"Method not found: {name[:80]}"
+            await self.refuse(client.record_fields(), name, {}, problem)
+            raise RpcError(protocol.METHOD_NOT_FOUND, problem)
+        return method
+
+    async def refuse(self, who: Json, method: str, params: Json, reason: str) -> None:
+        await self._admission.refuse(who, method, params, reason)
+
+    async def list(
+        self, client: Client, method: Method, params: Json, listener: Listener | None = None
+    ) -> Json:
+        if params.get("cursor"):
+            raise RpcError(protocol.INVALID_PARAMS, "lists come in one page; send no cursor")
+        view = await self._views.of(client.sandbox.id, client.era)
+        page = await view.page(method.kind)
+        details = {
+            "method": method.name,
+            "shown": page.shown,
+            "hidden": page.hidden,
+            "digest": page.digest,
+        }
+        fields = client.record_fields() | {
+            "decision": "AUDIT_DECISION_ALLOW",
+            "policy_id": view.policy.revision,
+            "enforcement_mode": view.profile.enforcement,
+        }
+        await self._log.commit(records.record("EVALUATION", method.action_type, details, fields))
+        if listener:
+            listener.digests.setdefault(method.kind, page.digest)
+        result: Json = {method.kind: page.items}
+        return result | translation.UNCACHEABLE if client.era == "stateless" else result
+
+    async def call(self, client: Client, method: Method, params: Json) -> Json:
+        try:
+            with self._counted(client, params):
+                return await self._calls.run(client, method, params)
+        except Denied as denial:
+            if method is CALL_TOOL:
+                return denial.as_tool_result()
+            raise
+
+    async def subscribe(self, client: Client, listener: Listener, params: Json) -> None:
+        with self._counted(client, params):
+            await self._subscriptions.subscribe(client, listener, params)
+
+    async def unsubscribe(self, listener: Listener, uri: str) -> None:
+        await self._subscriptions.unsubscribe(listener, uri)
+
+    def dismiss(self, listener: Listener) -> None:
+        self._subscriptions.dismiss(listener)
+
+    async def instructions(self, client: Client) -> str:
+        return await (await self._views.of(client.sandbox.id, client.era)).instructions()
+
+    async def roots_changed(self, client: Client) -> None:
+        """Tell the servers that may ask for the new roots. Their question is what is recorded."""
+        view = await self._views.of(client.sandbox.id, client.era)
+        for server in view.servers.values():
+            request = Request(view.sandbox.entity, "listRoots", server.entity)
+            connection = self._links.live(view.sandbox, server, client.era)
+            if connection and decide(view.policy, request).outcome is Outcome.ALLOW:
+                with suppress(GatewayError):
+                    await connection.tell_roots_changed()
+
+    @contextmanager
+    def _counted(self, client: Client, params: Json) -> Iterator[None]:
+        sandbox, counts = client.sandbox, self._in_flight
+        # A parked call counts too, but must not keep out the request that resumes it.
+        parked = 0 if "requestState" in params else self._parking.count(sandbox.id)
+        if counts[sandbox.id] + parked >= self._settings.max_calls_in_flight:
+            raise self._settings.exceeded("max_calls_in_flight", "too many calls are in flight")
+        counts[sandbox.id] += 1
+        try:
+            yield
+        finally:
+            counts[sandbox.id] -= 1
+            if not counts[sandbox.id]:
+                del counts[sandbox.id]

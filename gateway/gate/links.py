@@ -1,0 +1,62 @@
+"""Says which of the pool's connections serves a sandbox, and ends those that no longer may."""
+
+from functools import partial
+
+from gateway.protocol import Era
+from gateway.registry.server import Server
+from gateway.registry.service import Registry
+from gateway.registry.targets import Targets
+from gateway.sandboxes.sandbox import Sandbox
+from gateway.sandboxes.service import Sandboxes
+from gateway.upstream.connection import Connection
+from gateway.upstream.pool import SHARED, Key, Pool
+
+
+class Links:
+    def __init__(
+        self, pool: Pool, targets: Targets, registry: Registry, sandboxes: Sandboxes
+    ) -> None:
+        self._pool = pool
+        self._targets = targets
+        self._registry = registry
+        self._sandboxes = sandboxes
+
+    def key(self, sandbox: Sandbox, server: Server, client_era: Era) -> Key:
+        owner = SHARED if server.definition.shared else sandbox.id
+        return Key(owner, server.name, server.era_for(client_era), (server.id, server.revision))
+
+    def live(self, sandbox: Sandbox, server: Server, client_era: Era) -> Connection | None:
+        return self._pool.live(self.key(sandbox, server, client_era))
+
+    async def connect(self, sandbox: Sandbox, server: Server, client_era: Era) -> Connection:
+        target = partial(self._targets.resolve, server.definition)
+        return await self._pool.connect(self.key(sandbox, server, client_era), target)
+
+    def replace(
+        self, sandbox: Sandbox, server: Server, client_era: Era, connection: Connection
+    ) -> None:
+        self._pool.replace(self.key(sandbox, server, client_era), connection)
+
+    def server_of(self, key: Key) -> Server | None:
+        """The server, if this key is still how it is reached."""
+        server = self._registry.servers.get(key.server)
+        if server is None or not server.enabled:
+            return None
+        if key.owner == SHARED:
+            is_current = server.definition.shared and key.version == (server.id, server.revision)
+        else:
+            sandbox = self._sandboxes.by_id(key.owner)
+            is_current = sandbox is not None and key == self.key(sandbox, server, key.era)
+        return server if is_current else None
+
+    def retire_outdated(self) -> None:
+        self._pool.retire(
+            lambda key: self._is_revoked(key) or self.server_of(key) is None, self._is_revoked
+        )
+
+    def _is_revoked(self, key: Key) -> bool:
+        server = self._registry.servers.get(key.server)
+        if key.owner == SHARED:
+            return server is None or not server.enabled
+        sandbox = self._sandboxes.by_id(key.owner)
+        return sandbox is None or server not in self._sandboxes.usable_servers(sandbox)

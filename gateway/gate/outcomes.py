@@ -1,0 +1,64 @@
+"""Records how a call ended, whichever way it did."""
+
+import asyncio
+import time
+from types import TracebackType
+
+from gateway.audit import records
+from gateway.audit.log import AuditLog
+from gateway.audit.records import Record
+from gateway.errors import GatewayError
+from gateway.protocol import Json, RpcError, field
+from gateway.upstream.failures import ServerFailure
+
+_INHERITED = ("sandbox_id", "sandbox", "profile", "username", "agent", "resource_id", "trace_id")
+
+
+class Execution:
+    """Use it around what a decision allowed. Leaving it writes the outcome."""
+
+    def __init__(self, log: AuditLog, decision: Record) -> None:
+        self._log = log
+        self._decision = decision
+        self._details: Json = {"status": "ok", "size_bytes": 0}
+        self._started = time.perf_counter()
+
+    def __enter__(self) -> "Execution":
+        return self
+
+    def returned(self, result: Json) -> None:
+        sized = (value for value in result.values() if hasattr(value, "__len__"))
+        self._details["size_bytes"] = sum(map(len, sized))
+        if field(result, "isError") is True:
+            self._details["status"] = "tool_error"
+        if asks_for_input(result):
+            self._details["input_required"] = True
+
+    def __exit__(
+        self, _kind: object, error: BaseException | None, _traceback: TracebackType | None
+    ) -> None:
+        decision, details = self._decision, self._details
+        if error is not None:
+            details |= _failure(error)
+        details["duration_ms"] = round((time.perf_counter() - self._started) * 1000, 3)
+        decided = decision[decision["action_type"]]
+        details |= {key: decided[key] for key in ("server", "tool") if key in decided}
+        fields = {key: decision[key] for key in _INHERITED if key in decision}
+        fields["parent_event_id"] = decision["audit_event_id"]
+        action_type = "tool_execution" if "tool" in decided else "request_execution"
+        self._log.follow_with(records.record("EXECUTION", action_type, details, fields))
+
+
+def asks_for_input(result: Json) -> bool:
+    return bool(field(result, "resultType") == "input_required")
+
+
+def _failure(error: BaseException) -> Json:
+    # Never the text of the error: a server's may quote the arguments.
+    if isinstance(error, asyncio.CancelledError):
+        return {"status": "cancelled"}
+    if isinstance(error, RpcError):
+        return {"status": "protocol_error", "error_code": error.code}
+    if isinstance(error, ServerFailure):
+        return {"status": error.outcome}
+    return {"status": "unavailable" if isinstance(error, GatewayError) else "protocol_error"}

@@ -1,0 +1,110 @@
+"""Subscriptions to resources. Several listeners can share one subscription at a server."""
+
+from contextlib import suppress
+
+from gateway import protocol
+from gateway.errors import GatewayError
+from gateway.gate import translation
+from gateway.gate.admission import Admission
+from gateway.gate.audience import Audience, Listener
+from gateway.gate.client import Client
+from gateway.gate.methods import SUBSCRIBE
+from gateway.gate.views import Views
+from gateway.policy import vocabulary
+from gateway.policy.decide import Request, decide
+from gateway.policy.decision import Outcome
+from gateway.protocol import Json, RpcError
+from gateway.tasks import Tasks
+from gateway.upstream.connection import Connection
+from gateway.upstream.pool import SHARED, Key, Pool
+
+_MAX_SUBSCRIPTIONS = 1000
+_MAX_WAITING_UPDATES = 1000
+
+
+class Subscriptions:
+    def __init__(self, admission: Admission, audience: Audience, views: Views, pool: Pool) -> None:
+        self._admission = admission
+        self._audience = audience
+        self._views = views
+        self._pool = pool
+        self._tasks = Tasks()
+
+    async def subscribe(self, client: Client, listener: Listener, params: Json) -> None:
+        require_room(len(listener.subscriptions) + 1)
+        async with self._admission.admit(client, SUBSCRIBE, params) as admitted:
+            use, before = admitted.use, dict(listener.subscriptions)
+            # Noted first, since an update can come before the server's answer does.
+            listener.subscriptions[use.name] = (use.server.name, admitted.connection.era)
+            try:
+                await admitted.connection.set_subscribed(use.name, True)
+            except BaseException:
+                if use.name not in before:
+                    listener.subscriptions.pop(use.name, None)
+                raise
+
+    async def unsubscribe(self, listener: Listener, uri: str) -> None:
+        if (source := listener.subscriptions.pop(uri, None)) is None:
+            return
+        for key, connection in list(self._pool.connections()):
+            if key.owner in (listener.sandbox_id, SHARED) and key.server == source[0]:
+                await self._drop_unwanted(key, connection)
+
+    def dismiss(self, listener: Listener) -> None:
+        self._audience.remove(listener)
+        for uri in list(listener.subscriptions):
+            self._tasks.start(self.unsubscribe(listener, uri))
+
+    def wanted_of(self, key: Key) -> set[str]:
+        """What a new connection takes over from the one that it replaces."""
+        return {
+            uri
+            for listener in self._audience.listeners(key.owner or None)
+            for uri, source in listener.subscriptions.items()
+            if source == (key.server, key.era)
+        }
+
+    def updated(self, key: Key, params: Json) -> None:
+        uri = params.get("uri")
+        if not isinstance(uri, str):
+            return
+        for listener in self._audience.listeners(key.owner or None):
+            # An update may name a part of the resource that was subscribed to.
+            subscribed = any(
+                source == (key.server, key.era) and _is_within(uri, whole)
+                for whole, source in listener.subscriptions.items()
+            )
+            if subscribed and listener.client and len(self._tasks) < _MAX_WAITING_UPDATES:
+                self._tasks.start(self._deliver(listener.client, key.server, uri, params))
+
+    async def close(self) -> None:
+        await self._tasks.cancel()
+
+    async def _drop_unwanted(self, key: Key, connection: Connection) -> None:
+        for uri in connection.subscriptions - self.wanted_of(key):
+            with suppress(RpcError, GatewayError):
+                await connection.set_subscribed(uri, False)
+
+    async def _deliver(self, client: Client, server_name: str, uri: str, params: Json) -> None:
+        """A policy that has since taken the resource away also ends the news of it."""
+        view = await self._views.of(client.sandbox.id, client.era)
+        if (server := view.servers.get(server_name)) is None:
+            return
+        resource = vocabulary.resource(server.entity, uri)
+        outcomes = {
+            decide(view.policy, Request(view.sandbox.entity, action, resource)).outcome
+            for action in ("readResource", "subscribeResource")
+        }
+        if outcomes == {Outcome.ALLOW} or view.profile.enforcement == "audit":
+            client.line.notify("notifications/resources/updated", translation.without_owned(params))
+
+
+def require_room(subscriptions: int) -> None:
+    if subscriptions > _MAX_SUBSCRIPTIONS:
+        problem = f"a client can hold at most {_MAX_SUBSCRIPTIONS} subscriptions"
+        raise RpcError(protocol.INVALID_PARAMS, problem)
+
+
+def _is_within(uri: str, whole: str) -> bool:
+    rest = uri.removeprefix(whole)
+    return uri.startswith(whole) and (not rest or whole.endswith("/") or rest[0] in "/?#")

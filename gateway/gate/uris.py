@@ -1,0 +1,116 @@
+"""Finds the one server that a resource's URI is sent to."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import lru_cache
+from urllib.parse import unquote
+
+from pydantic import AnyUrl, ValidationError
+
+from gateway import protocol
+from gateway.gate.translation import not_found_code
+from gateway.gate.view import View
+from gateway.protocol import Json, RpcError, as_object
+
+_KEPT_LINKS = 10_000
+_MAX_LINK_CHARACTERS = 2048
+_ESCAPE = re.compile("%(.{0,2})")
+_UNRESERVED = re.compile(r"[A-Za-z0-9._~-]")
+_DOT_SEGMENT = re.compile(r"[/\\:]\.\.?(?:[/\\?#]|$)")
+
+
+class ResourceRoutes:
+    def __init__(self) -> None:
+        self._links: dict[str, dict[str, set[str]]] = {}  # By sandbox id, then URI: the servers.
+
+    def server_for(self, view: View, uri: str) -> str:
+        found = self.one_of(uri, self.listing(view, "resources", uri))
+        if found:
+            return found
+        if not is_normal(uri):
+            problem = (
+                "the URI is not in its normal form, so a server could read it as another; write "
+                'its scheme in lower case, with no "..", spaces or needless escapes'
+            )
+            raise RpcError(protocol.INVALID_PARAMS, problem, {"uri": uri})
+        for candidates in self._candidates(view, uri):
+            if found := self.one_of(uri, candidates):
+                return found
+        raise RpcError(not_found_code(view.era), "Resource not found", {"uri": uri})
+
+    def remember_links(self, sandbox_id: str, server: str, result: Json) -> None:
+        for key in ("content", "messages"):
+            if b"resource_link" not in bytes(result.get(key, b"")):
+                continue
+            links = self._links.setdefault(sandbox_id, {})
+            for uri in _linked_uris(protocol.field(result, key)):
+                links[uri] = links.pop(uri, set()) | {server}
+                if len(links) > _KEPT_LINKS:
+                    del links[next(iter(links))]
+
+    def forget(self, is_removed: Callable[[str], bool]) -> None:
+        for sandbox_id in list(filter(is_removed, self._links)):
+            del self._links[sandbox_id]
+
+    @staticmethod
+    def listing(view: View, kind: str, uri: str) -> list[str]:
+        return [name for name, catalog in view.catalogs.items() if uri in catalog.items[kind]]
+
+    @staticmethod
+    def one_of(uri: str, servers: list[str]) -> str | None:
+        if len(servers) > 1:
+            problem = f"the URI could belong to any of the servers {', '.join(servers)}"
+            raise RpcError(protocol.INVALID_PARAMS, problem, {"uri": uri, "servers": servers})
+        return servers[0] if servers else None
+
+    def _candidates(self, view: View, uri: str) -> Iterator[list[str]]:
+        offering = {
+            name: catalog
+            for name, catalog in view.catalogs.items()
+            if "resources" in catalog.listing.capabilities
+        }
+        yield [
+            name
+            for name, catalog in offering.items()
+            if any(_matches(template, uri) for template in catalog.items["resourceTemplates"])
+        ]
+        linking = self._links.get(view.sandbox.id, {}).get(uri, ())
+        yield [name for name in view.catalogs if name in linking]
+        yield list(offering)
+
+
+def is_normal(uri: str) -> bool:
+    """Servers normalize after we decide, so a URI that normalizing changes could dodge a rule."""
+    try:
+        if str(AnyUrl(uri)) != uri or re.search(r"[\s\\]", uri):
+            return False
+    except ValidationError:
+        return False
+    for digits in _ESCAPE.findall(uri):
+        if not re.fullmatch("[0-9A-F]{2}", digits) or _UNRESERVED.match(chr(int(digits, 16))):
+            return False
+    return not _DOT_SEGMENT.search(unquote(uri))
+
+
+def _matches(template: str, uri: str) -> bool:
+    match = _matcher(template)
+    return match is not None and match(uri) is not None
+
+
+@lru_cache(4096)
+def _matcher(template: str) -> Callable[[str], object] | None:
+    from mcp.shared.uri_template import UriTemplate
+
+    with suppress(ValueError):
+        return UriTemplate.parse(template).match
+    return None
+
+
+def _linked_uris(blocks: object) -> Iterator[str]:
+    for block in map(as_object, blocks if isinstance(blocks, list) else ()):
+        link = as_object(block.get("content", block))  # A prompt's message holds its block.
+        uri = link.get("uri")
+        is_link = link.get("type") == "resource_link"
+        if is_link and isinstance(uri, str) and len(uri) <= _MAX_LINK_CHARACTERS:
+            yield uri

@@ -1,0 +1,75 @@
+"""Puts the gate's parts together, and keeps them level with the snapshot."""
+
+from gateway.audit.log import AuditLog
+from gateway.gate.admission import Admission
+from gateway.gate.audience import Audience
+from gateway.gate.calls import Calls
+from gateway.gate.continuations import Continuations
+from gateway.gate.gate import Gate
+from gateway.gate.links import Links
+from gateway.gate.parking import Parking
+from gateway.gate.questions import Questions
+from gateway.gate.rulings import Judge
+from gateway.gate.subscriptions import Subscriptions
+from gateway.gate.uris import ResourceRoutes
+from gateway.gate.views import Views
+from gateway.gate.watcher import Watcher
+from gateway.keys import Keys
+from gateway.registry.observations import Observations
+from gateway.revisions.service import Revisions
+from gateway.sandboxes.names import Names
+from gateway.sandboxes.service import Sandboxes
+from gateway.settings import Settings
+from gateway.store.snapshot import Snapshot
+from gateway.upstream.pool import Pool
+
+
+class GateParts:
+    def __init__(
+        self,
+        *,
+        settings: Settings,
+        keys: Keys,
+        snapshot: Snapshot,
+        log: AuditLog,
+        revisions: Revisions,
+        sandboxes: Sandboxes,
+        names: Names,
+        observations: Observations,
+        pool: Pool,
+        links: Links,
+    ) -> None:
+        self._sandboxes = sandboxes
+        self._links = links
+        self._routes = ResourceRoutes()
+        self._parking = Parking()
+        self.views = views = Views(snapshot, revisions, sandboxes, links, names)
+        self.audience = Audience(views)
+        judge = Judge(keys)
+        questions = Questions(views, judge, log)
+        self.admission = Admission(views, self._routes, judge, links, log)
+        self.subscriptions = Subscriptions(self.admission, self.audience, views, pool)
+        calls = Calls(self.admission, questions, self._routes, Continuations(keys), self._parking)
+        self.gate = Gate(
+            views, self.admission, calls, self.subscriptions, self._parking, links, log, settings
+        )
+        pool.observer = Watcher(
+            links, views, self.audience, self.subscriptions, questions, observations
+        )
+        snapshot.on_change(self._follow_change)
+
+    async def close(self) -> None:
+        self._parking.abandon_all(lambda _: True)
+        await self.subscriptions.close()
+        await self.audience.close()
+
+    def _follow_change(self) -> None:
+        self.views.outdate()
+        self.views.forget_removed()
+        self._routes.forget(self._is_removed)
+        self._parking.abandon_all(self._is_removed)
+        self._links.retire_outdated()
+        self.audience.check_soon(None)
+
+    def _is_removed(self, sandbox_id: str) -> bool:
+        return self._sandboxes.by_id(sandbox_id) is None
