@@ -58,7 +58,7 @@ class Sessions:
         self._kept: dict[str, dict[str, Session]] = {}  # By sandbox id, then by sealed id.
 
     def begin(self, sandbox_id: str, version: str, capabilities: Json) -> str:
-        declared = {
+        declared: Json = {
             name: {flag: {} for flag in flags if flag in as_object(capabilities[name])}
             for name, flags in _RELAYED_CAPABILITIES.items()
             if isinstance(capabilities.get(name), dict)
