@@ -105,3 +105,18 @@ def write(call):
 def fork(call):
     """Starts a child that would outlive this process, and gives its id."""
     return as_text(os.posix_spawnp("sleep", ["sleep", "120"], os.environ))
+
+
+@behaviour
+def question(call):
+    """Puts each of `questions` in turn, in the way of the call's era, and gives the answers."""
+    questions = call.arguments["questions"]
+    if "io.modelcontextprotocol/protocolVersion" not in call.meta:
+        responses = [call.ask(**one) for one in questions]
+        return as_text([response.get("result", response.get("error")) for response in responses])
+    answers = json.loads(call.params.get("requestState", "[]"))
+    answers += call.params.get("inputResponses", {}).values()
+    if len(answers) == len(questions):
+        return as_text(answers)
+    asked = {"inputRequests": {"next": questions[len(answers)]}}
+    return {"resultType": "input_required", "requestState": json.dumps(answers)} | asked
