@@ -15,6 +15,7 @@ import uvicorn
 import uvloop
 
 from gateway.app import Application
+from gateway.endpoint.stalls import impatient_http
 from gateway.errors import InvalidInput
 from gateway.settings import Settings
 
@@ -77,7 +78,7 @@ async def serving(application: Application, listener: socket.socket) -> AsyncIte
     """Answer requests inside this. On leaving, calls in flight get time to finish."""
     config = uvicorn.Config(
         application.asgi,
-        http="httptools",
+        http=impatient_http(application.services.settings.stall_timeout),
         ws="none",
         lifespan="off",
         log_config=None,

@@ -102,6 +102,15 @@ def write(call):
 
 
 @behaviour
+def flood(call):
+    """Writes the line `text` to "stdout" or "stderr", so many `times`, and then answers."""
+    line = call.arguments["text"].encode() + b"\n"
+    for _ in range(call.arguments["times"]):
+        os.write({"stdout": 1, "stderr": 2}[call.arguments["to"]], line)
+    return echo(call)
+
+
+@behaviour
 def fork(call):
     """Starts a child that would outlive this process, and gives its id."""
     return as_text(os.posix_spawnp("sleep", ["sleep", "120"], os.environ))
