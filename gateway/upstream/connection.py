@@ -13,7 +13,7 @@ from gateway.settings import Settings
 from gateway.tasks import Tasks
 from gateway.upstream.channel import Channel, Peer
 from gateway.upstream.dialects import Caller, Handshake, Stateless
-from gateway.upstream.failures import BadAnswer, ServerFailure, TimedOut
+from gateway.upstream.failures import BadAnswer, NotReached, ServerFailure, TimedOut
 from gateway.upstream.listing import KINDS, Listing, fetch_kind
 from gateway.upstream.masking import Masker
 from gateway.upstream.processes import Processes
@@ -42,6 +42,7 @@ class Connection:
         self.listing = Listing()
         self.subscriptions: set[str] = set()
         self.on_listing: Callable[[], None] = lambda: None
+        self.on_health: Callable[[ServerFailure | None], None] = lambda _: None
         self.has_served = False
         self.idle_since: float | None = time.monotonic()
         self._owner = owner
@@ -54,6 +55,7 @@ class Connection:
         self._stale: set[str] = set()
         self._relisting: asyncio.Task[None] | None = None
         self._relisted_at = 0.0
+        self._was_reached = True
         self._leases = 0
         self._unleased = asyncio.Event()
         self._tasks = Tasks()
@@ -110,7 +112,15 @@ class Connection:
                 self._unleased.set()
 
     async def call(self, method: str, params: Json, caller: Caller) -> Json:
-        result = await self._speaking.request(method, params, self._timeout, caller)
+        try:
+            result = await self._speaking.request(method, params, self._timeout, caller)
+        except NotReached as failure:  # The connection is kept: its session may outlast an outage.
+            self._was_reached = False
+            self.on_health(failure)
+            raise
+        if not self._was_reached:
+            self._was_reached = True
+            self.on_health(None)
         self.has_served = True
         return result
 

@@ -11,6 +11,11 @@ class ServerFailure(Unreachable):
         self.problem = problem
 
 
+class NotReached(ServerFailure):
+    def __init__(self, server: str, cause: str) -> None:
+        super().__init__(server, f"could not be reached: {cause}")
+
+
 class TimedOut(ServerFailure):
     outcome = "timeout"
 

@@ -138,6 +138,7 @@ class Pool:
             self._retire(key, slot)
             raise SessionLost(key.server)
         connection.on_listing = lambda: self.observer.listing_changed(key, connection)
+        connection.on_health = lambda failure: self.observer.health_changed(key, failure)
         connection.failure.add_done_callback(lambda _: self._on_lost(key, slot, connection))
         self.observer.health_changed(key, None)
         connection.on_listing()

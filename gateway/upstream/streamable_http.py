@@ -92,9 +92,12 @@ class StreamableHttpTransport:
                     await self._read_events(response, request_id, position)
                 else:
                     self._read_body(response, await self._http.body(response), request_id)
+        except (BadAnswer, SessionLost) as error:  # Asking for the rest would bring the same.
+            self._receiver.fail(request_id, error)
+            return
         except GatewayError as error:
             failure = error
-        if position.event_id and not isinstance(failure, SessionLost):
+        if position.event_id:
             await self._resume(request_id, position)
         self._receiver.fail(request_id, failure)
 

@@ -10,7 +10,7 @@ import httpx2
 
 from gateway import __version__
 from gateway.settings import Settings
-from gateway.upstream.failures import BadAnswer, HttpRefusal, NeedsAuth, ServerFailure
+from gateway.upstream.failures import BadAnswer, HttpRefusal, NeedsAuth, NotReached, ServerFailure
 from gateway.upstream.masking import Masker
 from gateway.upstream.target import Remote
 
@@ -63,7 +63,7 @@ class ServerHttp:
             raise self._too_large() from None
         except (httpx2.ConnectError, httpx2.ConnectTimeout) as error:
             cause = str(error) or "the connection timed out"
-            raise ServerFailure(self.name, f"could not be reached: {cause}") from None
+            raise NotReached(self.name, cause) from None
         except (httpx2.HTTPError, httpx2.InvalidURL, OSError) as error:
             # The text of these errors can quote a header, so only their kind is told.
             problem = f"broke off the connection ({type(error).__name__})"

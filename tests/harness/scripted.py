@@ -59,6 +59,6 @@ class ScriptedServer:
         return [message["params"] for message in self.received("tools/call")]
 
     def close(self):
-        if self.process:
+        if self.process and self.process.returncode is None:
             self.process.kill()
             self.process.communicate()

@@ -3,6 +3,7 @@
 import json
 import shlex
 import signal
+from urllib.parse import urlsplit
 
 import pytest
 
@@ -44,6 +45,52 @@ def test_a_forgotten_session_costs_one_handshake_and_the_call_succeeds(gateway, 
     assert outcomes(sandbox) == ["ok", "unavailable", "ok"]
 
 
+def test_calls_that_find_a_session_forgotten_together_share_one_handshake(
+    gateway, register, threads
+):
+    server = register(tool("echo"), http=True)
+    client = gateway.create_sandbox(server.name).client()
+    client.call("echo", {"n": -1})
+    handshakes = len(server.received("initialize"))
+
+    server.configure(session="second")
+    replies = threads.map(lambda n: client.call("echo", {"n": n}), range(20))
+    assert [value_of(reply)["n"] for reply in replies] == list(range(20))
+    assert len(server.received("initialize")) == handshakes + 1
+    assert len(server.calls()) == 21
+
+
+def test_the_status_follows_a_remote_server_that_goes_and_comes_back(
+    gateway, register, make_server
+):
+    server = register(tool("echo"), http=True)
+    sandbox = gateway.create_sandbox(server.name)
+    client, path = sandbox.client(), f"/servers/{server.name}"
+    client.call("echo")
+    server.close()
+    assert "could not be reached" in failure_of(client.call("echo"))
+    wait_for(lambda: gateway.api("GET", path)["status"] == "failed", "its status")
+
+    back = make_server(tool("echo"), http=True, port=urlsplit(server.url).port)
+    assert value_of(client.call("echo")) == {}
+    wait_for(lambda: gateway.api("GET", path)["status"] == "ready", "its status")
+    assert back.received("initialize") == []
+    assert outcomes(sandbox) == ["ok", "unavailable", "ok"]
+
+
+def test_a_server_that_hangs_while_it_lists_again_holds_up_no_other(gateway, register, threads):
+    hanging, healthy = register(tool("notify", "notify")), register(tool("echo"))
+    client = gateway.create_sandbox(hanging.name, healthy.name).client()
+    client.call("notify", {"method": "notifications/message"})
+    listings = len(hanging.received("tools/list"))
+    hanging.configure(ignores=["tools/list"])
+    client.call("notify", {"method": "notifications/tools/list_changed"})
+    wait_for(lambda: len(hanging.received("tools/list")) > listings, "the listing")
+
+    assert "echo" in threads.submit(client.tools).result(10)
+    assert value_of(threads.submit(client.call, "echo").result(10)) == {}
+
+
 def test_an_exit_in_mid_call_is_an_error_with_no_replay_and_a_fresh_process(
     sandbox, server, bystander, era
 ):
@@ -57,7 +104,7 @@ def test_an_exit_in_mid_call_is_an_error_with_no_replay_and_a_fresh_process(
     assert outcomes(sandbox) == ["ok", "unavailable", "ok"]
 
 
-def test_a_server_that_keeps_dying_is_backed_off_from_and_comes_back(gateway, register):
+def test_a_server_that_keeps_dying_is_backed_off_from(gateway, register):
     server = register(tool("pid", "pid"))
     client, before = gateway.create_sandbox(server.name).client(), len(server.starts())
     server.configure(exit=4, stderr="no licence\n")

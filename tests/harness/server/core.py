@@ -8,6 +8,7 @@ The script's keys, all optional:
   results        a fixed result for a method; errors: a fixed error; ignores: methods never answered
   stderr, exit   text printed at the start, and a status to exit with then
   session        over HTTP, the one session id that is known
+  port           over HTTP, the port to listen on (default: a free one)
   json_replies   over HTTP, reply with JSON and not with an event stream
 """
 

@@ -54,7 +54,7 @@ class Listener(ThreadingHTTPServer):
 
 
 def serve(server):
-    listener = Listener(("127.0.0.1", 0), Handler)
+    listener = Listener(("127.0.0.1", server.script().get("port", 0)), Handler)
     listener.scripted = server
     threading.Thread(target=listener.serve_forever, daemon=True).start()
     print(f"http://127.0.0.1:{listener.server_port}/mcp", flush=True)
