@@ -1,0 +1,97 @@
+"""The one URL that the proxy talks to, and the token that it adds."""
+
+import re
+from collections.abc import AsyncIterable, AsyncIterator, Iterable, Mapping
+from contextlib import aclosing, asynccontextmanager, suppress
+from typing import Any
+
+import httpx2
+
+from gateway.errors import InvalidInput, Unreachable
+from gateway.protocol import RequestId, as_object
+
+URL_VARIABLE = "MCP_GATEWAY_URL"
+TOKEN_VARIABLE = "MCP_GATEWAY_TOKEN"
+_TIMEOUTS = httpx2.Timeout(None, connect=10).as_dict()
+
+
+class Link:
+    """Good for one run of one proxy, which closes it."""
+
+    def __init__(self, url: str, token: str) -> None:
+        if not re.fullmatch(r"[!-~]+", token):
+            raise InvalidInput(f"{TOKEN_VARIABLE} must hold the token alone, with no spaces in it")
+        self._url = _checked(url)
+        self._authorization = (b"authorization", f"Bearer {token}".encode())
+        # A bare transport follows no redirect, keeps no cookie and ignores HTTP_PROXY.
+        self._transport = httpx2.AsyncHTTPTransport(
+            limits=httpx2.Limits(max_connections=None, max_keepalive_connections=32)
+        )
+
+    @classmethod
+    def from_environment(cls, environment: Mapping[str, str]) -> "Link":
+        values = {
+            name: environment.get(name, "").strip() for name in (URL_VARIABLE, TOKEN_VARIABLE)
+        }
+        if missing := [name for name, value in values.items() if not value]:
+            raise InvalidInput(
+                f"set {' and '.join(missing)}; `cedargate sandbox create` prints the URL and token"
+            )
+        return cls(*values.values())
+
+    @asynccontextmanager
+    async def exchange(
+        self,
+        method: str,
+        headers: Iterable[tuple[bytes, bytes]],
+        content: AsyncIterable[bytes] | bytes | None = None,
+    ) -> AsyncIterator[httpx2.Response]:
+        """Leaving this before the response has ended hangs up on the gateway."""
+        request = httpx2.Request(
+            method,
+            self._url,
+            headers=[*headers, self._authorization],
+            content=content,
+            extensions={"timeout": _TIMEOUTS},
+        )
+        gateway = f"the gateway at {self._url.scheme}://{self._url.netloc.decode()}"
+        try:
+            async with aclosing(await self._transport.handle_async_request(request)) as response:
+                response.request = request
+                yield response
+        except (httpx2.ConnectError, httpx2.ConnectTimeout) as error:
+            cause = str(error) or "the connection timed out"
+            raise Unreachable(
+                f"{gateway} could not be reached ({cause}); check that it runs, and {URL_VARIABLE}"
+            ) from None
+        except httpx2.HTTPError as error:
+            # The text of these errors can quote a header, so only their kind is told.
+            raise Unreachable(
+                f"{gateway} broke off the connection ({type(error).__name__}); "
+                "the request may have run, and was not sent again"
+            ) from None
+
+    async def close(self) -> None:
+        await self._transport.aclose()
+
+
+def is_event_stream(response: httpx2.Response) -> bool:
+    return response.headers.get("content-type", "").lower().startswith("text/event-stream")
+
+
+def request_id_of(message: Any) -> RequestId | None:
+    """The id, if this is a message that expects an answer."""
+    request_id = as_object(message).get("id")
+    return request_id if type(request_id) in (int, str) and "method" in message else None
+
+
+def _checked(text: str) -> httpx2.URL:
+    with suppress(httpx2.InvalidURL, UnicodeError):
+        url = httpx2.URL(text)
+        is_web = url.scheme in ("http", "https") and url.host and 0 < (url.port or 80) < 65536
+        if is_web and not url.userinfo:
+            return url
+    raise InvalidInput(
+        f"{URL_VARIABLE} must be an http or https URL with no user name in it, "
+        "such as http://127.0.0.1:8750/mcp"
+    )
