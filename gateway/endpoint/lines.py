@@ -63,7 +63,8 @@ class SessionLine:
 
 
 def _push(exchange: Exchange, message: bytes) -> bool:
-    if exchange.reply.push(message):
+    has_room = not (exchange.reply.is_stalled and exchange.meter.has_too_much_unread())
+    if has_room and exchange.reply.push(message):
         return True
     if exchange.standing:  # Ending it is how its client learns that it has missed something.
         exchange.standing.interrupt()

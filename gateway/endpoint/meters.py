@@ -47,11 +47,14 @@ class Meter:
         if len(self.exchanges) - self._streams > settings.max_calls_in_flight + _SPARE_REQUESTS:
             raise settings.exceeded("max_calls_in_flight", "too many calls are in flight")
 
-    def require_reading(self) -> None:
-        """Raises while the sandbox leaves too much of what it was sent unread."""
+    def has_too_much_unread(self) -> bool:
         replies = (exchange.reply for exchange in self.exchanges)
         unread = sum(reply.held_bytes for reply in replies if reply.held_bytes and reply.is_stalled)
-        if unread > self._settings.max_unread_bytes:
+        return unread > self._settings.max_unread_bytes
+
+    def require_reading(self) -> None:
+        """Raises while the sandbox leaves too much of what it was sent unread."""
+        if self.has_too_much_unread():
             raise self._settings.exceeded(
                 "max_unread_bytes", "too many bytes of replies are unread"
             )
