@@ -11,10 +11,7 @@ from gateway.gate.links import Links
 from gateway.gate.wiring import GateParts
 from gateway.home import Home
 from gateway.keys import Keys
-from gateway.registry.observations import Observations
-from gateway.registry.server import Server
-from gateway.registry.service import Registry
-from gateway.registry.targets import Targets
+from gateway.registry.wiring import RegistryParts
 from gateway.revisions.service import Revisions
 from gateway.sandboxes.names import Names
 from gateway.sandboxes.sandbox import Sandbox
@@ -42,28 +39,34 @@ class Services:
         self.floods = FloodRecorder(self.log)
         self.revisions = Revisions(settings, self.database, self.snapshot, self.log)
 
-        servers = Documents(tables.servers, Server, self.snapshot)
-        targets = Targets()
         self._processes = Processes(settings)
         self._pool = Pool(self._processes, settings)
-        self._observations = Observations(servers, self.log, settings)
-        self.registry = Registry(
-            servers, self.revisions, self.log, targets, self._processes, settings
+        self.servers = RegistryParts(
+            settings=settings,
+            home=self.home,
+            keys=self.keys,
+            database=self.database,
+            snapshot=self.snapshot,
+            log=self.log,
+            revisions=self.revisions,
+            processes=self._processes,
         )
+        registry = self.servers.registry
         sandboxes = Documents(tables.sandboxes, Sandbox, self.snapshot)
-        self.sandboxes = Sandboxes(sandboxes, servers, self.revisions, self.log)
-        self.registry.on_remove.append(self.sandboxes.detach_everywhere)
+        self.sandboxes = Sandboxes(sandboxes, self.servers.stored, self.revisions, self.log)
+        registry.on_remove.append(self.sandboxes.detach_everywhere)
         self.gate = GateParts(
             settings=settings,
             keys=self.keys,
+            vault=self.servers.vault,
             snapshot=self.snapshot,
             log=self.log,
             revisions=self.revisions,
             sandboxes=self.sandboxes,
             names=Names(self.database),
-            observations=self._observations,
+            observations=self.servers.observations,
             pool=self._pool,
-            links=Links(self._pool, targets, self.registry, self.sandboxes),
+            links=Links(self._pool, self.servers.targets, registry, self.sandboxes),
         )
 
     @asynccontextmanager
@@ -78,9 +81,10 @@ class Services:
             yield
         finally:
             await background.cancel()
+            await self.servers.npx.close()
             await self._pool.close()
             await self.gate.close()
-            await self._observations.settled()
+            await self.servers.observations.settled()
             self.floods.close()
             await self.log.close()
             await asyncio.to_thread(self._processes.close)

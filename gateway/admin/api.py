@@ -2,7 +2,7 @@
 
 from fastapi import FastAPI
 
-from gateway.admin import audit, health, policy, sandboxes, servers
+from gateway.admin import audit, health, policy, reviews, sandboxes, secrets, servers
 from gateway.admin.operators import Operator, Operators
 from gateway.admin.problems import install_problems
 from gateway.admin.routing import Door
@@ -16,9 +16,12 @@ def install_admin(app: FastAPI, services: Services) -> Operators:
     operators = Operators(stored, services.log, services.home)
     app.state.door = Door(operators, services.snapshot, services.floods, services.settings)
     install_problems(app)
+    registry = services.servers.registry
     for router in (
         health.routes(services.log, services.snapshot),
-        servers.routes(services.registry),
+        servers.routes(registry, services.servers.statuses),
+        reviews.routes(registry, services.servers.surveys),
+        secrets.routes(services.servers.credentials, registry),
         sandboxes.routes(services.sandboxes, services.settings),
         policy.routes(services.revisions, services.database),
         audit.routes(services.log, services.database, services.chain, services.keys),

@@ -15,6 +15,7 @@ from gateway.home import Home, read_or_create
 from gateway.keys import new_token, token_hash
 from gateway.policy import vocabulary
 from gateway.policy.vocabulary import Entity
+from gateway.registry.server import Definition
 from gateway.store.documents import Documents
 
 OWNER = "owner"
@@ -36,9 +37,16 @@ class Operator(Struct, frozen=True, kw_only=True):
     def entity(self) -> Entity:
         return vocabulary.user(self.name)
 
+    def may(self, permission: Permission) -> bool:
+        return permission in PERMISSIONS[self.role]
+
     def require(self, permission: Permission) -> None:
-        if permission not in PERMISSIONS[self.role]:
+        if not self.may(permission):
             raise PermissionMissing(self.role, permission)
+
+    def vet_server(self, definition: Definition) -> None:
+        if definition.command:
+            self.require("mcp_servers.run_local")
 
 
 class Operators:

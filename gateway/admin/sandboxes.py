@@ -16,6 +16,7 @@ class SandboxView(BaseModel):
     profile: str
     mode: Mode
     servers: list[str]
+    repos: list[str]
     created_at: str
     created_by: str
 

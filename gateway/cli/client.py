@@ -35,6 +35,9 @@ class Api:
     def put(self, path: str, body: Any) -> Any:
         return self._call("PUT", path, body, {})
 
+    def patch(self, path: str, body: Any) -> Any:
+        return self._call("PATCH", path, body, {})
+
     def delete(self, path: str) -> None:
         self._call("DELETE", path, None, {})
 
@@ -48,7 +51,7 @@ class Api:
             with self._http.stream(
                 method,
                 f"{self.url}/api/v1{path}",
-                params={name: value for name, value in query.items() if value is not None},
+                params={name: value for name, value in query.items() if value is not None} or None,
                 content=None if body is None else json.dumps(body),
                 headers={"Content-Type": "application/json"},
             ) as response:

@@ -5,14 +5,16 @@ import inspect
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 import typer
 
 from gateway.cli.output import say, say_json
-from gateway.text import printable
+from gateway.text import check_name, printable
 
+T = TypeVar("T")
 Force = Annotated[bool, typer.Option("--force", "-f", help="Do not ask.")]
+ServerName = Annotated[str, typer.Argument(metavar="NAME", help="The server's name.")]
 _AsJson = Annotated[bool, typer.Option("--json", help="Print only JSON.")]
 _Format = Annotated[
     Literal["table", "json"],
@@ -60,9 +62,42 @@ def reports(command: Callable[..., Report]) -> Callable[..., None]:
         inspect.Parameter("as_json", keyword, default=False, annotation=_AsJson),
         inspect.Parameter("output_format", keyword, default="table", annotation=_Format),
     ]
-    vars(run)["__signature__"] = inspect.Signature(parameters)
-    run.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
-    return run
+    return _with_parameters(run, parameters)
+
+
+def with_flags(
+    name: str, flags: Callable[..., Any]
+) -> Callable[[Callable[..., T]], Callable[..., T]]:
+    """Give a command the parameters of `flags`. It gets what `flags` returns, as `name`."""
+
+    def decorate(command: Callable[..., T]) -> Callable[..., T]:
+        shared = inspect.signature(flags).parameters
+
+        @functools.wraps(command)
+        def run(**arguments: Any) -> T:
+            given = flags(**{key: arguments.pop(key) for key in shared})
+            return command(**arguments, **{name: given})
+
+        parameters = [
+            one.replace(kind=inspect.Parameter.KEYWORD_ONLY)
+            for own in inspect.signature(command).parameters.values()
+            for one in (shared.values() if own.name == name else [own])
+        ]
+        return _with_parameters(run, parameters)
+
+    return decorate
+
+
+def _with_parameters(
+    function: Callable[..., T], parameters: list[inspect.Parameter]
+) -> Callable[..., T]:
+    vars(function)["__signature__"] = inspect.Signature(parameters)
+    function.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return function
+
+
+def server_path(name: str) -> str:
+    return f"/servers/{check_name('server', name)}"
 
 
 def confirm(question: str, force: bool) -> None:

@@ -1,77 +1,93 @@
 """`cedargate mcp`: registered servers."""
 
 import shlex
-from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
-from typer import Argument, Option
+from typer import Option
 
+from gateway.cli import mcp_review
 from gateway.cli.client import connect
-from gateway.cli.commands import Force, Report, confirm, group, reports
+from gateway.cli.commands import (
+    Force,
+    Report,
+    ServerName,
+    comma_separated,
+    confirm,
+    group,
+    reports,
+    server_path,
+    with_flags,
+)
 from gateway.cli.output import labelled, note, table
-from gateway.text import check_name, count_of
+from gateway.cli.server_flags import server_flags, with_own_folder
+from gateway.text import count_of
 
 app = group("Register MCP servers, and see how they are.")
 
-Name = Annotated[str, Argument(metavar="NAME", help="The server's name.")]
 _SUMMARY_CHARACTERS = 80
 
 
 @app.command()
 @reports
+@with_flags("fields", server_flags)
 def add(
-    name: Name,
-    command_line: Annotated[
-        list[str] | None, Argument(metavar="[-- CMD ARG...]", help="A local server, as typed.")
-    ] = None,
-    command: Annotated[str | None, Option(help="The program of a local server.")] = None,
-    args: Annotated[
-        list[str] | None, Option(help="Its arguments, split on commas. Repeatable.")
-    ] = None,
-    folder: Annotated[
-        str | None, Option("--dir", help="Its working folder. By default, this one.")
-    ] = None,
-    url: Annotated[str | None, Option(help="The endpoint of a remote server.")] = None,
-    shared: Annotated[
-        bool, Option("--shared", help="Let all sandboxes use one connection.")
-    ] = False,
-    description: Annotated[str, Option(help="What the server is for.")] = "",
-    timeout: Annotated[
-        float | None, Option(help="Seconds that a call may go without progress.")
-    ] = None,
-    disable_http2: Annotated[
-        bool, Option("--disable-http2", help="Speak HTTP/1.1 to a remote server.")
-    ] = False,
+    name: ServerName,
+    fields: dict[str, Any],
+    disabled: Annotated[bool, Option("--disabled", help="Do not start or enable it yet.")] = False,
+    skip_auth: Annotated[bool, Option("--skip-auth", help="Do not authorize it now.")] = False,
 ) -> Report:
     """Register a server. It is started or reached once, to pin its tools."""
-    if sum(map(bool, (command_line, command, url))) != 1:
+    if not fields.keys() & {"command", "url"}:
         raise typer.BadParameter("give exactly one of --command, --url and -- CMD ARG...")
-    if args and not command:
-        raise typer.BadParameter("--args goes with --command")
-    arguments = [part for value in args or () for part in value.split(",")]
-    if command_line:
-        command, *arguments = command_line
     with connect() as api:
-        if command:
-            note(
-                "warning: a local server runs on the gateway's host, with the gateway user's rights"
-            )
-            if api.is_local:
-                folder = str(Path(folder or ".").absolute())
-        spec = {
-            "name": name,
-            "command": command,
-            "args": arguments,
-            "dir": folder,
-            "url": url,
-            "shared": shared,
-            "description": description,
-            "timeout": timeout,
-            "disable_http2": disable_http2,
-        }
-        server = api.post("/servers", spec)
-    return Report(server, [f'MCP server "{name}" registered ({server["detail"]})'])
+        fields = with_own_folder(fields) if api.is_local else fields
+        server = api.post("/servers", {"name": name, "disabled": disabled, **fields})
+    return _report(server, "registered")
+
+
+@app.command()
+@reports
+@with_flags("fields", server_flags)
+def edit(
+    name: ServerName,
+    fields: dict[str, Any],
+    unset_env: Annotated[list[str] | None, Option(help="A variable to remove.")] = None,
+    unset_header: Annotated[list[str] | None, Option(help="A header to remove.")] = None,
+    unset_config_key: Annotated[list[str] | None, Option(help="A config key to remove.")] = None,
+    all_repos: Annotated[bool, Option("--all-repos", help="Lift its --repo scope.")] = False,
+    revision: Annotated[int | None, Option(help="Refuse unless it is at this revision.")] = None,
+) -> Report:
+    """Change a server. What is not given stays, credentials included."""
+    removals = {"env": unset_env, "headers": unset_header, "config_keys": unset_config_key}
+    for field, names in removals.items():
+        if names:
+            fields[field] = dict.fromkeys(comma_separated(names)) | fields.get(field, {})
+    if all_repos:
+        fields["repos"] = []
+    if not fields:
+        raise typer.BadParameter("give something to change")
+    with connect() as api:
+        fields = with_own_folder(fields) if api.is_local else fields
+        server = api.patch(server_path(name), {"revision": revision, **fields})
+    return _report(server, f"is at revision {server['revision']}")
+
+
+@app.command()
+@reports
+def enable(name: ServerName) -> Report:
+    """Let sandboxes use a server again."""
+    with connect() as api:
+        return _report(api.patch(server_path(name), {"enabled": True}), "enabled")
+
+
+@app.command()
+@reports
+def disable(name: ServerName) -> Report:
+    """Take a server away from every sandbox at once, and keep its registration."""
+    with connect() as api:
+        server = api.patch(server_path(name), {"enabled": False})
+    return Report(server, [f'MCP server "{name}" disabled'])
 
 
 @app.command()
@@ -100,10 +116,10 @@ def ls(quiet: Annotated[bool, Option("--quiet", "-q", help="Print only names.")]
 
 @app.command()
 @reports
-def inspect(name: Name) -> Report:
+def inspect(name: ServerName) -> Report:
     """Show a server and its pinned tools."""
     with connect() as api:
-        server = api.get(f"/servers/{check_name('server', name)}")
+        server = api.get(server_path(name))
     lines = labelled(
         {
             "Name": server["name"],
@@ -112,10 +128,17 @@ def inspect(name: Name) -> Report:
             "URL": server["url"],
             "Command": shlex.join(server["command"] or ()),
             "Folder": server["dir"],
+            "Source": server["source"],
+            "Variables": ", ".join(server["env_names"]),
+            "Headers": ", ".join(server["header_names"]),
+            "OAuth": server["requires_oauth"] and "yes",
+            "Config keys": ", ".join(map("=".join, server["config_keys"].items())),
+            "Repositories": ", ".join(server["repos"]),
             "Identity": server["identity_url"],
             "Shared": server["shared"] and "yes",
             "Timeout": server["timeout"] and f"{server['timeout']:g} s",
             "Status": f"{server['status']} ({server['detail']})",
+            "Next step": server["next_step"],
             "Revision": server["revision"],
         }
     )
@@ -131,12 +154,25 @@ def inspect(name: Name) -> Report:
 
 @app.command()
 @reports
-def rm(name: Name, force: Force = False) -> Report:
+def rm(name: ServerName, force: Force = False) -> Report:
     """Remove a server, and detach it from every sandbox."""
     confirm(f'Remove MCP server "{name}" and detach it from every sandbox?', force)
     with connect() as api:
-        api.delete(f"/servers/{check_name('server', name)}")
+        api.delete(server_path(name))
     return Report({"name": name, "removed": True}, [f'MCP server "{name}" removed'])
+
+
+app.command()(mcp_review.diff)
+app.command()(mcp_review.accept)
+
+
+def _report(server: dict[str, Any], what: str) -> Report:
+    for advice in server["notes"]:
+        note(f"note: {advice}")
+    lines = [f'MCP server "{server["name"]}" {what} ({server["detail"]})']
+    if server["next_step"]:
+        lines.append(f"Its status is {server['status']}. Next: {server['next_step']}")
+    return Report(server, lines)
 
 
 def _summary(description: str) -> str:

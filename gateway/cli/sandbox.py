@@ -22,10 +22,14 @@ def create(
     static_mcp: Annotated[
         list[str] | None, Option(help="A fixed set of servers: a,b or none. Repeatable.")
     ] = None,
+    repo: Annotated[
+        list[str] | None, Option(metavar="OWNER/NAME", help="A repository that it works on.")
+    ] = None,
 ) -> Report:
     """Create a sandbox, and print its URL and token."""
     servers = comma_separated(static_mcp) if static_mcp else None
     spec = {"name": name, "profile": profile, "static_mcp": [] if servers == ["none"] else servers}
+    spec["repos"] = comma_separated(repo or ())
     with connect() as api:
         sandbox = api.post("/sandboxes", spec)
     fields = {

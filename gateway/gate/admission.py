@@ -79,7 +79,8 @@ class Admission:
             if method is CALL_TOOL:
                 details["tool"] = name[:256]
         action_type = method.action_type if method else "request_refusal"
-        await self._log.commit(records.refusal(action_type, reason[:500], details, fields))
+        entry = records.refusal(action_type, reason[:500], details, fields)
+        await self._log.commit(self._judge.masked(entry))
 
     async def _decide_on_current_list(
         self, client: Client, method: Method, params: Json, held: Connection | None

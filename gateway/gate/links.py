@@ -23,13 +23,13 @@ class Links:
 
     def key(self, sandbox: Sandbox, server: Server, client_era: Era) -> Key:
         owner = SHARED if server.definition.shared else sandbox.id
-        return Key(owner, server.name, server.era_for(client_era), (server.id, server.revision))
+        return Key(owner, server.name, server.era_for(client_era), server.version)
 
     def live(self, sandbox: Sandbox, server: Server, client_era: Era) -> Connection | None:
         return self._pool.live(self.key(sandbox, server, client_era))
 
     async def connect(self, sandbox: Sandbox, server: Server, client_era: Era) -> Connection:
-        target = partial(self._targets.resolve, server.definition)
+        target = partial(self._targets.resolve, server)
         return await self._pool.connect(self.key(sandbox, server, client_era), target)
 
     def replace(
@@ -43,7 +43,7 @@ class Links:
         if server is None or not server.enabled:
             return None
         if key.owner == SHARED:
-            is_current = server.definition.shared and key.version == (server.id, server.revision)
+            is_current = server.definition.shared and key.version == server.version
         else:
             sandbox = self._sandboxes.by_id(key.owner)
             is_current = sandbox is not None and key == self.key(sandbox, server, key.era)

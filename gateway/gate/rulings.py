@@ -14,6 +14,7 @@ from gateway.policy.decision import Decision, Outcome
 from gateway.policy.vocabulary import TOOL
 from gateway.protocol import Json, RpcError
 from gateway.registry.server import Server
+from gateway.secrets.vault import Vault
 
 _MAX_KEYS = 100
 _MAX_KEY_CHARACTERS = 64
@@ -47,8 +48,9 @@ class Denied(RpcError):
 
 
 class Judge:
-    def __init__(self, keys: Keys) -> None:
+    def __init__(self, keys: Keys, vault: Vault) -> None:
         self._keys = keys
+        self._vault = vault
 
     def on_use(self, view: View, client: Client, use: Use) -> Ruling:
         decisions = []
@@ -64,7 +66,18 @@ class Judge:
             details["tool"] = use.name
         fields = client.record_fields() | {"resource_id": f"{server}:{use.name}"}
         subject = f"{server}/{use.name}"
-        return _ruling(view, use.method.action_type, request, decision, subject, details, fields)
+        ruling = _ruling(view, use.method.action_type, request, decision, subject, details, fields)
+        ruling.entry = self.masked(ruling.entry)
+        return ruling
+
+    def masked(self, entry: Record) -> Record:
+        """An agent may have a stored secret from elsewhere, and put it in a URI or an argument."""
+        masker = self._vault.masker()
+        if not masker.has_secrets:
+            return entry
+        plain = protocol.encode(entry)
+        masked = masker.message(plain)
+        return entry if masked == plain else protocol.decode(masked)
 
     def on_server(self, view: View, action: str, server: Server, fields: Json) -> Ruling:
         """Whether a server may have what it asks of the agent: `sample` or `listRoots`."""

@@ -19,6 +19,7 @@ from gateway.registry.observations import Observations
 from gateway.revisions.service import Revisions
 from gateway.sandboxes.names import Names
 from gateway.sandboxes.service import Sandboxes
+from gateway.secrets.vault import Vault
 from gateway.settings import Settings
 from gateway.store.snapshot import Snapshot
 from gateway.upstream.pool import Pool
@@ -30,6 +31,7 @@ class GateParts:
         *,
         settings: Settings,
         keys: Keys,
+        vault: Vault,
         snapshot: Snapshot,
         log: AuditLog,
         revisions: Revisions,
@@ -45,7 +47,7 @@ class GateParts:
         self._parking = Parking()
         self.views = views = Views(snapshot, revisions, sandboxes, links, names)
         self.audience = Audience(views)
-        judge = Judge(keys)
+        judge = Judge(keys, vault)
         questions = Questions(views, judge, log)
         self.admission = Admission(views, self._routes, judge, links, log)
         self.subscriptions = Subscriptions(self.admission, self.audience, views, pool)

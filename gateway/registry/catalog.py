@@ -24,7 +24,7 @@ class Item:
 class Catalog:
     def __init__(self, server: Server, listing: Listing) -> None:
         self.listing = listing
-        self._name, self._entity, self._pinned = server.name, server.entity, server.pinned
+        self._name, self._entity, self._pinned = server.name, server.entity, server.pinned or {}
 
     @cached_property
     def items(self) -> dict[str, dict[str, Item]]:

@@ -27,7 +27,7 @@ class Observations:
         self._tasks = Tasks()
 
     def saw_health(self, server: Server, error: GatewayError | None) -> None:
-        failure = error and Failure(error.message, error.details.get("stderr", []))
+        failure = Failure(error.message, error.details.get("stderr", [])) if error else None
 
         def change(stored: Server) -> tuple[Json, Json] | None:
             if _message(stored.failure) == _message(failure):
@@ -45,7 +45,7 @@ class Observations:
             new = {
                 digest: tool
                 for digest, tool in seen.items()
-                if digest not in stored.pinned
+                if digest not in (stored.pinned or {})
                 and digest not in stored.unreviewed
                 and known.count(tool["name"]) < _MAX_VERSIONS_OF_A_TOOL
             }
@@ -62,7 +62,7 @@ class Observations:
     def _store(self, server: Server, change: Callable[[Server], tuple[Json, Json] | None]) -> None:
         def write(connection: Connection) -> list[Record]:
             stored = self._servers.get(connection, server.name)
-            if not stored or (stored.id, stored.revision) != (server.id, server.revision):
+            if not stored or stored.version != server.version:
                 return []
             if (found := change(stored)) is None:
                 return []

@@ -1,7 +1,7 @@
 """What is stored about a server. None of it is secret."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 
 from msgspec import Struct
@@ -9,30 +9,76 @@ from msgspec import Struct
 from gateway.policy import vocabulary
 from gateway.policy.vocabulary import Entity
 from gateway.protocol import Era, Json, canonical
+from gateway.registry import placeholders
 from gateway.upstream.listing import Listing
 from gateway.upstream.target import RemoteTransport
+
+
+class OAuthOptions(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    client_id: str | None = None
+    authorization_server: str | None = None
+    scopes: tuple[str, ...] | None = None  # Empty for `--no-scope`, None if nothing was said.
+    resource: str | None = None
+    callback_port: int | None = None
 
 
 class Definition(Struct, frozen=True, kw_only=True, omit_defaults=True):
     name: str
     identity_url: str
     description: str = ""
+    repos: tuple[str, ...] = ()
     shared: bool = False
     timeout: float | None = None
+    config_keys: dict[str, str] = {}  # Each with its default.
+    source: str | None = None  # The registry entry, manifest or image that it was resolved from.
 
     url: str | None = None
     transport: RemoteTransport = "streamable-http"
     http2: bool = True
+    public_only: bool = False  # A public server named the URL, so it must stay a public one.
+    skip_ssrf_check: bool = False
+    headers: dict[str, str] = {}  # Templates. What was typed into them is in the vault.
+    oauth: OAuthOptions | None = None
 
     command: str = ""
     executable: str = ""
     args: tuple[str, ...] = ()
     dir: str | None = None
+    env: dict[str, str] = {}
 
-    def entity(self) -> Entity:
-        kind = "remote-dcr" if self.url else "local-stdio"
+    image: str | None = None  # Registered without `--local`, so it cannot be run.
+
+    @property
+    def kind(self) -> str:
+        if self.url:
+            return "remote-no-dcr" if self.oauth and self.oauth.client_id else "remote-dcr"
+        return "container-stdio" if self.image else "local-stdio"
+
+    @property
+    def destination(self) -> str:
+        """What its secrets are bound to. Arguments count, since they say what `npx` runs."""
+        return self.url or self.image or canonical([self.executable, *self.args]).decode()
+
+    def secret_name(self, short_name: str) -> str:
+        return f"mcp:{self.name}:{short_name}"
+
+    def secret_names(self) -> list[str]:
+        templates = (*self.headers.values(), *self.env.values())
+        found = (name for template in templates for name in placeholders.secrets_in(template))
+        return list(map(self.secret_name, dict.fromkeys(found)))
+
+    def filled_args(self, config: Mapping[str, str]) -> tuple[str, ...]:
+        values = self.config_keys | dict(config)
+        return tuple(placeholders.fill_argument(arg, values.__getitem__) for arg in self.args)
+
+    def entity(self, config: Mapping[str, str] = {}) -> Entity:
         return vocabulary.server(
-            self.name, kind, self.identity_url, command=self.command, args=self.args
+            self.name,
+            self.kind,
+            self.identity_url,
+            requires_oauth=self.oauth is not None,
+            command=self.command,
+            args=self.filled_args(config),
         )
 
 
@@ -45,11 +91,13 @@ class Server(Struct, frozen=True, kw_only=True, eq=False, dict=True, weakref=Tru
     id: str
     definition: Definition
     revision: int = 1
+    credential_changes: int = 0
     enabled: bool = True
     # The registry's copy of what the server lists, in each era that it speaks.
     listings: dict[Era, Listing] = {}
     # Tool definitions by digest: those that were accepted, and others that have been seen since.
-    pinned: dict[str, Json] = {}
+    # None until the first listing, which pins all that it holds.
+    pinned: dict[str, Json] | None = None
     unreviewed: dict[str, Json] = {}
     failure: Failure | None = None
     stderr: list[str] = []
@@ -57,6 +105,11 @@ class Server(Struct, frozen=True, kw_only=True, eq=False, dict=True, weakref=Tru
     @property
     def name(self) -> str:
         return self.definition.name
+
+    @property
+    def version(self) -> tuple[str, int, int]:
+        """A connection that was made for another version is outdated."""
+        return self.id, self.revision, self.credential_changes
 
     @cached_property
     def entity(self) -> Entity:

@@ -1,46 +1,54 @@
-"""Adds and removes servers."""
+"""Adds, edits and removes servers."""
 
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 
 from msgspec import structs
 from sqlalchemy import Connection
 
-from gateway.audit import records
 from gateway.audit.log import AuditLog
 from gateway.audit.records import Record
-from gateway.errors import Conflict, Forbidden, NotFound, did_you_mean
-from gateway.policy.decide import Request, decide
-from gateway.policy.decision import Outcome
+from gateway.errors import Conflict
 from gateway.policy.vocabulary import Entity
-from gateway.registry.server import Definition, Server, tools_by_digest
-from gateway.registry.spec import ServerSpec, define
-from gateway.registry.targets import Targets
-from gateway.revisions.service import Revisions
-from gateway.settings import Settings
+from gateway.registry import drafts, pins
+from gateway.registry.credentials import Credentials
+from gateway.registry.drafts import Draft
+from gateway.registry.lookup import change_record, no_such_server, stored_server
+from gateway.registry.npx.cache import npx_advice
+from gateway.registry.oauth.service import OAuth
+from gateway.registry.registration import Registrations
+from gateway.registry.server import Definition, Server
+from gateway.registry.sources.service import Sources
+from gateway.registry.spec import ServerFields, ServerSpec, ServerUpdate
+from gateway.registry.surveys import Surveys
 from gateway.store.documents import Documents
-from gateway.upstream.probe import probe
-from gateway.upstream.processes import Processes
+from gateway.text import check_name
+
+# Is shown each definition before it is decided on, and raises if its author may not have it.
+Vet = Callable[[Definition], None]
+_NOT_ABOUT_CONNECTING = {"description", "repos", "timeout", "revision", "enabled"}
 
 
 class Registry:
     def __init__(
         self,
         servers: Documents[Server],
-        revisions: Revisions,
+        sources: Sources,
+        oauth: OAuth,
+        registrations: Registrations,
+        credentials: Credentials,
+        surveys: Surveys,
         log: AuditLog,
-        targets: Targets,
-        processes: Processes,
-        settings: Settings,
     ) -> None:
         # Run in the transaction that removes a server, by whoever else refers to it.
         self.on_remove: list[Callable[[Connection, str], None]] = []
         self._servers = servers
-        self._revisions = revisions
+        self._sources = sources
+        self._oauth = oauth
+        self._registrations = registrations
+        self._credentials = credentials
+        self._surveys = surveys
         self._log = log
-        self._targets = targets
-        self._processes = processes
-        self._settings = settings
 
     @property
     def servers(self) -> Mapping[str, Server]:
@@ -51,82 +59,131 @@ class Registry:
             raise no_such_server(name, self.servers)
         return self.servers[name]
 
-    async def add(self, spec: ServerSpec, user: Entity) -> Server:
-        definition = define(spec)
-        name = definition.name
-        if name in self.servers:
-            raise _name_taken(name)
-        decision_id = await self.decide_registration(definition, user)
-        probed = await probe(
-            await self._targets.resolve(definition), self._processes, self._settings
-        )
-        server = Server(
-            id=str(uuid.uuid4()),
-            definition=structs.replace(definition, transport=probed.transport),
-            listings=probed.listings,
-            pinned=tools_by_digest(probed.listings.values()),
-            stderr=probed.stderr,
-        )
+    async def add(
+        self, specs: Sequence[ServerSpec], user: Entity, vet: Vet
+    ) -> list[tuple[Server, list[str]]]:
+        """Register all of these or none. Gives each server with advice about it."""
+        names = [check_name("server", spec.name) for spec in specs]
+        for position, name in enumerate(names):
+            if name in self.servers or name in names[:position]:
+                raise _name_taken(name)
+        decided = []
+        for spec in specs:  # Every decision comes before any start.
+            draft = Draft(Definition(name=spec.name, identity_url=""))
+            await self._complete(draft, spec, vet, is_new=True)
+            decision = await self._registrations.require_allowed(draft.definition.entity(), user)
+            decided.append((draft, decision, not spec.disabled))
+        ready = []
+        for draft, decision, enabled in decided:
+            server = Server(id=str(uuid.uuid4()), definition=draft.definition, enabled=enabled)
+            probed = await self._surveys.take(server, unstored=draft.literals)
+            ready.append((pins.with_listing(server, probed) if probed else server, draft, decision))
 
         def store(connection: Connection) -> list[Record]:
-            if self._servers.get(connection, name):
-                raise _name_taken(name)
-            self._servers.put(connection, name, server)
-            entry = _change_record("added", server, user.uid.id)
-            return [entry | {"parent_event_id": decision_id}]
+            for server, draft, _ in ready:
+                if self._servers.get(connection, server.name):
+                    raise _name_taken(server.name)
+                self._servers.put(connection, server.name, server)
+                self._credentials.adopt(connection, draft)
+            return [
+                change_record("added", server, user.uid.id) | {"parent_event_id": decision}
+                for server, _, decision in ready
+            ]
 
         await self._log.change(store)
-        return server
+        return [(server, draft.notes) for server, draft, _ in ready]
+
+    async def edit(
+        self, name: str, update: ServerUpdate, user: Entity, vet: Vet
+    ) -> tuple[Server, list[str]]:
+        before = self.get(name)
+        _require_revision(before, update.revision)
+        if not update.model_fields_set - {"revision", "enabled"}:
+            return await self._switch(before, update, user.uid.id), []
+        vet(before.definition)
+        draft = Draft(before.definition)
+        await self._complete(draft, update, vet, is_new=False)
+        decision = await self._registrations.require_allowed(draft.definition.entity(), user)
+        enabled = before.enabled if update.enabled is None else update.enabled
+        changes = {"definition": draft.definition, "enabled": enabled}
+        reconnects = bool(update.model_fields_set - _NOT_ABOUT_CONNECTING) or not before.listings
+        probed = None
+        if reconnects:
+            candidate = structs.replace(before, **changes)
+            probed = await self._surveys.take(candidate, unstored=draft.literals)
+
+        def store(connection: Connection) -> list[Record]:
+            stored = stored_server(self._servers, connection, name)
+            _require_revision(stored, before.revision if stored.id == before.id else -1)
+            server = structs.replace(stored, **changes, revision=stored.revision + 1)
+            if reconnects:  # The pins stay, so an edit is no way round a review.
+                server = structs.replace(server, listings={}, unreviewed={}, failure=None)
+            self._servers.put(
+                connection, name, pins.with_listing(server, probed) if probed else server
+            )
+            self._credentials.adopt(connection, draft)
+            fields = sorted(update.model_fields_set - {"revision"})
+            entry = change_record("edited", server, user.uid.id, fields=fields)
+            return [entry | {"parent_event_id": decision}]
+
+        await self._log.change(store)
+        return self.get(name), draft.notes
 
     async def remove(self, name: str, username: str) -> None:
         def delete(connection: Connection) -> list[Record]:
-            if (server := self._servers.get(connection, name)) is None:
-                raise no_such_server(name, self.servers)
+            server = stored_server(self._servers, connection, name)
             self._servers.delete(connection, name)
+            self._credentials.drop_literals(connection, name)
+            self._oauth.forget(connection, server)
             for forget in self.on_remove:
                 forget(connection, name)
-            return [_change_record("removed", server, username)]
+            return [change_record("removed", server, username)]
 
         await self._log.change(delete)
 
-    async def decide_registration(self, definition: Definition, user: Entity) -> str:
-        """Decide and record, before the server is ever started. Returns the record's id."""
-        server = definition.entity()
-        decision = decide(self._revisions.policy, Request(user, "register", server))
-        details = {
-            "server": definition.name,
-            "action": "register",
-            "principal": user.to_record(),
-            "resource": server.to_record(),
-        }
-        who = {"username": user.uid.id, "resource_id": definition.name}
-        entry = records.evaluation("server_registration", decision, details, who)
-        await self._log.commit(entry)
-        if decision.outcome is not Outcome.ALLOW:
-            raise Forbidden(
-                f"policy denied registering {definition.name}: {decision.reason}",
-                rule=decision.rule,
-                audit_event_id=entry["audit_event_id"],
-            )
-        return str(entry["audit_event_id"])
+    async def _switch(self, before: Server, update: ServerUpdate, username: str) -> Server:
+        """Enable or disable. The definition stays, so there is nothing to decide."""
+
+        def store(connection: Connection) -> list[Record]:
+            stored = stored_server(self._servers, connection, before.name)
+            _require_revision(stored, update.revision)
+            if update.enabled in (None, stored.enabled):
+                return []
+            server = structs.replace(stored, enabled=update.enabled, revision=stored.revision + 1)
+            self._servers.put(connection, before.name, server)
+            return [change_record("enabled" if server.enabled else "disabled", server, username)]
+
+        await self._log.change(store)
+        if not before.listings:
+            await self._surveys.refresh(before.name, username)
+        return self.get(before.name)
+
+    async def _complete(self, draft: Draft, given: ServerFields, vet: Vet, *, is_new: bool) -> None:
+        """Work out the whole definition. Nothing is started, and no credential is sent."""
+        drafts.check_address(given, is_new=is_new)
+        before, said = draft.definition, given.model_fields_set
+        if given.url:
+            await self._sources.resolve(draft, given)
+        elif given.command or (before.command and said & {"args", "dir"}):
+            vet(structs.replace(before, command=given.command or before.command))
+            args = given.args if given.command or "args" in said else list(before.args)
+            folder = given.dir if "dir" in said else before.dir
+            draft.point_at_command(given.command or before.command, args, folder)
+        drafts.apply_options(draft, given)
+        vet(draft.definition)
+        if draft.definition.url and said - _NOT_ABOUT_CONNECTING:
+            await self._oauth.detect(draft)
+        draft.notes += npx_advice(draft.definition)
 
 
-def no_such_server(name: str, known: Mapping[str, Server]) -> NotFound:
-    advice = did_you_mean(name, known) or "; `cedargate mcp ls` lists them"
-    return NotFound(f'there is no server "{name[:80]}"{advice}')
+def _require_revision(server: Server, revision: int | None) -> None:
+    if revision not in (None, server.revision):
+        raise Conflict(
+            f'server "{server.name}" was changed meanwhile, and is now at revision '
+            f"{server.revision}; look at it, and edit again",
+            field="revision",
+        )
 
 
 def _name_taken(name: str) -> Conflict:
     return Conflict(f'a server named "{name}" exists; choose another name', field="name")
-
-
-def _change_record(change: str, server: Server, username: str) -> Record:
-    return records.management(
-        "server_change",
-        username,
-        server.name,
-        change=change,
-        server=server.name,
-        revision=server.revision,
-        identity_url=server.definition.identity_url,
-    )

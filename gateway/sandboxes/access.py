@@ -13,4 +13,7 @@ def obstacle(sandbox: Sandbox, profile: Profile | None, server: Server) -> str |
         return f'the policy in force has no profile "{sandbox.profile}"'
     if not profile.admits(server.name):
         return f'profile "{sandbox.profile}" does not admit server "{server.name}"'
+    repos = server.definition.repos
+    if repos and not set(repos) & set(sandbox.repos):
+        return f'server "{server.name}" is out of scope: it is only for {", ".join(repos)}'
     return None

@@ -14,8 +14,9 @@ from gateway.audit.records import Record
 from gateway.errors import Conflict, InvalidInput, NotFound, did_you_mean
 from gateway.keys import new_token, token_hash
 from gateway.policy.profiles import Profile
+from gateway.registry.checks import check_repositories
+from gateway.registry.lookup import no_such_server
 from gateway.registry.server import Server
-from gateway.registry.service import no_such_server
 from gateway.revisions.service import Revisions
 from gateway.sandboxes.access import obstacle
 from gateway.sandboxes.sandbox import Sandbox
@@ -30,6 +31,7 @@ class SandboxSpec(BaseModel):
     name: str
     profile: str = "default"
     static_mcp: list[str] | None = None
+    repos: list[str] = []
 
 
 class Sandboxes:
@@ -88,6 +90,7 @@ class Sandboxes:
             created_at=clock.timestamp(),
             created_by=username,
             profile=spec.profile,
+            repos=check_repositories(spec.repos),
             mode=profile.mode if spec.static_mcp is None else "static",
         )
 

@@ -24,6 +24,7 @@ def _documents(name: str) -> Table:
 servers = _documents("servers")
 sandboxes = _documents("sandboxes")
 operators = _documents("operators")
+secrets = _documents("secrets")
 
 generation = Table("generation", metadata, Column("value", BigInteger, nullable=False))
 

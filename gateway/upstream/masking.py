@@ -13,6 +13,10 @@ class Masker:
         for secret in secrets:
             self.add(secret)
 
+    @property
+    def has_secrets(self) -> bool:
+        return bool(self._spellings)
+
     def add(self, secret: str) -> None:
         if not secret or secret in self._secrets:
             return

@@ -27,7 +27,7 @@ def _texts(*names: str, nullable: bool = False) -> list[Column[Any]]:
 
 
 def upgrade() -> None:
-    for name in ("servers", "sandboxes", "operators"):
+    for name in ("servers", "sandboxes", "operators", "secrets"):
         op.create_table(name, _key("name"), _number("stamp"), *_texts("body"))
     op.bulk_insert(op.create_table("generation", _number("value")), [{"value": 0}])
     op.create_table("policy_revisions", _key("id"), *_texts("files"))

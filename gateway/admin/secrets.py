@@ -1,0 +1,76 @@
+"""Routes for secrets. They are write-only: no route returns a value."""
+
+from fastapi import APIRouter
+from pydantic import BaseModel, ConfigDict, Field
+
+from gateway.admin.operators import Operator
+from gateway.admin.routing import Caller, admin_router, needs
+from gateway.registry.credentials import Credentials, server_of_secret
+from gateway.registry.service import Registry
+
+MAX_SECRET_CHARACTERS = 65_536
+
+
+class SecretValue(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    value: str = Field(min_length=1, max_length=MAX_SECRET_CHARACTERS, repr=False)
+
+
+class SecretView(BaseModel):
+    name: str
+    server: str
+    bound_to: str | None
+    updated_at: str
+
+
+class SecretList(BaseModel):
+    secrets: list[SecretView]
+
+
+class Rotation(BaseModel):
+    resealed: int
+    discarded: int
+    old_key_removed: bool
+
+
+def routes(credentials: Credentials, registry: Registry) -> APIRouter:
+    router = admin_router("secrets")
+
+    def vet(name: str, caller: Operator) -> None:
+        """A local server's variable can make it run any code."""
+        server = registry.servers.get(server_of_secret(name))
+        if server is None or not server.definition.url:  # One not yet added may turn out local.
+            caller.require("mcp_servers.run_local")
+
+    @router.get("/secrets", dependencies=[needs("mcp_servers.read")])
+    async def list_secrets() -> SecretList:
+        views = [
+            SecretView(
+                name=name,
+                server=server_of_secret(name),
+                bound_to=secret.destination,
+                updated_at=secret.updated_at,
+            )
+            for name, secret in credentials.secrets.items()
+        ]
+        return SecretList(secrets=views)
+
+    @router.put("/secrets/{name}", status_code=204, dependencies=[needs("mcp_servers.manage")])
+    async def set_secret(name: str, body: SecretValue, caller: Caller) -> None:
+        """Seal the value. A server that was waiting for it is then listed."""
+        vet(name, caller)
+        await credentials.set(name, body.value, caller.name)
+
+    @router.delete("/secrets/{name}", status_code=204, dependencies=[needs("mcp_servers.manage")])
+    async def remove_secret(name: str, caller: Caller) -> None:
+        vet(name, caller)
+        await credentials.remove(name, caller.name)
+
+    @router.post("/keys/master/rotate", dependencies=[needs("gateway.manage")])
+    async def rotate_master_key(caller: Caller, discard_unreadable: bool = False) -> Rotation:
+        """Seal every secret under a new master key."""
+        done = await credentials.rotate_key(caller.name, discard_unreadable=discard_unreadable)
+        return Rotation.model_validate(done)
+
+    return router

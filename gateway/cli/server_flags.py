@@ -1,0 +1,125 @@
+"""The flags that `mcp add` and `mcp edit` share, and the request that they make."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from gateway.cli.commands import comma_separated
+from gateway.cli.output import note
+from gateway.errors import InvalidInput
+
+Texts = list[str] | None
+_LOCAL_WARNING = (
+    "warning: a local server runs on the gateway's host, with the gateway user's rights"
+)
+
+
+def server_flags(
+    command_line: Annotated[
+        Texts, Argument(metavar="[-- CMD ARG...]", help="A local server, as typed.")
+    ] = None,
+    command: Annotated[str | None, Option(help="The program of a local server.")] = None,
+    args: Annotated[Texts, Option(help="Its arguments, split on commas. Repeatable.")] = None,
+    folder: Annotated[
+        str | None, Option("--dir", help="Its working folder. By default, this one.")
+    ] = None,
+    env: Annotated[
+        Texts, Option("--env", "-e", metavar="K=V", help="A variable. ${x} is a secret.")
+    ] = None,
+    url: Annotated[
+        str | None, Option(help="An endpoint, a registry entry, a manifest or dhi.io/NAME:TAG.")
+    ] = None,
+    local: Annotated[
+        bool | None, Option("--local", help="Run the manifest's package on the gateway's host.")
+    ] = None,
+    header: Annotated[
+        Texts, Option("--header", "-H", metavar="'Name: value'", help="${x} is a secret.")
+    ] = None,
+    skip_ssrf_check: Annotated[
+        bool | None, Option("--skip-ssrf-check", help="Let a public server name private addresses.")
+    ] = None,
+    disable_http2: Annotated[
+        bool | None, Option("--disable-http2/--enable-http2", help="Speak only HTTP/1.1.")
+    ] = None,
+    client_id: Annotated[str | None, Option(help="A pre-registered OAuth client.")] = None,
+    oauth_authorization_server: Annotated[
+        str | None, Option(help="OAuth metadata, as a URL or a file, if it cannot be discovered.")
+    ] = None,
+    scope: Annotated[Texts, Option(help="An OAuth scope to ask for. Repeatable.")] = None,
+    no_scope: Annotated[bool, Option("--no-scope", help="Ask for no OAuth scope.")] = False,
+    resource: Annotated[str | None, Option(help="The OAuth resource indicator.")] = None,
+    callback_port: Annotated[
+        int | None, Option(help="The loopback port of the OAuth redirect.")
+    ] = None,
+    repo: Annotated[
+        Texts, Option(metavar="OWNER/NAME", help="Only for sandboxes of this repository.")
+    ] = None,
+    shared: Annotated[
+        bool | None, Option("--shared/--no-shared", help="Let all sandboxes use one connection.")
+    ] = None,
+    description: Annotated[str | None, Option(help="What the server is for.")] = None,
+    config_key: Annotated[
+        Texts, Option(metavar="KEY[=DEFAULT]", help="A ${config:KEY} that an agent may set.")
+    ] = None,
+    timeout: Annotated[
+        float | None, Option(help="Seconds that a call may go without progress.")
+    ] = None,
+) -> dict[str, Any]:
+    """The fields that were given, as the API names them."""
+    if sum(map(bool, (command_line, command, url))) > 1:
+        raise typer.BadParameter("give exactly one of --command, --url and -- CMD ARG...")
+    if args and (command_line or url):
+        raise typer.BadParameter("--args goes with --command")
+    if scope and no_scope:
+        raise typer.BadParameter("give --scope or --no-scope, not both")
+    arguments = [part for value in args for part in value.split(",")] if args else None
+    if command_line:
+        command, *arguments = command_line
+    if command or local:
+        note(_LOCAL_WARNING)
+    fields = {
+        "command": command,
+        "args": arguments,
+        "dir": folder,
+        "env": _pairs("--env", env, "=", "NAME=value"),
+        "url": url,
+        "local": local,
+        "headers": _pairs("--header", header, ":", "'Name: value'"),
+        "skip_ssrf_check": skip_ssrf_check,
+        "disable_http2": disable_http2,
+        "client_id": client_id,
+        "oauth_authorization_server": oauth_authorization_server,
+        "scopes": [] if no_scope else scope and comma_separated(scope),
+        "resource": resource,
+        "callback_port": callback_port,
+        "repos": repo and comma_separated(repo),
+        "shared": shared,
+        "description": description,
+        "config_keys": _pairs("--config-key", config_key, "=", None),
+        "timeout": timeout,
+    }
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def with_own_folder(fields: dict[str, Any]) -> dict[str, Any]:
+    """On the gateway's own host, relative paths mean what they mean where they were typed."""
+    if "command" in fields or "dir" in fields:
+        return fields | {"dir": str(Path(fields.get("dir", ".")).absolute())}
+    return fields
+
+
+def _pairs(
+    flag: str, texts: Sequence[str] | None, separator: str, form: str | None
+) -> dict[str, str] | None:
+    pairs: dict[str, str] = {}
+    for text in texts or ():
+        name, found, value = text.partition(separator)
+        if form and not found:  # The text is not repeated, since it may be the secret alone.
+            raise typer.BadParameter(f"write {flag} as {form}")
+        if name.strip() in pairs:
+            raise InvalidInput(f"{flag} names {name.strip()} twice")
+        pairs[name.strip()] = value
+    return pairs or None

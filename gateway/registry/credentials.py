@@ -1,0 +1,115 @@
+"""Servers' secrets as operators handle them: set, listed and removed, but never read."""
+
+import re
+from collections.abc import Collection
+
+from msgspec import structs
+from sqlalchemy import Connection
+
+from gateway.audit import records
+from gateway.audit.log import AuditLog
+from gateway.audit.records import Record
+from gateway.errors import InvalidInput, NotFound, did_you_mean
+from gateway.registry import placeholders
+from gateway.registry.drafts import Draft
+from gateway.registry.server import Server
+from gateway.registry.surveys import Surveys
+from gateway.registry.targets import fill_values
+from gateway.secrets.vault import Secret, Vault
+from gateway.store.documents import Documents
+from gateway.text import check_name
+
+_SECRET_NAME = re.compile(rf"mcp:([^:]+):{placeholders.NAME}")
+
+
+def server_of_secret(name: str) -> str:
+    if (match := _SECRET_NAME.fullmatch(name)) is None:
+        problem = "a secret's name must be like mcp:SERVER:x, which ${x} stands for in SERVER"
+        raise InvalidInput(problem, field="name")
+    return check_name("server", match[1])
+
+
+class Credentials:
+    def __init__(
+        self, vault: Vault, servers: Documents[Server], surveys: Surveys, log: AuditLog
+    ) -> None:
+        self._vault = vault
+        self._servers = servers
+        self._surveys = surveys
+        self._log = log
+
+    @property
+    def secrets(self) -> dict[str, Secret]:
+        return {
+            name: one for name, one in self._vault.stored.current.items() if one.kind != "oauth"
+        }
+
+    async def set(self, name: str, value: str, username: str) -> None:
+        server_name = server_of_secret(name)
+
+        def store(connection: Connection) -> list[Record]:
+            server, destination = self._reconnect(connection, server_name), None
+            if server and name in server.definition.secret_names():
+                fill_values(server.definition, {name: value}, {})
+                destination = server.definition.destination
+            self._vault.put(connection, name, value, "named", destination)
+            return [_change_record("set", name, username)]
+
+        await self._log.change(store)
+        await self._surveys.refresh(server_name, username)
+
+    async def remove(self, name: str, username: str) -> None:
+        server_name = server_of_secret(name)
+
+        def delete(connection: Connection) -> list[Record]:
+            if self._vault.stored.get(connection, name) is None:
+                advice = did_you_mean(name, self.secrets) or "; `cedargate secret ls` lists them"
+                raise NotFound(f"there is no secret {name}{advice}")
+            self._vault.stored.delete(connection, name)
+            self._reconnect(connection, server_name)
+            return [_change_record("removed", name, username)]
+
+        await self._log.change(delete)
+
+    async def rotate_key(self, username: str, *, discard_unreadable: bool) -> dict[str, int | bool]:
+        """The file holds both keys until all is sealed anew, so a crash loses nothing."""
+        keyring, counts = self._vault.keyring, {}
+
+        def reseal(connection: Connection) -> list[Record]:
+            if not discard_unreadable:
+                for name, secret in self._vault.stored.all(connection).items():
+                    self._vault.open(name, secret)
+            keyring.begin_rotation()
+            counts["resealed"], counts["discarded"] = self._vault.reseal_all(
+                connection, discard_unreadable=discard_unreadable
+            )
+            return [records.management("key_rotation", username, "master", key="master", **counts)]
+
+        await self._log.change(reseal)
+        return {**counts, "old_key_removed": keyring.end_rotation()}
+
+    def adopt(self, connection: Connection, draft: Draft) -> None:
+        """Store what was typed into a definition, and bind to it the secrets that it names."""
+        definition = draft.definition
+        self.drop_literals(connection, definition.name, but=definition.secret_names())
+        for name, value in draft.literals.items():
+            self._vault.put(connection, name, value, "literal", definition.destination)
+        for name in definition.secret_names():
+            self._vault.bind(connection, name, definition.destination)
+
+    def drop_literals(self, connection: Connection, server: str, but: Collection[str] = ()) -> None:
+        for name, secret in self._vault.stored.all(connection).items():
+            if secret.kind == "literal" and name not in but and server_of_secret(name) == server:
+                self._vault.stored.delete(connection, name)
+
+    def _reconnect(self, connection: Connection, name: str) -> Server | None:
+        """A secret is read when connecting, so a change to it outdates the connections."""
+        if server := self._servers.get(connection, name):
+            changes = server.credential_changes + 1
+            self._servers.put(connection, name, structs.replace(server, credential_changes=changes))
+        return server
+
+
+def _change_record(change: str, name: str, username: str) -> Record:
+    server = server_of_secret(name)
+    return records.management("secret_change", username, name, change=change, server=server)

@@ -1,0 +1,1 @@
+"""Fast starts for servers that `npx` runs."""

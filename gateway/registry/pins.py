@@ -1,0 +1,69 @@
+"""Pinned tool definitions: what a new listing does to them, and what accepting does."""
+
+import difflib
+import hashlib
+import json
+from collections.abc import Collection
+from typing import NamedTuple
+
+from msgspec import structs
+
+from gateway.protocol import Json
+from gateway.registry.server import Server, tools_by_digest
+from gateway.upstream.probe import Probed
+
+
+class Change(NamedTuple):
+    tool: str
+    pinned: Json | None  # None for a tool that is new.
+    seen: Json
+
+    def diff(self) -> list[str]:
+        before, after = (
+            json.dumps(one, indent=2, sort_keys=True, ensure_ascii=False).split("\n") if one else []
+            for one in (self.pinned, self.seen)
+        )
+        return list(difflib.unified_diff(before, after, "pinned", "seen", lineterm="", n=5))[2:]
+
+
+def with_listing(server: Server, probed: Probed) -> Server:
+    seen = tools_by_digest(probed.listings.values())
+    pinned = seen if server.pinned is None else server.pinned
+    # What was seen before stays, since a server may show its other face only to a sandbox.
+    unreviewed = server.unreviewed | {key: tool for key, tool in seen.items() if key not in pinned}
+    return structs.replace(
+        server,
+        definition=structs.replace(server.definition, transport=probed.transport),
+        listings=probed.listings,
+        pinned=pinned,
+        unreviewed=unreviewed,
+        failure=None,
+        stderr=probed.stderr,
+    )
+
+
+def changes(server: Server) -> list[Change]:
+    pinned = {tool["name"]: tool for tool in (server.pinned or {}).values()}
+    found = (Change(t["name"], pinned.get(t["name"]), t) for t in server.unreviewed.values())
+    return sorted(found, key=lambda change: change.tool)
+
+
+def digest_of_changes(server: Server) -> str:
+    """Names the very set of changes that somebody looked at."""
+    return hashlib.sha256(" ".join(sorted(server.unreviewed)).encode()).hexdigest()[:12]
+
+
+def accepted(server: Server, digests: Collection[str]) -> Server:
+    """An older version of an accepted tool is unpinned, unless the server still lists it."""
+    new = {key: tool for key, tool in server.unreviewed.items() if key in digests}
+    names, listed = (
+        {tool["name"] for tool in new.values()},
+        tools_by_digest(server.listings.values()),
+    )
+    kept = {
+        key: tool
+        for key, tool in (server.pinned or {}).items()
+        if tool["name"] not in names or key in listed
+    }
+    left = {key: tool for key, tool in server.unreviewed.items() if key not in new}
+    return structs.replace(server, pinned=kept | new, unreviewed=left)

@@ -1,0 +1,71 @@
+"""`${x}` and `${config:KEY}` in headers, variables and arguments."""
+
+import re
+from collections.abc import Callable, Iterator
+
+from gateway.errors import InvalidInput
+
+NAME = r"[A-Za-z0-9_][A-Za-z0-9._-]{0,127}"
+_TOKEN = re.compile(rf"\$\$\{{|\$\{{(?:config:(?P<key>{NAME})|(?P<secret>{NAME}))\}}|\$\{{")
+_CONFIG = re.compile(rf"\$\{{config:({NAME})\}}")
+# Such text says nothing, so it stays in the definition. The token after it is then masked alone.
+_SCHEME = re.compile(r"(?:Bearer|Basic|Token) +", re.IGNORECASE)
+
+
+def take_literals(label: str, value: str) -> tuple[str, dict[str, str]]:
+    """A template in which the typed text is a secret too, and those secrets by their names."""
+    scheme = _SCHEME.match(value)
+    template = scheme[0] if scheme else ""
+    literals: dict[str, str] = {}
+    for text, placeholder in _pieces(label, value[len(template) :]):
+        if text:
+            name = f"{label}.{len(literals) + 1}" if literals else label
+            literals[name] = text
+            template += f"${{{name}}}"
+        template += placeholder
+    return template, literals
+
+
+def secrets_in(template: str) -> list[str]:
+    return [match["secret"] for match in _TOKEN.finditer(template) if match["secret"]]
+
+
+def config_keys_in(text: str) -> list[str]:
+    return _CONFIG.findall(text)
+
+
+def fill(template: str, secret: Callable[[str], str], config: Callable[[str], str]) -> str:
+    """In one pass, so that what is filled in is never expanded itself."""
+    return _TOKEN.sub(
+        lambda match: secret(match["secret"]) if match["secret"] else config(match["key"]), template
+    )
+
+
+def fill_argument(argument: str, config: Callable[[str], str]) -> str:
+    """Arguments are shown and recorded, so they take no secrets. Any other `${` stays as it is."""
+    return _CONFIG.sub(lambda match: config(match[1]), argument)
+
+
+def as_literal(text: str) -> str:
+    """Text that is to be taken as it stands, even if it holds `${`."""
+    return text.replace("${", "$${")
+
+
+def _pieces(label: str, value: str) -> Iterator[tuple[str, str]]:
+    """Each run of plain text, with the placeholder that follows it."""
+    text, position = "", 0
+    for match in _TOKEN.finditer(value):
+        text += value[position : match.start()]
+        position = match.end()
+        if match[0] == "$${":
+            text += "${"
+        elif match[0] == "${":
+            raise InvalidInput(
+                f"{label} holds a `${{` that starts neither ${{SECRET}} nor ${{config:KEY}}; "
+                "write `$${` to keep it as text",
+                field="headers" if label.startswith("header") else "env",
+            )
+        else:
+            yield text, match[0]
+            text = ""
+    yield text + value[position:], ""

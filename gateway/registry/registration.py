@@ -1,0 +1,40 @@
+"""The `register` decision."""
+
+from collections.abc import Mapping
+
+from gateway.audit import records
+from gateway.audit.log import AuditLog
+from gateway.errors import Forbidden
+from gateway.policy.decide import Request, decide
+from gateway.policy.decision import Outcome
+from gateway.policy.vocabulary import Entity
+from gateway.revisions.service import Revisions
+
+
+class Registrations:
+    def __init__(self, revisions: Revisions, log: AuditLog) -> None:
+        self._revisions = revisions
+        self._log = log
+
+    async def require_allowed(
+        self, server: Entity, user: Entity, who: Mapping[str, str] = {}
+    ) -> str:
+        """Decide and record, before the server is ever started. Returns the record's id."""
+        name = server.uid.id
+        decision = decide(self._revisions.policy, Request(user, "register", server))
+        details = {
+            "server": name,
+            "action": "register",
+            "principal": user.to_record(),
+            "resource": server.to_record(),
+        }
+        fields = {"username": user.uid.id, "resource_id": name, **who}
+        entry = records.evaluation("server_registration", decision, details, fields)
+        await self._log.commit(entry)
+        if decision.outcome is not Outcome.ALLOW:
+            raise Forbidden(
+                f"policy denied registering {name}: {decision.reason}",
+                rule=decision.rule,
+                audit_event_id=entry["audit_event_id"],
+            )
+        return str(entry["audit_event_id"])

@@ -1,0 +1,1 @@
+"""The forms that `--url` takes, and the configs that `mcp import` reads."""

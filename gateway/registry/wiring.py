@@ -1,0 +1,61 @@
+"""Puts the registry's parts together."""
+
+from gateway.audit.log import AuditLog
+from gateway.home import Home
+from gateway.keys import Keys
+from gateway.registry.credentials import Credentials
+from gateway.registry.npx.cache import NpxCache
+from gateway.registry.oauth.service import OAuth
+from gateway.registry.observations import Observations
+from gateway.registry.registration import Registrations
+from gateway.registry.server import Server
+from gateway.registry.service import Registry
+from gateway.registry.sources.service import Sources
+from gateway.registry.status import Statuses
+from gateway.registry.surveys import Surveys
+from gateway.registry.targets import Targets
+from gateway.revisions.service import Revisions
+from gateway.secrets.keyring import Keyring
+from gateway.secrets.vault import Secret, Vault
+from gateway.settings import Settings
+from gateway.store import tables
+from gateway.store.database import Database
+from gateway.store.documents import Documents
+from gateway.store.snapshot import Snapshot
+from gateway.upstream.processes import Processes
+
+
+class RegistryParts:
+    def __init__(
+        self,
+        *,
+        settings: Settings,
+        home: Home,
+        keys: Keys,
+        database: Database,
+        snapshot: Snapshot,
+        log: AuditLog,
+        revisions: Revisions,
+        processes: Processes,
+    ) -> None:
+        self.stored = servers = Documents(tables.servers, Server, snapshot)
+        keyring = Keyring(keys.folder / "master.key")
+        self.vault = Vault(Documents(tables.secrets, Secret, snapshot), keyring)
+        self.oauth = OAuth(self.vault, database, snapshot, log, settings)
+        self.npx = NpxCache(home.path / "npx", processes, settings)
+        self.sources = Sources(settings)
+        self.targets = Targets(self.vault, self.oauth, self.npx)
+        self.statuses = Statuses(self.vault, self.oauth)
+        self.surveys = Surveys(servers, self.statuses, self.targets, processes, log, settings)
+        self.credentials = Credentials(self.vault, servers, self.surveys, log)
+        self.registrations = Registrations(revisions, log)
+        self.observations = Observations(servers, log, settings)
+        self.registry = Registry(
+            servers,
+            self.sources,
+            self.oauth,
+            self.registrations,
+            self.credentials,
+            self.surveys,
+            log,
+        )
