@@ -25,6 +25,7 @@ _MOVE_HEAD = update(audit_head).values(
     seq=bindparam("new_seq"), hash=bindparam("new_hash"), mac=bindparam("new_mac")
 )
 _INSERT = insert(audit_records)
+_LAST_LINE = select(audit_records.c.line).order_by(audit_records.c.seq.desc()).limit(1)
 # JSON allows these unescaped, but some readers take them for line ends or terminal commands.
 _UNSAFE = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
@@ -48,6 +49,7 @@ class Chain:
     def __init__(self, keys: Keys) -> None:
         self._keys = keys
         self._hostname = socket.gethostname()
+        self._last_written: str | None = None
 
     def head(self, connection: Connection, *, lock: bool) -> Head:
         """The head, if its MAC holds. Without that check, we would sign a forged chain."""
@@ -59,6 +61,9 @@ class Chain:
         log_id, seq, line_hash, mac = rows[0]
         expected = self._keys.head_mac(log_id, seq, line_hash)
         if not hmac.compare_digest(str(mac).encode(), expected.encode()):
+            raise HeadTampered
+        # A forger may leave the head alone. Looked at on a start, and after another process wrote.
+        if lock and line_hash != self._last_written and line_hash != _last_hash(connection):
             raise HeadTampered
         return Head(log_id, seq, line_hash)
 
@@ -100,9 +105,15 @@ class Chain:
             connection.execute(_INSERT, rows)
         mac = self._keys.head_mac(head.log_id, head.seq, head.hash)
         connection.execute(_MOVE_HEAD, {"new_seq": head.seq, "new_hash": head.hash, "new_mac": mac})
+        self._last_written = head.hash
 
     def _begin_log(self, connection: Connection) -> Head:
         head = Head(str(uuid.uuid4()), 0, FIRST_PREV_HASH)
         mac = self._keys.head_mac(head.log_id, head.seq, head.hash)
         connection.execute(insert(audit_head).values(**vars(head), mac=mac))
         return head
+
+
+def _last_hash(connection: Connection) -> str:
+    line = connection.scalar(_LAST_LINE)
+    return FIRST_PREV_HASH if line is None else hashlib.sha256(str(line).encode()).hexdigest()

@@ -11,7 +11,8 @@ from sqlalchemy import Connection, select
 from gateway.audit import records
 from gateway.audit.chain import Chain
 from gateway.audit.records import Record
-from gateway.errors import GatewayError, Unavailable
+from gateway.errors import GatewayError, InvalidInput, Unavailable
+from gateway.protocol import encode
 from gateway.store.database import Database
 from gateway.store.snapshot import Snapshot
 from gateway.store.tables import audit_records
@@ -31,7 +32,7 @@ class AuditLog:
         self._database = database
         self._chain = chain
         self._snapshot = snapshot
-        self._awaited: list[tuple[Record, asyncio.Future[None]]] = []
+        self._awaited: list[tuple[Record | None, asyncio.Future[None]]] = []
         self._trailing: list[Record] = []
         self._flusher: asyncio.Task[None] | None = None
         self._linger: asyncio.TimerHandle | None = None
@@ -42,14 +43,11 @@ class AuditLog:
 
     async def commit(self, entry: Record) -> None:
         """Return once the record is synced to disk. Raises Unavailable if it cannot be."""
-        done = asyncio.get_running_loop().create_future()
-        self._awaited.append((entry, done))
-        self._flush_soon()
-        await done
+        await self._next_commit(_writable(entry))
 
     def follow_with(self, entry: Record) -> None:
         """Record what has already happened. If the log fails, it is kept and tried again."""
-        self._trailing.append(entry)
+        self._trailing.append(_writable(entry))
         if self._linger is None:
             self._linger = asyncio.get_running_loop().call_later(_LINGER_SECONDS, self._flush_soon)
 
@@ -61,8 +59,10 @@ class AuditLog:
             head = self._chain.head(connection, lock=True)
             self._chain.append(connection, head, change(connection))
 
-        await self._database.write(write)
-        self._unsigned = True
+        try:
+            await self._database.write(write)
+        finally:
+            self._unsigned = True  # The write goes on even if its caller is cancelled.
         await self._snapshot.refresh()
 
     async def checkpoint(self, *, fresh: bool = False) -> int:
@@ -76,7 +76,7 @@ class AuditLog:
             return head.seq
 
         if self._trailing:
-            await asyncio.shield(self._flush_soon())
+            await self._next_commit()
         self._unsigned = False
         try:
             return await self._database.write(write)
@@ -99,10 +99,10 @@ class AuditLog:
         """Write checkpoints and retry what is waiting, until cancelled."""
         while True:
             await asyncio.sleep(_CHECKPOINT_SECONDS)
-            if self._problem:
-                await asyncio.shield(self._flush_soon())
-            if self._unsigned:
-                with suppress(Unavailable):
+            with suppress(Unavailable):
+                if self._problem:
+                    await self._next_commit()
+                if self._unsigned:
                     await self.checkpoint()
 
     async def close(self) -> None:
@@ -112,6 +112,13 @@ class AuditLog:
                 await self.checkpoint()
         if self._trailing:
             logger.error("%d audit records could not be written", len(self._trailing))
+
+    async def _next_commit(self, entry: Record | None = None) -> None:
+        """Wait for one commit, not for the flusher, which never ends under steady load."""
+        done = asyncio.get_running_loop().create_future()
+        self._awaited.append((entry, done))
+        self._flush_soon()
+        await done
 
     def _flush_soon(self) -> asyncio.Task[None]:
         if self._linger:
@@ -126,15 +133,13 @@ class AuditLog:
         while True:
             awaited, self._awaited = self._awaited, []
             trailing, self._trailing = self._trailing, []
-            entries = trailing + [entry for entry, _ in awaited]
-            if not entries and not self._problem:
-                return
-            problem = await self._write(entries)
+            entries = trailing + [entry for entry, _ in awaited if entry]
+            problem = await self._write(entries) if entries or self._problem else None
             if problem:
                 self._trailing[:0] = trailing
                 # Those who queued behind a failing write are refused now, not a timeout later.
                 awaited, self._awaited = awaited + self._awaited, []
-                self._refused += len(awaited)
+                self._refused += sum(1 for entry, _ in awaited if entry)
             for _, done in awaited:
                 if done.cancelled():
                     continue
@@ -170,3 +175,12 @@ class AuditLog:
             self._unsigned = self._unsigned or bool(entries)
         self._last_attempt = time.monotonic()
         return self._problem
+
+
+def _writable(entry: Record) -> Record:
+    """A record that cannot be encoded fails its own caller, not the batch that it would join."""
+    try:
+        encode(entry)
+    except UnicodeEncodeError:
+        raise InvalidInput("the request holds text that is not valid Unicode") from None
+    return entry

@@ -6,6 +6,7 @@ Every combination of readings is judged, and the strictest outcome stands.
 
 import itertools
 import math
+from collections import defaultdict
 from collections.abc import Iterator
 from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
 from typing import Any, Literal
@@ -43,6 +44,8 @@ def contexts(reads: Read, arguments: Json, input_schema: Any) -> Iterator[Json]:
     first = _Reading(frozenset())
     yield first.context(reads, arguments, input_schema)
     doubts = list(first.doubts)
+    if doubts and first.values * 2 ** len(doubts) > MAX_VALUES:  # Each reading converts them all.
+        raise first.unusable(doubts[0][1], "has two readings, in a call too large to judge twice")
     for count in range(1, len(doubts) + 1):
         for chosen in itertools.combinations(doubts, count):
             yield _Reading(frozenset(chosen)).context(reads, arguments, input_schema)
@@ -54,7 +57,7 @@ class _Reading:
     def __init__(self, second: frozenset[Doubt]) -> None:
         self.doubts: dict[Doubt, None] = {}
         self._second = second
-        self._values = 0
+        self.values = 0
         self._as_decimal = False
         self._rule = ""
 
@@ -66,16 +69,16 @@ class _Reading:
                 try:
                     context[view] = self._record(arguments, read, Shape(input_schema), (), False)
                 except SchemaTooComplex:
-                    raise self._unusable((), "has an input schema too complex to read") from None
+                    raise self.unusable((), "has an input schema too complex to read") from None
         return context
 
     def _value(self, value: Any, read: Read, shape: Shape, path: Path, whole: bool) -> Any:
         self._rule = read.rule or self._rule
-        self._values += 1
-        if self._values > MAX_VALUES:
-            raise self._unusable(path[:1], f"holds more than {MAX_VALUES:,} values")
+        self.values += 1
+        if self.values > MAX_VALUES:
+            raise self.unusable(path[:1], f"holds more than {MAX_VALUES:,} values")
         if len(path) > MAX_DEPTH:
-            raise self._unusable(path[:1], f"nests more than {MAX_DEPTH} levels deep")
+            raise self.unusable(path[:1], f"nests more than {MAX_DEPTH} levels deep")
         self._check_type(value, read, shape, path)
         whole = whole or read.whole
         if isinstance(value, dict):
@@ -98,7 +101,7 @@ class _Reading:
         record = {}
         for key in dict.fromkeys([*read.keys, *given, *declared] if whole else read.keys):
             if key in _ESCAPES and key in given:
-                raise self._unusable(path, f'holds the key "{key}", which Cedar reserves')
+                raise self.unusable(path, f'holds the key "{key}", which Cedar reserves')
             key_shape, key_path = shape.key(key), (*path, key)
             value = self._given_or_default(given.get(key, _ABSENT), key_shape, key_path)
             if value is not None and key not in _ESCAPES:
@@ -118,7 +121,7 @@ class _Reading:
     def _number(self, value: int | float, path: Path) -> Any:
         limit = _LONG_LIMIT // 10_000 if self._as_decimal else _LONG_LIMIT
         if not -limit <= value < limit:
-            raise self._unusable(path, "is a number beyond the range that a policy can judge")
+            raise self.unusable(path, "is a number beyond the range that a policy can judge")
         if not self._as_decimal:
             low, high = math.floor(value), math.ceil(value)
             return high if low != high and self._takes_second(("fractions", path)) else low
@@ -133,7 +136,7 @@ class _Reading:
         self.doubts[doubt] = None
         if sum(other == kind for other, _ in self.doubts) > MAX_TWO_WAY_PATHS:
             problem = f"is one of too many {kind}: rules can judge {MAX_TWO_WAY_PATHS} in a call"
-            raise self._unusable(path, problem)
+            raise self.unusable(path, problem)
         return doubt in self._second
 
     def _check_type(self, value: Any, read: Read, shape: Shape, path: Path) -> None:
@@ -144,17 +147,20 @@ class _Reading:
             expected = set() if json_type(value) in read.compared_with else read.compared_with
         if expected:
             wanted = " or ".join(sorted(expected))
-            raise self._unusable(path, f"must be of type {wanted}, not {json_type(value)}")
+            raise self.unusable(path, f"must be of type {wanted}, not {json_type(value)}")
 
     def _check_letter_case(
         self, given: Json, read_keys: list[str], declared: list[str], path: Path
     ) -> None:
         # Go servers match keys in any letter case, so they would act on a key that no rule saw.
-        by_folded = {key.casefold(): key for key in read_keys}
+        spellings: dict[str, set[str]] = defaultdict(set)
+        for key in read_keys:
+            spellings[key.casefold()].add(key)
         for key in given:
-            meant = by_folded.get(key.casefold(), key)
-            if meant != key and key not in declared:
-                raise self._unusable((*path, key), f'differs only in letter case from "{meant}"')
+            others = spellings.get(key.casefold(), set()) - {key}
+            if others and key not in declared:
+                problem = f'differs only in letter case from "{min(others)}"'
+                raise self.unusable((*path, key), problem)
 
-    def _unusable(self, path: Path, problem: str) -> Unusable:
+    def unusable(self, path: Path, problem: str) -> Unusable:
         return Unusable(path, problem, self._rule)

@@ -1,7 +1,8 @@
 """Reads entities/*.json, which is in Cedar's entity format."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from graphlib import CycleError, TopologicalSorter
 from typing import Any
 
 import cedarpy
@@ -10,6 +11,7 @@ from gateway.errors import did_you_mean
 from gateway.policy import vocabulary as names
 from gateway.policy.entities import uid_of
 from gateway.policy.findings import Rejected
+from gateway.policy.vocabulary import Uid
 from gateway.protocol import Json
 
 # What a file may declare, and the parents that each may have. A parent of the wrong type would
@@ -44,11 +46,14 @@ def parse_entities(file: str, text: str) -> Iterator[tuple[int, Json]]:
             raise Rejected(file, line, f"[{position}]{error}") from None
 
 
-def check_hierarchy(entities: list[Json]) -> None:
+def check_hierarchy(entities: list[Json], places: Mapping[Uid, tuple[str, int]]) -> None:
+    parents = {uid_of(one["uid"]): list(map(uid_of, one["parents"])) for one in entities}
     try:
-        cedarpy.Entities.from_json_str(json.dumps(entities))
-    except ValueError as error:
-        raise Rejected("entities", 0, f"the parents form a cycle ({error})") from None
+        TopologicalSorter(parents).prepare()
+    except CycleError as error:
+        cycle = error.args[1][::-1]
+        path = " in ".join(f'"{uid.id}"' for uid in cycle)
+        raise Rejected(*places[cycle[0]], f"the parents form a cycle: {path}") from None
 
 
 def _checked(entity: Any) -> Json:

@@ -66,7 +66,7 @@ class RuleIndex:
             if operator == "||" and len(needs) == len(tests):
                 return _Test(needs[0] | needs[1])
             return _Test(needs[0] if operator == "&&" and needs else None)
-        if expression == expressions.TRUE or self._attribute(expression, bool):
+        if isinstance(expression.get("Value"), bool) or self._attribute(expression, bool):
             return _Test()
         if operator == "has":
             path = expressions.path_of(body["left"])

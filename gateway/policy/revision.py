@@ -101,15 +101,16 @@ def _add_profiles(compiled: Compiled, files: dict[str, str]) -> bool:
 
 
 def _add_entities(compiled: Compiled, files: dict[str, str]) -> None:
-    places: dict[Uid, str] = {}
+    places: dict[Uid, tuple[str, int]] = {}
     for path, text in files.items():
         with compiled.collecting():
             for line, entity in entity_files.parse_entities(path, text.rstrip()):
                 uid = uid_of(entity["uid"])
                 if uid in places:
-                    problem = f'{uid.type}::"{uid.id}" is already declared at {places[uid]}'
+                    first = "{}:{}".format(*places[uid])
+                    problem = f'{uid.type}::"{uid.id}" is already declared at {first}'
                     raise Rejected(path, line, problem)
-                places[uid] = f"{path}:{line}"
+                places[uid] = (path, line)
                 compiled.entities.append(entity)
     with compiled.collecting():
-        entity_files.check_hierarchy(compiled.entities)
+        entity_files.check_hierarchy(compiled.entities, places)

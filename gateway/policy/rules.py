@@ -75,11 +75,13 @@ def _parse(file: str, statement: Statement) -> Json:
 def _locate_syntax_error(statement: Statement, message: str) -> tuple[int, str]:
     """The parser stops at the first bad token, so the shortest part that fails alike ends on it."""
     lines = statement.text.split("\n")
+    # Cedar reads on after some errors, and reports them only once it has reached a ";".
+    ending = "" if "token `;`" in message else "\n;"
     low, high = 1, len(lines)
     while low < high:
         middle = (low + high) // 2
         try:
-            cedarpy.policies_to_json_str("\n".join(lines[:middle]))
+            cedarpy.policies_to_json_str("\n".join(lines[:middle]) + ending)
         except ValueError as error:
             if str(error) == message and "end of input" not in message:
                 high = middle
@@ -89,7 +91,10 @@ def _locate_syntax_error(statement: Statement, message: str) -> tuple[int, str]:
     named = re.search(r"`([^`]+)`", message)
     if named and not message.startswith("unexpected"):  # Found after parsing, so not by position.
         line = statement.line_of(named[1])
-    if re.search(r"end of input|token `(permit|forbid|@)`", message):
+    next_rule = (
+        low > 1 and "token `(`" in message and re.match(r"\s*(permit|forbid)", lines[low - 1])
+    )
+    if next_rule or re.search(r"end of input|token `(permit|forbid|@)`", message):
         message += '; is a ";" or a closing bracket missing?'
     elif re.search("[\u201c\u201d]", lines[low - 1]):
         message += '; use straight quotes (")'

@@ -3,6 +3,7 @@
 import hashlib
 import io
 import os
+import re
 import shutil
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -13,11 +14,22 @@ from gateway.protocol import canonical
 from gateway.settings import Settings
 
 PARTS = ("policies", "entities")
+# The parts of a path that Cedargate names. The rest is the author's, and keeps its letter case.
+_FIXED_NAMES = re.compile(
+    r"^policies/(profiles/|tests/)?|^entities/(profiles(?=\.ya?ml$))?|\.\w+$", re.IGNORECASE
+)
 
 
 def read_folder(folder: Path, settings: Settings) -> dict[str, str]:
     if not folder.is_dir():
         raise InvalidInput(f"{folder} is not a folder; `cedargate init {folder}` makes one")
+    try:
+        return _read_parts(folder, settings)
+    except OSError as error:
+        raise InvalidInput(f"cannot read {error.filename}: {error.strerror}") from None
+
+
+def _read_parts(folder: Path, settings: Settings) -> dict[str, str]:
     parts = [part for part in folder.iterdir() if part.name.lower() in PARTS and part.is_dir()]
     if not any(part.name.lower() == "policies" for part in parts):
         raise InvalidInput(f"{folder} has no policies/ in it; name the folder that holds policies/")
@@ -38,14 +50,20 @@ def read_text(path: Path) -> str:
 
 def normalized(files: Mapping[str, str]) -> dict[str, str]:
     """The same text has the same revision id, whichever editor saved it."""
-    return {
-        path: io.StringIO(text.removeprefix("\ufeff"), newline=None).read()
-        for path, text in sorted(files.items())
-    }
+    clean: dict[str, str] = {}
+    for path, text in files.items():
+        name = _FIXED_NAMES.sub(lambda match: match[0].lower(), path)
+        if name in clean:
+            raise InvalidInput(f"{name} is there twice, in different letter case; keep one")
+        clean[name] = io.StringIO(text.removeprefix("\ufeff"), newline=None).read()
+    return dict(sorted(clean.items()))
 
 
 def revision_id(files: Mapping[str, str]) -> str:
-    return hashlib.sha256(canonical(files)).hexdigest()[:32]
+    try:
+        return hashlib.sha256(canonical(files)).hexdigest()[:32]
+    except UnicodeEncodeError:
+        raise InvalidInput("a file's name or text is not valid Unicode") from None
 
 
 def starter_folder() -> Path:

@@ -1,0 +1,166 @@
+import asyncio
+import sqlite3
+from contextlib import closing
+from datetime import datetime
+
+import pytest
+from sqlalchemy import insert
+
+from gateway.audit import floods
+from gateway.errors import Conflict, InvalidInput, Unavailable
+from gateway.store import tables
+from tests.audit.support import Store, note
+
+pytestmark = pytest.mark.anyio
+
+REFUSE_RECORDS = (
+    "CREATE TRIGGER refuse BEFORE INSERT ON audit_records BEGIN SELECT RAISE(FAIL, 'full'); END"
+)
+
+
+async def until(condition):
+    async with asyncio.timeout(30):
+        while not condition():
+            await asyncio.sleep(0.02)
+
+
+async def test_concurrent_commits_share_a_transaction(store):
+    await store.log.commit(note())
+    store.sql("CREATE TABLE moves (seq)")
+    count = "INSERT INTO moves VALUES (new.seq)"
+    store.sql(f"CREATE TRIGGER count AFTER UPDATE ON audit_head BEGIN {count}; END")
+    await asyncio.gather(*(store.log.commit(note()) for _ in range(100)))
+    assert store.sql("SELECT seq FROM moves") == [(101,)]
+    assert len(store.lines()) == 101
+
+
+async def test_two_writers_make_one_chain(store, tmp_path):
+    writers = [Store(tmp_path), Store(tmp_path)]
+
+    async def write(writer):
+        for _ in range(20):
+            await writer.log.commit(note())
+        await writer.log.close()
+        writer.database.close()
+
+    await asyncio.gather(*map(write, writers))
+    assert len(store.records("note")) == 40
+    assert store.verify().ok
+
+
+async def test_a_change_and_its_record_commit_together_or_not_at_all(store):
+    def change(connection):
+        connection.execute(insert(tables.servers).values(name="a", stamp=1, body="{}"))
+        return [note()]
+
+    def failing_change(connection):
+        change(connection)
+        raise Conflict("no")
+
+    def stored():
+        return len(store.sql("SELECT * FROM servers")), len(store.lines())
+
+    with pytest.raises(Conflict):
+        await store.log.change(failing_change)
+    store.sql(REFUSE_RECORDS)
+    with pytest.raises(Unavailable):
+        await store.log.change(change)
+    assert stored() == (0, 0)
+    store.sql("DROP TRIGGER refuse")
+    await store.log.change(change)
+    assert stored() == (1, 1)
+
+
+async def test_an_unwritable_log_raises_and_then_recovers(store):
+    store.sql(REFUSE_RECORDS)
+    store.log.follow_with(note("kept"))
+    for _ in range(2):
+        with pytest.raises(Unavailable, match="audit log cannot be written"):
+            await store.log.commit(note("refused"))
+    with pytest.raises(Unavailable):
+        await store.log.require_writable()
+    store.sql("DROP TRIGGER refuse")
+    await store.log.commit(note("later"))
+    await store.log.require_writable()
+    await store.log.close()
+    assert [entry["username"] for entry in store.records("note")] == ["kept", "later"]
+    assert store.records("log_outage")[0]["log_outage"] == {"requests_refused": 2}
+    assert store.verify().ok
+
+
+async def test_a_locked_or_deleted_database_is_unwritable(store):
+    with closing(sqlite3.connect(store.path)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        with pytest.raises(Unavailable, match="locked"):
+            await store.log.commit(note())
+    await store.log.commit(note())
+    store.path.unlink()
+    with pytest.raises(Unavailable, match="removed or replaced"):
+        await store.log.commit(note())
+
+
+async def test_a_record_that_cannot_be_encoded_harms_no_other(store):
+    with pytest.raises(InvalidInput):
+        store.log.follow_with(note("\ud800"))
+    commits = store.log.commit(note("\ud800")), store.log.commit(note())
+    bad, good = await asyncio.gather(*commits, return_exceptions=True)
+    assert (type(bad), good, len(store.lines())) == (InvalidInput, None, 1)
+
+
+async def test_a_record_stays_on_one_line(store):
+    name = "a\n\r\x1b\x85\u2028\u202eé"
+    await store.log.commit(note(name))
+    assert store.lines()[0].decode().isprintable()
+    assert store.records("note")[0]["username"] == name
+
+
+async def test_an_outcome_is_written_with_nothing_to_wait_for(store):
+    store.log.follow_with(note())
+    await until(store.lines)
+    assert len(store.records("note")) == 1
+
+
+async def test_a_flood_becomes_counts(store, monkeypatch):
+    monkeypatch.setattr(floods, "_WINDOW_SECONDS", 0.05)
+    recorder = floods.FloodRecorder(store.log)
+    for number in range(1000):
+        recorder.note("authentication", "mcp", "unknown token", f"client-{number}")
+    await until(lambda: len(store.lines()) == 2)
+    recorder.note("authentication", "mcp", "unknown token", "client")
+    recorder.close()
+    await store.log.close()
+    details = [entry["authentication"] for entry in store.records("authentication")]
+    assert [one["count"] for one in details] == [1, 999, 1]
+    assert len(details[1]["addresses"]) == 20
+
+
+async def test_a_checkpoint_comes_within_five_seconds_though_the_log_is_never_idle(store):
+    """Each write is joined by a new commit while it runs, so there is always one waiting."""
+    write, commits = store.database.write, []
+
+    async def write_under_load(work):
+        commits.append(asyncio.create_task(store.log.commit(note())))
+        await asyncio.sleep(0.05)
+        store.log.follow_with(note())
+        try:
+            return await write(work)
+        finally:
+            store.log.follow_with(note())
+
+    store.database.write = write_under_load
+    signer = asyncio.create_task(store.log.keep_signed())
+    await store.log.commit(note())
+    await until(lambda: store.records("checkpoint"))
+    store.database.write = write
+    signer.cancel()
+    await asyncio.gather(*commits)
+    await store.log.close()
+    first, signed = (store.records(kind)[0]["timestamp"] for kind in ("note", "checkpoint"))
+    assert (datetime.fromisoformat(signed) - datetime.fromisoformat(first)).total_seconds() <= 5
+
+
+async def test_closing_writes_what_waits_and_one_checkpoint(store):
+    store.log.follow_with(note())
+    await store.log.close()
+    assert await store.log.checkpoint() == 2
+    assert store.verify().last_seq == 2
