@@ -114,7 +114,11 @@ _UNKNOWN = """
 
 
 def _lines(text):
-    return st.sampled_from([line.strip() for line in text.strip().splitlines()])
+    return [line.strip() for line in text.strip().splitlines()]
+
+
+TESTS = [*_lines(_KNOWN), *_lines(_RAISING), *_lines(_UNKNOWN)]
+TESTS += _PRINCIPAL_SCOPES + _RESOURCE_SCOPES
 
 
 def _weighted(*choices):
@@ -122,10 +126,11 @@ def _weighted(*choices):
     return st.sampled_from(choices).flatmap(lambda strategy: strategy)
 
 
-_known, _unknown = _lines(_KNOWN), _lines(_UNKNOWN)
+_known, _unknown = st.sampled_from(_lines(_KNOWN)), st.sampled_from(_lines(_UNKNOWN))
+_raising = st.sampled_from(_lines(_RAISING))
 _scope = st.sampled_from(_PRINCIPAL_SCOPES + _RESOURCE_SCOPES)
 _conditions = st.recursive(
-    _weighted(_known, _known, _known, _unknown, _unknown, _scope, _lines(_RAISING)),
+    _weighted(_known, _known, _known, _unknown, _unknown, _scope, _raising),
     lambda inner: st.one_of(
         st.builds("({}) && ({})".format, inner, inner),
         st.builds("({}) || ({})".format, inner, inner),

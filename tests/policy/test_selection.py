@@ -7,6 +7,7 @@ import re
 from itertools import product
 
 import cedarpy
+import pytest
 from hypothesis import HealthCheck, given, seed, settings
 from hypothesis import strategies as st
 
@@ -97,7 +98,24 @@ def compiled(rules):
 )
 def test_selection_and_listing_agree_with_the_whole_set(rule_list, permit_all, calls):
     # With a permit for everything, each forbid and approval rule shows in the outcome.
-    rules = {f"r{n}": rule for n, rule in enumerate(rule_list + [PERMIT_ALL] * permit_all)}
+    check_against_oracle(rule_list + [PERMIT_ALL] * permit_all, calls)
+
+
+@pytest.mark.parametrize(
+    "form", ["A", "!(A)", "(A) || (B)", "(B) || (A)", "(A) && (B)", "(B) && (A)"]
+)
+def test_every_test_in_every_position(form):
+    """Random sets reach some forms too seldom. An approval names each rule that matches or errs."""
+    conditions = [
+        form.replace("B", 'resource.name == "write"').replace("A", test) for test in generated.TESTS
+    ]
+    bodies = [f"(principal, action, resource) when {{ {one} }};" for one in conditions]
+    rules = [Generated("approval", None, body) for body in bodies]
+    check_against_oracle([PERMIT_ALL, *rules], [{}, {"n": 6, "text": "read", "tags": ["x"]}])
+
+
+def check_against_oracle(rule_list, calls):
+    rules = {f"r{n}": rule for n, rule in enumerate(rule_list)}
     policy = compiled(rules)
     for sandbox, tool in product(SANDBOXES, TOOLS):
         oracle = Oracle(rules, sandbox, tool)
