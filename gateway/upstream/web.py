@@ -1,15 +1,14 @@
 """HTTP towards one remote server: its credentials, redirects, size limits and errors."""
 
-import ssl
 from collections.abc import AsyncIterator, Mapping
 from contextlib import aclosing, asynccontextmanager
-from functools import cache
 from http.cookiejar import CookieJar
 
 import httpx2
 
 from gateway import __version__
 from gateway.settings import Settings
+from gateway.upstream.addresses import PrivateAddress, guarded_client
 from gateway.upstream.failures import BadAnswer, HttpRefusal, NeedsAuth, NotReached, ServerFailure
 from gateway.upstream.masking import Masker
 from gateway.upstream.target import Remote
@@ -17,12 +16,6 @@ from gateway.upstream.target import Remote
 USER_AGENT = f"cedargate/{__version__}"
 _MAX_REDIRECTS = 5
 _CONNECT_SECONDS = 10
-
-
-@cache
-def tls_context() -> ssl.SSLContext:
-    """Loading the trust store takes tens of milliseconds, so all clients share one."""
-    return httpx2.create_ssl_context()
 
 
 def origin_of(url: httpx2.URL) -> tuple[str, str, int | None]:
@@ -36,8 +29,8 @@ class ServerHttp:
         self._address = address
         self._masker = masker
         self._settings = settings
-        self._client = httpx2.AsyncClient(
-            verify=tls_context(),
+        self._client = guarded_client(
+            public_only=address.public_only,
             http2=address.http2,
             cookies=CookieJar(),
             headers={"User-Agent": USER_AGENT, **address.headers},
@@ -59,6 +52,8 @@ class ServerHttp:
             )
             async with aclosing(await self._send_authorized(request)) as response:
                 yield response
+        except PrivateAddress as refusal:
+            raise NotReached(self.name, refusal.message) from None
         except httpx2.SSEError:
             raise self._too_large() from None
         except (httpx2.ConnectError, httpx2.ConnectTimeout) as error:
