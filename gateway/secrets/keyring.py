@@ -33,6 +33,7 @@ class Keyring:
                     f"{self.path} cannot be written; put a new key on its first line, above the "
                     "old one, and run this again"
                 ) from None
+        self._read()
 
     def end_rotation(self) -> bool:
         """Drop the older keys. False if the file is read-only, so that its owner must."""
