@@ -41,6 +41,11 @@ class Settings(BaseSettings):
     max_processes: PositiveInt = 512
     max_revision_bytes: PositiveInt = 10 * MIB
     max_revision_rules: PositiveInt = 10_000
+    max_script_memory_bytes: PositiveInt = 256 * MIB
+    max_script_calls: PositiveInt = 200
+    max_script_output_bytes: PositiveInt = MIB
+    max_sandbox_scripts: PositiveInt = 4
+    max_script_workers: PositiveInt = 16
 
     call_timeout: PositiveFloat = 300
     idle_timeout: PositiveFloat = 600
@@ -48,6 +53,8 @@ class Settings(BaseSettings):
     stall_timeout: PositiveFloat = 30
     shutdown_timeout: PositiveFloat = 30
     database_timeout: PositiveFloat = 3
+    script_timeout: PositiveFloat = 30
+    script_idle_timeout: PositiveFloat = 60
 
     @property
     def own_hosts(self) -> list[str]:

@@ -1,0 +1,1 @@
+"""Runs the JavaScript of `code-mode` in worker processes."""
