@@ -83,7 +83,7 @@ class Script:
             return _failed("the script awaits a promise that nothing can settle")
 
     def _send(self, kind: str, payload: str) -> None:
-        if self._ending:
+        if self._ending or kind == "probe":
             return
         if kind in ("log", "call"):
             self._channel.send(kind, payload)

@@ -21,7 +21,8 @@ _MALFORMED = "the script's worker sent a malformed message"
 class Execution:
     def __init__(self, tools: Sequence[str], call: Call, settings: Settings) -> None:
         self.logs: list[str] = []
-        self.open_calls = Tasks()
+        self._open_calls = Tasks()
+        self._ended = False
         self.worker_is_reusable = False
         self._tools = dict.fromkeys(tools)
         self._call = call
@@ -47,6 +48,10 @@ class Execution:
                 raise
         raise self._failure
 
+    async def cancel_calls(self) -> None:
+        self._ended = True
+        await self._open_calls.cancel()
+
     def _end(self, kind: bytes, payload: bytes) -> Any:
         if kind == b"memory":
             raise self._settings.exceeded("max_script_memory_bytes", "the script ran out of memory")
@@ -66,7 +71,7 @@ class Execution:
             raise self._settings.exceeded("max_request_bytes", "a call's arguments are too large")
         match self._decode(payload, "a call's argument", wrappers=1):
             case [str(name), arguments]:
-                self.open_calls.start(self._answer(worker, self._calls, name, arguments))
+                self._open_calls.start(self._answer(worker, self._calls, name, arguments))
             case _:
                 raise Unavailable(_MALFORMED)
 
@@ -81,6 +86,8 @@ class Execution:
         except Exception as error:
             log_crash("a script's call", error)
             answer = {"error": {"message": "the call failed inside the gateway"}}
+        if self._ended:
+            return  # The worker may have another script by now.
         try:
             worker.send(b"answer", {"id": number} | answer)
         except GatewayError as error:

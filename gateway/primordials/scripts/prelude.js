@@ -1,7 +1,7 @@
 // Runs before each script: gives it `tools` and `console`, and reports to engine.py.
 // A script can tamper with all of this, so no limit is enforced here.
 (() => {
-  const { hostSend: send, hostReceive: receive } = globalThis;
+  const { hostSend, hostReceive: receive } = globalThis;
   delete globalThis.hostSend;
   delete globalThis.hostReceive;
   const { parse, stringify } = JSON;
@@ -9,6 +9,20 @@
   const HEADER_LINES = 2; // What the constructor puts before the body.
   const waiting = new Map();
   let calls = 0;
+
+  // The engine hides why a host function failed. If an empty message passes, the stack has room.
+  function send(kind, payload) {
+    try {
+      hostSend(kind, payload);
+    } catch {
+      try {
+        hostSend("probe", "");
+      } catch {
+        throw new RangeError("it recursed too deeply: the call stack is exhausted");
+      }
+      throw new InternalError("out of memory");
+    }
+  }
 
   // Left alone, JSON.stringify would drop these, or write null or {} for them.
   function strictly(key, value) {

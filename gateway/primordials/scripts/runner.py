@@ -48,8 +48,7 @@ class Scripts:
                 value = await self._run_in_time(execution, worker, code, timeout)
             finally:
                 self._give_back(worker, execution.worker_is_reusable)
-                # Cancelled before anything else can run, so no answer reaches the next script.
-                await execution.open_calls.cancel()
+                await execution.cancel_calls()
         except GatewayError as error:
             message = _STOPPING if self._closed else error.message
             raise ScriptError(message, logs=execution.logs) from None

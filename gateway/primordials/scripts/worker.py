@@ -42,7 +42,7 @@ class Worker:
             raise Unavailable("the script engine did not start")
 
     def send(self, kind: bytes, payload: Json) -> None:
-        stdin = self._process and self._process.stdin
+        stdin = self._process.stdin if self._process else None
         if stdin is None or stdin.is_closing():
             return  # The process has ended, which `receive` reports.
         if stdin.transport.get_write_buffer_size() > self._settings.max_unread_bytes:
