@@ -1,0 +1,75 @@
+"""Writes the MCP config that points an agent at the gateway, in that agent's own format."""
+
+import json
+from dataclasses import dataclass, field
+
+from gateway.errors import InvalidInput, did_you_mean
+from gateway.protocol import Json
+
+TOKEN_VARIABLE = "MCP_GATEWAY_TOKEN"
+_SERVER_NAME = "cedargate"
+
+
+@dataclass(frozen=True)
+class AgentConfig:
+    agent: str
+    file: str  # Where the agent looks for it.
+    text: str
+
+
+@dataclass(frozen=True)
+class _JsonFormat:
+    file: str
+    variable: str  # How the file refers to an environment variable.
+    section: str = "mcpServers"
+    url_key: str = "url"
+    fixed: Json = field(default_factory=dict)
+
+    def write(self, url: str, token: str | None) -> str:
+        headers = {"Authorization": f"Bearer {token or self.variable % TOKEN_VARIABLE}"}
+        server = {**self.fixed, self.url_key: url, "headers": headers}
+        return json.dumps({self.section: {_SERVER_NAME: server}}, indent=2)
+
+
+class _CodexFormat:
+    file = "~/.codex/config.toml"
+
+    def write(self, url: str, token: str | None) -> str:
+        credential = (
+            f"http_headers = {{ Authorization = {_toml_string(f'Bearer {token}')} }}"
+            if token
+            else f"bearer_token_env_var = {_toml_string(TOKEN_VARIABLE)}"
+        )
+        return f"[mcp_servers.{_SERVER_NAME}]\nurl = {_toml_string(url)}\n{credential}"
+
+
+_FORMATS: dict[str, _JsonFormat | _CodexFormat] = {
+    "claude": _JsonFormat(".mcp.json", "${%s}", fixed={"type": "http"}),
+    "codex": _CodexFormat(),
+    "cursor": _JsonFormat(".cursor/mcp.json", "${env:%s}"),
+    "devin": _JsonFormat(".devin/mcp_config.json", "${env:%s}", fixed={"transport": "http"}),
+    "gemini": _JsonFormat(".gemini/settings.json", "${%s}", url_key="httpUrl"),
+    "kiro": _JsonFormat(".kiro/settings/mcp.json", "${%s}"),
+    # The shape of OpenCode 1, which OpenCode 2 reads too. It would answer a 401 by starting OAuth.
+    "opencode": _JsonFormat(
+        "opencode.json", "{env:%s}", section="mcp", fixed={"type": "remote", "oauth": False}
+    ),
+    "vscode": _JsonFormat(
+        ".vscode/mcp.json", "${env:%s}", section="servers", fixed={"type": "http"}
+    ),
+}
+AGENTS = tuple(_FORMATS)
+
+
+def agent_config(agent: str, url: str, token: str | None = None) -> AgentConfig:
+    """Without `token`, the config has the agent read it from its environment."""
+    name = agent.strip().lower()
+    if name not in _FORMATS:
+        problem = f'there is no config for the agent "{agent[:80]}"' if name else "name an agent"
+        advice = did_you_mean(name, AGENTS) or f"; choose from {', '.join(AGENTS)}"
+        raise InvalidInput(problem + advice, field="agent")
+    return AgentConfig(name, _FORMATS[name].file, _FORMATS[name].write(url, token))
+
+
+def _toml_string(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)  # TOML has JSON's escapes, less surrogate pairs.
