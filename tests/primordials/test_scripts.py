@@ -144,6 +144,9 @@ async def test_the_start_is_not_counted_and_the_worker_is_kept(run):
         ("return (await tools.big({size: 2e6})).text.length", 2_000_000),
         ("return Object.keys(tools)", list(Tools.NAMES)),
         ("const f = (n) => n && 1 + f(n - 1); return f(300)", 300),
+        ("let n = 0; while (n < 250000) n += await 1; return n", 250_000),
+        ("(async () => { for (;;) await 0 })(); return 1", 1),
+        ("queueMicrotask(() => { throw 1 }); await 0; await 0; return 1", 1),
     ],
 )
 async def test_values(run, code, value):
@@ -184,7 +187,7 @@ async def test_a_failed_call_throws(run, name, caught):
         ("1;\n\nlet = = 2", r"does not compile: SyntaxError.*\(line 3\)"),
         ("const f = () => 1 + f(); f()", "recursed too deeply"),
         (
-            "let n = 0; (function f() { if (++n > 300) console.log(); f() })()",
+            "let n = 0; (function f() { if (++n > 450) console.log(); f() })()",
             "recursed too deeply",
         ),
         ("await new Promise(() => {})", "nothing can settle"),
@@ -249,6 +252,7 @@ async def test_a_loop_is_killed_and_its_logs_are_kept(run, tools):
     [
         ("for (const a = []; ; ) a.push('x'.repeat(1e6) + a.length)", "MAX_SCRIPT_MEMORY_BYTES", 0),
         ("for (let a; ; ) a = {a, b: [1]}", "MAX_SCRIPT_MEMORY_BYTES", 0),
+        ("const f = async () => { await 0; await f() }; await f()", "MAX_SCRIPT_MEMORY_BYTES", 0),
         ("await tools.big({size: 12e6})", "MAX_SCRIPT_MEMORY_BYTES", 1),
         ("for (;;) console.log()", "MAX_SCRIPT_OUTPUT_BYTES", 0),
         ("for (;;) await tools.echo().catch(() => {})", "MAX_SCRIPT_CALLS", 20),

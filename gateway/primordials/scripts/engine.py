@@ -5,7 +5,6 @@ Each line in either direction is a word, a space and JSON. It reads `run` and `a
 and `memory`. Calls are numbered from 1, in the order in which they are written.
 """
 
-import asyncio
 import json
 import mmap
 import os
@@ -13,7 +12,10 @@ import resource
 import sys
 from collections.abc import Iterator
 from pathlib import Path
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
+
+if TYPE_CHECKING:
+    from quickjs_rs import Context
 
 _NICENESS_WHILE_STARTING = 3
 _FURTHER_NICENESS = 7
@@ -52,7 +54,7 @@ class Script:
         self._open_calls = 0
         self._ending: Ending | None = None
 
-    async def run(self) -> Ending:
+    def run(self) -> Ending:
         from quickjs_rs import MemoryLimitError, Runtime
 
         with Runtime(memory_limit=None) as runtime:
@@ -61,12 +63,11 @@ class Script:
                 context.register("hostSend", self._send)
                 context.register("hostReceive", lambda: self._incoming)
                 context.eval(_PRELUDE)
-                # Each of these returns once the script can do no more without an answer.
-                await context.eval_async("void __host.start()")
+                self._advance(context, "void __host.start()")
                 while self._ending is None and self._open_calls:
                     self._incoming = next(self._channel.payloads(b"answer "))
                     self._open_calls -= 1
-                    await context.eval_async("__host.deliver()")
+                    self._advance(context, "__host.deliver()")
             except (MemoryError, MemoryLimitError):
                 return _OUT_OF_MEMORY
             except Exception as error:
@@ -81,6 +82,13 @@ class Script:
             if not _has_room(_HEADROOM_BYTES):
                 return _OUT_OF_MEMORY
             return _failed("the script awaits a promise that nothing can settle")
+
+    def _advance(self, context: "Context", step: str) -> None:
+        """Returns once the script has ended, or can do no more without an answer."""
+        context.eval(step)
+        # The public `eval_async` stops after 100,000 jobs, without saying that more are waiting.
+        while self._ending is None and context._engine_ctx.run_pending_jobs():
+            pass
 
     def _send(self, kind: str, payload: str) -> None:
         if self._ending or kind == "probe":
@@ -113,14 +121,14 @@ def _limit_memory(allowance: int) -> None:
         resource.setrlimit(resource.RLIMIT_DATA, (allowance, allowance))
 
 
-async def _serve(channel: Channel, memory: int) -> None:
-    await Script(channel, '{"code": "", "tools": []}').run()  # Compiles the engine.
+def _serve(channel: Channel, memory: int) -> None:
+    Script(channel, '{"code": "", "tools": []}').run()  # Compiles the engine.
     _limit_memory(memory)
     os.nice(_FURTHER_NICENESS)
     channel.send("ready")
     for job in channel.payloads(b"run "):
         try:
-            channel.send(*await Script(channel, job).run())
+            channel.send(*Script(channel, job).run())
         except MemoryError:
             channel.send(*_OUT_OF_MEMORY)
 
@@ -133,7 +141,7 @@ def main() -> None:
     resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
     os.nice(_NICENESS_WHILE_STARTING)
     sys.path.append(packages)
-    asyncio.run(_serve(Channel(int(longest)), int(memory)))
+    _serve(Channel(int(longest)), int(memory))
 
 
 if __name__ == "__main__":

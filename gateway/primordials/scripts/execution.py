@@ -13,7 +13,7 @@ from gateway.text import printable
 
 Call = Callable[[str, Json], Awaitable[Json]]
 
-_LOG_LINE_COST = 32  # So that a flood of empty lines also reaches the limit.
+_LOG_LINE_COST = 100  # So that a flood of empty lines also reaches the limit.
 _MAX_ERROR_LENGTH = 2200
 _MALFORMED = "the script's worker sent a malformed message"
 
