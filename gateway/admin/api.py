@@ -2,7 +2,7 @@
 
 from fastapi import FastAPI
 
-from gateway.admin import audit, health, policy, reviews, sandboxes, secrets, servers
+from gateway.admin import approvals, audit, health, policy, reviews, sandboxes, secrets, servers
 from gateway.admin.operators import Operator, Operators
 from gateway.admin.problems import install_problems
 from gateway.admin.routing import Door
@@ -22,7 +22,8 @@ def install_admin(app: FastAPI, services: Services) -> Operators:
         servers.routes(registry, services.servers.statuses),
         reviews.routes(registry, services.servers.surveys),
         secrets.routes(services.servers.credentials, registry),
-        sandboxes.routes(services.sandboxes, services.settings),
+        sandboxes.routes(services.sandboxes, services.gate.views, services.settings),
+        approvals.routes(services.gate.approvals),
         policy.routes(services.revisions, services.database),
         audit.routes(services.log, services.database, services.chain, services.keys),
     ):

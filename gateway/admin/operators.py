@@ -16,6 +16,8 @@ from gateway.keys import new_token, token_hash
 from gateway.policy import vocabulary
 from gateway.policy.vocabulary import Entity
 from gateway.registry.server import Definition
+from gateway.sandboxes.sandbox import Sandbox
+from gateway.sandboxes.spec import SandboxSpec
 from gateway.store.documents import Documents
 
 OWNER = "owner"
@@ -32,10 +34,11 @@ class Operator(Struct, frozen=True, kw_only=True):
     role: Role
     token_hash: str
     created_at: str
+    teams: tuple[str, ...] = ()
 
     @property
     def entity(self) -> Entity:
-        return vocabulary.user(self.name)
+        return vocabulary.user(self.name, self.teams)
 
     def may(self, permission: Permission) -> bool:
         return permission in PERMISSIONS[self.role]
@@ -47,6 +50,18 @@ class Operator(Struct, frozen=True, kw_only=True):
     def vet_server(self, definition: Definition) -> None:
         if definition.command:
             self.require("mcp_servers.run_local")
+
+    def require_to_create(self, spec: SandboxSpec) -> None:
+        """The policy goes by a sandbox's user, teams and profile, so naming them grants rights."""
+        self.require("sandboxes.manage")
+        is_own = spec.user in (None, "", self.name) and set(spec.teams) <= set(self.teams)
+        if not is_own or spec.profile != "default":
+            self.require("sandboxes.assign")
+
+    def require_to_manage(self, sandbox: Sandbox) -> None:
+        self.require("sandboxes.manage")
+        if sandbox.created_by != self.name:
+            self.require("sandboxes.assign")
 
 
 class Operators:

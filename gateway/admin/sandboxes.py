@@ -1,12 +1,15 @@
 """Routes for sandboxes."""
 
 from fastapi import APIRouter, Request
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict
 
 from gateway.admin.routing import Caller, admin_router, needs
+from gateway.gate.views import Views
 from gateway.policy.profiles import Mode
+from gateway.sandboxes.agents import AgentConfig, agent_config
 from gateway.sandboxes.sandbox import Sandbox
-from gateway.sandboxes.service import Sandboxes, SandboxSpec
+from gateway.sandboxes.service import Sandboxes
+from gateway.sandboxes.spec import SandboxSpec
 from gateway.settings import Settings
 
 
@@ -16,7 +19,13 @@ class SandboxView(BaseModel):
     profile: str
     mode: Mode
     servers: list[str]
+    user: str | None
+    teams: list[str]
     repos: list[str]
+    agent: str
+    config_keys: dict[str, list[str]]
+    expires_at: str | None
+    is_expired: bool
     created_at: str
     created_by: str
 
@@ -25,40 +34,101 @@ class SandboxList(BaseModel):
     sandboxes: list[SandboxView]
 
 
-class NewSandbox(SandboxView):
+class SandboxWithToken(SandboxView):
     url: str
     token: str
 
 
-def routes(sandboxes: Sandboxes, settings: Settings) -> APIRouter:
-    router = admin_router("sandboxes")
+class Rotation(BaseModel):
+    model_config = ConfigDict(extra="forbid")
 
-    @router.get("/sandboxes", dependencies=[needs("sandboxes.read")])
+    ttl: str | None = None
+
+
+class SandboxTool(BaseModel):
+    name: str
+    server: str | None
+    hidden_because: str | None
+
+
+class SandboxTools(BaseModel):
+    tools: list[SandboxTool]
+
+
+def routes(sandboxes: Sandboxes, views: Views, settings: Settings) -> APIRouter:
+    router = admin_router("sandboxes")
+    read, manage = [needs("sandboxes.read")], [needs("sandboxes.manage")]
+
+    def with_token(sandbox: Sandbox, token: str, request: Request) -> SandboxWithToken:
+        url = endpoint_url(settings, request)
+        return SandboxWithToken(**_view(sandbox).model_dump(), url=url, token=token)
+
+    @router.get("/sandboxes", dependencies=read)
     async def list_sandboxes() -> SandboxList:
         return SandboxList(sandboxes=[_view(sandbox) for sandbox in sandboxes.all.values()])
 
-    @router.post("/sandboxes", status_code=201, dependencies=[needs("sandboxes.manage")])
-    async def create_sandbox(spec: SandboxSpec, caller: Caller, request: Request) -> NewSandbox:
+    @router.post("/sandboxes", status_code=201, dependencies=manage)
+    async def create_sandbox(
+        spec: SandboxSpec, caller: Caller, request: Request
+    ) -> SandboxWithToken:
         """The token is in this answer only."""
-        if spec.profile != "default":
-            caller.require("sandboxes.assign")
-        sandbox, token = await sandboxes.create(spec, caller.name)
-        url = (settings.public_url or str(request.base_url)).rstrip("/") + "/mcp"
-        return NewSandbox(**_view(sandbox).model_dump(), url=url, token=token)
+        caller.require_to_create(spec)
+        return with_token(*await sandboxes.create(spec, caller.name), request)
 
-    @router.get("/sandboxes/{name}", dependencies=[needs("sandboxes.read")])
+    @router.get("/sandboxes/{name}", dependencies=read)
     async def inspect_sandbox(name: str) -> SandboxView:
         return _view(sandboxes.get(name))
 
-    @router.delete("/sandboxes/{name}", status_code=204, dependencies=[needs("sandboxes.manage")])
+    @router.delete("/sandboxes/{name}", status_code=204, dependencies=manage)
     async def remove_sandbox(name: str, caller: Caller) -> None:
         """Its token stops working at once."""
-        if sandboxes.get(name).created_by != caller.name:
-            caller.require("sandboxes.assign")
+        caller.require_to_manage(sandboxes.get(name))
         await sandboxes.remove(name, caller.name)
+
+    @router.post("/sandboxes/{name}/token", dependencies=manage)
+    async def rotate_sandbox_token(
+        name: str, caller: Caller, request: Request, body: Rotation | None = None
+    ) -> SandboxWithToken:
+        """The old token stops working at once. The new one is in this answer only."""
+        caller.require_to_manage(sandboxes.get(name))
+        ttl = body.ttl if body else None
+        return with_token(*await sandboxes.rotate_token(name, ttl, caller.name), request)
+
+    @router.put("/sandboxes/{name}/servers/{server}", dependencies=manage)
+    async def load_server(name: str, server: str, caller: Caller) -> SandboxView:
+        caller.require_to_manage(sandboxes.get(name))
+        return _view(await sandboxes.load(name, server, caller.name))
+
+    @router.delete("/sandboxes/{name}/servers/{server}", dependencies=manage)
+    async def unload_server(name: str, server: str, caller: Caller) -> SandboxView:
+        caller.require_to_manage(sandboxes.get(name))
+        return _view(await sandboxes.unload(name, server, caller.name))
+
+    @router.get("/sandboxes/{name}/tools", dependencies=read)
+    async def list_sandbox_tools(name: str) -> SandboxTools:
+        """By the names that the sandbox uses, hidden ones included. A built-in has no server."""
+        view = await views.of(sandboxes.get(name).id, "handshake")
+        tools = [
+            SandboxTool(
+                name=one.name, server=one.item.server or None, hidden_because=one.hidden_because
+            )
+            for one in await view.entries("tools")
+        ]
+        return SandboxTools(tools=tools)
+
+    @router.get("/sandboxes/{name}/config", dependencies=read)
+    async def write_agent_config(name: str, request: Request, agent: str = "") -> AgentConfig:
+        """By default for the sandbox's own agent. It reads the token from MCP_GATEWAY_TOKEN."""
+        sandbox = sandboxes.get(name)
+        return agent_config(agent or sandbox.agent, endpoint_url(settings, request))
 
     return router
 
 
+def endpoint_url(settings: Settings, request: Request) -> str:
+    return (settings.public_url or str(request.base_url)).rstrip("/") + "/mcp"
+
+
 def _view(sandbox: Sandbox) -> SandboxView:
-    return SandboxView.model_validate(sandbox, from_attributes=True)
+    fields = {name: getattr(sandbox, name) for name in SandboxView.model_fields}
+    return SandboxView.model_validate(fields | {"config_keys": sandbox.config_keys()})
