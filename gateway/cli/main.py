@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from gateway import __version__
-from gateway.cli import audit, demo, mcp, policy, proxy, sandbox, secret, serve
+from gateway.cli import approval, audit, demo, mcp, policy, proxy, run, sandbox, secret, serve
 from gateway.cli.commands import group
 from gateway.cli.output import note, report_failure, say
 from gateway.errors import GatewayError, Unreachable
@@ -16,10 +16,12 @@ app = group("A policy-centric MCP gateway: Cedar decides every call, and an audi
 app.command()(demo.demo)
 app.command()(policy.init)
 app.command()(serve.serve)
+app.command(context_settings={"allow_interspersed_args": False})(run.run)
 app.command()(proxy.proxy)
 app.add_typer(mcp.app, name="mcp")
 app.add_typer(secret.app, name="secret")
 app.add_typer(sandbox.app, name="sandbox")
+app.add_typer(approval.app, name="approval")
 app.add_typer(policy.app, name="policy")
 app.add_typer(audit.app, name="audit")
 

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 from typer import Option
 
-from gateway.cli import mcp_review
+from gateway.cli import mcp_load, mcp_review
 from gateway.cli.client import connect
 from gateway.cli.commands import (
     Force,
@@ -162,6 +162,8 @@ def rm(name: ServerName, force: Force = False) -> Report:
     return Report({"name": name, "removed": True}, [f'MCP server "{name}" removed'])
 
 
+app.command()(mcp_load.load)
+app.command()(mcp_load.unload)
 app.command()(mcp_review.diff)
 app.command()(mcp_review.accept)
 

@@ -4,6 +4,7 @@ import sys
 import pytest
 
 from gateway.cli.main import main
+from tests.admin.conftest import sign_in  # noqa: F401
 
 
 @pytest.fixture

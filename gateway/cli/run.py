@@ -1,0 +1,118 @@
+"""`cedargate run`: a sandbox that lasts as long as one command."""
+
+import os
+import secrets
+import signal
+import subprocess
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from gateway.cli.client import Api, connect
+from gateway.cli.commands import with_flags
+from gateway.cli.output import note
+from gateway.cli.sandbox import sandbox_flags, sandbox_path
+from gateway.errors import GatewayError, NotFound
+
+_SENTINEL_VARIABLE = "MCP_SENTINEL_TOKEN_NAME"
+_FROM_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
+_PASSED_ON = (*_FROM_KEYBOARD, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
+# The statuses that a shell gives.
+_CANNOT_RUN, _NOT_FOUND, _SIGNALLED = 126, 127, 128
+
+
+@with_flags("spec", sandbox_flags)
+def run(
+    command: Annotated[list[str], Argument(metavar="-- CMD...", help="The agent, as typed.")],
+    spec: dict[str, Any],
+    proxy: Annotated[
+        bool, Option("--proxy", help="Keep the token from CMD, and add it in a proxy.")
+    ] = False,
+) -> None:
+    """Run CMD with the URL and token of a sandbox that lasts as long as it does.
+
+    This isolates nothing: CMD has your files and your network.
+    """
+    from gateway.home import Home
+    from gateway.proxy.link import TOKEN_VARIABLE, URL_VARIABLE, Link
+    from gateway.settings import load_settings
+
+    settings = load_settings()
+    withheld = (TOKEN_VARIABLE, _SENTINEL_VARIABLE)
+    environment = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.upper().startswith("CEDARGATE_") and name not in withheld
+    }
+    with ExitStack() as stack:
+        api = stack.enter_context(connect(settings))
+        signals = stack.enter_context(_held_signals())
+        sandbox = stack.enter_context(_temporary_sandbox(api, spec))
+        direct_url = f"{api.url}/mcp"
+        if proxy:
+            from gateway.proxy.server import in_background
+
+            url = stack.enter_context(in_background(Link(direct_url, sandbox["token"])))
+            environment |= {URL_VARIABLE: url, _SENTINEL_VARIABLE: "proxy-managed"}
+        else:
+            # A gateway in this process advertises the address that `serve` would take.
+            is_passing = api.is_local and api.url != Home(settings.home).serving_url()
+            url = direct_url if is_passing else sandbox["url"]
+            environment |= {URL_VARIABLE: url, TOKEN_VARIABLE: sandbox["token"]}
+        note(f'Running in sandbox "{sandbox["name"]}"')
+        status = _SIGNALLED + signals[0] if signals else _status_of(command, environment, signals)
+    raise typer.Exit(status)
+
+
+@contextmanager
+def _temporary_sandbox(api: Api, spec: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    name = f"run-{secrets.token_hex(4)}"
+    sandbox = api.post("/sandboxes", {"name": name, **spec})
+    try:
+        yield sandbox
+    finally:
+        try:
+            api.delete(sandbox_path(name))
+        except GatewayError as error:
+            if error.details.get("status") != NotFound.status:
+                note(f"warning: {error.message}", f"Run: cedargate sandbox rm {name}")
+
+
+@contextmanager
+def _held_signals() -> Iterator[list[int]]:
+    """Collect signals rather than die of them, so that none leaves the sandbox behind."""
+    received: list[int] = []
+    with ExitStack() as handlers:
+        for number in _PASSED_ON:
+            if signal.getsignal(number) != signal.SIG_IGN:  # What nohup ignores, CMD does too.
+                former = signal.signal(number, lambda caught, _: received.append(caught))
+                handlers.callback(signal.signal, number, former)
+        yield received
+
+
+def _status_of(command: list[str], environment: dict[str, str], signals: list[int]) -> int:
+    try:
+        # Ours close by themselves. The shell's, such as that of <(...), are meant for CMD.
+        child = subprocess.Popen(command, env=environment, close_fds=False)
+    except OSError as error:
+        note(f"error: cannot run {command[0]}: {error.strerror}")
+        return _NOT_FOUND if isinstance(error, FileNotFoundError) else _CANNOT_RUN
+    while child.returncode is None:
+        while signals:
+            number = signals.pop(0)
+            # The terminal sends Ctrl-C to CMD too, and many agents quit on a second one.
+            if not (number in _FROM_KEYBOARD and _has_the_terminal(child)):
+                child.send_signal(number)
+        with suppress(subprocess.TimeoutExpired):
+            child.wait(0.1)
+    return child.returncode if child.returncode >= 0 else _SIGNALLED - child.returncode
+
+
+def _has_the_terminal(child: subprocess.Popen[bytes]) -> bool:
+    with suppress(OSError), Path("/dev/tty").open("rb", buffering=0) as terminal:
+        return os.tcgetpgrp(terminal.fileno()) == os.getpgid(child.pid)
+    return False
