@@ -18,6 +18,8 @@ from gateway.errors import GatewayError
 from gateway.protocol import Json
 
 _HERE = Path(__file__).parent
+_SANDBOX = "support-agent"
+_PATIENCE_SECONDS = 30
 
 
 def tour(api: Api) -> Json:
@@ -29,9 +31,9 @@ def tour(api: Api) -> Json:
     arguments = ["-I", str(_HERE / "shop.py")]
     server = api.post("/servers", {"name": "shop", "command": sys.executable, "args": arguments})
     offered = [tool["name"] for tool in server["tools"]]
-    sandbox: Json = api.post("/sandboxes", {"name": "support-agent", "static_mcp": ["shop"]})
+    sandbox: Json = api.post("/sandboxes", {"name": _SANDBOX, "static_mcp": []})
     try:
-        asyncio.run(_act_as_agent(sandbox, offered))
+        asyncio.run(_act_as_agent(api, sandbox, offered))
     except ExceptionGroup as group:  # The client's task groups wrap whatever is raised in them.
         failure: Exception = group
         while isinstance(failure, ExceptionGroup):
@@ -41,19 +43,13 @@ def tour(api: Api) -> Json:
     return sandbox
 
 
-async def _act_as_agent(sandbox: Json, offered: list[str]) -> None:
+async def _act_as_agent(api: Api, sandbox: Json, offered: list[str]) -> None:
     headers = {"Authorization": f"Bearer {sandbox['token']}"}
     async with (
-        httpx2.AsyncClient(headers=headers, timeout=30, trust_env=False) as http,
+        httpx2.AsyncClient(headers=headers, timeout=_PATIENCE_SECONDS, trust_env=False) as http,
         Client(streamable_http_client(sandbox["url"], http_client=http)) as agent,
     ):
-        listed = [tool.name for tool in (await agent.list_tools()).tools]
-        _step(
-            "2. An agent connects with the official MCP client, and gets a filtered list.",
-            f"the server has  {', '.join(offered)}",
-            f"the agent sees  {', '.join(listed)}",
-        )
-        _expect(set(offered) - set(listed) == {"delete_customer"}, "one tool should be hidden")
+        await _load_live(api, agent, offered)
 
         _step("3. An allowed call reaches the server.")
         failed, _ = await _call(agent, "refund_order", order="A-1001", dollars=40)
@@ -62,8 +58,45 @@ async def _act_as_agent(sandbox: Json, offered: list[str]) -> None:
         _step("4. A denied call does not.")
         failed, text = await _call(agent, "refund_order", order="A-1001", dollars=900)
         _expect(failed and text.startswith("policy denied"), "the large refund should be denied")
+
+        await _seek_approval(api, agent)
         failed, text = await _call(agent, "get_order", order="A-1001")
-        _expect(not failed and json.loads(text)["refunded"] == 40, "only $40 should be refunded")
+        _expect(not failed and json.loads(text)["refunded"] == 240, "$240 should be refunded")
+
+
+async def _load_live(api: Api, agent: Client, offered: list[str]) -> None:
+    before = await _tools(agent)
+    async with agent.listen(tools_list_changed=True) as changes:
+        api.put(f"/sandboxes/{_SANDBOX}/servers/shop", None)
+        try:
+            await asyncio.wait_for(anext(aiter(changes)), _PATIENCE_SECONDS)
+        except TimeoutError:
+            raise GatewayError("the client should be told of the load") from None
+    after = await _tools(agent)
+    _step(
+        "2. An agent connects with the official MCP client. A server is loaded live, and filtered.",
+        f"the agent sees  {', '.join(before) or 'no tools'}",
+        f"an operator     cedargate mcp load shop --sandbox {_SANDBOX}",
+        "the agent gets  notifications/tools/list_changed",
+        f"the server has  {', '.join(offered)}",
+        f"the agent sees  {', '.join(after)}",
+    )
+    _expect(set(offered) - set(after) == {"delete_customer"}, "one tool should be hidden")
+
+
+async def _seek_approval(api: Api, agent: Client) -> None:
+    _step("5. A call that needs approval goes through once an operator gives it.")
+    failed, _ = await _call(agent, "refund_order", order="A-1001", dollars=200)
+    pending = api.get("/approvals")["approvals"]
+    _expect(failed and len(pending) == 1, "the refund should wait for an approval")
+    say(f"   an operator: cedargate approval approve {pending[0]['id']}")
+    api.post(f"/approvals/{pending[0]['id']}/approve")
+    failed, _ = await _call(agent, "refund_order", order="A-1001", dollars=200)
+    _expect(not failed, "the approved refund should be allowed")
+
+
+async def _tools(agent: Client) -> list[str]:
+    return [tool.name for tool in (await agent.list_tools()).tools]
 
 
 async def _call(agent: Client, tool: str, **arguments: object) -> tuple[bool, str]:
@@ -76,12 +109,13 @@ async def _call(agent: Client, tool: str, **arguments: object) -> tuple[bool, st
 def _review(api: Api) -> None:
     with api.stream("GET", "/audit/export") as response:
         lines = response.read().splitlines()
-    found = api.get("/audit/records", sandbox="support-agent")
+    found = api.get("/audit/records", sandbox=_SANDBOX)
     found["records"] = [entry for entry in found["records"] if "decision" in entry]
-    _step("5. Each decision was recorded.", *record_table(found))
+    _step("6. Each decision was recorded.", *record_table(found))
     calls = [entry for entry in found["records"] if entry["action_type"] == "tool_invocation"]
     rules = [entry["policy_rule"] for entry in calls]
-    _expect(rules == ["refunds", "refund-limit", "read-only"], "each call should have its record")
+    expected = ["refunds", "refund-limit", "large-refunds", "large-refunds", "read-only"]
+    _expect(rules == expected, "each call should have its record")
 
     keys = from_pem(api.get("/audit/key")["pem"].encode())
     intact = verify_lines(lines, keys)
@@ -89,7 +123,7 @@ def _review(api: Api) -> None:
         (line.replace(b"DECISION_DENY", b"DECISION_ALLOW") for line in lines), keys
     )
     _step(
-        "6. A reviewer verifies the exported log with the public key alone.",
+        "7. A reviewer verifies the exported log with the public key alone.",
         f"as exported:             {intact.message}",
         f"with the denial edited:  {edited.message}",
     )
