@@ -101,6 +101,10 @@ def field(result: Json, key: str) -> Any:
     return decode(value) if isinstance(value, msgspec.Raw) else value
 
 
+def asks_for_input(result: Json) -> bool:
+    return bool(field(result, "resultType") == "input_required")
+
+
 def as_object(value: Any) -> Json:
     return value if isinstance(value, dict) else {}
 

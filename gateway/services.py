@@ -4,13 +4,20 @@ import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
+from sqlalchemy import Connection
+
 from gateway.audit.chain import Chain
 from gateway.audit.floods import FloodRecorder
 from gateway.audit.log import AuditLog
+from gateway.errors import Unavailable
 from gateway.gate.links import Links
 from gateway.gate.wiring import GateParts
 from gateway.home import Home
 from gateway.keys import Keys
+from gateway.primordials.calling import CallingTools
+from gateway.primordials.scripts.runner import Scripts
+from gateway.primordials.servers import ServerTools
+from gateway.primordials.service import Primordials
 from gateway.registry.wiring import RegistryParts
 from gateway.revisions.service import Revisions
 from gateway.sandboxes.names import Names
@@ -53,12 +60,15 @@ class Services:
         )
         registry = self.servers.registry
         sandboxes = Documents(tables.sandboxes, Sandbox, self.snapshot)
-        self.sandboxes = Sandboxes(sandboxes, self.servers.stored, self.revisions, self.log)
+        self.sandboxes = Sandboxes(
+            sandboxes, self.servers.stored, self.revisions, self.log, settings
+        )
         registry.on_remove.append(self.sandboxes.detach_everywhere)
         self.gate = GateParts(
             settings=settings,
             keys=self.keys,
             vault=self.servers.vault,
+            database=self.database,
             snapshot=self.snapshot,
             log=self.log,
             revisions=self.revisions,
@@ -66,8 +76,20 @@ class Services:
             names=Names(self.database),
             observations=self.servers.observations,
             pool=self._pool,
-            links=Links(self._pool, self.servers.targets, registry, self.sandboxes),
+            links=Links(
+                self._pool, self.servers.targets, self.servers.oauth, registry, self.sandboxes
+            ),
         )
+
+        self._scripts = Scripts(self._processes, settings)
+        self.gate.install(self._primordials())
+        self.sandboxes.on_remove.append(self._forget_sandbox)
+
+    def own_url(self) -> str:
+        """Where a browser reaches this gateway. Never taken from a request, which could lie."""
+        if (url := self.settings.public_url or self.home.serving_url()) is None:
+            raise Unavailable("the gateway does not know its address; set CEDARGATE_PUBLIC_URL")
+        return url.rstrip("/")
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -81,6 +103,7 @@ class Services:
             yield
         finally:
             await background.cancel()
+            await self._scripts.close()
             await self.servers.npx.close()
             await self._pool.close()
             await self.gate.close()
@@ -89,3 +112,15 @@ class Services:
             await self.log.close()
             await asyncio.to_thread(self._processes.close)
             self.database.close()
+
+    def _primordials(self) -> Primordials:
+        gate, views, registry = self.gate.gate, self.gate.views, self.servers
+        servers = ServerTools(
+            gate, views, self.sandboxes, registry.registrations, registry.oauth, self.own_url
+        )
+        return Primordials(views, servers, CallingTools(gate, views, self.sandboxes, self._scripts))
+
+    def _forget_sandbox(self, connection: Connection, sandbox: Sandbox) -> None:
+        self.gate.approvals.forget_sandbox(connection, sandbox.id)
+        if sandbox.user is None:  # A user's tokens also serve their other sandboxes.
+            self.servers.oauth.forget_holder(connection, sandbox.holder)

@@ -38,6 +38,8 @@ class Settings(BaseSettings):
     max_requests_per_second: PositiveInt = 5000
     max_open_streams: PositiveInt = 64
     max_unread_bytes: PositiveInt = 64 * MIB
+    max_pending_approvals: PositiveInt = 100
+    max_script_tools: PositiveInt = 64
     max_processes: PositiveInt = 512
     max_revision_bytes: PositiveInt = 10 * MIB
     max_revision_rules: PositiveInt = 10_000
@@ -48,6 +50,7 @@ class Settings(BaseSettings):
     max_script_workers: PositiveInt = 16
 
     call_timeout: PositiveFloat = 300
+    approval_timeout: PositiveFloat = 600
     idle_timeout: PositiveFloat = 600
     start_timeout: PositiveFloat = 30
     stall_timeout: PositiveFloat = 30

@@ -2,22 +2,25 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 from dataclasses import dataclass
 
 from gateway import sdk
 from gateway.audit import records
 from gateway.audit.log import AuditLog
 from gateway.errors import GatewayError
+from gateway.gate.approvals import Approvals, Consent
 from gateway.gate.client import Client
 from gateway.gate.links import Links
-from gateway.gate.methods import CALL_TOOL, METHODS, Method
+from gateway.gate.methods import CALL_TOOL, COMPLETE, METHODS, SUBSCRIBE, Method
 from gateway.gate.outcomes import Execution
 from gateway.gate.rulings import Denied, Judge, Ruling
 from gateway.gate.uris import ResourceRoutes
 from gateway.gate.uses import Use, resolve
 from gateway.gate.views import Views
+from gateway.policy.decision import Outcome
 from gateway.protocol import Json, RpcError
+from gateway.registry.server import Server
 from gateway.upstream.connection import Connection
 from gateway.upstream.failures import ServerFailure, SessionLost
 
@@ -30,17 +33,32 @@ class Pass:
 
     use: Use
     ruling: Ruling
+    execution: Execution
+    server: Server
     connection: Connection
+
+
+@dataclass(slots=True)
+class BuiltInPass:
+    use: Use
+    ruling: Ruling
     execution: Execution
 
 
 class Admission:
     def __init__(
-        self, views: Views, routes: ResourceRoutes, judge: Judge, links: Links, log: AuditLog
+        self,
+        views: Views,
+        routes: ResourceRoutes,
+        judge: Judge,
+        approvals: Approvals,
+        links: Links,
+        log: AuditLog,
     ) -> None:
         self._views = views
         self._routes = routes
         self._judge = judge
+        self._approvals = approvals
         self._links = links
         self._log = log
 
@@ -50,22 +68,28 @@ class Admission:
         client: Client,
         method: Method,
         params: Json,
+        consent: Consent,
         held: Connection | None = None,
-    ) -> AsyncIterator[Pass]:
+    ) -> AsyncIterator[Pass | BuiltInPass]:
         """Raises Denied or RpcError, also only once that is recorded. Records the outcome.
 
         `held` is the connection of a call that is under way, and is being resumed.
         """
-        use, ruling, connection = await self._decide_on_current_list(client, method, params, held)
-        with connection.lease():
+        use, ruling, connection = await self._decide_on_current_list(
+            client, method, params, consent, held
+        )
+        with connection.lease() if connection else nullcontext():
             try:
                 await self._log.commit(ruling.entry)
             except asyncio.CancelledError:
                 with Execution(self._log, ruling.entry):
                     raise
             with Execution(self._log, ruling.entry) as execution:
+                if use.server is None or connection is None:
+                    yield BuiltInPass(use, ruling, execution)
+                    return
                 try:
-                    yield Pass(use, ruling, connection, execution)
+                    yield Pass(use, ruling, execution, use.server, connection)
                 except SessionLost:
                     self._links.replace(client.sandbox, use.server, client.era, connection)
                     raise
@@ -80,17 +104,22 @@ class Admission:
                 details["tool"] = name[:256]
         action_type = method.action_type if method else "request_refusal"
         entry = records.refusal(action_type, reason[:500], details, fields)
-        await self._log.commit(self._judge.masked(entry))
+        await self._log.commit(self._judge.without_secrets(entry))
 
     async def _decide_on_current_list(
-        self, client: Client, method: Method, params: Json, held: Connection | None
-    ) -> tuple[Use, Ruling, Connection]:
+        self,
+        client: Client,
+        method: Method,
+        params: Json,
+        consent: Consent,
+        held: Connection | None,
+    ) -> tuple[Use, Ruling, Connection | None]:
         # The first decision is made on the list at hand, so that a denied call starts no process.
         # A new connection may list the tool differently, so the call is then decided again.
         fresh = None
         for connects_left in range(_MAX_CONNECTS, -1, -1):
-            use, ruling = await self._decide(client, method, params)
-            if held:
+            use, ruling = await self._allowed(client, method, params, consent)
+            if held or use.server is None:
                 return use, ruling, held
             connection = self._links.live(client.sandbox, use.server, client.era)
             if connection and (connection is fresh or connection.is_current):
@@ -98,14 +127,33 @@ class Admission:
             try:
                 if not connects_left:
                     raise ServerFailure(use.server.name, "does not stay connected")
+                if self._log.failing:
+                    await self._log.require_writable()
                 fresh = await self._links.connect(client.sandbox, use.server, client.era)
             except SessionLost:
                 continue
+            except asyncio.CancelledError:
+                self._log.follow_with(ruling.entry)
+                with Execution(self._log, ruling.entry):
+                    raise
             except GatewayError:
                 await self._log.commit(ruling.entry)
                 with Execution(self._log, ruling.entry):
                     raise
         raise AssertionError("the last attempt raises")
+
+    async def _allowed(
+        self, client: Client, method: Method, params: Json, consent: Consent
+    ) -> tuple[Use, Ruling]:
+        while True:  # A call is decided again after each wait for a person.
+            use, ruling = await self._decide(client, method, params)
+            if ruling.proceeds:
+                return use, ruling
+            if ruling.decision.outcome is Outcome.DENY or method in (COMPLETE, SUBSCRIBE):
+                await self._log.commit(ruling.entry)
+                raise Denied(ruling)
+            if await self._approvals.settle(client, use, ruling, consent):
+                return use, ruling
 
     async def _decide(self, client: Client, method: Method, params: Json) -> tuple[Use, Ruling]:
         if method.kind in ("resources", ""):
@@ -115,12 +163,10 @@ class Admission:
         try:
             use = resolve(view, self._routes, method, params)
             ruling = self._judge.on_use(view, client, use)
-            if ruling.proceeds and client.check_headers and method is CALL_TOOL:
+            may_go_on = ruling.proceeds or ruling.decision.outcome is Outcome.APPROVAL
+            if may_go_on and client.check_headers and method is CALL_TOOL:
                 client.check_headers(use.input_schema, use.arguments)
         except RpcError as error:
             await self.refuse(client.record_fields(), method.name, params, error.message)
             raise
-        if not ruling.proceeds:
-            await self._log.commit(ruling.entry)
-            raise Denied(ruling)
         return use, ruling

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Protocol
 
 from gateway import protocol
@@ -32,6 +32,8 @@ class Client:
     progress_token: RequestId | None = None
     trace: Json = field(default_factory=dict)
     parent_event_id: str | None = None
+    depth: int = 0  # How many calls this one is inside.
+    in_script: bool = False
     # Given a tool's schema and arguments, raises if the request's headers say something else.
     check_headers: Callable[[Any, Json], None] | None = None
 
@@ -44,6 +46,10 @@ class Client:
             self.trace = {"traceparent": parent}
             if isinstance(state := meta.get("tracestate"), str) and len(state) <= _MAX_TRACESTATE:
                 self.trace["tracestate"] = state
+
+    def within(self, event_id: str) -> "Client":
+        """The same client, for what happens inside the call that this decision allowed."""
+        return replace(self, parent_event_id=event_id, depth=self.depth + 1, check_headers=None)
 
     def record_fields(self) -> Json:
         fields = dict(self.sandbox.who)

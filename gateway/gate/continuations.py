@@ -1,10 +1,12 @@
 """The sealed `requestState` that carries a call from one of its rounds to the next."""
 
-import time
+import secrets
+from datetime import timedelta
 
 import msgspec
 
-from gateway import protocol
+from gateway import clock, protocol
+from gateway.gate.approval_queue import ApprovalQueue
 from gateway.gate.client import Client
 from gateway.keys import Keys
 from gateway.protocol import Json, RpcError
@@ -12,23 +14,41 @@ from gateway.protocol import Json, RpcError
 LIFETIME_SECONDS = 600
 
 
+class Grant(msgspec.Struct):
+    """An approval that was asked for, or given."""
+
+    id: str
+    binding: str
+    method: str
+    decided_by: str | None = None
+    lapses: float = 0
+
+    def in_record(self) -> Json:
+        named = {"approval_request_id": self.id, "context_digest": self.binding}
+        decider = {"decided_by": self.decided_by} if self.decided_by else {}
+        return named | {"method": self.method} | decider
+
+
 class Continuation(msgspec.Struct, omit_defaults=True):
     server_id: str | None = None
     server_state: str | None = None  # The server's own `requestState`.
     own_answers: Json = {}  # What the gateway answered in the client's place.
     parked: str | None = None  # The call that waits on an older server.
-    expires: float = 0
+    asked: Grant | None = None
+    grant: Grant | None = None
 
 
 class Continuations:
-    def __init__(self, keys: Keys) -> None:
+    def __init__(self, keys: Keys, queue: ApprovalQueue) -> None:
         self._keys = keys
+        self._queue = queue
 
     def seal(self, client: Client, method: str, params: Json, state: Continuation) -> str:
-        state = msgspec.structs.replace(state, expires=time.time() + LIFETIME_SECONDS)
-        return self._keys.state.seal(protocol.encode(state), self._binding(client, method, params))
+        expires_at = clock.timestamp(clock.now() + timedelta(seconds=LIFETIME_SECONDS))
+        plain = protocol.encode((state, expires_at, secrets.token_hex(16)))
+        return self._keys.state.seal(plain, self._binding(client, method, params))
 
-    def open(self, client: Client, method: str, params: Json) -> Continuation:
+    async def open(self, client: Client, method: str, params: Json) -> Continuation:
         sealed = params.get("requestState")
         if sealed is None or client.era == "handshake":
             return Continuation()
@@ -36,9 +56,12 @@ class Continuations:
         plain = self._keys.state.open(sealed, binding) if isinstance(sealed, str) else None
         if plain is None:
             raise invalid_state("it was changed, or belongs to another call")
-        state = msgspec.json.decode(plain, type=Continuation)
-        if state.expires < time.time():
+        state, expires_at, nonce = msgspec.json.decode(plain, type=tuple[Continuation, str, str])
+        if expires_at <= clock.timestamp():
             raise invalid_state(f"it lapsed after {LIFETIME_SECONDS // 60} minutes")
+        # A state that carries an approval opens once, or the approval could be replayed with it.
+        if (state.asked or state.grant) and not await self._queue.spend(nonce, expires_at):
+            raise invalid_state("it was used already")
         return state
 
     def _binding(self, client: Client, method: str, params: Json) -> str:
@@ -48,6 +71,5 @@ class Continuations:
 
 
 def invalid_state(why: str) -> RpcError:
-    return RpcError(
-        protocol.INVALID_PARAMS, f"requestState is not valid: {why}; start the call anew"
-    )
+    problem = f"requestState is not valid: {why}; start the call anew"
+    return RpcError(protocol.INVALID_PARAMS, problem)

@@ -104,6 +104,14 @@ class Gate:
     async def instructions(self, client: Client) -> str:
         return await (await self._views.of(client.sandbox.id, client.era)).instructions()
 
+    async def reconnect(self, client: Client, server_name: str) -> None:
+        """Connect now, if the server is attached, so that a failure shows and its list is fresh."""
+        view = await self._views.of(client.sandbox.id, client.era)
+        if (server := view.servers.get(server_name)) and self._links.can_reach(
+            view.sandbox, server
+        ):
+            await self._links.connect(view.sandbox, server, client.era)
+
     async def roots_changed(self, client: Client) -> None:
         """Tell the servers that may ask for the new roots. Their question is what is recorded."""
         view = await self._views.of(client.sandbox.id, client.era)
@@ -118,7 +126,8 @@ class Gate:
     def _counted(self, client: Client, params: Json) -> Iterator[None]:
         sandbox, counts = client.sandbox, self._in_flight
         # A parked call counts too, but must not keep out the request that resumes it.
-        parked = 0 if "requestState" in params else self._parking.count(sandbox.id)
+        resumes = client.era == "stateless" and params.get("requestState") is not None
+        parked = 0 if resumes else self._parking.count(sandbox.id)
         if counts[sandbox.id] + parked >= self._settings.max_calls_in_flight:
             raise self._settings.exceeded("max_calls_in_flight", "too many calls are in flight")
         counts[sandbox.id] += 1

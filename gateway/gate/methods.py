@@ -37,6 +37,7 @@ _TABLE = (
 )
 METHODS = {method.name: method for method in _TABLE}
 CALL_TOOL = METHODS["tools/call"]
+COMPLETE = METHODS["completion/complete"]
 SUBSCRIBE = METHODS["resources/subscribe"]
 
 

@@ -4,11 +4,13 @@ import asyncio
 import time
 from types import TracebackType
 
+from msgspec import Raw
+
 from gateway.audit import records
 from gateway.audit.log import AuditLog
 from gateway.audit.records import Record
 from gateway.errors import GatewayError
-from gateway.protocol import Json, RpcError, field
+from gateway.protocol import Json, RpcError, asks_for_input, encode, field
 from gateway.upstream.failures import ServerFailure
 
 _INHERITED = ("sandbox_id", "sandbox", "profile", "username", "agent", "resource_id", "trace_id")
@@ -27,8 +29,8 @@ class Execution:
         return self
 
     def returned(self, result: Json) -> None:
-        sized = (value for value in result.values() if hasattr(value, "__len__"))
-        self._details["size_bytes"] = sum(map(len, sized))
+        raw = (one if isinstance(one, Raw) else encode(one) for one in result.values())
+        self._details["size_bytes"] = sum(map(len, raw))
         if field(result, "isError") is True:
             self._details["status"] = "tool_error"
         if asks_for_input(result):
@@ -47,10 +49,6 @@ class Execution:
         fields["parent_event_id"] = decision["audit_event_id"]
         action_type = "tool_execution" if "tool" in decided else "request_execution"
         self._log.follow_with(records.record("EXECUTION", action_type, details, fields))
-
-
-def asks_for_input(result: Json) -> bool:
-    return bool(field(result, "resultType") == "input_required")
 
 
 def _failure(error: BaseException) -> Json:

@@ -1,20 +1,23 @@
 """Asks the policy, and builds the record and the denial that go with its answer."""
 
 from dataclasses import dataclass
+from typing import TypeVar
 
 from gateway import protocol
 from gateway.audit import records
 from gateway.audit.records import Record
 from gateway.gate.client import Client
+from gateway.gate.methods import CALL_TOOL
 from gateway.gate.uses import Use
 from gateway.gate.view import View
 from gateway.keys import Keys
 from gateway.policy.decide import Request, decide
 from gateway.policy.decision import Decision, Outcome
-from gateway.policy.vocabulary import TOOL
 from gateway.protocol import Json, RpcError
 from gateway.registry.server import Server
 from gateway.secrets.vault import Vault
+
+T = TypeVar("T")
 
 _MAX_KEYS = 100
 _MAX_KEY_CHARACTERS = 64
@@ -32,14 +35,32 @@ class Ruling:
     def id(self) -> str:
         return str(self.entry["audit_event_id"])
 
+    def note_approval(self, approval: Json, decision: str = "", reason: str = "") -> None:
+        self.entry["approval"] = approval
+        if decision:
+            self.entry["decision"] = records.DECISION_PREFIX + decision
+            reasons = self.entry.pop("deny_reason", [])
+            if reason:
+                self.entry["deny_reason"] = [reason, *reasons]
+
+    def renew(self) -> None:
+        """Go on in a new record, since this one is committed."""
+        self.entry = self.entry | {"audit_event_id": records.new_event_id()}
+
 
 class Denied(RpcError):
-    def __init__(self, ruling: Ruling) -> None:
-        decision, reason = ruling.decision, ruling.decision.reason
-        if decision.outcome is Outcome.APPROVAL:
-            reason = f"it needs approval ({reason})"
-        data = {"id": ruling.id, "outcome": decision.outcome.value, "rule": decision.rule}
-        super().__init__(protocol.DENIED, f"policy denied {ruling.subject}: {reason}", data)
+    def __init__(self, ruling: Ruling, reason: str = "", **more: str) -> None:
+        decision = ruling.decision
+        if not reason and decision.outcome is Outcome.APPROVAL:
+            reason = f"it needs approval ({decision.reason})"
+        if approval_id := more.get("approval_id"):
+            reason += (
+                f". Ask an operator to run `cedargate approval approve {approval_id}`, then make "
+                "the same call again"
+            )
+        data = {"id": ruling.id, "outcome": decision.outcome.value, "rule": decision.rule, **more}
+        text = f"policy denied {ruling.subject}: {reason or decision.reason}"
+        super().__init__(protocol.DENIED, text, data)
 
     def as_tool_result(self) -> Json:
         """A model reads a tool's error, and can correct its call. It never sees a protocol's."""
@@ -60,24 +81,25 @@ class Judge:
             )
             decisions.append((request, decide(view.policy, request)))
         request, decision = max(decisions, key=lambda pair: pair[1].outcome.strictness)
-        server = use.server.name
-        details = {"server": server, **self._arguments(view, use.arguments)}
-        if use.entity.uid.type == TOOL:
+        details, place = self._arguments(view, use.arguments), [use.name]
+        if use.server:
+            details["server"], place = use.server.name, [use.server.name, use.name]
+        if use.method is CALL_TOOL:
             details["tool"] = use.name
-        fields = client.record_fields() | {"resource_id": f"{server}:{use.name}"}
-        subject = f"{server}/{use.name}"
+        fields = client.record_fields() | {"resource_id": ":".join(place)}
+        subject = "/".join(place)
         ruling = _ruling(view, use.method.action_type, request, decision, subject, details, fields)
-        ruling.entry = self.masked(ruling.entry)
+        ruling.entry = self.without_secrets(ruling.entry)
         return ruling
 
-    def masked(self, entry: Record) -> Record:
+    def without_secrets(self, value: T) -> T:
         """An agent may have a stored secret from elsewhere, and put it in a URI or an argument."""
         masker = self._vault.masker()
         if not masker.has_secrets:
-            return entry
-        plain = protocol.encode(entry)
+            return value
+        plain = protocol.encode(value)
         masked = masker.message(plain)
-        return entry if masked == plain else protocol.decode(masked)
+        return value if masked == plain else protocol.decode(masked)
 
     def on_server(self, view: View, action: str, server: Server, fields: Json) -> Ruling:
         """Whether a server may have what it asks of the agent: `sample` or `listRoots`."""

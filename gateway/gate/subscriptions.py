@@ -1,13 +1,16 @@
 """Subscriptions to resources. Several listeners can share one subscription at a server."""
 
+import asyncio
 from contextlib import suppress
 
 from gateway import protocol
 from gateway.errors import GatewayError
 from gateway.gate import translation
-from gateway.gate.admission import Admission
+from gateway.gate.admission import Admission, Pass
+from gateway.gate.approvals import Consent
 from gateway.gate.audience import Audience, Listener
 from gateway.gate.client import Client
+from gateway.gate.links import Links
 from gateway.gate.methods import SUBSCRIBE
 from gateway.gate.views import Views
 from gateway.policy import vocabulary
@@ -19,23 +22,29 @@ from gateway.upstream.connection import Connection
 from gateway.upstream.pool import SHARED, Key, Pool
 
 _MAX_SUBSCRIPTIONS = 1000
+_RESTORE_PAUSE_SECONDS = 0.5
 _MAX_WAITING_UPDATES = 1000
 
 
 class Subscriptions:
-    def __init__(self, admission: Admission, audience: Audience, views: Views, pool: Pool) -> None:
+    def __init__(
+        self, admission: Admission, audience: Audience, views: Views, links: Links, pool: Pool
+    ) -> None:
         self._admission = admission
         self._audience = audience
         self._views = views
+        self._links = links
         self._pool = pool
+        self._restoring: set[Key] = set()
         self._tasks = Tasks()
 
     async def subscribe(self, client: Client, listener: Listener, params: Json) -> None:
         require_room(len(listener.subscriptions) + 1)
-        async with self._admission.admit(client, SUBSCRIBE, params) as admitted:
+        async with self._admission.admit(client, SUBSCRIBE, params, Consent()) as admitted:
+            assert isinstance(admitted, Pass)  # No built-in tool has resources.
             use, before = admitted.use, dict(listener.subscriptions)
             # Noted first, since an update can come before the server's answer does.
-            listener.subscriptions[use.name] = (use.server.name, admitted.connection.era)
+            listener.subscriptions[use.name] = (admitted.server.name, admitted.connection.era)
             try:
                 await admitted.connection.set_subscribed(use.name, True)
             except BaseException:
@@ -64,6 +73,14 @@ class Subscriptions:
             if source == (key.server, key.era)
         }
 
+    def restore_soon(self, key: Key) -> None:
+        """A connection has ended. A client that only listens would never cause another."""
+        place = key._replace(version=None)
+        if place not in self._restoring and self.wanted_of(key):
+            self._restoring.add(place)
+            restoring = self._tasks.start(self._restore(place))
+            restoring.add_done_callback(lambda _: self._restoring.discard(place))
+
     def updated(self, key: Key, params: Json) -> None:
         uri = params.get("uri")
         if not isinstance(uri, str):
@@ -79,6 +96,22 @@ class Subscriptions:
 
     async def close(self) -> None:
         await self._tasks.cancel()
+
+    async def _restore(self, key: Key) -> None:
+        while True:
+            await asyncio.sleep(_RESTORE_PAUSE_SECONDS)
+            waiting = (
+                listener.sandbox_id
+                for listener in self._audience.listeners(key.owner or None)
+                if (key.server, key.era) in listener.subscriptions.values()
+            )
+            if (sandbox_id := next(waiting, None)) is None:
+                return
+            with suppress(GatewayError):  # The pool backs off from a server that keeps failing.
+                view = await self._views.of(sandbox_id, key.era)
+                if server := view.servers.get(key.server):
+                    await self._links.connect(view.sandbox, server, key.era)
+                return
 
     async def _drop_unwanted(self, key: Key, connection: Connection) -> None:
         for uri in connection.subscriptions - self.wanted_of(key):

@@ -44,7 +44,7 @@ class ResourceRoutes:
             if b"resource_link" not in bytes(result.get(key, b"")):
                 continue
             links = self._links.setdefault(sandbox_id, {})
-            for uri in _linked_uris(protocol.field(result, key)):
+            for uri in _linked_uris(result, key):
                 links[uri] = links.pop(uri, set()) | {server}
                 if len(links) > _KEPT_LINKS:
                     del links[next(iter(links))]
@@ -107,7 +107,11 @@ def _matcher(template: str) -> Callable[[str], object] | None:
     return None
 
 
-def _linked_uris(blocks: object) -> Iterator[str]:
+def _linked_uris(result: Json, key: str) -> Iterator[str]:
+    try:
+        blocks = protocol.field(result, key)
+    except protocol.MALFORMED:
+        return
     for block in map(as_object, blocks if isinstance(blocks, list) else ()):
         link = as_object(block.get("content", block))  # A prompt's message holds its block.
         uri = link.get("uri")

@@ -5,9 +5,9 @@ from typing import Any
 
 from gateway import protocol
 from gateway.gate import translation
-from gateway.gate.methods import CALL_TOOL, SUBSCRIBE, Method
+from gateway.gate.methods import SUBSCRIBE, Method
 from gateway.gate.uris import ResourceRoutes
-from gateway.gate.view import View
+from gateway.gate.view import View, action_on
 from gateway.policy import vocabulary
 from gateway.policy.vocabulary import Entity
 from gateway.protocol import Json, RpcError
@@ -28,7 +28,7 @@ _NOT_FORWARDED = frozenset({"task", "inputResponses", "requestState"})
 @dataclass(slots=True)
 class Use:
     method: Method
-    server: Server
+    server: Server | None  # None for a built-in tool.
     name: str  # The server's own name for it, or the URI.
     entity: Entity
     actions: tuple[str, ...]  # Each must be allowed.
@@ -56,10 +56,10 @@ def _named(view: View, method: Method, kind: str, params: Json) -> Use:
         raise RpcError(protocol.INVALID_PARAMS, '"arguments" must be an object')
     if (item := view.find(kind, name)) is None:
         raise RpcError(protocol.INVALID_PARAMS, f"Unknown {kind[:-1]}: {name[:128]}")
-    action = "invokeTool" if method is CALL_TOOL else "getPrompt"
+    action = action_on(kind, item)
     return Use(
         method,
-        view.servers[item.server],
+        None if action == "invokePrimordial" else view.servers[item.server],
         item.name,
         item.entity,
         (action,),

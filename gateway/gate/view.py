@@ -3,7 +3,7 @@
 import asyncio
 import hashlib
 import time
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import msgspec
@@ -12,7 +12,8 @@ from gateway.gate import translation
 from gateway.policy.listing import hidden_because
 from gateway.policy.profiles import Profile
 from gateway.policy.selection import Policy
-from gateway.protocol import Era, encode
+from gateway.policy.vocabulary import PRIMORDIAL
+from gateway.protocol import Era, Json, encode
 from gateway.registry.catalog import Catalog, Item
 from gateway.registry.server import Server
 from gateway.sandboxes import names
@@ -55,6 +56,7 @@ class View:
         servers: dict[str, Server],
         catalogs: dict[str, Catalog],
         given: names.Given,
+        built_ins: Iterable[Item],
     ) -> None:
         self.sandbox = sandbox
         self.era = era
@@ -63,12 +65,20 @@ class View:
         self.servers = servers
         self.catalogs = catalogs
         self.given = given
+        self.built_ins = {item.name: item for item in built_ins}
+        # A name never moves, so a built-in that comes late takes a long form like any other tool.
+        self._built_in_names = {
+            names.long_name((item.server, name)) if name in given["tools"] else name: item
+            for name, item in self.built_ins.items()
+        }
         self._accepted: dict[str, dict[str, names.Owner]] = {}
         self._pages: dict[str, Page] = {}
         self._paging = asyncio.Lock()
 
     def find(self, kind: str, name: str) -> Item | None:
         """The tool or prompt that a name stands for, whether or not the policy shows it."""
+        if kind == "tools" and name in self._built_in_names:
+            return self._built_in_names[name]
         owner = self.given[kind].get(name)
         if owner is None:
             if kind not in self._accepted:
@@ -79,9 +89,10 @@ class View:
             return None
         return self.catalogs[owner[0]].items[kind].get(owner[1])
 
-    async def entries(self, kind: str) -> list[Entry]:
+    async def entries(self, kind: str, server: str | None = None) -> list[Entry]:
+        """Every item of a kind, or only one server's, whether it is shown or hidden."""
         entries, rest_at = [], time.perf_counter() + _SLICE_SECONDS
-        for name, item in self._named_items(kind):
+        for name, item in self._named_items(kind, server):
             entries.append(Entry(name, item, self.hides(kind, item)))
             if time.perf_counter() > rest_at:  # Other sandboxes' calls go on meanwhile.
                 await asyncio.sleep(0)
@@ -94,14 +105,14 @@ class View:
         is_template = kind == "resourceTemplates"
         principal = self.sandbox.entity
         return hidden_because(
-            self.policy, principal, ACTION_OF[kind], item.entity, any_uri=is_template
+            self.policy, principal, action_on(kind, item), item.entity, any_uri=is_template
         )
 
     async def page(self, kind: str) -> Page:
         if kind not in self._pages:
             async with self._paging:
                 if kind not in self._pages:
-                    self._pages[kind] = self._page_of(kind, await self.entries(kind))
+                    self._pages[kind] = self._page_of(await self.entries(kind))
         return self._pages[kind]
 
     async def instructions(self) -> str:
@@ -114,24 +125,31 @@ class View:
             f"### {name}\n\n{text}" for name, text in texts.items() if text and name in visible
         )
 
-    def _named_items(self, kind: str) -> Iterator[tuple[str, Item]]:
-        exposed = {owner: name for name, owner in self.given.get(kind, {}).items()}
-        for catalog in self.catalogs.values():
-            for item in catalog.items[kind].values():
-                yield exposed.get((item.server, item.name), item.name), item
+    def definition_of(self, entry: Entry) -> Json:
+        definition = entry.item.definition
+        if entry.name != entry.item.name:
+            definition = definition | {"name": entry.name}
+        return translation.definition_for(self.era, definition)
 
-    def _page_of(self, kind: str, entries: list[Entry]) -> Page:
+    def _named_items(self, kind: str, server: str | None) -> Iterator[tuple[str, Item]]:
+        exposed = {owner: name for name, owner in self.given.get(kind, {}).items()}
+        for name, catalog in self.catalogs.items():
+            for item in catalog.items[kind].values() if server in (None, name) else ():
+                yield exposed.get((item.server, item.name), item.name), item
+        for name, item in self._built_in_names.items() if kind == "tools" else ():
+            if server in (None, item.server):
+                yield name, item
+
+    def _page_of(self, entries: list[Entry]) -> Page:
         shown = [entry for entry in entries if entry.hidden_because is None]
-        definitions = []
-        for entry in shown:
-            definition = entry.item.definition
-            if entry.name != entry.item.name:
-                definition = definition | {"name": entry.name}
-            definitions.append(translation.definition_for(self.era, definition))
-        encoded = encode(definitions)
+        encoded = encode([self.definition_of(entry) for entry in shown])
         digest = hashlib.sha256(encoded).hexdigest()
         servers = frozenset(entry.item.server for entry in shown)
         return Page(msgspec.Raw(encoded), digest, len(shown), len(entries) - len(shown), servers)
+
+
+def action_on(kind: str, item: Item) -> str:
+    return "invokePrimordial" if item.entity.uid.type == PRIMORDIAL else ACTION_OF[kind]
 
 
 def owners_of(catalogs: dict[str, Catalog], kind: str) -> list[names.Owner]:

@@ -5,14 +5,20 @@ import operator
 from dataclasses import dataclass, field
 
 from gateway.errors import Unauthenticated
+from gateway.gate.built_ins import BuiltIns
 from gateway.gate.links import Links
 from gateway.gate.view import NAMED_KINDS, View, owners_of
+from gateway.policy.profiles import Profile
+from gateway.policy.selection import Policy
 from gateway.protocol import Era
-from gateway.registry.catalog import Catalogs
+from gateway.registry.catalog import NOTHING_LISTED, Catalog, Catalogs
+from gateway.registry.server import Server
 from gateway.revisions.service import Revisions
-from gateway.sandboxes.names import Names
+from gateway.sandboxes.names import Given, Names
+from gateway.sandboxes.sandbox import Sandbox
 from gateway.sandboxes.service import Sandboxes
 from gateway.store.snapshot import Snapshot
+from gateway.upstream.listing import Listing
 
 
 @dataclass
@@ -24,6 +30,8 @@ class _Kept:
 
 
 class Views:
+    built_ins: BuiltIns
+
     def __init__(
         self,
         snapshot: Snapshot,
@@ -61,24 +69,59 @@ class Views:
                 await self._update(kept, sandbox_id, era)
             return kept.view
 
+    async def of_attachable(self, sandbox_id: str, era: Era) -> View:
+        """What the sandbox would have with every server that it may add. It is not kept."""
+        sandbox = (await self.of(sandbox_id, era)).sandbox
+        servers = self._sandboxes.attachable_servers(sandbox)
+        catalogs = self._catalogs_of(servers, self._listings(sandbox, servers, era), era)
+        unnamed: Given = {kind: {} for kind in NAMED_KINDS}
+        return self._view(sandbox, era, self._revisions.policy, servers, catalogs, unnamed)
+
     async def _update(self, kept: _Kept, sandbox_id: str, era: Era) -> None:
         changes, policy = self._changes, self._revisions.policy
         if (sandbox := self._sandboxes.by_id(sandbox_id)) is None:
             raise Unauthenticated("this sandbox was removed")
-        servers = {server.name: server for server in self._sandboxes.usable_servers(sandbox)}
-        listings = {
-            name: connection.listing
-            for name, server in servers.items()
-            if (connection := self._links.live(sandbox, server, era))
-            and connection.listing is not server.listings.get(server.era_for(era))
-        }
-        sources = [sandbox, policy, *servers.values(), *listings.values()]
+        servers = self._sandboxes.usable_servers(sandbox)
+        listings = self._listings(sandbox, servers, era)
+        sources = [sandbox, policy, *servers, *listings]
         if len(sources) != len(kept.sources) or any(map(operator.is_not, sources, kept.sources)):
-            catalogs = {
-                name: self._catalogs.of(server, server.era_for(era), listings.get(name))
-                for name, server in servers.items()
-            }
+            catalogs = self._catalogs_of(servers, listings, era)
             wanted = {kind: owners_of(catalogs, kind) for kind in NAMED_KINDS}
-            given = await self._names.assign(sandbox_id, wanted)
-            kept.view, kept.sources = View(sandbox, era, policy, servers, catalogs, given), sources
+            given = await self._names.assign(sandbox_id, wanted, self._links.authorize_tools())
+            kept.view = self._view(sandbox, era, policy, servers, catalogs, given)
+            kept.sources = sources
         kept.checked_at = changes
+
+    def _listings(self, sandbox: Sandbox, servers: list[Server], era: Era) -> list[Listing]:
+        """What this sandbox's own connections list, or else the registry's copies."""
+        listings = []
+        for server in servers:
+            if not self._links.can_reach(sandbox, server):
+                listings.append(NOTHING_LISTED)
+            elif connection := self._links.live(sandbox, server, era):
+                listings.append(connection.listing)
+            else:
+                listings.append(server.listings.get(server.era_for(era), NOTHING_LISTED))
+        return listings
+
+    def _catalogs_of(
+        self, servers: list[Server], listings: list[Listing], era: Era
+    ) -> dict[str, Catalog]:
+        return {
+            server.name: self._catalogs.of(server, server.era_for(era), listing)
+            for server, listing in zip(servers, listings, strict=True)
+        }
+
+    def _view(
+        self,
+        sandbox: Sandbox,
+        era: Era,
+        policy: Policy,
+        servers: list[Server],
+        catalogs: dict[str, Catalog],
+        given: Given,
+    ) -> View:
+        by_name = {server.name: server for server in servers}
+        profile = policy.profiles.get(sandbox.profile) or Profile("static")
+        built_ins = self.built_ins.offered(sandbox, profile, by_name)
+        return View(sandbox, era, policy, by_name, catalogs, given, built_ins)

@@ -39,6 +39,8 @@ class Watcher:
                 connection.listing = copy  # So that sandboxes share one copy, and one catalog.
             else:
                 self.observations.saw_listing(server, connection.listing)
+        if connection is None:
+            self.subscriptions.restore_soon(key)
         self.views.outdate()
         self.audience.check_soon(key.owner or None)
 

@@ -2,13 +2,17 @@
 
 from gateway.audit.log import AuditLog
 from gateway.gate.admission import Admission
+from gateway.gate.approval_queue import ApprovalQueue
+from gateway.gate.approvals import Approvals
 from gateway.gate.audience import Audience
+from gateway.gate.built_ins import BuiltIns
 from gateway.gate.calls import Calls
 from gateway.gate.continuations import Continuations
 from gateway.gate.gate import Gate
 from gateway.gate.links import Links
 from gateway.gate.parking import Parking
 from gateway.gate.questions import Questions
+from gateway.gate.rounds import Rounds
 from gateway.gate.rulings import Judge
 from gateway.gate.subscriptions import Subscriptions
 from gateway.gate.uris import ResourceRoutes
@@ -21,6 +25,7 @@ from gateway.sandboxes.names import Names
 from gateway.sandboxes.service import Sandboxes
 from gateway.secrets.vault import Vault
 from gateway.settings import Settings
+from gateway.store.database import Database
 from gateway.store.snapshot import Snapshot
 from gateway.upstream.pool import Pool
 
@@ -32,6 +37,7 @@ class GateParts:
         settings: Settings,
         keys: Keys,
         vault: Vault,
+        database: Database,
         snapshot: Snapshot,
         log: AuditLog,
         revisions: Revisions,
@@ -49,9 +55,13 @@ class GateParts:
         self.audience = Audience(views)
         judge = Judge(keys, vault)
         questions = Questions(views, judge, log)
-        self.admission = Admission(views, self._routes, judge, links, log)
-        self.subscriptions = Subscriptions(self.admission, self.audience, views, pool)
-        calls = Calls(self.admission, questions, self._routes, Continuations(keys), self._parking)
+        self.approvals = ApprovalQueue(database, log, keys, settings)
+        approvals = Approvals(self.approvals, judge, log, keys, settings)
+        self.admission = Admission(views, self._routes, judge, approvals, links, log)
+        self.subscriptions = Subscriptions(self.admission, self.audience, views, links, pool)
+        rounds = Rounds(questions, self._routes, self._parking)
+        continuations = Continuations(keys, self.approvals)
+        self._calls = calls = Calls(self.admission, rounds, continuations, self._parking)
         self.gate = Gate(
             views, self.admission, calls, self.subscriptions, self._parking, links, log, settings
         )
@@ -59,6 +69,9 @@ class GateParts:
             links, views, self.audience, self.subscriptions, questions, observations
         )
         snapshot.on_change(self._follow_change)
+
+    def install(self, built_ins: BuiltIns) -> None:
+        self.views.built_ins = self._calls.built_ins = built_ins
 
     async def close(self) -> None:
         self._parking.abandon_all(lambda _: True)

@@ -10,7 +10,7 @@ from gateway.protocol import Era, Json
 from gateway.registry.server import Server, digest_of
 from gateway.upstream.listing import KINDS, Listing
 
-_NOTHING_LISTED = Listing()
+NOTHING_LISTED = Listing()
 
 
 @dataclass(frozen=True, slots=True)
@@ -51,10 +51,10 @@ class Catalogs:
     def __init__(self) -> None:
         self._shared: WeakKeyDictionary[Server, dict[Era, Catalog]] = WeakKeyDictionary()
 
-    def of(self, server: Server, era: Era, own_listing: Listing | None = None) -> Catalog:
-        copy = server.listings.get(era, _NOTHING_LISTED)
-        if own_listing is not None and own_listing is not copy:
-            return Catalog(server, own_listing)
+    def of(self, server: Server, era: Era, listing: Listing) -> Catalog:
+        copy = server.listings.get(era, NOTHING_LISTED)
+        if listing is not copy:
+            return Catalog(server, listing)
         by_era = self._shared.setdefault(server, {})
         if era not in by_era:
             by_era[era] = Catalog(server, copy)

@@ -15,5 +15,10 @@ def obstacle(sandbox: Sandbox, profile: Profile | None, server: Server) -> str |
         return f'profile "{sandbox.profile}" does not admit server "{server.name}"'
     repos = server.definition.repos
     if repos and not set(repos) & set(sandbox.repos):
-        return f'server "{server.name}" is out of scope: it is only for {", ".join(repos)}'
+        return f'server "{server.name}" is out of scope: it is for other repositories'
     return None
+
+
+def is_dynamic(sandbox: Sandbox, profile: Profile | None) -> bool:
+    """Whether the agent may attach servers. A policy that makes its profile static ends that."""
+    return sandbox.mode == "dynamic" and profile is not None and profile.mode == "dynamic"

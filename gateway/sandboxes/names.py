@@ -3,12 +3,13 @@
 import hashlib
 import re
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 
 import msgspec
 from sqlalchemy import Connection, delete, insert, select
 
+from gateway.registry.server import Server
 from gateway.store.database import Database
 from gateway.store.tables import exposed_names
 
@@ -21,8 +22,14 @@ _MAX_LONG_NAME = 48
 _UNSAFE = re.compile(r"[^A-Za-z0-9_-]")
 
 
-def is_built_in(kind: str, name: str) -> bool:
-    return kind == "tools" and (name in _BUILT_IN_TOOLS or name.startswith(SCRIPT_TOOL_PREFIX))
+def authorize_tool_of(server: Server) -> str | None:
+    definition = server.definition
+    return f"{server.name}-authorize" if definition.oauth and not definition.shared else None
+
+
+def _is_built_in(kind: str, also: Collection[str], name: str) -> bool:
+    is_fixed = name in _BUILT_IN_TOOLS or name.startswith(SCRIPT_TOOL_PREFIX)
+    return kind == "tools" and (is_fixed or name in also)
 
 
 def long_name(owner: Owner) -> str:
@@ -65,7 +72,9 @@ class Names:
     def __init__(self, database: Database) -> None:
         self._database = database
 
-    async def assign(self, sandbox_id: str, wanted: Mapping[str, Sequence[Owner]]) -> Given:
+    async def assign(
+        self, sandbox_id: str, wanted: Mapping[str, Sequence[Owner]], reserved: Collection[str]
+    ) -> Given:
         """The names given out in this sandbox. New ones are stored before they are returned."""
         if not any(wanted.values()):
             return {kind: {} for kind in wanted}
@@ -75,7 +84,7 @@ class Names:
             body = connection.scalar(select(exposed_names.c.body).where(this_sandbox))
             stored = msgspec.json.decode(body or "{}", type=Given)
             given = {
-                kind: extended(stored.get(kind, {}), owners, partial(is_built_in, kind))
+                kind: extended(stored.get(kind, {}), owners, partial(_is_built_in, kind, reserved))
                 for kind, owners in wanted.items()
             }
             return given, given != stored

@@ -4,10 +4,19 @@ from functools import cached_property
 
 from msgspec import Struct
 
+from gateway import clock
 from gateway.policy import vocabulary
 from gateway.policy.profiles import Mode
 from gateway.policy.vocabulary import Entity
 from gateway.protocol import Json
+from gateway.registry.server import Server
+
+
+class Config(Struct, frozen=True):
+    """A sandbox's values for one server's config keys."""
+
+    destination: str  # `register` was decided for this URL or command, so they hold for no other.
+    values: dict[str, str]
 
 
 class Sandbox(Struct, frozen=True, kw_only=True, eq=False, dict=True):
@@ -16,6 +25,8 @@ class Sandbox(Struct, frozen=True, kw_only=True, eq=False, dict=True):
     token_hash: str
     created_at: str
     created_by: str
+    ttl_seconds: float | None = None
+    expires_at: str | None = None
     profile: str = "default"
     mode: Mode = "dynamic"
     servers: tuple[str, ...] = ()
@@ -23,9 +34,31 @@ class Sandbox(Struct, frozen=True, kw_only=True, eq=False, dict=True):
     teams: tuple[str, ...] = ()
     repos: tuple[str, ...] = ()
     agent: str = ""
+    config: dict[str, Config] = {}
+    scripts: dict[
+        str, tuple[str, ...]
+    ] = {}  # Each tool that `code-mode` made, and those it reaches.
+
+    @property
+    def is_expired(self) -> bool:
+        return self.expires_at is not None and self.expires_at <= clock.timestamp()
+
+    @property
+    def holder(self) -> str:
+        """Whose OAuth tokens it uses."""
+        return f"user:{self.user}" if self.user else f"sandbox:{self.id}"
 
     def accepts(self, token_hash: str) -> bool:
-        return token_hash == self.token_hash
+        return token_hash == self.token_hash and not self.is_expired
+
+    def config_for(self, server: Server) -> dict[str, str]:
+        config, definition = self.config.get(server.name), server.definition
+        if config is None or config.destination != definition.destination:
+            return {}
+        return {key: config.values[key] for key in definition.config_keys if key in config.values}
+
+    def config_keys(self) -> dict[str, list[str]]:
+        return {server: sorted(config.values) for server, config in self.config.items()}
 
     @cached_property
     def entity(self) -> Entity:

@@ -1,37 +1,31 @@
 """Creates and removes sandboxes, and finds one by its token."""
 
 import uuid
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import Any
 
 from msgspec import structs
-from pydantic import BaseModel, ConfigDict
 from sqlalchemy import Connection, delete
 
 from gateway import clock
 from gateway.audit import records
 from gateway.audit.log import AuditLog
 from gateway.audit.records import Record
-from gateway.errors import Conflict, InvalidInput, NotFound, did_you_mean
+from gateway.errors import Conflict, Forbidden, InvalidInput, NotFound, did_you_mean
 from gateway.keys import new_token, token_hash
 from gateway.policy.profiles import Profile
+from gateway.protocol import Json
 from gateway.registry.checks import check_repositories
-from gateway.registry.lookup import no_such_server
+from gateway.registry.lookup import stored_server
 from gateway.registry.server import Server
 from gateway.revisions.service import Revisions
-from gateway.sandboxes.access import obstacle
-from gateway.sandboxes.sandbox import Sandbox
+from gateway.sandboxes.access import is_dynamic, obstacle
+from gateway.sandboxes.sandbox import Config, Sandbox
+from gateway.sandboxes.spec import SandboxSpec, expiry, ttl_seconds
+from gateway.settings import Settings
 from gateway.store import tables
 from gateway.store.documents import Documents
 from gateway.text import check_name
-
-
-class SandboxSpec(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
-    name: str
-    profile: str = "default"
-    static_mcp: list[str] | None = None
-    repos: list[str] = []
 
 
 class Sandboxes:
@@ -41,7 +35,11 @@ class Sandboxes:
         servers: Documents[Server],
         revisions: Revisions,
         log: AuditLog,
+        settings: Settings,
     ) -> None:
+        # Run in the transaction that removes a sandbox, by whoever else refers to it.
+        self.on_remove: list[Callable[[Connection, Sandbox], None]] = []
+        self._settings = settings
         self._sandboxes = sandboxes
         self._servers = servers
         self._revisions = revisions
@@ -61,7 +59,8 @@ class Sandboxes:
 
     def by_token(self, token: str) -> Sandbox | None:
         self._index()
-        return self._by_token.get(token_hash(token))
+        sandbox = self._by_token.get(token_hash(token))
+        return None if sandbox is None or sandbox.is_expired else sandbox
 
     def by_id(self, sandbox_id: str) -> Sandbox | None:
         self._index()
@@ -76,19 +75,38 @@ class Sandboxes:
         attached = (known[name] for name in sandbox.servers if name in known)
         return [server for server in attached if not obstacle(sandbox, profile, server)]
 
+    def attachable_servers(self, sandbox: Sandbox) -> list[Server]:
+        profile = self.profile_of(sandbox)
+        return [
+            one for one in self._servers.current.values() if not obstacle(sandbox, profile, one)
+        ]
+
+    def attachable(self, sandbox: Sandbox, name: str) -> Server:
+        """For an agent. The message suggests no other name, since the policy may hide it."""
+        if (server := self._servers.current.get(name)) is None:
+            raise NotFound(f'there is no server "{name[:80]}"; mcp-find lists them')
+        if problem := obstacle(sandbox, self.profile_of(sandbox), server):
+            raise InvalidInput(problem)
+        return server
+
     async def create(self, spec: SandboxSpec, username: str) -> tuple[Sandbox, str]:
         """The sandbox, and its token. Only the token's hash is kept."""
         profiles = self._revisions.policy.profiles
         if (profile := profiles.get(spec.profile)) is None:
             advice = did_you_mean(spec.profile, profiles) or "; add it to entities/profiles.yaml"
             raise InvalidInput(f'there is no profile "{spec.profile}"{advice}', field="profile")
-        token = new_token("cgs")
+        token, lifetime = new_token("cgs"), ttl_seconds(spec.ttl)
         sandbox = Sandbox(
             id=str(uuid.uuid4()),
             name=check_name("sandbox", spec.name),
             token_hash=token_hash(token),
             created_at=clock.timestamp(),
             created_by=username,
+            ttl_seconds=lifetime,
+            expires_at=expiry(lifetime),
+            user=spec.user or None,
+            teams=tuple(dict.fromkeys(filter(None, spec.teams))),
+            agent=spec.agent,
             profile=spec.profile,
             repos=check_repositories(spec.repos),
             mode=profile.mode if spec.static_mcp is None else "static",
@@ -101,7 +119,7 @@ class Sandboxes:
             servers = self._first_servers(connection, sandbox, profile, spec.static_mcp)
             sandbox = structs.replace(sandbox, servers=servers)
             self._sandboxes.put(connection, spec.name, sandbox)
-            return [_change_record("created", sandbox, username)]
+            return [_change_record("created", sandbox, {"username": username})]
 
         await self._log.change(store)
         return sandbox, token
@@ -113,16 +131,105 @@ class Sandboxes:
             self._sandboxes.delete(connection, name)
             for table in (tables.exposed_names, tables.ended_sessions):
                 connection.execute(delete(table).where(table.c.sandbox_id == sandbox.id))
-            return [_change_record("removed", sandbox, username)]
+            for forget in self.on_remove:
+                forget(connection, sandbox)
+            return [_change_record("removed", sandbox, {"username": username})]
 
         await self._log.change(remove)
+
+    async def rotate_token(self, name: str, ttl: str | None, username: str) -> tuple[Sandbox, str]:
+        """The new token lasts for `ttl`, or else as long as the old one was meant to."""
+        sandbox, token = self.get(name), new_token("cgs")
+        seconds = ttl_seconds(ttl) or sandbox.ttl_seconds
+        new = {
+            "token_hash": token_hash(token),
+            "ttl_seconds": seconds,
+            "expires_at": expiry(seconds),
+        }
+        await self._update(sandbox, "token_rotated", lambda *_: new, {"username": username})
+        return self.get(name), token
+
+    async def load(self, name: str, server: str, username: str) -> Sandbox:
+        await self._attach(self.get(name), server, {"username": username}, by_agent=False)
+        return self.get(name)
+
+    async def attach(self, sandbox: Sandbox, server: str, who: Json) -> None:
+        await self._attach(sandbox, server, who, by_agent=True)
+
+    async def unload(self, name: str, server: str, username: str) -> Sandbox:
+        def detach(_: Connection, stored: Sandbox) -> Json:
+            if server not in stored.servers:
+                raise NotFound(f'server "{server[:80]}" is not loaded in sandbox "{name}"')
+            return {"servers": tuple(other for other in stored.servers if other != server)}
+
+        await self._update(
+            self.get(name), "unloaded", detach, {"username": username}, server=server
+        )
+        return self.get(name)
+
+    async def configure(
+        self, sandbox: Sandbox, server: Server, values: dict[str, str], who: Json
+    ) -> None:
+        def change(_: Connection, stored: Sandbox) -> Json:
+            config = Config(server.definition.destination, values)
+            return {"config": stored.config | {server.name: config}}
+
+        await self._update(
+            sandbox, "configured", change, who, server=server.name, keys=sorted(values)
+        )
+
+    async def keep_script_tool(
+        self, sandbox: Sandbox, name: str, tools: tuple[str, ...], who: Json
+    ) -> None:
+        def change(_: Connection, stored: Sandbox) -> Json:
+            scripts = stored.scripts | {name: tools}
+            if len(scripts) > self._settings.max_script_tools:
+                raise self._settings.exceeded("max_script_tools", "code-mode made too many tools")
+            return {"scripts": scripts}
+
+        await self._update(sandbox, "tool_made", change, who, tool=name)
 
     def detach_everywhere(self, connection: Connection, server: str) -> None:
         """So that a later server of the same name does not appear in these sandboxes."""
         for name, sandbox in self._sandboxes.all(connection).items():
-            if server in sandbox.servers:
+            if server in sandbox.servers or server in sandbox.config:
                 others = tuple(other for other in sandbox.servers if other != server)
-                self._sandboxes.put(connection, name, structs.replace(sandbox, servers=others))
+                config = {key: value for key, value in sandbox.config.items() if key != server}
+                without = structs.replace(sandbox, servers=others, config=config)
+                self._sandboxes.put(connection, name, without)
+
+    async def _attach(self, sandbox: Sandbox, name: str, who: Json, *, by_agent: bool) -> None:
+        def change(connection: Connection, stored: Sandbox) -> Json:
+            profile = self.profile_of(stored)
+            if by_agent and not is_dynamic(stored, profile):
+                raise Forbidden("this sandbox is static, so only an operator can load a server")
+            if problem := obstacle(stored, profile, stored_server(self._servers, connection, name)):
+                raise InvalidInput(problem, field="server")
+            return {} if name in stored.servers else {"servers": (*stored.servers, name)}
+
+        await self._update(sandbox, "loaded", change, who, server=name)
+
+    async def _update(
+        self,
+        sandbox: Sandbox,
+        what: str,
+        change: Callable[[Connection, Sandbox], Json],
+        who: Json,
+        **details: Any,
+    ) -> None:
+        """Store the fields that `change` gives, with their record. With none, nothing happens."""
+
+        def store(connection: Connection) -> list[Record]:
+            stored = self._sandboxes.get(connection, sandbox.name)
+            if stored is None or stored.id != sandbox.id:
+                raise self._no_such_sandbox(sandbox.name)
+            if not (fields := change(connection, stored)):
+                return []
+            changed = structs.replace(stored, **fields)
+            self._sandboxes.put(connection, changed.name, changed)
+            return [_change_record(what, changed, who, **details)]
+
+        await self._log.change(store)
 
     def _first_servers(
         self, connection: Connection, sandbox: Sandbox, profile: Profile, chosen: list[str] | None
@@ -133,8 +240,7 @@ class Sandboxes:
             usable = (name for name in candidates if name in known)
             return tuple(name for name in usable if not obstacle(sandbox, profile, known[name]))
         for name in chosen:
-            if (server := self._servers.get(connection, name)) is None:
-                raise no_such_server(name, self._servers.current)
+            server = stored_server(self._servers, connection, name)
             if problem := obstacle(sandbox, profile, server):
                 raise InvalidInput(problem, field="static_mcp")
         return tuple(dict.fromkeys(chosen))
@@ -150,7 +256,9 @@ class Sandboxes:
         return NotFound(f'there is no sandbox "{name[:80]}"{advice}')
 
 
-def _change_record(change: str, sandbox: Sandbox, username: str) -> Record:
-    details = {"change": change, "mode": sandbox.mode, "servers": sandbox.servers}
-    entry = records.management("sandbox_change", username, sandbox.name, **details)
-    return entry | sandbox.who | {"username": username}
+def _change_record(change: str, sandbox: Sandbox, who: Json, **more: Any) -> Record:
+    details = {"change": change, "mode": sandbox.mode, "servers": sandbox.servers, **more}
+    if sandbox.expires_at:
+        details["expires_at"] = sandbox.expires_at
+    entry = records.management("sandbox_change", who["username"], sandbox.name, **details)
+    return entry | sandbox.who | who

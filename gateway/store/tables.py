@@ -58,6 +58,26 @@ ended_sessions = Table(
     Column("session_id", Text, primary_key=True),
 )
 
+approvals = Table(
+    "approvals",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("binding", Text, nullable=False),
+    Column("sandbox_id", Text, nullable=False),
+    Column("state", Text, nullable=False),
+    Column("expires_at", Text, nullable=False),
+    Column("sealed", Text, nullable=False),
+    Index("approvals_by_binding", "binding"),
+)
+
+# Sealed values that may be used once, and have been.
+spent_states = Table(
+    "spent_states",
+    metadata,
+    Column("nonce", Text, primary_key=True),
+    Column("expires_at", Text, nullable=False),
+)
+
 audit_head = Table(
     "audit_head",
     metadata,

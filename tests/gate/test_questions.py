@@ -32,7 +32,12 @@ ONE_FORM = {"questions": [FORM]}
 @pytest.fixture(scope="module")
 def servers(gateway, make_server):
     gateway.apply_policy(POLICY)
-    tools = (tool("ask", "question"), tool("refuse", "refuse"), tool("give", "give"))
+    tools = (
+        tool("ask", "question"),
+        tool("refuse", "refuse"),
+        tool("give", "give"),
+        tool("write", "write"),
+    )
     made = {era: make_server(*tools, versions=[era]) for era in ERAS}
     return {era: (gateway.add_server(server), server) for era, server in made.items()}
 
@@ -174,3 +179,21 @@ async def test_the_official_client_is_asked_in_every_pairing(gateway, servers, m
     async with official_client(sandbox, mode, elicitation_callback=accept) as client:
         result = await client.call_tool("ask", {"questions": [FORM, FORM]})
     assert json.loads(result.content[0].text) == [ACCEPTED, ACCEPTED]
+
+
+@pytest.mark.parametrize(
+    ("result", "cause"),
+    [
+        ('{"_meta": {"a": 1e999}}', "JSON that cannot be read"),
+        ('{"resultType": "input_required", "inputRequests": {"a": 3}}', "not valid"),
+        (
+            json.dumps({"resultType": "input_required", "inputRequests": {"a": FORM}}),
+            "cannot answer",
+        ),
+    ],
+)
+def test_a_result_that_cannot_be_acted_on_is_the_servers_fault(gateway, servers, result, cause):
+    client = gateway.create_sandbox(servers[STATELESS][0]).client(STATELESS)
+    error = client.call("write", {"text": f'{{"jsonrpc":"2.0","id":$ID,"result":{result}}}'}).error
+    assert error["code"] == -32603
+    assert cause in error["message"]

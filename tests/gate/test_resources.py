@@ -203,3 +203,13 @@ def test_a_server_is_unsubscribed_when_its_last_subscriber_leaves(gateway, docs)
     assert unsubscribed() == []
     second.http.delete(second.url, headers=second.headers())
     assert len(wait_for(unsubscribed, "the server to be told")) == 1
+
+
+def test_a_subscription_outlives_its_servers_process(gateway, docs, make_server):
+    server = make_server(tool("crash", "crash"), resources=resources("x://a"))
+    client = gateway.create_sandbox(gateway.add_server(server)).client()
+    client.request("resources/subscribe", {"uri": "x://a"})
+
+    assert "exited" in client.call("crash").error["message"]
+
+    wait_for(lambda: len(server.received("resources/subscribe")) == 2, "a new subscription")

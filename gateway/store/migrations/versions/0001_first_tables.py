@@ -36,6 +36,11 @@ def upgrade() -> None:
     )
     op.create_table("exposed_names", _key("sandbox_id"), *_texts("body"))
     op.create_table("ended_sessions", _key("sandbox_id"), _key("session_id"))
+    op.create_table(
+        "approvals", _key("id"), *_texts("binding", "sandbox_id", "state", "expires_at", "sealed")
+    )
+    op.create_index("approvals_by_binding", "approvals", ["binding"])
+    op.create_table("spent_states", _key("nonce"), *_texts("expires_at"))
     op.create_table("audit_head", _key("log_id"), _number("seq"), *_texts("hash", "mac"))
     op.create_table(
         "audit_records",

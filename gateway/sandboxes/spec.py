@@ -1,0 +1,49 @@
+"""What an operator asks for in a new sandbox."""
+
+from datetime import timedelta
+from typing import Annotated
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, StringConstraints
+
+from gateway import clock
+from gateway.errors import InvalidInput
+
+
+def _visible(text: str) -> str:
+    if not text.isprintable():
+        raise ValueError("must hold no control characters")
+    return text
+
+
+Label = Annotated[
+    str, StringConstraints(strip_whitespace=True, max_length=256), AfterValidator(_visible)
+]
+
+
+class SandboxSpec(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    name: str
+    profile: str = "default"
+    static_mcp: list[str] | None = None
+    user: Label | None = None
+    teams: list[Label] = Field([], max_length=100)
+    repos: list[str] = Field([], max_length=100)
+    agent: Label = ""
+    ttl: str | None = Field(None, description="How long its token lasts, such as 90m or 7d.")
+
+
+def ttl_seconds(ttl: str | None) -> float | None:
+    if ttl is None:
+        return None
+    try:
+        seconds = clock.parse_duration(ttl).total_seconds()
+    except InvalidInput as error:
+        raise InvalidInput(error.message, field="ttl") from None
+    if not seconds:
+        raise InvalidInput("the time to live must be more than zero", field="ttl")
+    return seconds
+
+
+def expiry(seconds: float | None) -> str | None:
+    return clock.timestamp(clock.now() + timedelta(seconds=seconds)) if seconds else None
