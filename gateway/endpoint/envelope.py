@@ -46,7 +46,7 @@ def parse_message(value: Any) -> Message:
     if request_id is None and "id" in value and "error" not in value:
         raise _invalid('"id" must be a string or a whole number')
     if "method" not in value:
-        if "error" in value:
+        if value.get("error") is not None:
             return Message(request_id, "", {}, RpcError.received(value["error"]))
         if isinstance(value.get("result"), dict):
             return Message(request_id, "", {}, value["result"])

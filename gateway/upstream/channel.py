@@ -5,9 +5,7 @@ import itertools
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any, Protocol
-
-import msgspec
+from typing import Protocol
 
 from gateway import protocol
 from gateway.errors import GatewayError
@@ -15,9 +13,11 @@ from gateway.protocol import Json, RequestId, RpcError
 from gateway.tasks import Tasks
 from gateway.upstream.failures import BadAnswer, TimedOut
 from gateway.upstream.masking import Masker
+from gateway.upstream.messages import Message, Unreadable, messages_in
 from gateway.upstream.transport import Transport
 
-_MAX_SERVER_REQUESTS = 64
+# Each call may wait on a question, and the server may have this many more open.
+_SPARE_SERVER_REQUESTS = 64
 
 
 class Peer(Protocol):
@@ -27,22 +27,6 @@ class Peer(Protocol):
 
     async def ask(self, method: str, params: Json) -> Json:
         """Answer the server's request. Raises RpcError."""
-
-
-class _Message(msgspec.Struct):
-    id: RequestId | None = None
-    method: str | None = None
-    params: Json | None = None
-    result: dict[str, msgspec.Raw] | None = None
-    error: Any = None
-
-
-class _Addressed(msgspec.Struct):
-    id: int
-
-
-_decode_message = msgspec.json.Decoder(_Message).decode
-_decode_address = msgspec.json.Decoder(_Addressed).decode
 
 
 @dataclass(slots=True)
@@ -111,21 +95,8 @@ class Channel:
         await self._tasks.cancel()
 
     def receive(self, raw: bytes, origin: int | None = None) -> bool:
-        raw = self._masker.message(raw)
-        try:
-            message = _decode_message(raw)
-        except protocol.MALFORMED:
-            with suppress(*protocol.MALFORMED):
-                self._fail_malformed(_decode_address(raw).id)
-            return False
-        if message.method is None:
-            return self._take_answer(message)
-        params = message.params or {}
-        if message.id is None:
-            self._take_notification(message.method, params, origin)
-        elif len(self._tasks) < _MAX_SERVER_REQUESTS and message.id not in self._answering:
-            self._start_answering(message.id, message.method, params, self._caller_of(origin))
-        return True
+        taken = [self._take(one, origin) for one in messages_in(self._masker.message(raw))]
+        return any(taken)
 
     def fail(self, request_id: int, error: GatewayError) -> None:
         pending = self._pending.get(request_id)
@@ -138,16 +109,38 @@ class Channel:
         for request_id in self._pending:
             self.fail(request_id, error)
 
-    def _take_answer(self, message: _Message) -> bool:
-        pending = self._pending.get(message.id) if isinstance(message.id, int) else None
-        if pending is None or pending.answer.done():
-            return message.result is not None or message.error is not None
-        if message.error is not None:
-            pending.answer.set_exception(RpcError.received(message.error))
-        elif message.result is not None:
-            pending.answer.set_result(message.result)
-        elif isinstance(message.id, int):
-            self._fail_malformed(message.id)
+    def _take(self, message: Message | Unreadable, origin: int | None) -> bool:
+        if isinstance(message, Unreadable):
+            if not message.is_request:
+                self._fail_malformed(_own_id(message.id))
+            elif self._has_room():  # Its id is the server's, and may equal that of a call of ours.
+                refusal = RpcError(protocol.INVALID_REQUEST, "the request is not valid JSON-RPC")
+                answer = protocol.response(message.id, refusal)
+                self._tasks.start(self._transport.send(answer, None, {}))
+            return False
+        if message.method is None:
+            return self._take_answer(message)
+        params = protocol.as_object(message.params)
+        if message.id is None:
+            self._take_notification(message.method, params, origin)
+        elif self._has_room() and message.id not in self._answering:
+            self._start_answering(message.id, message.method, params, self._caller_of(origin))
+        return True
+
+    def _has_room(self) -> bool:
+        return len(self._tasks) < len(self._pending) + _SPARE_SERVER_REQUESTS
+
+    def _take_answer(self, message: Message) -> bool:
+        request_id = _own_id(message.id)
+        if message.result is None and message.error is None:
+            if message.jsonrpc:  # Without that it is a line of a JSON log, which may have an id.
+                self._fail_malformed(request_id)
+            return False
+        if (pending := self._pending.get(request_id)) and not pending.answer.done():
+            if message.error is not None:
+                pending.answer.set_exception(RpcError.received(message.error))
+            elif message.result is not None:
+                pending.answer.set_result(message.result)
         return True
 
     def _fail_malformed(self, request_id: int) -> None:
@@ -155,8 +148,8 @@ class Channel:
 
     def _take_notification(self, method: str, params: Json, origin: int | None) -> None:
         if method == "notifications/progress":
-            token = params.get("progressToken")
-            if isinstance(token, int) and (pending := self._pending.get(token)) and pending.peer:
+            token = _own_id(params.get("progressToken"))
+            if (pending := self._pending.get(token)) and pending.peer:
                 self._restart_clock(token, pending)
                 pending.peer.notify(method, params)
         elif method == "notifications/cancelled":
@@ -229,3 +222,10 @@ class Channel:
                 "(its --timeout, or CEDARGATE_CALL_TIMEOUT)"
             )
             self.fail(request_id, TimedOut(self._name, problem, self._transport.stderr()))
+
+
+def _own_id(value: object) -> int:
+    """Some servers give our number back as text. No request has the id 0."""
+    if isinstance(value, str) and value.isdecimal() and len(value) < 20:
+        return int(value)
+    return value if type(value) is int else 0

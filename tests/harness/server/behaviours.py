@@ -97,8 +97,12 @@ def progress(call):
 
 @behaviour
 def write(call):
-    """Sends `text` as it is, and no answer of its own."""
-    call.send_text(call.arguments["text"].replace("$ID", json.dumps(call.id)))
+    """Sends `text` as it is, or on stdio in an `encoding`, and no answer of its own."""
+    text = call.arguments["text"].replace("$ID", json.dumps(call.id))
+    if "encoding" in call.arguments:
+        os.write(1, text.encode(call.arguments["encoding"]) + b"\n")
+    else:
+        call.send_text(text)
 
 
 @behaviour

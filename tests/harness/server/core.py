@@ -85,7 +85,7 @@ class Server:
         """Gives the message if it is a request."""
         self.note(raw=raw, **details)
         message = json.loads(raw)
-        if "method" not in message:
+        if "method" not in message and message["id"] in self.questions:
             self.questions.pop(message["id"]).put(message)
         return message if "method" in message and "id" in message else None
 
