@@ -4,7 +4,7 @@ import asyncio
 import secrets
 
 from gateway import protocol
-from gateway.endpoint.meters import Exchange
+from gateway.endpoint.meters import STOPPING, Exchange
 from gateway.endpoint.sessions import Session
 from gateway.gate.continuations import LIFETIME_SECONDS
 from gateway.gate.questions import unanswerable
@@ -36,6 +36,8 @@ class SessionLine:
         _push(self._exchange, protocol.notification(method, params))
 
     async def ask(self, method: str, params: Json) -> Json:
+        if self._exchange.meter.is_stopping:
+            raise RpcError(protocol.INTERNAL_ERROR, STOPPING)
         question_id = secrets.token_hex(8)  # An answer from before a restart must match nothing.
         if not self._send(protocol.request(question_id, method, params)):
             raise RpcError(protocol.INTERNAL_ERROR, f"no stream is open to send {method} on")

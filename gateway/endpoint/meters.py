@@ -6,12 +6,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from gateway.endpoint.reply import Reply
+from gateway.errors import Unavailable
 from gateway.sandboxes.sandbox import Sandbox
 from gateway.settings import Settings
 from gateway.tasks import Interruptible
 
 # Room for the answers and cancellations that let calls at the limit finish.
 _SPARE_REQUESTS = 64
+STOPPING = "the gateway is stopping"
 
 
 @dataclass(eq=False, slots=True)
@@ -31,6 +33,7 @@ class Exchange:
 class Meter:
     def __init__(self, settings: Settings) -> None:
         self.exchanges: set[Exchange] = set()
+        self.is_stopping = False
         self._settings = settings
         self._allowance = float(settings.max_requests_per_second)
         self._counted_at = time.monotonic()
@@ -47,6 +50,13 @@ class Meter:
         if len(self.exchanges) - self._streams > settings.max_calls_in_flight + _SPARE_REQUESTS:
             raise settings.exceeded("max_calls_in_flight", "too many calls are in flight")
 
+    def stop(self) -> None:
+        """End its standing streams, and open no more."""
+        self.is_stopping = True
+        for exchange in self.exchanges:
+            if exchange.standing:
+                exchange.standing.interrupt()
+
     def has_too_much_unread(self) -> bool:
         replies = (exchange.reply for exchange in self.exchanges)
         unread = sum(reply.held_bytes for reply in replies if reply.held_bytes and reply.is_stalled)
@@ -62,6 +72,8 @@ class Meter:
     @contextmanager
     def stream(self, exchange: Exchange) -> Iterator[None]:
         """A standing stream. The block ends when its client hangs up, or the gateway stops."""
+        if self.is_stopping:
+            raise Unavailable(STOPPING)
         if self._streams >= self._settings.max_open_streams:
             raise self._settings.exceeded("max_open_streams", "too many streams are open")
         self._streams += 1

@@ -15,7 +15,7 @@ from gateway.audit.floods import FloodRecorder
 from gateway.endpoint import envelope
 from gateway.endpoint.handshake import HandshakeEndpoint
 from gateway.endpoint.hosts import Hosts
-from gateway.endpoint.meters import Exchange, Meter
+from gateway.endpoint.meters import STOPPING, Exchange, Meter
 from gateway.endpoint.refusals import Refusal
 from gateway.endpoint.reply import Reply
 from gateway.endpoint.sessions import Session, Sessions
@@ -59,6 +59,7 @@ class McpRoute:
         self._handshake = HandshakeEndpoint(gate, audience, sessions, floods)
         self._stateless = StatelessEndpoint(gate, audience, floods)
         self._meters: dict[str, Meter] = {}
+        self._is_stopping = False
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = {name.decode(): value.decode("latin-1") for name, value in scope["headers"]}
@@ -71,6 +72,7 @@ class McpRoute:
         meter = self._meters.get(sandbox.id)
         if meter is None:
             meter = self._meters[sandbox.id] = Meter(self._settings)
+            meter.is_stopping = self._is_stopping
         exchange = Exchange(sandbox, address, headers, scope["headers"], reply, meter)
         meter.exchanges.add(exchange)
         try:
@@ -80,10 +82,11 @@ class McpRoute:
             meter.exchanges.discard(exchange)
 
     def close_streams(self) -> None:
+        """No new request can come now, so neither can the answer to a question."""
+        self._is_stopping = True
         for meter in self._meters.values():
-            for exchange in meter.exchanges:
-                if exchange.standing:
-                    exchange.standing.interrupt()
+            meter.stop()
+        self._sessions.withdraw_questions(STOPPING)
 
     def end_revoked(self) -> None:
         """A token that is no longer valid also ends what it has under way."""

@@ -18,7 +18,7 @@ from gateway.endpoint.refusals import Refusal
 from gateway.gate.audience import Audience, Listener
 from gateway.gate.gate import Gate
 from gateway.keys import Keys
-from gateway.protocol import Json, RequestId, as_object
+from gateway.protocol import Json, RequestId, RpcError, as_object
 from gateway.store.database import Database
 from gateway.store.tables import ended_sessions
 from gateway.tasks import Interruptible
@@ -86,6 +86,13 @@ class Sessions:
     def drop(self, should_drop: Callable[[Session], bool]) -> None:
         for sandbox_id in list(self._kept):
             self._drop_of(sandbox_id, should_drop)
+
+    def withdraw_questions(self, reason: str) -> None:
+        for kept in self._kept.values():
+            for session in kept.values():
+                for answer in session.questions.values():
+                    if not answer.done():
+                        answer.set_exception(RpcError(protocol.INTERNAL_ERROR, reason))
 
     async def _open(self, sandbox_id: str, sealed: str) -> Session:
         unknown = Refusal(404, "Session not found; send `initialize` again", SESSION_NOT_FOUND)

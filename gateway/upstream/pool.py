@@ -57,6 +57,7 @@ class Pool:
         self._settings = settings
         self._slots: dict[Key, _Slot] = {}
         self._draining: dict[Connection, Key] = {}
+        self._starting: dict[asyncio.Task[Connection], Key] = {}  # Outdated ones too.
         self._tasks = Tasks()
 
     def live(self, key: Key) -> Connection | None:
@@ -73,6 +74,8 @@ class Pool:
             slot = self._slots.setdefault(key, _Slot())
             if slot.opening is None:
                 slot.opening = self._tasks.start(self._open(key, slot, target))
+                self._starting[slot.opening] = key
+                slot.opening.add_done_callback(self._starting.pop)
             connection = await _joined(slot.opening, key)
         if not connection.is_current:
             await _joined(asyncio.ensure_future(connection.catch_up()), key)
@@ -87,10 +90,10 @@ class Pool:
     def retire(self, is_outdated: Callable[[Key], bool], is_revoked: Callable[[Key], bool]) -> None:
         """Outdated connections finish their calls first. Revoked ones are closed at once."""
         for key in [key for key in self._slots if is_outdated(key)]:
-            slot = self._slots.pop(key)
-            self._retire(key, slot)
-            if slot.opening and is_revoked(key):
-                slot.opening.cancel()
+            self._retire(key, self._slots.pop(key))
+        for opening, key in self._starting.items():
+            if is_revoked(key):
+                opening.cancel()
         for connection, key in list(self._draining.items()):
             if is_revoked(key):
                 self._close(connection, "is no longer available to this sandbox")

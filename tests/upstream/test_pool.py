@@ -109,3 +109,14 @@ async def test_a_servers_children_end_with_it(pool, server, crashes):
     else:
         await pool.close()
     await eventually(lambda: not is_running(child), "the child to end")
+
+
+async def test_a_start_that_an_edit_outdated_is_still_ended_by_a_revocation(pool, make_server):
+    server = make_server(ignores=["initialize"])
+    starting = asyncio.create_task(connected(pool, server))
+    await eventually(server.starts, "the process to start")
+    pool.retire(lambda _: True, lambda _: False)
+    pool.retire(lambda _: True, lambda _: True)
+    with pytest.raises(ServerFailure, match="no longer available"):
+        await starting
+    await eventually(lambda: not is_running(server.starts()[0]), "the process to end")
