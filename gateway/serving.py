@@ -1,6 +1,7 @@
 """Runs the application under uvicorn: as the gateway, or for the length of one command."""
 
 import asyncio
+import gc
 import logging
 import os
 import resource
@@ -28,6 +29,7 @@ def serve(settings: Settings, host: str, port: int, on_ready: Callable[[str], No
     """Serve until SIGTERM or SIGINT."""
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     _raise_open_files_limit()
+    gc.freeze()  # What is imported stays, so no collection need walk it, nor the one at exit.
 
     async def run(listener: socket.socket) -> None:
         stop = asyncio.Event()

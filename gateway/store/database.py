@@ -9,11 +9,23 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
-from sqlalchemy import URL, Connection, create_engine, event, inspect, text
+from sqlalchemy import (
+    URL,
+    Column,
+    Connection,
+    MetaData,
+    PrimaryKeyConstraint,
+    String,
+    Table,
+    create_engine,
+    event,
+    inspect,
+    text,
+)
 from sqlalchemy.exc import DBAPIError
 
 from gateway.errors import Unavailable
-from gateway.store.tables import SCHEMA_REVISION
+from gateway.store import tables
 
 T = TypeVar("T")
 
@@ -76,23 +88,44 @@ class Database:
 
     def _migrate(self) -> None:
         with self.reading() as connection:
-            if _schema_revision(connection) == SCHEMA_REVISION:
+            if _schema_revision(connection) == tables.SCHEMA_REVISION:
                 return
-        # Alembic is slow to import, and most starts do not need it.
-        from alembic import command, config, util
-
-        settings = config.Config()
-        folder = str(Path(__file__).with_name("migrations"))
-        settings.set_main_option("script_location", folder.replace("%", "%%"))
         with self._transaction("BEGIN IMMEDIATE") as connection:
-            settings.attributes["connection"] = connection
-            try:
-                command.upgrade(settings, "head")
-            except util.CommandError:
-                raise Unavailable(
-                    f"the database has format {_schema_revision(connection)}, which a newer "
-                    "Cedargate wrote; upgrade Cedargate to open it"
-                ) from None
+            if inspect(connection).get_table_names():
+                upgrade(connection)
+            else:
+                _create_tables(connection)
+
+
+def upgrade(connection: Connection) -> None:
+    # Alembic is slow to import, and only a database of another release needs it.
+    from alembic import command, config, util
+
+    settings = config.Config()
+    folder = str(Path(__file__).with_name("migrations"))
+    settings.set_main_option("script_location", folder.replace("%", "%%"))
+    settings.attributes["connection"] = connection
+    try:
+        command.upgrade(settings, "head")
+    except util.CommandError:
+        raise Unavailable(
+            f"the database has format {_schema_revision(connection)}, which a newer "
+            "Cedargate wrote; upgrade Cedargate to open it"
+        ) from None
+
+
+def _create_tables(connection: Connection) -> None:
+    """What the migrations make of an empty database. A test holds the two equal."""
+    tables.metadata.create_all(connection, checkfirst=False)
+    connection.execute(tables.generation.insert().values(value=0))
+    version = Table(
+        "alembic_version",
+        MetaData(),
+        Column("version_num", String(32), nullable=False),
+        PrimaryKeyConstraint("version_num", name="alembic_version_pkc"),
+    )
+    version.create(connection)
+    connection.execute(version.insert().values(version_num=tables.SCHEMA_REVISION))
 
 
 def _schema_revision(connection: Connection) -> str | None:

@@ -1,0 +1,23 @@
+"""A new database is made without Alembic, so it has to be what the migrations would make."""
+
+import sqlite3
+from contextlib import closing
+
+from sqlalchemy import create_engine
+
+from gateway.store.database import Database, upgrade
+
+
+def contents(path):
+    """Every statement that would rebuild it: tables, constraints, indexes and rows."""
+    with closing(sqlite3.connect(path)) as database:
+        return sorted(database.iterdump())
+
+
+def test_a_new_database_equals_a_migrated_one(tmp_path):
+    Database(tmp_path / "new.db", 3).close()
+    engine = create_engine(f"sqlite:///{tmp_path}/migrated.db")
+    with engine.begin() as connection:
+        upgrade(connection)
+    engine.dispose()
+    assert contents(tmp_path / "new.db") == contents(tmp_path / "migrated.db")
