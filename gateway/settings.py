@@ -29,6 +29,7 @@ class Settings(BaseSettings):
     token: SecretStr | None = None
     public_url: str | None = None
     allowed_hosts: str = ""
+    dhi_registry_url: str = "https://dhi.io"
 
     max_request_bytes: PositiveInt = 8 * MIB
     max_json_depth: PositiveInt = 128
@@ -39,12 +40,15 @@ class Settings(BaseSettings):
     max_open_streams: PositiveInt = 64
     max_unread_bytes: PositiveInt = 64 * MIB
     max_processes: PositiveInt = 512
+    max_source_bytes: PositiveInt = MIB
+    max_npx_installs: PositiveInt = 64
     max_revision_bytes: PositiveInt = 10 * MIB
     max_revision_rules: PositiveInt = 10_000
 
     call_timeout: PositiveFloat = 300
     idle_timeout: PositiveFloat = 600
     start_timeout: PositiveFloat = 30
+    install_timeout: PositiveFloat = 300
     stall_timeout: PositiveFloat = 30
     shutdown_timeout: PositiveFloat = 30
     database_timeout: PositiveFloat = 3

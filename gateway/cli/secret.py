@@ -9,6 +9,7 @@ from typer import Argument, Option
 
 from gateway.cli.client import connect
 from gateway.cli.commands import Force, Report, confirm, group, reports
+from gateway.cli.installs import showing_installs
 from gateway.cli.output import table
 from gateway.errors import InvalidInput
 from gateway.text import count_of
@@ -31,7 +32,7 @@ def set_secret(name: Name) -> Report:
             raise InvalidInput("the value on stdin is not UTF-8 text") from None
     if not value:
         raise InvalidInput("the value is empty; pipe it into this command")
-    with connect() as api:
+    with connect() as api, showing_installs(api):
         api.put(_path(name), {"value": value})
     return Report({"name": name, "set": True}, [f"Secret {name} set"])
 

@@ -1,0 +1,113 @@
+"""One run of `npm install`."""
+
+import asyncio
+import hashlib
+import json
+import os
+import re
+import shutil
+import signal
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from pathlib import Path
+
+from gateway.protocol import canonical
+from gateway.registry.npx.command import Package, default_bin
+from gateway.text import printable
+from gateway.upstream.masking import Masker
+from gateway.upstream.processes import Processes, environment
+from gateway.upstream.target import Local
+
+# Not --prefix, which would also move the global npmrc out of npm's sight.
+_OPTIONS = (
+    *("--global=false", "--location=project", "--workspaces=false", "--dry-run=false"),
+    *("--save", "--package-lock", "--package-lock-only=false", "--bin-links", "--prefer-online"),
+    *("--no-audit", "--no-fund", "--no-update-notifier", "--color=false", "--loglevel=http"),
+)
+_OUTPUT_BYTES = 16 << 10
+_OUTPUT_LINES = 20
+_CREDENTIAL = re.compile("auth|password|key|otp", re.IGNORECASE)
+_PART_OF_VALUE = re.compile(r"[^\s:/@=?&]{8,}")
+
+
+class NpmRun:
+    def __init__(self, packages: tuple[Package, ...], local: Local) -> None:
+        self.packages = packages
+        self.label = ", ".join(map(str, packages))
+        self.servers: set[str] = set()
+        self.requests = 0
+        self.started = time.monotonic()
+        self._npm = Path(local.executable).with_name("npm")
+        self._own_settings = _npm_settings(local.env)
+        self._output = b""
+
+    @property
+    def key(self) -> str:
+        """Runs with the same key can share their result."""
+        what = [os.path.realpath(self._npm), sorted(map(str, self.packages)), self._own_settings]
+        return hashlib.sha256(canonical(what)).hexdigest()[:32]
+
+    async def install_into(self, folder: Path, processes: Processes) -> int:
+        """Gives npm's exit status."""
+        (folder / "package.json").write_text('{"private": true}\n')
+        downloads = folder / "downloads"  # npm's usual cache would grow without a bound.
+        variables = environment(
+            {"npm_config_cache": str(downloads)} | _npm_settings(os.environ) | self._own_settings
+        )
+        variables["PATH"] = os.pathsep.join([*os.get_exec_path(), str(self._npm.parent)])
+        processes.reserve()
+        process = None
+        try:
+            process = await asyncio.create_subprocess_exec(
+                *(self._npm, "install", *_OPTIONS, "--"),
+                *(f"{package.name}@{package.version or '*'}" for package in self.packages),
+                cwd=folder,
+                env=variables,
+                stdin=asyncio.subprocess.DEVNULL,
+                stdout=asyncio.subprocess.DEVNULL,
+                stderr=asyncio.subprocess.PIPE,
+                start_new_session=True,
+            )
+            processes.watch(process.pid)
+            while process.stderr and (data := await process.stderr.read(_OUTPUT_BYTES)):
+                self.requests += data.count(b"npm http fetch ")
+                self._output = (self._output + data)[-_OUTPUT_BYTES:]
+            status = await process.wait()
+        finally:
+            processes.release(process.pid if process else None)
+            if process:
+                with suppress(ProcessLookupError, PermissionError):
+                    os.killpg(process.pid, signal.SIGKILL)  # Also what install scripts forked.
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(process.wait(), 1)
+        await asyncio.to_thread(shutil.rmtree, downloads, ignore_errors=True)
+        return status
+
+    def default_bin(self, folder: Path) -> str | None:
+        """From the lock file, where npm has put every way to declare a bin into one form."""
+        name = self.packages[0].name
+        installed = json.loads((folder / "package-lock.json").read_bytes()).get("packages", {})
+        return default_bin(name, installed.get(f"node_modules/{name}", {}).get("bin", {}))
+
+    def last_lines(self) -> list[str]:
+        own = self._own_settings.values()
+        # A secret may be only a part of its variable, such as a token in a URL.
+        parts = [part for value in own for part in _PART_OF_VALUE.findall(value)]
+        inherited = [v for name, v in _npm_settings(os.environ).items() if _CREDENTIAL.search(name)]
+        text = Masker([*own, *parts, *inherited]).text(self._output.decode(errors="replace"))
+        lines = text.splitlines()
+        if len(self._output) == _OUTPUT_BYTES:
+            lines = lines[1:]  # It was cut, perhaps through the middle of a secret.
+        # npm's log goes with the folder, so the line that points to it would mislead.
+        useful = [line for line in lines if line.strip() and "A complete log" not in line]
+        return [printable(line[:500]) for line in useful[-_OUTPUT_LINES:]]
+
+
+def _npm_settings(variables: Mapping[str, str]) -> dict[str, str]:
+    """In one spelling, since npm ignores the case of all but a registry's own, `//HOST/:NAME`."""
+    return {
+        name if "//" in name else name.lower(): value
+        for name, value in variables.items()
+        if name.lower().startswith("npm_config_")
+    }
