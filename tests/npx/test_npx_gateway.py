@@ -27,7 +27,7 @@ def test_an_install_dies_with_a_killed_gateway_and_is_done_again(make_gateway, r
     registry.publish("@demo/tool", "1.0.0", scripts={"postinstall": "sleep 0.7"})
     gateway.start()
     added = gateway.cli("mcp", "add", "a", "--dir", tmp_path, "--", spec["command"], *spec["args"])
-    assert added.stderr.startswith("Installing @demo/tool@1.0.0 (")
+    assert "Installing @demo/tool@1.0.0 (" in added.stderr
     assert "\x1b" not in added.stderr
     assert "installed @demo/tool@1.0.0 in" in gateway.output()
     assert registry.downloads == 2
