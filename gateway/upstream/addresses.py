@@ -49,6 +49,12 @@ async def is_public(url: str | httpx2.URL, resolver: Resolver = resolve_host) ->
     return any(map(_is_global, addresses))
 
 
+def peer_is_public(response: httpx2.Response) -> bool:
+    """Who really answered, whatever the name resolves to by now. Ask before reading the body."""
+    peer = response.extensions["network_stream"].get_extra_info("server_addr")
+    return bool(peer) and _is_global(peer[0])
+
+
 async def public_addresses(host: str, resolver: Resolver = resolve_host) -> Sequence[str]:
     addresses = await _look_up(host, resolver)
     if not all(map(_is_global, addresses)):

@@ -1,14 +1,102 @@
-"""Tells the forms of `--url` apart."""
+"""Tells the forms of `--url` apart, and fetches the configs that are imported by URL."""
 
+import asyncio
+import re
+from typing import Any
+
+import httpx2
+
+from gateway.errors import GatewayError, InvalidInput, Unreachable
+from gateway.registry import checks
 from gateway.registry.drafts import Draft
+from gateway.registry.sources import adoption
+from gateway.registry.sources.configs import ImportedSpec, about_entry
+from gateway.registry.sources.documents import read_json_or_yaml, text_of
+from gateway.registry.sources.downloads import Downloads
+from gateway.registry.sources.images import HardenedImage
+from gateway.registry.sources.manifest import Manifest, is_manifest, read_manifest
 from gateway.registry.spec import ServerFields
 from gateway.settings import Settings
+from gateway.upstream.addresses import PrivateAddress, Resolver, refuse_private, resolve_host
+
+_REGISTRY_ENTRY = re.compile(r"/v0(?:\.\d+)?/servers/.+/versions/[^/]+/?$")
+_MANIFEST_FILE = re.compile(r"(?:/server\.json|\.ya?ml)$", re.IGNORECASE)
+_ACCEPT = {"Accept": "application/json, application/yaml, */*;q=0.1"}
+_GLANCE_SECONDS = 5  # Some endpoints hold back even the headers of a stream.
 
 
 class Sources:
-    def __init__(self, settings: Settings) -> None:
-        pass
+    def __init__(self, settings: Settings, resolver: Resolver = resolve_host) -> None:
+        self._settings = settings
+        self._resolver = resolver
 
     async def resolve(self, draft: Draft, given: ServerFields) -> None:
         """Point the draft at what `given.url` stands for. Other options are applied after."""
-        draft.point_at_url(given.url or "")
+        if isinstance(given, ImportedSpec):
+            with about_entry(given.name):
+                await self._resolve(draft, given, public=given.public_only)
+        else:
+            await self._resolve(draft, given, public=False)
+
+    async def fetch_config(self, url: str, *, skip_check: bool) -> tuple[str, bool]:
+        """Its text, and whether the addresses in it must be public ones."""
+        downloads = Downloads(self._settings, self._resolver, skip_check=skip_check)
+        answer = await downloads.get(checks.parse_url(url), _ACCEPT)
+        return text_of(answer.body("config"), "the config"), downloads.public_only
+
+    async def _resolve(self, draft: Draft, given: ServerFields, *, public: bool) -> None:
+        said = "skip_ssrf_check" in given.model_fields_set
+        skip_check = (given if said else draft.definition).skip_ssrf_check
+        downloads = Downloads(self._settings, self._resolver, skip_check=skip_check, public=public)
+        source = (given.url or "").strip()
+        manifest: Manifest | None
+        if "://" in source:
+            url = checks.parse_url(source)
+            source, manifest = str(url), await self._manifest_at(url, downloads, given.local)
+        else:
+            manifest = await self._manifest_of_image(source, downloads)
+        if manifest:
+            adoption.adopt(draft, given, manifest)
+            draft.change(source=source)
+            public = downloads.public_only
+        else:
+            draft.point_at_url(source)
+        if public and draft.definition.url:
+            await refuse_private(draft.definition.url, self._resolver)
+            draft.change(public_only=True)
+
+    async def _manifest_at(
+        self, url: httpx2.URL, downloads: Downloads, local: bool
+    ) -> Manifest | None:
+        """None for an endpoint. Whether that one works is seen once the policy has allowed it."""
+        is_entry = _REGISTRY_ENTRY.search(url.path)
+        if local or is_entry or _MANIFEST_FILE.search(url.path):
+            answer = await downloads.get(url, _ACCEPT)
+            if local and answer.status != 404 and not answer.content:
+                problem = f"--local needs a manifest, and the URL gave none (HTTP {answer.status})"
+                raise InvalidInput(problem, field="local")
+            document = await _parse(answer.body("registry entry" if is_entry else "manifest"))
+            if not isinstance(document, dict) or not document.keys() & {"name", "server"}:
+                raise InvalidInput("the URL does not give a server.json manifest", field="url")
+            return read_manifest(document)
+        try:
+            document = await _parse((await downloads.get(url, _ACCEPT, _GLANCE_SECONDS)).content)
+        except PrivateAddress:
+            raise
+        except GatewayError:
+            return None
+        return read_manifest(document) if is_manifest(document) else None
+
+    async def _manifest_of_image(self, reference: str, downloads: Downloads) -> Manifest:
+        image = HardenedImage(reference, self._settings.dhi_registry_url, downloads)
+        try:
+            pinned, manifest = await asyncio.wait_for(image.resolve(), self._settings.start_timeout)
+        except TimeoutError:
+            seconds = self._settings.start_timeout
+            raise Unreachable(f"the image registry did not answer within {seconds:g} s") from None
+        return adoption.with_only_image(manifest, pinned)
+
+
+async def _parse(content: bytes) -> Any:
+    what = "the manifest"
+    return await asyncio.to_thread(read_json_or_yaml, text_of(content, what), what)

@@ -1,0 +1,85 @@
+"""Reads JSON with comments, and YAML. No message quotes a config's values, which may be secret."""
+
+import json
+import re
+from collections import Counter
+from typing import Any, TypeVar
+
+import yaml
+from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic.alias_generators import to_camel
+
+from gateway.errors import InvalidInput
+from gateway.text import printable
+
+_STRING = r'("(?:[^"\\]|\\.)*+"?)'
+_COMMENT = re.compile(rf"{_STRING}|//[^\r\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
+_TRAILING_COMMA = re.compile(rf"{_STRING}|,(?=\s*[\]}}])", re.DOTALL)
+
+
+class Shape(BaseModel):
+    """Another product's format. Keys are in camel or snake case, and unknown ones are ignored."""
+
+    model_config = ConfigDict(
+        alias_generator=to_camel, populate_by_name=True, coerce_numbers_to_str=True
+    )
+
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+def shaped(model: type[Model], document: object, what: str) -> Model:
+    try:
+        return model.model_validate(document)
+    except ValidationError as error:
+        fault = error.errors()[0]
+        place = shown(".".join(map(str, fault["loc"]))) or "the whole"
+        raise InvalidInput(f"{what} is not valid: {place}: {fault['msg']}") from None
+
+
+def shown(name: str) -> str:
+    return printable(name[:80])
+
+
+def text_of(content: bytes, what: str) -> str:
+    try:
+        return content.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        raise InvalidInput(f"{what} is not UTF-8 text; save it as UTF-8") from None
+
+
+def read_json(text: str, what: str) -> Any:
+    text = text.removeprefix("\ufeff")
+    if not text.strip():
+        raise InvalidInput(f"{what} is empty")
+    for extra in (_COMMENT, _TRAILING_COMMA):  # Line breaks stay, so that errors name the line.
+        text = extra.sub(lambda match: match[1] or " " + "\n" * match[0].count("\n"), text)
+    try:
+        document = json.loads(text, object_pairs_hook=_without_repeats)
+        json.dumps(document, ensure_ascii=False).encode()
+    except json.JSONDecodeError as error:
+        raise InvalidInput(f"{what} is not JSON: line {error.lineno}: {error.msg}") from None
+    except (RecursionError, ValueError):
+        problem = "is nested too deeply, or holds half a character or an endless number"
+        raise InvalidInput(f"{what} {problem}") from None
+    return document
+
+
+def read_json_or_yaml(text: str, what: str) -> Any:
+    if text.lstrip().startswith(("{", "[", "//", "/*")):
+        return read_json(text, what)
+    try:
+        if any(isinstance(event, yaml.AliasEvent) for event in yaml.parse(text, yaml.BaseLoader)):
+            raise InvalidInput(f"{what} uses YAML aliases, which are not read; write them out")
+        return yaml.load(text, yaml.BaseLoader)  # All scalars are text, so version 1.10 stays.
+    except (yaml.YAMLError, RecursionError, ValueError) as error:
+        mark = getattr(error, "problem_mark", None)
+        place = f": line {mark.line + 1}: {shown(getattr(error, 'problem', ''))}" if mark else ""
+        raise InvalidInput(f"{what} is neither JSON nor YAML{place}") from None
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    for key, count in Counter(key for key, _ in pairs).items():
+        if count > 1:
+            raise InvalidInput(f'"{shown(key)}" is given twice')
+    return dict(pairs)

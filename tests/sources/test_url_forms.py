@@ -1,0 +1,158 @@
+"""Each form of `--url`, registered with a real gateway and called through /mcp."""
+
+import json
+
+import pytest
+import yaml
+
+from tests.harness.gateway import ALLOW_ALL
+from tests.harness.support import unique
+from tests.sources.site import echoes, manifest, package, remote_at
+
+KEY = {"name": "API_KEY", "isRequired": True, "isSecret": True}
+
+
+def runs(runners):
+    return [json.loads(line) for line in (runners / "runs.jsonl").read_text().splitlines()]
+
+
+def refusal(gateway, **spec):
+    name, secrets = unique("refused"), gateway.api("GET", "/secrets")
+    response = gateway.admin.post("/servers", json={"name": name} | spec)
+    assert response.is_error
+    assert gateway.admin.get(f"/servers/{name}").status_code == 404
+    assert gateway.api("GET", "/secrets") == secrets
+    return response.json()["detail"]
+
+
+def test_an_endpoint(gateway, remote):
+    assert echoes(gateway, gateway.add_server(remote))
+
+
+def test_a_registry_entry_with_a_secret_header(gateway, site, remote):
+    header = {"name": "X-Key", "value": "key {API_KEY}", "variables": {"API_KEY": KEY}}
+    headers = [header, {"name": "X-Region", "default": "us"}, {"name": "X-Optional"}]
+    entry = {"server": remote_at(remote.url, headers=headers), "_meta": {}}
+    url = site.put(entry, "/v0/servers/com.example%2Ftools/versions/latest")
+    spec = {"name": "entry", "url": url, "headers": {"x-region": "operators-own"}}
+    added = gateway.api("POST", "/servers", spec)
+    assert (added["status"], added["source"], added["url"]) == ("needs-secret", url, remote.url)
+    assert "X-Optional" in added["notes"][0]
+    assert "operators-own" not in str(site.requests)
+    gateway.api("PUT", "/secrets/mcp:entry:API_KEY", {"value": "marker"})
+    assert echoes(gateway, "entry")
+    sent = {name.lower(): value for name, value in remote.journal()[-1]["headers"].items()}
+    assert (sent["x-key"], sent["x-region"]) == ("key marker", "operators-own")
+
+
+@pytest.mark.parametrize("write", [json.dumps, yaml.safe_dump])
+def test_a_manifest_behind_a_redirect_at_any_address(gateway, site, remote, write):
+    target = site.put("\ufeff" + write(remote_at(remote.url)).replace("\n", "\r\n"))
+    url = site.put("", status=302, headers={"Location": target})
+    assert echoes(gateway, gateway.add_server(url=url))
+
+
+def test_an_image_runs_by_docker_with_variables_by_name(gateway, site, runners):
+    described = package(
+        environmentVariables=[KEY, {"name": "DOCKER_HOST", "value": "elsewhere"}],
+        runtimeArguments=[
+            {"type": "named", "name": "-e", "value": "MODE=${config:x}"},
+            {"type": "named", "name": "--network", "value": "host"},
+        ],
+        packageArguments=[{"type": "named", "name": "--level", "default": "2"}],
+    )
+    name = gateway.add_server(url=site.put(described), local=True, env={"API_KEY": "marker"})
+    assert echoes(gateway, name)
+    run = runs(runners)[-1]
+    expected = "docker run -i --rm -e API_KEY -e MODE example.com/tools:1 --level 2"
+    assert run["line"] == expected.split()
+    assert (run["env"]["API_KEY"], run["env"]["MODE"]) == ("marker", "${config:x}")
+    assert "DOCKER_HOST" not in run["env"]
+    assert gateway.api("GET", f"/servers/{name}")["identity_url"] == f"local://stdio/{name}"
+
+
+def test_a_pypi_package_runs_by_uvx(gateway, site, runners):
+    url = site.put(package("pypi", "tools", version="1.10"))
+    assert echoes(gateway, gateway.add_server(url=url, local=True))
+    assert runs(runners)[-1]["line"] == ["uvx", "tools@1.10"]
+
+
+@pytest.mark.parametrize("signed", [False, True])
+def test_a_hardened_image_runs_by_its_digest(gateway, site, runners, signed):
+    image, digest = site.put_image(package(), signed=signed)
+    reference = f"dhi.io/{image}@{digest}" if signed else f"dhi.io/{image}:1"
+    name = gateway.add_server(url=reference)
+    assert "--local" in gateway.api("GET", f"/servers/{name}")["next_step"]
+    gateway.api("PATCH", f"/servers/{name}", {"url": reference, "local": True})
+    assert echoes(gateway, name)
+    assert runs(runners)[-1]["line"][-1] == f"dhi.io/{image}@{digest}"
+
+
+def test_register_is_decided_on_what_was_resolved(gateway, site, runners, remote):
+    forbid = 'forbid (principal, action == MCP::Action::"register", resource) when { %s };\n'
+    conditions = (
+        'resource.args.contains("example.com/tools:1")',
+        f'resource.identityURL == "{remote.url}"',
+        'resource.type == "container-stdio"',
+    )
+    gateway.apply_policy(ALLOW_ALL + "".join(forbid % one for one in conditions))
+    before = runs(runners), remote.received("initialize")
+    try:
+        assert "policy denied" in refusal(gateway, url=site.put(package()), local=True)
+        assert "policy denied" in refusal(gateway, url=site.put(package()))
+        assert "policy denied" in refusal(gateway, url=site.put(remote_at(remote.url)))
+    finally:
+        gateway.apply_policy(ALLOW_ALL)
+    assert (runs(runners), remote.received("initialize")) == before
+
+
+@pytest.mark.parametrize(
+    ("described", "local", "cause"),
+    [
+        (manifest(packages=[]), False, "nothing runnable"),
+        (package("nuget", "Tools"), True, "nothing runnable"),
+        (package("npm", "tools"), False, "give --local"),
+        (package("npm", "--call=id"), True, "no valid npm name"),
+        (package("npm", "tools", version="github:a/b"), True, "no valid npm name"),
+        (package("pypi", "a", registryBaseUrl="https://example.com"), True, "another index"),
+        (package(identifier="--privileged"), True, "not a valid image"),
+        (package(runtimeArguments=[{"name": "-v", "isRequired": True}]), True, 'pass "-v"'),
+        (package(packageArguments=[{"value": "${config:x}"}]), True, "config key"),
+        (package(packageArguments=[KEY]), True, "needs a value"),
+        (remote_at("file:///etc/passwd"), False, "in the manifest, the URL must"),
+        (remote_at("https://a.test/{t}", variables={"t": KEY}), False, "value for {t}"),
+        (manifest(remotes=[{"url": []}]), False, "remotes.0.url"),
+        (package() | {"status": "deleted"}, True, "deleted"),
+        ("a: &a [1]\nname: *a", True, "aliases"),
+        pytest.param(" " * (2 << 20), True, "CEDARGATE_MAX_SOURCE_BYTES", id="large"),
+    ],
+)
+def test_a_bad_manifest_is_refused_with_its_cause(gateway, site, described, local, cause):
+    assert cause in refusal(gateway, url=site.put(described), local=local)
+
+
+def test_bad_headers_in_a_manifest(gateway, site, remote):
+    for name, value, cause in (("Host", "a", "transport owns"), ("X", "a\nb", "line break")):
+        described = remote_at(remote.url, headers=[{"name": name, "value": value}])
+        assert cause in refusal(gateway, url=site.put(described))
+
+
+def test_bad_addresses(gateway, site):
+    missing = f"{site.url}/v0/servers/none/versions/latest"
+    assert "no such registry entry (HTTP 404)" in refusal(gateway, url=missing)
+    assert "no such image (HTTP 404)" in refusal(gateway, url="dhi.io/none:1")
+    for reference in ("example.com/tools:1", "dhi.io/tools", "dhi.io/../tools:1"):
+        assert "other image reference" in refusal(gateway, url=reference)
+    loop = site.put("", "/loop/server.json", 302, {"Location": "/loop/server.json"})
+    assert "redirects more than" in refusal(gateway, url=loop)
+
+
+def test_bad_attestations(gateway, site):
+    image, _ = site.put_image({"other": 1})
+    assert "no attestation" in refusal(gateway, url=f"dhi.io/{image}:1")
+    image, _ = site.put_image(package(), about="0" * 64)
+    assert "another image" in refusal(gateway, url=f"dhi.io/{image}:1")
+    image, _ = site.put_image(package())
+    for path in [path for path in site.pages if path.startswith(f"/v2/{image}/blobs/")]:
+        site.put({"predicate": package()}, path)
+    assert "does not match its digest" in refusal(gateway, url=f"dhi.io/{image}:1")
