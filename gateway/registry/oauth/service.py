@@ -1,38 +1,164 @@
-"""OAuth for the registry."""
+"""OAuth for the registry. A holder is a sandbox's user; None holds the tokens of `mcp auth`."""
+
+import re
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Literal
 
 from sqlalchemy import Connection
 
-from gateway.audit.log import AuditLog
+from gateway import sdk
+from gateway.errors import InvalidInput
 from gateway.registry.drafts import Draft
-from gateway.registry.server import Server
-from gateway.secrets.vault import Vault
-from gateway.settings import Settings
-from gateway.store.database import Database
-from gateway.store.snapshot import Snapshot
+from gateway.registry.oauth import tickets
+from gateway.registry.oauth.bearer import StoredBearer
+from gateway.registry.oauth.discovery import NO_ANSWER, Network
+from gateway.registry.oauth.shelf import TOKENS, Shelf, Storage, holder_label
+from gateway.registry.server import Definition, OAuthOptions, Server
 from gateway.upstream.target import Bearer
+
+if TYPE_CHECKING:
+    from gateway.registry.oauth.client import Client
+
+AuthState = Literal["authorized", "unauthorized", "needs-refresh"]
+CALLBACK_PATH = "/oauth/callback"
+_SCOPE = re.compile(r"[!#-\[\]-~]{1,500}")  # RFC 6749, section 3.3.
+_SDK = "mcp.client.oauth"
 
 
 class OAuth:
-    def __init__(
-        self,
-        vault: Vault,
-        database: Database,
-        snapshot: Snapshot,
-        log: AuditLog,
-        settings: Settings,
-    ) -> None:
-        pass
+    def __init__(self, storage: Storage, network: Network | None = None) -> None:
+        self._storage = storage
+        self._network = network or Network()
 
     async def detect(self, draft: Draft) -> None:
         """Set the draft's `oauth` if its server asks for it, and clear it if not."""
+        definition, url = draft.definition, draft.definition.destination
+        if any(name.lower() == "authorization" for name in definition.headers):
+            return draft.change(oauth=None)
+        options = definition.oauth or OAuthOptions()
+        has_options = options != OAuthOptions()
+        if has_options:
+            await self._check_options(definition, options)
+        if options.client_id or options.authorization_server:
+            return None  # The operator has said so, and some servers ask only at the first call.
+        network = await self._network.towards_server(definition)
+        try:
+            challenge = await network.challenge(url)
+        except NO_ANSWER:
+            return None  # The probe will say why.
+        if challenge is None:
+            needed = has_options and await network.offers_metadata(url, None)
+        elif not (needed := await network.offers_metadata(url, challenge)):
+            needed = not definition.headers  # Its headers may be all that it wants.
+            if needed:
+                draft.notes.append(
+                    "the server wants credentials but offers no OAuth metadata; if `mcp auth` "
+                    "fails, give --oauth-authorization-server, or a key with --header"
+                )
+        if has_options and not needed:
+            draft.notes.append("the server does not ask for OAuth, so its options were dropped")
+        return draft.change(oauth=options if needed else None)
 
     def is_authorized(self, server: Server, holder: str | None = None) -> bool:
         """Whether the holder has tokens, or there are those of `mcp auth`. Reads only memory."""
-        return False
+        return any(shelf.grant() for shelf in self._shelves(server, holder))
+
+    def state(self, server: Server) -> AuthState:
+        """Of the tokens of `mcp auth`."""
+        if (grant := Shelf(self._storage, server, None).grant()) is None:
+            return "unauthorized"
+        return "needs-refresh" if grant.is_expired else "authorized"
 
     async def bearer(self, server: Server, holder: str | None) -> Bearer | None:
         """The holder's own tokens, or else those of `mcp auth`."""
-        return None
+        return StoredBearer(self._shelves(server, holder), self._client)
+
+    async def begin(
+        self, server: Server, username: str, port: int, scopes: Sequence[str] | None = None
+    ) -> str:
+        """The URL to open for `mcp auth`. It redirects to this port on the browser's host."""
+        _check_scopes(scopes)
+        return await self._begin(
+            server, None, username, f"http://127.0.0.1:{port}/callback", scopes
+        )
+
+    async def begin_for(self, server: Server, holder: str, gateway_url: str) -> str:
+        """The URL to open for a holder's own tokens. It redirects to the gateway."""
+        if server.definition.shared:
+            raise InvalidInput(f'server "{server.name}" is shared, so it takes no per-user tokens')
+        redirect_uri = gateway_url.rstrip("/") + CALLBACK_PATH
+        return await self._begin(server, holder, holder, redirect_uri, None)
+
+    async def finish(
+        self, callback_url: str, begun_by: tuple[str, str] | None = None
+    ) -> tickets.Ticket:
+        """Trade the code for tokens. `begun_by` is the server's and operator's name in `begin`."""
+        ticket, shelf = await tickets.redeem(self._storage, callback_url, begun_by)
+        await (await self._client(shelf)).finish(ticket.issuer, callback_url)
+        return ticket
+
+    async def remove(self, server: Server, username: str) -> tuple[bool, bool]:
+        """Whether there were tokens of `mcp auth`, and whether their issuer has revoked them."""
+        shelf = Shelf(self._storage, server, None)
+        stored = await shelf.read(TOKENS)
+        removed = await shelf.clear(username)
+        return removed, stored is not None and await (await self._client(shelf)).revoke(stored)
 
     def forget(self, connection: Connection, server: Server) -> None:
         """Delete every token of a server that is being removed."""
+        self._storage.delete(connection, lambda parts: parts[0] == server.id)
+
+    def forget_holder(self, connection: Connection, holder: str) -> None:
+        """Delete a holder's tokens for every server, in a change that its caller records."""
+        label = holder_label(holder)
+        self._storage.delete(connection, lambda parts: parts[1] == label)
+
+    async def _begin(
+        self,
+        server: Server,
+        holder: str | None,
+        username: str,
+        redirect_uri: str,
+        scopes: Sequence[str] | None,
+    ) -> str:
+        if server.definition.oauth is None:
+            raise InvalidInput(f'server "{server.name}" does not use OAuth')
+        shelf = Shelf(self._storage, server, holder)
+        request, issuer = await (await self._client(shelf)).start(redirect_uri, scopes)
+        await tickets.issue(shelf, request.state, username, issuer)
+        return request.url
+
+    def _shelves(self, server: Server, holder: str | None) -> list[Shelf]:
+        holders = [None] if holder is None or server.definition.shared else [holder, None]
+        return [Shelf(self._storage, server, one) for one in holders]
+
+    async def _client(self, shelf: Shelf) -> "Client":
+        await sdk.load(_SDK)
+        from gateway.registry.oauth.client import Client
+
+        definition = shelf.server.definition
+        to_server = await self._network.towards_server(definition)
+        return Client(shelf, to_server, await self._network.towards_issuer(definition))
+
+    async def _check_options(self, definition: Definition, options: OAuthOptions) -> None:
+        _check_scopes(options.scopes)
+        await sdk.load(_SDK)
+        from mcp.client.oauth import ServerSettings
+
+        from gateway.registry.oauth import steps
+
+        try:
+            ServerSettings(resource=options.resource)
+        except ValueError:
+            problem = "the resource must be a URI with no credentials, fragment or dot segments"
+            raise InvalidInput(problem, field="resource") from None
+        if options.authorization_server:
+            network = await self._network.towards_issuer(definition)
+            metadata = await steps.given_metadata(network, options.authorization_server)
+            await steps.require_public(network, metadata)
+
+
+def _check_scopes(scopes: Sequence[str] | None) -> None:
+    if not all(map(_SCOPE.fullmatch, scopes or ())):
+        problem = "a scope may hold only printable ASCII, without spaces, quotes or backslashes"
+        raise InvalidInput(problem, field="scopes")

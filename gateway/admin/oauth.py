@@ -1,0 +1,105 @@
+"""Routes that authorize servers, and the page that a sandbox's user is redirected to."""
+
+from fastapi import APIRouter, Request
+from fastapi.responses import PlainTextResponse
+from pydantic import BaseModel, ConfigDict, Field
+
+from gateway.admin.routing import Caller, admin_router, needs
+from gateway.errors import GatewayError
+from gateway.registry.oauth.service import CALLBACK_PATH, AuthState, OAuth
+from gateway.registry.server import Server
+from gateway.registry.service import Registry
+from gateway.registry.spec import Port
+from gateway.registry.surveys import Surveys
+from gateway.store.snapshot import Snapshot
+from gateway.text import printable
+
+_PAGE_HEADERS = {
+    "Cache-Control": "no-store",
+    "Content-Security-Policy": "default-src 'none'; frame-ancestors 'none'",
+    "Referrer-Policy": "no-referrer",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+class AuthView(BaseModel):
+    server_name: str
+    status: AuthState
+    callback_port: int | None
+
+
+class AuthStart(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    callback_port: Port = Field(description="The loopback port on the browser's host.")
+    scopes: list[str] | None = Field(None, max_length=200, description="Empty asks for no scope.")
+
+
+class AuthLink(BaseModel):
+    url: str
+
+
+class AuthCallback(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    callback_url: str = Field(max_length=16_384, repr=False)
+
+
+class AuthRemoval(BaseModel):
+    server_name: str
+    removed: bool
+    revoked: bool
+
+
+def routes(oauth: OAuth, registry: Registry, surveys: Surveys) -> APIRouter:
+    router = admin_router("oauth")
+    manage = [needs("mcp_servers.manage")]
+
+    def view_of(server: Server) -> AuthView:
+        port = server.definition.oauth.callback_port if server.definition.oauth else None
+        return AuthView(server_name=server.name, status=oauth.state(server), callback_port=port)
+
+    @router.get("/authorizations", dependencies=[needs("mcp_servers.read")])
+    async def list_authorizations() -> list[AuthView]:
+        """One for each server that uses OAuth."""
+        return [view_of(one) for one in registry.servers.values() if one.definition.oauth]
+
+    @router.post("/servers/{name}/auth", dependencies=manage)
+    async def begin_authorization(name: str, body: AuthStart, caller: Caller) -> AuthLink:
+        """The URL to open in a browser."""
+        url = await oauth.begin(registry.get(name), caller.name, body.callback_port, body.scopes)
+        return AuthLink(url=url)
+
+    @router.post("/servers/{name}/auth/finish", dependencies=manage)
+    async def finish_authorization(name: str, body: AuthCallback, caller: Caller) -> AuthView:
+        """Take the URL that the browser was redirected to, get tokens, and list the server."""
+        await oauth.finish(body.callback_url.strip(), (registry.get(name).name, caller.name))
+        await surveys.refresh(name, caller.name)
+        return view_of(registry.get(name))
+
+    @router.delete("/servers/{name}/auth", dependencies=manage)
+    async def remove_authorization(name: str, caller: Caller) -> AuthRemoval:
+        """Delete the tokens that everyone falls back on, and ask their issuer to revoke them."""
+        removed, revoked = await oauth.remove(registry.get(name), caller.name)
+        return AuthRemoval(server_name=name, removed=removed, revoked=revoked)
+
+    return router
+
+
+def callback_routes(oauth: OAuth, surveys: Surveys, snapshot: Snapshot) -> APIRouter:
+    """A browser has no operator's token, so these trust only the single-use `state`."""
+    router = APIRouter(include_in_schema=False)
+
+    @router.get(CALLBACK_PATH)
+    @router.get(CALLBACK_PATH + "/{issuer_hash}")
+    async def oauth_callback(request: Request) -> PlainTextResponse:
+        try:
+            await snapshot.refresh()  # Another process may have begun it.
+            ticket = await oauth.finish(str(request.url))
+            await surveys.refresh(ticket.server, ticket.username, ticket.holder)
+        except GatewayError as error:
+            return PlainTextResponse(printable(error.message), error.status, _PAGE_HEADERS)
+        text = f'"{ticket.server}" is authorized for {ticket.holder}. You can close this page.'
+        return PlainTextResponse(printable(text), headers=_PAGE_HEADERS)
+
+    return router
