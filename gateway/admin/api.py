@@ -2,7 +2,18 @@
 
 from fastapi import FastAPI
 
-from gateway.admin import audit, health, policy, reviews, sandboxes, secrets, servers
+from gateway.admin import (
+    audit,
+    health,
+    imports,
+    installs,
+    oauth,
+    policy,
+    reviews,
+    sandboxes,
+    secrets,
+    servers,
+)
 from gateway.admin.operators import Operator, Operators
 from gateway.admin.problems import install_problems
 from gateway.admin.routing import Door
@@ -20,8 +31,12 @@ def install_admin(app: FastAPI, services: Services) -> Operators:
     for router in (
         health.routes(services.log, services.snapshot),
         servers.routes(registry, services.servers.statuses),
+        imports.routes(registry, services.servers.sources, services.servers.statuses),
         reviews.routes(registry, services.servers.surveys),
+        oauth.routes(services.servers.oauth, registry, services.servers.surveys),
+        oauth.callback_routes(services.servers.oauth, services.servers.surveys, services.snapshot),
         secrets.routes(services.servers.credentials, registry),
+        installs.routes(services.servers.npx),
         sandboxes.routes(services.sandboxes, services.settings),
         policy.routes(services.revisions, services.database),
         audit.routes(services.log, services.database, services.chain, services.keys),

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import typer
 from typer import Option
 
-from gateway.cli import mcp_review
+from gateway.cli import mcp_auth, mcp_import, mcp_review
 from gateway.cli.client import connect
 from gateway.cli.commands import (
     Force,
@@ -19,6 +19,7 @@ from gateway.cli.commands import (
     server_path,
     with_flags,
 )
+from gateway.cli.installs import showing_installs
 from gateway.cli.output import labelled, note, table
 from gateway.cli.server_flags import server_flags, with_own_folder
 from gateway.text import count_of
@@ -40,9 +41,11 @@ def add(
     """Register a server. It is started or reached once, to pin its tools."""
     if not fields.keys() & {"command", "url"}:
         raise typer.BadParameter("give exactly one of --command, --url and -- CMD ARG...")
-    with connect() as api:
+    with connect() as api, showing_installs(api, name):
+        fields = mcp_auth.with_metadata_file(fields)
         fields = with_own_folder(fields) if api.is_local else fields
         server = api.post("/servers", {"name": name, "disabled": disabled, **fields})
+        server = mcp_auth.after_add(api, server, skip_auth)
     return _report(server, "registered")
 
 
@@ -67,7 +70,8 @@ def edit(
         fields["repos"] = []
     if not fields:
         raise typer.BadParameter("give something to change")
-    with connect() as api:
+    with connect() as api, showing_installs(api, name):
+        fields = mcp_auth.with_metadata_file(fields)
         fields = with_own_folder(fields) if api.is_local else fields
         server = api.patch(server_path(name), {"revision": revision, **fields})
     return _report(server, f"is at revision {server['revision']}")
@@ -77,7 +81,7 @@ def edit(
 @reports
 def enable(name: ServerName) -> Report:
     """Let sandboxes use a server again."""
-    with connect() as api:
+    with connect() as api, showing_installs(api, name):
         return _report(api.patch(server_path(name), {"enabled": True}), "enabled")
 
 
@@ -162,6 +166,8 @@ def rm(name: ServerName, force: Force = False) -> Report:
     return Report({"name": name, "removed": True}, [f'MCP server "{name}" removed'])
 
 
+app.command("import")(mcp_import.import_config)
+app.command()(mcp_auth.auth)
 app.command()(mcp_review.diff)
 app.command()(mcp_review.accept)
 

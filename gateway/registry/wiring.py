@@ -6,6 +6,7 @@ from gateway.keys import Keys
 from gateway.registry.credentials import Credentials
 from gateway.registry.npx.cache import NpxCache
 from gateway.registry.oauth.service import OAuth
+from gateway.registry.oauth.shelf import Storage
 from gateway.registry.observations import Observations
 from gateway.registry.registration import Registrations
 from gateway.registry.server import Server
@@ -41,7 +42,7 @@ class RegistryParts:
         self.stored = servers = Documents(tables.servers, Server, snapshot)
         keyring = Keyring(keys.folder / "master.key")
         self.vault = Vault(Documents(tables.secrets, Secret, snapshot), keyring)
-        self.oauth = OAuth(self.vault, database, snapshot, log, settings)
+        self.oauth = OAuth(Storage(self.vault, servers, database, log))
         self.npx = NpxCache(home.path / "npx", processes, settings)
         self.sources = Sources(settings)
         self.targets = Targets(self.vault, self.oauth, self.npx)
