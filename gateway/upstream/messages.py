@@ -50,6 +50,6 @@ def _read(raw: bytes) -> Message | Unreadable | None:
         return _decode(raw)
     with suppress(ValueError, RecursionError):
         loose = as_object(json.loads(raw, strict=False))  # It takes NaN, as Python writes it.
-        if "jsonrpc" in loose and type(loose.get("id")) in (int, str):
+        if loose.keys() & {"jsonrpc", "result"} and type(loose.get("id")) in (int, str):
             return Unreadable(loose["id"], "method" in loose)
     return None
