@@ -95,6 +95,24 @@ def response(request_id: RequestId | None, outcome: Json | RpcError) -> bytes:
     return encode({"jsonrpc": "2.0", "id": request_id, "result": outcome})
 
 
+def decode_within(content: bytes, max_depth: int) -> Any:
+    """Raises RecursionError if the JSON nests more deeply than that."""
+    value = decode(content)
+    if content.count(b"[") + content.count(b"{") <= max_depth:
+        return value
+    level = [value] if isinstance(value, dict | list) else []
+    for _ in range(max_depth):
+        level = [
+            child
+            for container in level
+            for child in (container.values() if type(container) is dict else container)
+            if type(child) in (dict, list)
+        ]
+        if not level:
+            return value
+    raise RecursionError
+
+
 def field(result: Json, key: str) -> Any:
     """One field of a result, decoded if it is still raw."""
     value = result.get(key)

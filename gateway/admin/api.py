@@ -2,7 +2,19 @@
 
 from fastapi import FastAPI
 
-from gateway.admin import approvals, audit, health, policy, reviews, sandboxes, secrets, servers
+from gateway.admin import (
+    approvals,
+    audit,
+    health,
+    imports,
+    installs,
+    oauth,
+    policy,
+    reviews,
+    sandboxes,
+    secrets,
+    servers,
+)
 from gateway.admin.operators import Operator, Operators
 from gateway.admin.problems import install_problems
 from gateway.admin.routing import Door
@@ -20,10 +32,14 @@ def install_admin(app: FastAPI, services: Services) -> Operators:
     for router in (
         health.routes(services.log, services.snapshot),
         servers.routes(registry, services.servers.statuses),
+        imports.routes(registry, services.servers.sources, services.servers.statuses),
         reviews.routes(registry, services.servers.surveys),
+        oauth.routes(services.servers.oauth, registry, services.servers.surveys),
+        oauth.callback_routes(services.servers.oauth, services.servers.surveys, services.snapshot),
         secrets.routes(services.servers.credentials, registry),
         sandboxes.routes(services.sandboxes, services.gate.views, services.settings),
         approvals.routes(services.gate.approvals),
+        installs.routes(services.servers.npx),
         policy.routes(services.revisions, services.database),
         audit.routes(services.log, services.database, services.chain, services.keys),
     ):

@@ -26,17 +26,13 @@ class Message:
 
 
 def parse_json(body: bytes, settings: Settings) -> Any:
-    limit = settings.max_json_depth
     try:
-        value = protocol.decode(body)
-        too_deep = body.count(b"[") + body.count(b"{") > limit and _is_deeper(value, limit)
+        return protocol.decode_within(body, settings.max_json_depth)
     except RecursionError:
-        too_deep = True
+        problem = settings.exceeded("max_json_depth", "the JSON nests too deeply")
+        raise Refusal(400, problem.message) from None
     except protocol.MALFORMED as error:
         raise Refusal(400, f"Parse error: {error}"[:200], protocol.PARSE_ERROR) from None
-    if too_deep:
-        raise Refusal(400, settings.exceeded("max_json_depth", "the JSON nests too deeply").message)
-    return value
 
 
 def parse_message(value: Any) -> Message:
@@ -46,7 +42,7 @@ def parse_message(value: Any) -> Message:
     if request_id is None and "id" in value and "error" not in value:
         raise _invalid('"id" must be a string or a whole number')
     if "method" not in value:
-        if "error" in value:
+        if value.get("error") is not None:
             return Message(request_id, "", {}, RpcError.received(value["error"]))
         if isinstance(value.get("result"), dict):
             return Message(request_id, "", {}, value["result"])
@@ -67,17 +63,3 @@ def id_of(value: Any) -> RequestId | None:
 
 def _invalid(problem: str) -> Refusal:
     return Refusal(400, f"Invalid request: {problem}")
-
-
-def _is_deeper(value: Any, limit: int) -> bool:
-    level = [value] if isinstance(value, dict | list) else []
-    for _ in range(limit):
-        level = [
-            child
-            for container in level
-            for child in (container.values() if type(container) is dict else container)
-            if type(child) in (dict, list)
-        ]
-        if not level:
-            return False
-    return True

@@ -10,7 +10,7 @@ from gateway.audit.log import AuditLog
 from gateway.audit.records import Record
 from gateway.errors import Conflict
 from gateway.policy.vocabulary import Entity
-from gateway.registry import drafts, pins
+from gateway.registry import checks, drafts, pins
 from gateway.registry.credentials import Credentials
 from gateway.registry.drafts import Draft
 from gateway.registry.lookup import change_record, no_such_server, stored_server
@@ -164,6 +164,9 @@ class Registry:
         before, said = draft.definition, given.model_fields_set
         if given.url:
             await self._sources.resolve(draft, given)
+        elif before.source and before.command and said & {"command", "args", "dir"} == {"dir"}:
+            checks.find_executable(before.executable, [], given.dir)
+            draft.change(dir=given.dir)  # It is still the manifest's package.
         elif given.command or (before.command and said & {"args", "dir"}):
             vet(structs.replace(before, command=given.command or before.command))
             args = given.args if given.command or "args" in said else list(before.args)

@@ -50,7 +50,9 @@ class Surveys:
 
     async def refresh(self, name: str, username: str, holder: str | None = None) -> None:
         """List a registered server again. A failure is not raised, but becomes its status."""
-        if (server := self._servers.current.get(name)) is None:
+        server = self._servers.current.get(name)
+        # A user's tokens serve for a listing that others see only while there is no other.
+        if server is None or (holder and server.listings):
             return
         probed = failure = None
         try:

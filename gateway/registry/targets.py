@@ -42,7 +42,7 @@ class Targets:
                 definition.transport,
                 filled,
                 definition.http2,
-                definition.public_only,
+                definition.public_only and not definition.skip_ssrf_check,
                 bearer,
             )
         else:

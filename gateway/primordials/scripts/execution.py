@@ -116,21 +116,9 @@ class Execution:
         return text
 
     def _decode(self, payload: bytes, what: str, wrappers: int = 0) -> Any:
-        limit = self._settings.max_json_depth + wrappers
         try:
-            value = protocol.decode(payload)
-            if payload.count(b"[") + payload.count(b"{") <= limit or _depth(value) <= limit:
-                return value
+            return protocol.decode_within(payload, self._settings.max_json_depth + wrappers)
         except RecursionError:
-            pass
+            raise self._settings.exceeded("max_json_depth", f"{what} nests too deeply") from None
         except protocol.MALFORMED as error:
             raise InvalidInput(f"{what} is not JSON: {error}") from None
-        raise self._settings.exceeded("max_json_depth", f"{what} nests too deeply")
-
-
-def _depth(value: Any) -> int:
-    depth, level = 0, [value]
-    while level := [item for item in level if type(item) in (dict, list)]:
-        depth += 1
-        level = [c for item in level for c in (item.values() if type(item) is dict else item)]
-    return depth
