@@ -10,7 +10,7 @@ from gateway.errors import InvalidInput
 from gateway.policy import source
 from gateway.policy.findings import Finding
 from gateway.policy.revision import Compiled, files_in_role
-from gateway.protocol import encode
+from gateway.protocol import Json, encode
 from gateway.settings import Settings
 from gateway.text import count_of
 
@@ -34,12 +34,18 @@ def check_limits(files: Mapping[str, str], settings: Settings) -> None:
         raise settings.exceeded("max_revision_rules", "the revision has too many rules")
 
 
-def compile_in_child(files: Mapping[str, str]) -> Compiled:
-    """Blocks until the child is done. What is wrong comes back as findings."""
+def compile_in_child(
+    files: Mapping[str, str], *, check: bool = False, known: Mapping[str, list[Json]] | None = None
+) -> Compiled:
+    """Blocks until the child is done. What is wrong comes back as findings.
+
+    Without `check` it only parses, so a stored revision still loads under a stricter release.
+    `known` gives the tool definitions of each registered server.
+    """
     try:
         child = subprocess.run(
             [sys.executable, "-P", "-m", "gateway.revisions.child"],
-            input=encode({"files": files}),
+            input=encode({"files": files, "check": check, "known": known}),
             capture_output=True,
             timeout=_TIMEOUT_SECONDS,
             check=False,
