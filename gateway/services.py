@@ -19,6 +19,7 @@ from gateway.primordials.scripts.runner import Scripts
 from gateway.primordials.servers import ServerTools
 from gateway.primordials.service import Primordials
 from gateway.registry.wiring import RegistryParts
+from gateway.revisions.follower import FolderFollower
 from gateway.revisions.service import Revisions
 from gateway.sandboxes.names import Names
 from gateway.sandboxes.sandbox import Sandbox
@@ -59,6 +60,7 @@ class Services:
             processes=self._processes,
         )
         registry = self.servers.registry
+        self.revisions.known_tools = registry.known_tools
         sandboxes = Documents(tables.sandboxes, Sandbox, self.snapshot)
         self.sandboxes = Sandboxes(
             sandboxes, self.servers.stored, self.revisions, self.log, settings
@@ -96,6 +98,10 @@ class Services:
         background = Tasks()
         try:
             await self.snapshot.refresh()
+            if self.settings.config:
+                follower = FolderFollower(self.settings.config, self.revisions, self.settings)
+                await follower.start()
+                background.start(follower.follow())
             await self.revisions.ensure_starter()
             background.start(self.snapshot.follow())
             background.start(self.log.keep_signed())

@@ -28,6 +28,7 @@ _LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 def serve(settings: Settings, host: str, port: int, on_ready: Callable[[str], None]) -> None:
     """Serve until SIGTERM or SIGINT."""
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+    logging.getLogger("gateway").setLevel(logging.INFO)
     _raise_open_files_limit()
     gc.freeze()  # What is imported stays, so no collection need walk it, nor the one at exit.
 

@@ -24,6 +24,7 @@ class Settings(BaseSettings):
     model_config = SettingsConfigDict(env_prefix="CEDARGATE_", env_ignore_empty=True, frozen=True)
 
     home: Folder = Field(default_factory=lambda: user_data_path("cedargate"))
+    config: Folder | None = None
     keys_dir: Folder | None = None
     url: str | None = None
     token: SecretStr | None = None

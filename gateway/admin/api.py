@@ -40,7 +40,7 @@ def install_admin(app: FastAPI, services: Services) -> Operators:
         sandboxes.routes(services.sandboxes, services.gate.views, services.settings),
         approvals.routes(services.gate.approvals),
         installs.routes(services.servers.npx),
-        policy.routes(services.revisions, services.database),
+        policy.routes(services.revisions),
         audit.routes(services.log, services.database, services.chain, services.keys),
     ):
         app.include_router(router)

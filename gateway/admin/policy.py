@@ -1,13 +1,16 @@
-"""Routes for the policy revision in force."""
+"""Routes for policy revisions."""
 
-from typing import Literal
+from typing import Annotated, Literal
 
-from fastapi import APIRouter
-from pydantic import BaseModel, ConfigDict
+from fastapi import APIRouter, Query
+from pydantic import BaseModel, ConfigDict, Field
 
 from gateway.admin.routing import Caller, admin_router, needs
-from gateway.revisions.service import Revisions, stored_files
-from gateway.store.database import Database
+from gateway.revisions.compiler import RevisionRejected
+from gateway.revisions.history import Status
+from gateway.revisions.service import Applied, Revisions
+
+BasedOn = Annotated[str | None, Field(description="Refuse unless this revision is in force.")]
 
 
 class RevisionFiles(BaseModel):
@@ -16,6 +19,17 @@ class RevisionFiles(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     files: dict[str, str]
+
+
+class NewRevision(RevisionFiles):
+    revision: BasedOn = None
+
+
+class Rollback(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    to: str = Field(description="A revision's id, or the start of one.")
+    revision: BasedOn = None
 
 
 class FindingView(BaseModel):
@@ -27,10 +41,18 @@ class FindingView(BaseModel):
     severity: Literal["error", "warning"]
 
 
-class RevisionView(BaseModel):
+class Findings(BaseModel):
+    findings: list[FindingView]
+
+
+class StoredRevision(BaseModel):
     revision: str
-    rules: int
     files: dict[str, str]
+
+
+class RevisionView(StoredRevision):
+    rules: int
+    follows: str | None = Field(description="The folder of `serve --config`.")
 
 
 class AppliedRevision(BaseModel):
@@ -40,24 +62,71 @@ class AppliedRevision(BaseModel):
     warnings: list[FindingView]
 
 
-def routes(revisions: Revisions, database: Database) -> APIRouter:
+class EventView(BaseModel):
+    model_config = ConfigDict(from_attributes=True)
+
+    revision: str
+    status: Status
+    timestamp: str
+    username: str
+    findings: list[FindingView]
+
+
+class History(BaseModel):
+    active: str
+    history: list[EventView]
+
+
+def routes(revisions: Revisions) -> APIRouter:
     router = admin_router("policy")
+    read = [needs("policies.read")]
 
-    @router.get("/policy", dependencies=[needs("policies.read")])
+    @router.get("/policy", dependencies=read)
     async def read_policy() -> RevisionView:
-        policy = revisions.policy
-        files = await database.read(lambda connection: stored_files(connection, policy.revision))
-        return RevisionView(revision=policy.revision, rules=len(policy.rules), files=files)
-
-    @router.put("/policy", dependencies=[needs("policies.manage", carries_revision=True)])
-    async def apply_policy(body: RevisionFiles, caller: Caller) -> AppliedRevision:
-        """Check the files and activate them whole. If they are refused, nothing changes."""
-        applied = await revisions.apply(body.files, caller.name)
-        return AppliedRevision(
-            revision=applied.policy.revision,
-            rules=len(applied.policy.rules),
-            changed=applied.changed,
-            warnings=[FindingView.model_validate(warning) for warning in applied.warnings],
+        policy, followed = revisions.policy, revisions.followed
+        revision, files = await revisions.files_of(policy.revision)
+        follows = str(followed) if followed else None
+        return RevisionView(
+            revision=revision, files=files, rules=len(policy.rules), follows=follows
         )
 
+    @router.put("/policy", dependencies=[needs("policies.manage", carries_revision=True)])
+    async def apply_policy(body: NewRevision, caller: Caller) -> AppliedRevision:
+        """Check and test the files, and activate them whole. If refused, nothing changes."""
+        return _view(await revisions.apply(body.files, caller.name, body.revision))
+
+    @router.post("/policy/check", dependencies=[needs("policies.read", carries_revision=True)])
+    async def check_policy(body: RevisionFiles) -> Findings:
+        """Check the files, also against the registry's tools. Nothing is stored."""
+        try:
+            return Findings.model_validate(
+                {"findings": (await revisions.check(body.files)).warnings}
+            )
+        except RevisionRejected as rejection:
+            return Findings.model_validate(rejection.details)
+
+    @router.get("/policy/history", dependencies=read)
+    async def read_history(limit: Annotated[int, Query(ge=1, le=1000)] = 50) -> History:
+        """What was applied, rolled back to and rejected, the newest first."""
+        events = [EventView.model_validate(event) for event in await revisions.history(limit)]
+        return History(active=revisions.policy.revision, history=events)
+
+    @router.get("/policy/revisions/{revision}", dependencies=read)
+    async def read_revision(revision: str) -> StoredRevision:
+        revision, files = await revisions.files_of(revision)
+        return StoredRevision(revision=revision, files=files)
+
+    @router.post("/policy/rollback", dependencies=[needs("policies.manage")])
+    async def roll_back_policy(body: Rollback, caller: Caller) -> AppliedRevision:
+        return _view(await revisions.roll_back(body.to, caller.name, body.revision))
+
     return router
+
+
+def _view(applied: Applied) -> AppliedRevision:
+    return AppliedRevision(
+        revision=applied.policy.revision,
+        rules=len(applied.policy.rules),
+        changed=applied.changed,
+        warnings=[FindingView.model_validate(warning) for warning in applied.warnings],
+    )

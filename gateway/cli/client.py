@@ -125,7 +125,9 @@ def _locate(settings: "Settings") -> Iterator[str]:
 
         # Sandboxes will use the address that `serve` takes later, not this passing one.
         public_url = settings.public_url or f"http://{DEFAULT_HOST}:{DEFAULT_PORT}"
-        passing = settings.model_copy(update={"public_url": public_url, "shutdown_timeout": 1})
+        passing = settings.model_copy(
+            update={"public_url": public_url, "shutdown_timeout": 1, "config": None}
+        )
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that it stops in order.
         with in_background(passing) as url:
             yield url

@@ -10,6 +10,7 @@ from gateway.audit.log import AuditLog
 from gateway.audit.records import Record
 from gateway.errors import Conflict
 from gateway.policy.vocabulary import Entity
+from gateway.protocol import Json
 from gateway.registry import checks, drafts, pins
 from gateway.registry.credentials import Credentials
 from gateway.registry.drafts import Draft
@@ -58,6 +59,12 @@ class Registry:
         if name not in self.servers:
             raise no_such_server(name, self.servers)
         return self.servers[name]
+
+    def known_tools(self) -> dict[str, list[Json]]:
+        return {
+            name: [*(server.pinned or {}).values(), *server.unreviewed.values()]
+            for name, server in self.servers.items()
+        }
 
     async def add(
         self, specs: Sequence[ServerSpec], user: Entity, vet: Vet

@@ -29,13 +29,26 @@ def read_folder(folder: Path, settings: Settings) -> dict[str, str]:
         raise InvalidInput(f"cannot read {error.filename}: {error.strerror}") from None
 
 
-def _read_parts(folder: Path, settings: Settings) -> dict[str, str]:
+def fingerprint(folder: Path) -> object:
+    """Differs whenever a file of the revision may have changed. No file is read."""
+    try:
+        stats = {name: path.stat() for name, path in _revision_paths(folder).items()}
+    except (OSError, InvalidInput) as error:
+        return str(error)
+    return {name: (one.st_ino, one.st_size, one.st_ctime_ns) for name, one in stats.items()}
+
+
+def _revision_paths(folder: Path) -> dict[str, Path]:
     parts = [part for part in folder.iterdir() if part.name.lower() in PARTS and part.is_dir()]
     if not any(part.name.lower() == "policies" for part in parts):
         raise InvalidInput(f"{folder} has no policies/ in it; name the folder that holds policies/")
     found = {path.relative_to(folder).as_posix(): path for part in parts for path in _walk(part)}
     found |= {path.name: path for path in folder.glob("[!.]*.cedar")}
-    found = {name: path for name, path in sorted(found.items()) if role_of(name)}
+    return {name: path for name, path in sorted(found.items()) if role_of(name)}
+
+
+def _read_parts(folder: Path, settings: Settings) -> dict[str, str]:
+    found = _revision_paths(folder)
     if sum(path.stat().st_size for path in found.values()) > settings.max_revision_bytes:
         raise settings.exceeded("max_revision_bytes", "the revision has too many bytes")
     return {name: read_text(path) for name, path in found.items()}

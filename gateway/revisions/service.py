@@ -1,26 +1,38 @@
 """The revision in force, and how another takes its place."""
 
 import asyncio
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
-from sqlalchemy import Connection, insert, select
+import msgspec
+from sqlalchemy import Connection
 
-from gateway import clock
 from gateway.audit import records
 from gateway.audit.log import AuditLog
 from gateway.audit.records import Record
-from gateway.errors import InvalidInput, NotFound, Unavailable
+from gateway.errors import Conflict, InvalidInput, Unavailable
+from gateway.policy.case_runs import run_cases
 from gateway.policy.findings import Finding
 from gateway.policy.revision import files_in_role
 from gateway.policy.selection import Policy
-from gateway.protocol import decode, encode
-from gateway.revisions import folder
+from gateway.protocol import Json
+from gateway.revisions import folder, history
 from gateway.revisions.compiler import RevisionRejected, check_limits, compile_in_child
+from gateway.revisions.history import Event, Status, active_revision, stored_files
 from gateway.settings import Settings
 from gateway.store.database import Database
-from gateway.store.snapshot import Snapshot, next_generation
-from gateway.store.tables import policy_activations, policy_revisions
+from gateway.store.snapshot import Snapshot
+
+SYSTEM_USER = "cedargate"
+_KEPT_FINDINGS = 20
+
+
+@dataclass(frozen=True)
+class Checked:
+    policy: Policy
+    files: dict[str, str]
+    warnings: list[Finding]
 
 
 @dataclass(frozen=True)
@@ -34,6 +46,9 @@ class Revisions:
     def __init__(
         self, settings: Settings, database: Database, snapshot: Snapshot, log: AuditLog
     ) -> None:
+        self.followed: Path | None = None  # While it is set, only that folder changes the policy.
+        # Each registered server's tools, so that a check can warn of names that match none.
+        self.known_tools: Callable[[], Mapping[str, list[Json]] | None] = lambda: None
         self._settings = settings
         self._database = database
         self._log = log
@@ -47,39 +62,73 @@ class Revisions:
             raise Unavailable("no policy is in force")
         return self._policy
 
+    @property
+    def has_policy(self) -> bool:
+        return self._policy is not None
+
+    def starter_files(self) -> dict[str, str]:
+        return folder.normalized(folder.read_folder(folder.starter_folder(), self._settings))
+
     async def ensure_starter(self) -> None:
         if self._policy is None:
-            files = folder.read_folder(folder.starter_folder(), self._settings)
-            await self.apply(files, "cedargate", only_if_first=True)
+            files = self.starter_files()
+            policy = await asyncio.to_thread(_compiled, folder.revision_id(files), files)
+            await self._activate(Checked(policy, files, []), "applied", SYSTEM_USER, first=True)
+
+    async def history(self, limit: int) -> list[Event]:
+        return await self._database.read(lambda connection: history.events(connection, limit))
+
+    async def files_of(self, start_of_id: str) -> tuple[str, dict[str, str]]:
+        def read(connection: Connection) -> tuple[str, dict[str, str]]:
+            revision = history.full_id(connection, start_of_id)
+            return revision, stored_files(connection, revision)
+
+        return await self._database.read(read)
+
+    async def check(self, files: Mapping[str, str], *, run_tests: bool = False) -> Checked:
+        """Raises RevisionRejected with the findings. Nothing is stored."""
+        return await asyncio.to_thread(self._check, files, self.known_tools(), run_tests)
 
     async def apply(
-        self, files: Mapping[str, str], username: str, *, only_if_first: bool = False
+        self, files: Mapping[str, str], username: str, based_on: str | None = None
     ) -> Applied:
-        """Check the files, then store and activate them whole. A failure changes nothing."""
-        files = folder.normalized(files)
-        revision = folder.revision_id(files)
+        """Check and test the files, then activate them whole. A failure changes nothing."""
+        self._require_unfollowed()
+        return await self.sync(files, username, based_on)
+
+    async def sync(
+        self, files: Mapping[str, str], username: str, based_on: str | None = None
+    ) -> Applied:
         try:
-            policy, warnings = await asyncio.to_thread(self._check, revision, files)
+            checked = await self.check(files, run_tests=True)
         except RevisionRejected as rejection:
-            details = {"status": "rejected", "findings": rejection.details["findings"][:20]}
-            await self._log.commit(records.management("policy_sync", username, revision, **details))
+            findings = msgspec.convert(rejection.details["findings"], list[Finding])
+            await self.note_rejection(
+                folder.revision_id(folder.normalized(files)), findings, username
+            )
             raise
-        changed = False
+        return await self._activate(checked, "applied", username, based_on)
 
-        def activate(connection: Connection) -> list[Record]:
-            nonlocal changed
-            previous = active_revision(connection)
-            if previous == revision or (previous and only_if_first):
-                return []
-            changed = True
-            _store(connection, revision, files, username)
-            details = {"status": "applied", "previous": previous, "rules": len(policy.rules)}
-            entry = records.management("policy_sync", username, revision, **details)
-            return [entry | {"policy_id": revision}]
+    async def roll_back(
+        self, start_of_id: str, username: str, based_on: str | None = None
+    ) -> Applied:
+        """It is not checked again: a later release may be stricter than when it was in force."""
+        self._require_unfollowed()
+        revision, files = await self.files_of(start_of_id)
+        policy = await asyncio.to_thread(_compiled, revision, files)
+        return await self._activate(Checked(policy, files, []), "rolled_back", username, based_on)
 
-        self._candidate = policy
-        await self._log.change(activate)
-        return Applied(policy, changed, warnings)
+    async def note_rejection(
+        self, revision: str, findings: Sequence[Finding], username: str
+    ) -> None:
+        errors = [finding for finding in findings if finding.severity == "error"][:_KEPT_FINDINGS]
+
+        def store(connection: Connection) -> list[Record]:
+            history.add_event(connection, revision, "rejected", username, errors)
+            details = {"status": "rejected", "findings": msgspec.to_builtins(errors)}
+            return [records.management("policy_sync", username, revision, **details)]
+
+        await self._log.change(store)
 
     def load(self, connection: Connection) -> Callable[[], None]:
         revision = active_revision(connection)
@@ -94,49 +143,70 @@ class Revisions:
 
         return swap
 
-    def _check(self, revision: str, files: Mapping[str, str]) -> tuple[Policy, list[Finding]]:
+    async def _activate(
+        self,
+        checked: Checked,
+        status: Status,
+        username: str,
+        based_on: str | None = None,
+        *,
+        first: bool = False,
+    ) -> Applied:
+        policy, revision, changed = checked.policy, checked.policy.revision, False
+
+        def activate(connection: Connection) -> list[Record]:
+            nonlocal changed
+            previous = active_revision(connection)
+            if based_on not in (None, previous):
+                problem = f"the policy was changed meanwhile, and is now at revision {previous}"
+                raise Conflict(problem, field="revision")
+            # Going back to the files in force is still news after a rejection: it ends it.
+            settled = previous == revision and history.events(connection, 1)[0].status != "rejected"
+            if settled or (previous and first):
+                return []
+            changed = previous != revision
+            history.store_files(connection, revision, checked.files)
+            history.add_event(connection, revision, status, username)
+            details = {"status": status, "previous": previous, "rules": len(policy.rules)}
+            entry = records.management("policy_sync", username, revision, **details)
+            return [entry | {"policy_id": revision}]
+
+        self._candidate = policy
+        await self._log.change(activate)
+        return Applied(policy, changed, checked.warnings)
+
+    def _check(
+        self, files: Mapping[str, str], known: Mapping[str, list[Json]] | None, run_tests: bool
+    ) -> Checked:
+        files = folder.normalized(files)
+        revision = folder.revision_id(files)
         if not files_in_role(files, "rules"):
             raise InvalidInput("there is no .cedar file in policies/; `cedargate init` writes one")
         check_limits(files, self._settings)
-        compiled = compile_in_child(files)
+        compiled = compile_in_child(files, check=True, known=known)
         if compiled.errors:
             raise RevisionRejected(compiled.findings)
         policy = Policy(revision, compiled)
+        if run_tests and (failures := run_cases(policy, files).findings):
+            raise RevisionRejected([*failures, *compiled.findings])
         policy.prepare()
-        return policy, compiled.findings
+        return Checked(policy, files, compiled.findings)
 
-
-def active_revision(connection: Connection) -> str | None:
-    newest = select(policy_activations.c.revision).order_by(policy_activations.c.stamp.desc())
-    revision: str | None = connection.scalar(newest.limit(1))
-    return revision
-
-
-def stored_files(connection: Connection, revision: str) -> dict[str, str]:
-    query = select(policy_revisions.c.files).where(policy_revisions.c.id == revision)
-    if (stored := connection.scalar(query)) is None:
-        raise NotFound(f'there is no revision "{revision}"')
-    files: dict[str, str] = decode(stored)
-    if folder.revision_id(files) != revision:
-        raise Unavailable(f"the stored files of revision {revision} were changed")
-    return files
+    def _require_unfollowed(self) -> None:
+        if self.followed:
+            raise Conflict(
+                f"this gateway follows the folder {self.followed}; change the files there"
+            )
 
 
 def compile_stored(connection: Connection, revision: str) -> Policy:
-    compiled = compile_in_child(stored_files(connection, revision))
+    return _compiled(revision, stored_files(connection, revision))
+
+
+def _compiled(revision: str, files: Mapping[str, str]) -> Policy:
+    compiled = compile_in_child(files)
     if compiled.errors:
         raise Unavailable(f"revision {revision} cannot be loaded: {compiled.errors[0]}")
     policy = Policy(revision, compiled)
     policy.prepare()
     return policy
-
-
-def _store(connection: Connection, revision: str, files: Mapping[str, str], username: str) -> None:
-    known = select(policy_revisions.c.id).where(policy_revisions.c.id == revision)
-    if connection.scalar(known) is None:
-        row = {"id": revision, "files": encode(files).decode()}
-        connection.execute(insert(policy_revisions).values(row))
-    activation = {"revision": revision, "timestamp": clock.timestamp(), "username": username}
-    connection.execute(
-        insert(policy_activations).values(stamp=next_generation(connection), **activation)
-    )

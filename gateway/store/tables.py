@@ -35,11 +35,13 @@ policy_revisions = Table(
     Column("files", Text, nullable=False),
 )
 
-policy_activations = Table(
-    "policy_activations",
+policy_events = Table(
+    "policy_events",
     metadata,
     Column("stamp", Counter, primary_key=True, autoincrement=False),
     Column("revision", Text, nullable=False),
+    Column("status", Text, nullable=False),
+    Column("findings", Text, nullable=False),
     Column("timestamp", Text, nullable=False),
     Column("username", Text, nullable=False),
 )

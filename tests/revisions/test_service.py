@@ -3,7 +3,7 @@ import pytest
 from gateway.audit import queries
 from gateway.errors import InvalidInput, LimitExceeded, Unavailable
 from gateway.revisions.compiler import RevisionRejected
-from gateway.revisions.service import active_revision, stored_files
+from gateway.revisions.history import active_revision, stored_files
 from gateway.services import Services
 from gateway.settings import Settings
 from gateway.store.tables import policy_revisions

@@ -32,7 +32,9 @@ def upgrade() -> None:
     op.bulk_insert(op.create_table("generation", _number("value")), [{"value": 0}])
     op.create_table("policy_revisions", _key("id"), *_texts("files"))
     op.create_table(
-        "policy_activations", _counter("stamp"), *_texts("revision", "timestamp", "username")
+        "policy_events",
+        _counter("stamp"),
+        *_texts("revision", "status", "findings", "timestamp", "username"),
     )
     op.create_table("exposed_names", _key("sandbox_id"), *_texts("body"))
     op.create_table("ended_sessions", _key("sandbox_id"), _key("session_id"))
