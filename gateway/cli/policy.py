@@ -6,12 +6,14 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from gateway.cli import policy_test
 from gateway.cli.client import connect
 from gateway.cli.commands import Report, group, reports
 from gateway.cli.output import finding_lines, note, table
 from gateway.text import count_of
 
 app = group("Put rules in force.")
+app.command()(policy_test.test)
 
 Folder = Annotated[
     Path, Argument(metavar="DIR", help="The folder that holds policies/ and entities/.")
