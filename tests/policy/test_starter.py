@@ -9,9 +9,10 @@ import pytest
 from gateway.policy import vocabulary
 from gateway.policy.decide import Request, decide
 from gateway.policy.entity_files import PARENT_TYPES
+from gateway.revisions.compiler import compile_in_child
 from gateway.revisions.folder import read_folder
 from gateway.settings import Settings
-from tests.policy.support import SANDBOX, SERVER, permit, policy_from, policy_of, tool
+from tests.policy.support import SANDBOX, SERVER, permit, policy_from, tool
 
 ROOT = Path(__file__).parents[2]
 SCHEMA = (ROOT / "policies/mcp.cedarschema").read_text()
@@ -90,7 +91,7 @@ def test_the_schema_has_the_actions_of_the_vocabulary():
         assert validates(timed) == (name != "register")
 
 
-def test_every_cedar_snippet_in_the_docs_compiles():
+def test_every_cedar_snippet_in_the_docs_passes_the_checks():
     pages = [ROOT / "README.md", *ROOT.glob("docs/**/*.md")]
     blocks = [
         (language, textwrap.dedent(body))
@@ -103,4 +104,5 @@ def test_every_cedar_snippet_in_the_docs_compiles():
     snippets += [text for _, body in blocks for _, text in heredoc.findall(body)]
     assert snippets
     for snippet in snippets:
-        assert policy_of(snippet).rules, snippet
+        compiled = compile_in_child({"policies/snippet.cedar": snippet}, check=True)
+        assert compiled.rules and not compiled.errors, snippet
