@@ -80,11 +80,11 @@ def _lines(run: "Run", counts: dict[str, int]) -> list[str]:
     lines = list(map(str, run.findings))
     skipped = {result.case.file: result.skipped for result in run.results if result.skipped}
     lines += [f"{file}: skipped: {reason}" for file, reason in skipped.items()]
-    if run.unreached:
+    if run.unreached and not run.unreadable:  # The unread cases may well reach them.
         lines.append(f"No case reached {count_of(len(run.unreached), 'rule')}:")
-    for rule in run.unreached:
-        place = f"{rule.file}:{rule.line}"
-        lines.append(f"  {place}" if rule.id == place else f"  {place}: {rule.id}")
+        for rule in run.unreached:
+            place = f"{rule.file}:{rule.line}"
+            lines.append(f"  {place}" if rule.id == place else f"  {place}: {rule.id}")
     totals = [f"{count:,} {status}" for status, count in counts.items() if count]
     if run.unreadable:
         totals.append(count_of(len(run.unreadable), "error"))

@@ -34,6 +34,9 @@ class Node:
             root = yaml.compose(text, yaml.SafeLoader)
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else 0
+            if (pasted := text.find(":\xa0")) >= 0:
+                line = text.count("\n", 0, pasted) + 1
+                raise Rejected(file, line, "retype the no-break space after `:`") from None
             raise Rejected(file, line, f"not valid YAML: {error.problem}") from None
         except (yaml.YAMLError, RecursionError, ValueError, OverflowError) as error:
             raise Rejected(file, 0, f"not valid YAML: {str(error).splitlines()[0]}") from None
@@ -65,6 +68,8 @@ class Node:
             name = key.text()
             if key_node.tag.endswith(":merge"):
                 raise key.reject("`<<` merges are not supported; write the keys out")
+            if ":" in name and not key_node.style and value_node.value == "":
+                raise key.reject(f'"{name}" has no value; put a plain space after its colon')
             if known is not None:
                 if name.lower() not in spellings:
                     advice = did_you_mean(name, known) or f"; the keys are {', '.join(known)}"

@@ -66,6 +66,8 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n + 1}: &a{n + 1} [*a{n}, *a{n}]\n" for 
         (ONE + "    prompt: s/p", ":2: cases[0]: needs exactly one of tool, builtin"),
         (ONE + "    args: [1]", ":4: cases[0].args: must be a mapping"),
         (ONE + "    args: {a: 1e999}", ":4: cases[0].args.a: this number is too large"),
+        (ONE + "    args: {a:5}", ':4: cases[0].args: "a:5" has no value; put a plain space'),
+        ("cases:\n- tool:\xa0s/t\n  expect: deny", ":2: retype the no-break space"),
         (ONE + "    time: 7d", ':4: cases[0].time: "7d" is not a time'),
         (ONE + "    time: 2026-02-30", ':4: cases[0].time: "2026-02-30" is not a time'),
         (ONE + "    sandbox: {team: a}", ':4: cases[0].sandbox: unknown key "team"; did you'),
