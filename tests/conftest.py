@@ -22,10 +22,16 @@ def gateway_settings():
 
 
 @pytest.fixture(scope="module")
-def gateway(tmp_path_factory, gateway_settings):
+def cold_start():
+    """Override this in a module whose shared gateway must start exactly as a user's does."""
+    return False
+
+
+@pytest.fixture(scope="module")
+def gateway(tmp_path_factory, gateway_settings, cold_start):
     """A running gateway that the module's tests share."""
     with closing(Gateway(tmp_path_factory.mktemp("gateway"), **gateway_settings)) as shared:
-        yield shared.start()
+        yield shared.start(cold=cold_start)
 
 
 @pytest.fixture(autouse=True)

@@ -31,6 +31,11 @@ forbid (principal, action == MCP::Action::"invokeTool", resource == MCP::Tool::"
 
 
 @pytest.fixture(scope="module")
+def cold_start():
+    return True
+
+
+@pytest.fixture(scope="module")
 def top(tmp_path_factory):
     """The server is given `served`. Clients offer all of this folder as their root."""
     top = tmp_path_factory.mktemp("files").resolve()

@@ -12,6 +12,7 @@ import httpx2
 
 from gateway.home import Home
 from tests.harness.client import HANDSHAKE, McpClient, http_client
+from tests.harness.forked import Forked
 from tests.harness.support import unique, wait_for
 
 ALLOW_ALL = "permit (principal, action, resource);\n"
@@ -50,16 +51,16 @@ class Gateway:
         self._expected_crashes = []
         self._clients = []
 
-    def start(self, *flags):
+    def start(self, *flags, cold=False):
+        """`cold` starts a new interpreter, as a user does. That takes about a second longer."""
         port = httpx2.URL(self.url).port if self.url else 0  # Clients outlive a restart.
-        with self._output_file.open("ab") as output:
-            self.process = subprocess.Popen(
-                [*_COMMAND, "serve", "--port", str(port), *map(str, flags)],
-                env=self.environment(),
-                stdin=subprocess.DEVNULL,
-                stdout=output,
-                stderr=output,
-            )
+        args = ["serve", "--port", str(port), *map(str, flags)]
+        if cold or any(name.startswith("PYTHON") for name in self.extra_environment):
+            with self._output_file.open("ab") as output:
+                pipes = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
+                self.process = subprocess.Popen([*_COMMAND, *args], env=self.environment(), **pipes)
+        else:
+            self.process = Forked(args, self.environment(), self._output_file)
         self.url = wait_for(self._serving_url, "the gateway to start", 60)
         self.admin = http_client(self.owner_token, base_url=f"{self.url}/api/v1")
         self._clients.append(self.admin)

@@ -15,7 +15,7 @@ QUESTION = {"method": "elicitation/create", "params": {"message": "Sure?"}}
 def test_questions_parked_calls_and_late_streams_do_not_hold_it_up(
     make_gateway, make_server, threads
 ):
-    gateway = make_gateway(shutdown_timeout=10).start()
+    gateway = make_gateway(shutdown_timeout=10).start(cold=True)
     gateway.apply_policy(ALLOW_ALL)
     server = make_server(tool("question", "question"))
     sandbox = gateway.create_sandbox(gateway.add_server(server))
