@@ -73,20 +73,27 @@ class Credentials:
 
     async def rotate_key(self, username: str, *, discard_unreadable: bool) -> dict[str, int | bool]:
         """The file holds both keys until all is sealed anew, so a crash loses nothing."""
-        keyring, counts = self._vault.keyring, {}
+        keyring, key_id = self._vault.keyring, ""
+        counts: dict[str, int | bool] = {}
 
         def reseal(connection: Connection) -> list[Record]:
+            nonlocal key_id
             if not discard_unreadable:
                 for name, secret in self._vault.stored.all(connection).items():
                     self._vault.open(name, secret)
-            keyring.begin_rotation()
+            key_id = keyring.begin_rotation()
             counts["resealed"], counts["discarded"] = self._vault.reseal_all(
                 connection, discard_unreadable=discard_unreadable
             )
             return [records.management("key_rotation", username, "master", key="master", **counts)]
 
+        def drop_old_keys(_: Connection) -> list[Record]:
+            counts["old_key_removed"] = keyring.end_rotation(key_id)
+            return []
+
         await self._log.change(reseal)
-        return {**counts, "old_key_removed": keyring.end_rotation()}
+        await self._log.change(drop_old_keys)  # The write lock keeps other rotations off the file.
+        return counts
 
     def adopt(self, connection: Connection, draft: Draft) -> None:
         """Store what was typed into a definition, and bind to it the secrets that it names."""

@@ -14,6 +14,7 @@ from gateway.registry.spec import ServerFields
 
 _LOCAL_ONLY = ("env", "args", "dir")
 _REMOTE_ONLY = ("headers", "client_id", "oauth_authorization_server", "scopes", "resource")
+_REMOVABLE = {"headers": "header", "env": "variable", "config_keys": "config key"}
 _OAUTH_FIELDS = {
     "client_id": "client_id",
     "oauth_authorization_server": "authorization_server",
@@ -81,6 +82,17 @@ def check_address(given: ServerFields, *, is_new: bool) -> None:
         raise InvalidInput("give either a command or a URL", field="url")
     if given.local and not given.url:
         raise InvalidInput("--local goes with the URL of a manifest or an image", field="local")
+
+
+def check_removals(definition: Definition, given: ServerFields) -> None:
+    """A mistyped name would leave in place the credential that was meant to go."""
+    for name, kind in _REMOVABLE.items():
+        fold = str.lower if name == "headers" else str
+        present = getattr(definition, name)
+        for key, value in getattr(given, name).items():
+            if value is None and fold(key) not in map(fold, present):
+                problem = f'server "{definition.name}" has no such {kind} to remove'
+                raise InvalidInput(f"{problem}; it has {', '.join(present) or 'none'}", field=name)
 
 
 def apply_options(draft: Draft, given: ServerFields) -> None:

@@ -56,8 +56,11 @@ class Definition(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     @property
     def destination(self) -> str:
-        """What its secrets are bound to. Arguments count, since they say what `npx` runs."""
-        return self.url or self.image or canonical([self.executable, *self.args]).decode()
+        """What its secrets are bound to. The arguments and the folder say what `node` runs."""
+        if remote := self.url or self.image:
+            return remote
+        line = canonical([self.executable, *self.args]).decode()
+        return f"{line} in {self.dir}" if self.dir else line
 
     def secret_name(self, short_name: str) -> str:
         return f"mcp:{self.name}:{short_name}"

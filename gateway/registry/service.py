@@ -108,6 +108,7 @@ class Registry:
         if not update.model_fields_set - {"revision", "enabled"}:
             return await self._switch(before, update, user.uid.id), []
         vet(before.definition)
+        drafts.check_removals(before.definition, update)
         draft = Draft(before.definition)
         await self._complete(draft, update, vet, is_new=False)
         decision = await self._registrations.require_allowed(draft.definition.entity(), user)

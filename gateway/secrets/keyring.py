@@ -23,8 +23,8 @@ class Keyring:
             self._read()
         return self._sealers.get(key_id)
 
-    def begin_rotation(self) -> None:
-        """Put a new key first. If there are several already, a rotation is only to be finished."""
+    def begin_rotation(self) -> str:
+        """Put a new key first, and give its id. Of several keys, the first is the new one."""
         if len(lines := self._lines()) == 1:
             try:
                 write_private(self.path, new_key_line() + lines[0] + b"\n")
@@ -33,10 +33,12 @@ class Keyring:
                     f"{self.path} cannot be written; put a new key on its first line, above the "
                     "old one, and run this again"
                 ) from None
-        self._read()
+        return self.current()[0]
 
-    def end_rotation(self) -> bool:
-        """Drop the older keys. False if the file is read-only, so that its owner must."""
+    def end_rotation(self, key_id: str) -> bool:
+        """Drop the keys older than this. False if the file is read-only, so its owner must."""
+        if self.current()[0] != key_id:  # They are gone, and a later rotation still needs this one.
+            return True
         try:
             write_private(self.path, self._lines()[0] + b"\n")
         except OSError:

@@ -65,7 +65,7 @@ class Vault:
             raise self._wrong_key(name)
         if secret.destination not in (None, destination):
             raise SecretUnusable(
-                f"the secret {name} is bound to another URL, command or issuer", fix
+                f"the secret {name} is bound to another URL, command, folder or issuer", fix
             )
         return secret
 

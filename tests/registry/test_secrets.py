@@ -1,6 +1,7 @@
 """Secrets are sealed, write-only, and bound to where they first went."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -185,3 +186,29 @@ def test_rotation_and_a_wrong_master_key(make_gateway, make_server):
         "needs-secret",
         f"cedargate secret set mcp:{name}:header.X-Key",
     )
+
+
+def test_another_folder_is_another_command(gateway, make_server, tmp_path):
+    """There, `node index.js` would be another program."""
+    server = make_server(tool("a"))
+    name = gateway.add_server(server, env={"KEY": "typed"}, dir=str(server.folder))
+    starts = server.starts()
+    edited = gateway.api("PATCH", f"/servers/{name}", {"dir": str(tmp_path)})
+    assert (edited["status"], server.starts()) == ("needs-secret", starts)
+
+
+def test_rotations_side_by_side_lose_nothing(gateway):
+    for number in range(40):
+        set_secret(gateway, f"mcp:rotated:key{number}", "value")
+    with ThreadPoolExecutor(8) as pool:
+        done = list(pool.map(lambda _: gateway.api("POST", "/keys/master/rotate"), range(64)))
+    assert {one["resealed"] for one in done} == {len(gateway.api("GET", "/secrets")["secrets"])}
+    assert len((gateway.home.keys / "master.key").read_text().split()) == 1
+
+
+def test_removing_a_mistyped_name_is_refused(gateway, make_server):
+    name = gateway.add_server(make_server(tool("a"), http=True), headers={"X-Key": "typed"})
+    refusal = gateway.admin.patch(f"/servers/{name}", json={"headers": {"X-Kye": None}})
+    assert "no such header to remove; it has X-Key" in refusal.json()["detail"]
+    edited = gateway.api("PATCH", f"/servers/{name}", {"headers": {"x-key": None}})
+    assert (edited["header_names"], edited["revision"]) == ([], 2)
