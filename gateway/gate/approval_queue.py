@@ -26,7 +26,7 @@ _column = approvals.c
 @dataclass(frozen=True, kw_only=True)
 class Approval:
     id: str
-    binding: str  # A digest of the sandbox, the tool, the arguments and the revision.
+    binding: str  # A digest of the sandbox, the tool and its place, the arguments, the revision.
     state: Literal["pending", "approved", "denied"] = "pending"
     sandbox_id: str
     sandbox: str

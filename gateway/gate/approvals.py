@@ -64,7 +64,7 @@ class Approvals:
             return True
         if consent.is_under_way:
             await self._log.commit(ruling.entry)
-            raise invalid_state("the policy has changed since the call began, and wants approval")
+            raise invalid_state("the policy or the server has changed, so the call needs approval")
         asked, consent.asked = consent.asked, None
         if asked and asked.binding == binding and asked.lapses > time.time():
             consent.grant = await self._take_answer(ruling, asked, consent.answer)
@@ -159,8 +159,11 @@ class Approvals:
         return not is_barred and client.can_answer(ELICITATION, {})
 
     def _binding(self, client: Client, use: Use, ruling: Ruling) -> str:
-        server = use.server.id if use.server else None
-        call = [client.sandbox.id, use.method.name, server, use.name, use.arguments]
+        place = None
+        if server := use.server:  # An edit or a config value can send the same call elsewhere.
+            config = server.definition.config_keys | client.sandbox.config_for(server)
+            place = [server.id, server.definition.destination, config]
+        call = [client.sandbox.id, use.method.name, place, use.name, use.arguments]
         return self._keys.digest(protocol.canonical([*call, ruling.decision.revision]))
 
 

@@ -225,3 +225,23 @@ async def test_the_official_client_can_approve(gateway, bank, mode):
     async with official_client(sandbox, mode, elicitation_callback=accept) as client:
         assert not (await client.call_tool("pay", AMOUNT)).is_error
     assert len(bank.calls()) == 1
+
+
+@pytest.mark.parametrize("change", ["edit", "config"])
+def test_an_approval_does_not_follow_its_tool_elsewhere(gateway, make_server, change):
+    gateway.apply_policy(POLICY)
+    first, second = make_server(*TOOLS), make_server(*TOOLS)
+    fields = {"env": {"ACCOUNT": "${config:account}"}, "config_keys": {"account": "test"}}
+    name = gateway.add_server(first, **fields)
+    client = gateway.create_sandbox().client()
+    client.call("mcp-add", {"name": name})
+    approval_id = client.call("pay", AMOUNT).denial["approval_id"]
+    gateway.api("POST", f"/approvals/{approval_id}/approve")
+
+    if change == "edit":
+        gateway.api("PATCH", f"/servers/{name}", second.spec())
+    else:
+        client.call("mcp-config-set", {"server": name, "config": {"account": "real"}})
+
+    assert client.call("pay", AMOUNT).denial
+    assert first.calls() == second.calls() == []
