@@ -10,20 +10,23 @@ import uuid
 from collections import Counter
 from collections.abc import Callable, Coroutine
 from contextlib import suppress
+from datetime import datetime
 from typing import Any
 
+from gateway import clock
 from gateway.gate.client import Client
 from gateway.gate.continuations import LIFETIME_SECONDS, invalid_state
 from gateway.protocol import Json, RpcError
+from gateway.sandboxes.sandbox import Sandbox
 from gateway.upstream.connection import Connection
 
 
 class ParkedCall:
     """The line to the client that outlasts its requests."""
 
-    def __init__(self, sandbox_id: str, connection: Connection) -> None:
+    def __init__(self, sandbox: Sandbox, connection: Connection) -> None:
         self.id = str(uuid.uuid4())
-        self.sandbox_id = sandbox_id
+        self.sandbox = sandbox  # As it was then, with the token that began the call.
         self.connection = connection
         self._client: Client | None = None
         self._keys = itertools.count(1)
@@ -95,23 +98,27 @@ class Parking:
         return self._counts[sandbox_id]
 
     def park(self, call: ParkedCall) -> None:
-        timer = asyncio.get_running_loop().call_later(LIFETIME_SECONDS, self.abandon, call.id)
+        seconds: float = LIFETIME_SECONDS
+        if expires_at := call.sandbox.expires_at:
+            left = datetime.fromisoformat(expires_at) - clock.now()
+            seconds = min(seconds, left.total_seconds())
+        timer = asyncio.get_running_loop().call_later(seconds, self.abandon, call.id)
         self._waiting[call.id] = (call, timer)
-        self._counts[call.sandbox_id] += 1
+        self._counts[call.sandbox.id] += 1
 
     def take(self, call_id: str) -> ParkedCall:
         if call_id not in self._waiting:
             raise invalid_state("it was used already, or its call has ended")
         call, timer = self._waiting.pop(call_id)
         timer.cancel()
-        self._counts -= Counter([call.sandbox_id])
+        self._counts -= Counter([call.sandbox.id])
         return call
 
     def abandon(self, call_id: str) -> None:
         with suppress(RpcError):
             self.take(call_id).cancel()
 
-    def abandon_all(self, is_ended: Callable[[str], bool]) -> None:
+    def abandon_all(self, is_ended: Callable[[Sandbox], bool]) -> None:
         for call, _ in list(self._waiting.values()):
-            if is_ended(call.sandbox_id):
+            if is_ended(call.sandbox):
                 self.abandon(call.id)

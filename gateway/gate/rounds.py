@@ -109,7 +109,7 @@ class Rounds:
     ) -> Json:
         parked, call.parked = call.parked, None
         if parked is None:
-            parked = ParkedCall(client.sandbox.id, admitted.connection)
+            parked = ParkedCall(client.sandbox, admitted.connection)
             parked.start(self._forward(admitted, replace(client, line=parked), params))
         result, questions = await parked.resume(client, call.responses)
         if result is not None:

@@ -22,6 +22,7 @@ from gateway.keys import Keys
 from gateway.registry.observations import Observations
 from gateway.revisions.service import Revisions
 from gateway.sandboxes.names import Names
+from gateway.sandboxes.sandbox import Sandbox
 from gateway.sandboxes.service import Sandboxes
 from gateway.secrets.vault import Vault
 from gateway.settings import Settings
@@ -82,9 +83,13 @@ class GateParts:
         self.views.outdate()
         self.views.forget_removed()
         self._routes.forget(self._is_removed)
-        self._parking.abandon_all(self._is_removed)
+        self._parking.abandon_all(self._is_revoked)
         self._links.retire_outdated()
         self.audience.check_soon(None)
+
+    def _is_revoked(self, earlier: Sandbox) -> bool:
+        sandbox = self._sandboxes.by_id(earlier.id)
+        return sandbox is None or not sandbox.accepts(earlier.token_hash)
 
     def _is_removed(self, sandbox_id: str) -> bool:
         return self._sandboxes.by_id(sandbox_id) is None
