@@ -3,6 +3,7 @@
 from fastapi import APIRouter, Request
 from pydantic import BaseModel, ConfigDict
 
+from gateway.admin.operators import Operator
 from gateway.admin.routing import Caller, admin_router, needs
 from gateway.gate.views import Views
 from gateway.policy.profiles import Mode
@@ -59,6 +60,10 @@ def routes(sandboxes: Sandboxes, views: Views, settings: Settings) -> APIRouter:
     router = admin_router("sandboxes")
     read, manage = [needs("sandboxes.read")], [needs("sandboxes.manage")]
 
+    def managed(name: str, caller: Operator) -> Sandbox:
+        caller.require_to_manage(sandbox := sandboxes.get(name))
+        return sandbox
+
     def with_token(sandbox: Sandbox, token: str, request: Request) -> SandboxWithToken:
         url = endpoint_url(settings, request)
         return SandboxWithToken(**_view(sandbox).model_dump(), url=url, token=token)
@@ -82,27 +87,25 @@ def routes(sandboxes: Sandboxes, views: Views, settings: Settings) -> APIRouter:
     @router.delete("/sandboxes/{name}", status_code=204, dependencies=manage)
     async def remove_sandbox(name: str, caller: Caller) -> None:
         """Its token stops working at once."""
-        caller.require_to_manage(sandboxes.get(name))
-        await sandboxes.remove(name, caller.name)
+        await sandboxes.remove(managed(name, caller), caller.name)
 
     @router.post("/sandboxes/{name}/token", dependencies=manage)
     async def rotate_sandbox_token(
         name: str, caller: Caller, request: Request, body: Rotation | None = None
     ) -> SandboxWithToken:
         """The old token stops working at once. The new one is in this answer only."""
-        caller.require_to_manage(sandboxes.get(name))
         ttl = body.ttl if body else None
-        return with_token(*await sandboxes.rotate_token(name, ttl, caller.name), request)
+        return with_token(
+            *await sandboxes.rotate_token(managed(name, caller), ttl, caller.name), request
+        )
 
     @router.put("/sandboxes/{name}/servers/{server}", dependencies=manage)
     async def load_server(name: str, server: str, caller: Caller) -> SandboxView:
-        caller.require_to_manage(sandboxes.get(name))
-        return _view(await sandboxes.load(name, server, caller.name))
+        return _view(await sandboxes.contents.load(managed(name, caller), server, caller.name))
 
     @router.delete("/sandboxes/{name}/servers/{server}", dependencies=manage)
     async def unload_server(name: str, server: str, caller: Caller) -> SandboxView:
-        caller.require_to_manage(sandboxes.get(name))
-        return _view(await sandboxes.unload(name, server, caller.name))
+        return _view(await sandboxes.contents.unload(managed(name, caller), server, caller.name))
 
     @router.get("/sandboxes/{name}/tools", dependencies=read)
     async def list_sandbox_tools(name: str) -> SandboxTools:

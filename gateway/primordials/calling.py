@@ -54,7 +54,7 @@ class CallingTools:
         name = SCRIPT_TOOL_PREFIX + digest
         if name not in client.sandbox.scripts:
             who = client.record_fields()
-            await self._sandboxes.keep_script_tool(client.sandbox, name, names, who)
+            await self._sandboxes.contents.keep_script_tool(client.sandbox, name, names, who)
         made = {"name": name, "tools": [one for one in names if one not in missing]}
         return made | ({"not_in_the_tool_list": missing} if missing else {})
 

@@ -45,7 +45,7 @@ class ServerTools:
 
     async def add(self, client: Client, arguments: Json) -> Json:
         name = self._sandboxes.attachable(client.sandbox, arguments["name"]).name
-        await self._sandboxes.attach(client.sandbox, name, client.record_fields())
+        await self._sandboxes.contents.attach(client.sandbox, name, client.record_fields())
         return {"server": name, "added": True, "tools": await self._tools_of(client, name)}
 
     async def set_config(self, client: Client, arguments: Json) -> Json:
@@ -56,7 +56,7 @@ class ServerTools:
         who = client.record_fields()
         user = vocabulary.user(who["username"], sandbox.teams)
         await self._registrations.require_allowed(server.definition.entity(values), user, who)
-        await self._sandboxes.configure(sandbox, server, values, who)
+        await self._sandboxes.contents.configure(sandbox, server, values, who)
         try:
             await self._gate.reconnect(client, server.name)
         except GatewayError as error:

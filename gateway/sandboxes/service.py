@@ -2,25 +2,24 @@
 
 import uuid
 from collections.abc import Callable, Mapping
-from typing import Any
 
 from msgspec import structs
 from sqlalchemy import Connection, delete
 
 from gateway import clock
-from gateway.audit import records
 from gateway.audit.log import AuditLog
 from gateway.audit.records import Record
-from gateway.errors import Conflict, Forbidden, InvalidInput, NotFound, did_you_mean
+from gateway.errors import Conflict, InvalidInput, NotFound, did_you_mean
 from gateway.keys import new_token, token_hash
 from gateway.policy.profiles import Profile
-from gateway.protocol import Json
 from gateway.registry.checks import check_repositories
 from gateway.registry.lookup import stored_server
 from gateway.registry.server import Server
 from gateway.revisions.service import Revisions
-from gateway.sandboxes.access import is_dynamic, obstacle
-from gateway.sandboxes.sandbox import Config, Sandbox
+from gateway.sandboxes.access import obstacle
+from gateway.sandboxes.changes import Changes, change_record
+from gateway.sandboxes.contents import Contents
+from gateway.sandboxes.sandbox import Sandbox
 from gateway.sandboxes.spec import SandboxSpec, expiry, ttl_seconds
 from gateway.settings import Settings
 from gateway.store import tables
@@ -39,7 +38,8 @@ class Sandboxes:
     ) -> None:
         # Run in the transaction that removes a sandbox, by whoever else refers to it.
         self.on_remove: list[Callable[[Connection, Sandbox], None]] = []
-        self._settings = settings
+        self._changes = Changes(sandboxes, log)
+        self.contents = Contents(self._changes, servers, revisions, settings)
         self._sandboxes = sandboxes
         self._servers = servers
         self._revisions = revisions
@@ -54,7 +54,8 @@ class Sandboxes:
 
     def get(self, name: str) -> Sandbox:
         if name not in self.all:
-            raise self._no_such_sandbox(name)
+            advice = did_you_mean(name, self.all) or "; `cedargate sandbox ls` lists them"
+            raise NotFound(f'there is no sandbox "{name[:80]}"{advice}')
         return self.all[name]
 
     def by_token(self, token: str) -> Sandbox | None:
@@ -119,75 +120,35 @@ class Sandboxes:
             servers = self._first_servers(connection, sandbox, profile, spec.static_mcp)
             sandbox = structs.replace(sandbox, servers=servers)
             self._sandboxes.put(connection, spec.name, sandbox)
-            return [_change_record("created", sandbox, {"username": username})]
+            return [change_record("created", sandbox, {"username": username})]
 
         await self._log.change(store)
         return sandbox, token
 
-    async def remove(self, name: str, username: str) -> None:
+    async def remove(self, sandbox: Sandbox, username: str) -> None:
         def remove(connection: Connection) -> list[Record]:
-            if (sandbox := self._sandboxes.get(connection, name)) is None:
-                raise self._no_such_sandbox(name)
-            self._sandboxes.delete(connection, name)
+            stored = self._changes.stored(connection, sandbox)
+            self._sandboxes.delete(connection, stored.name)
             for table in (tables.exposed_names, tables.ended_sessions):
                 connection.execute(delete(table).where(table.c.sandbox_id == sandbox.id))
             for forget in self.on_remove:
-                forget(connection, sandbox)
-            return [_change_record("removed", sandbox, {"username": username})]
+                forget(connection, stored)
+            return [change_record("removed", stored, {"username": username})]
 
         await self._log.change(remove)
 
-    async def rotate_token(self, name: str, ttl: str | None, username: str) -> tuple[Sandbox, str]:
+    async def rotate_token(
+        self, sandbox: Sandbox, ttl: str | None, username: str
+    ) -> tuple[Sandbox, str]:
         """The new token lasts for `ttl`, or else as long as the old one was meant to."""
-        sandbox, token = self.get(name), new_token("cgs")
+        token, who = new_token("cgs"), {"username": username}
         seconds = ttl_seconds(ttl) or sandbox.ttl_seconds
         new = {
             "token_hash": token_hash(token),
             "ttl_seconds": seconds,
             "expires_at": expiry(seconds),
         }
-        await self._update(sandbox, "token_rotated", lambda *_: new, {"username": username})
-        return self.get(name), token
-
-    async def load(self, name: str, server: str, username: str) -> Sandbox:
-        await self._attach(self.get(name), server, {"username": username}, by_agent=False)
-        return self.get(name)
-
-    async def attach(self, sandbox: Sandbox, server: str, who: Json) -> None:
-        await self._attach(sandbox, server, who, by_agent=True)
-
-    async def unload(self, name: str, server: str, username: str) -> Sandbox:
-        def detach(_: Connection, stored: Sandbox) -> Json:
-            if server not in stored.servers:
-                raise NotFound(f'server "{server[:80]}" is not loaded in sandbox "{name}"')
-            return {"servers": tuple(other for other in stored.servers if other != server)}
-
-        await self._update(
-            self.get(name), "unloaded", detach, {"username": username}, server=server
-        )
-        return self.get(name)
-
-    async def configure(
-        self, sandbox: Sandbox, server: Server, values: dict[str, str], who: Json
-    ) -> None:
-        def change(_: Connection, stored: Sandbox) -> Json:
-            config = Config(server.definition.destination, values)
-            return {"config": stored.config | {server.name: config}}
-
-        await self._update(
-            sandbox, "configured", change, who, server=server.name, keys=sorted(values)
-        )
-
-    async def keep_script_tool(
-        self, sandbox: Sandbox, name: str, tools: tuple[str, ...], who: Json
-    ) -> None:
-        def change(_: Connection, stored: Sandbox) -> Json:
-            scripts = stored.scripts | {name: tools}
-            if len(scripts) > self._settings.max_script_tools:
-                raise self._settings.exceeded("max_script_tools", "code-mode made too many tools")
-            return {"scripts": scripts}
-
-        await self._update(sandbox, "tool_made", change, who, tool=name)
+        return await self._changes.update(sandbox, "token_rotated", lambda *_: new, who), token
 
     def detach_everywhere(self, connection: Connection, server: str) -> None:
         """So that a later server of the same name does not appear in these sandboxes."""
@@ -197,39 +158,6 @@ class Sandboxes:
                 config = {key: value for key, value in sandbox.config.items() if key != server}
                 without = structs.replace(sandbox, servers=others, config=config)
                 self._sandboxes.put(connection, name, without)
-
-    async def _attach(self, sandbox: Sandbox, name: str, who: Json, *, by_agent: bool) -> None:
-        def change(connection: Connection, stored: Sandbox) -> Json:
-            profile = self.profile_of(stored)
-            if by_agent and not is_dynamic(stored, profile):
-                raise Forbidden("this sandbox is static, so only an operator can load a server")
-            if problem := obstacle(stored, profile, stored_server(self._servers, connection, name)):
-                raise InvalidInput(problem, field="server")
-            return {} if name in stored.servers else {"servers": (*stored.servers, name)}
-
-        await self._update(sandbox, "loaded", change, who, server=name)
-
-    async def _update(
-        self,
-        sandbox: Sandbox,
-        what: str,
-        change: Callable[[Connection, Sandbox], Json],
-        who: Json,
-        **details: Any,
-    ) -> None:
-        """Store the fields that `change` gives, with their record. With none, nothing happens."""
-
-        def store(connection: Connection) -> list[Record]:
-            stored = self._sandboxes.get(connection, sandbox.name)
-            if stored is None or stored.id != sandbox.id:
-                raise self._no_such_sandbox(sandbox.name)
-            if not (fields := change(connection, stored)):
-                return []
-            changed = structs.replace(stored, **fields)
-            self._sandboxes.put(connection, changed.name, changed)
-            return [_change_record(what, changed, who, **details)]
-
-        await self._log.change(store)
 
     def _first_servers(
         self, connection: Connection, sandbox: Sandbox, profile: Profile, chosen: list[str] | None
@@ -250,15 +178,3 @@ class Sandboxes:
             self._indexed = self.all
             self._by_token = {sandbox.token_hash: sandbox for sandbox in self.all.values()}
             self._by_id = {sandbox.id: sandbox for sandbox in self.all.values()}
-
-    def _no_such_sandbox(self, name: str) -> NotFound:
-        advice = did_you_mean(name, self.all) or "; `cedargate sandbox ls` lists them"
-        return NotFound(f'there is no sandbox "{name[:80]}"{advice}')
-
-
-def _change_record(change: str, sandbox: Sandbox, who: Json, **more: Any) -> Record:
-    details = {"change": change, "mode": sandbox.mode, "servers": sandbox.servers, **more}
-    if sandbox.expires_at:
-        details["expires_at"] = sandbox.expires_at
-    entry = records.management("sandbox_change", who["username"], sandbox.name, **details)
-    return entry | sandbox.who | who

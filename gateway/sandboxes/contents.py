@@ -1,0 +1,72 @@
+"""Changes what a sandbox has: its servers, their config, and the tools that `code-mode` made."""
+
+from sqlalchemy import Connection
+
+from gateway.errors import Forbidden, InvalidInput, NotFound
+from gateway.protocol import Json
+from gateway.registry.lookup import stored_server
+from gateway.registry.server import Server
+from gateway.revisions.service import Revisions
+from gateway.sandboxes.access import is_dynamic, obstacle
+from gateway.sandboxes.changes import Changes
+from gateway.sandboxes.sandbox import Config, Sandbox
+from gateway.settings import Settings
+from gateway.store.documents import Documents
+
+
+class Contents:
+    def __init__(
+        self, changes: Changes, servers: Documents[Server], revisions: Revisions, settings: Settings
+    ) -> None:
+        self._changes = changes
+        self._servers = servers
+        self._revisions = revisions
+        self._settings = settings
+
+    async def load(self, sandbox: Sandbox, server: str, username: str) -> Sandbox:
+        return await self._attach(sandbox, server, {"username": username}, by_agent=False)
+
+    async def attach(self, sandbox: Sandbox, server: str, who: Json) -> None:
+        await self._attach(sandbox, server, who, by_agent=True)
+
+    async def unload(self, sandbox: Sandbox, server: str, username: str) -> Sandbox:
+        def detach(_: Connection, stored: Sandbox) -> Json:
+            if server not in stored.servers:
+                raise NotFound(f'server "{server[:80]}" is not loaded in sandbox "{stored.name}"')
+            return {"servers": tuple(other for other in stored.servers if other != server)}
+
+        who = {"username": username}
+        return await self._changes.update(sandbox, "unloaded", detach, who, server=server)
+
+    async def configure(
+        self, sandbox: Sandbox, server: Server, values: dict[str, str], who: Json
+    ) -> None:
+        def change(_: Connection, stored: Sandbox) -> Json:
+            config = Config(server.definition.destination, values)
+            return {"config": stored.config | {server.name: config}}
+
+        await self._changes.update(
+            sandbox, "configured", change, who, server=server.name, keys=sorted(values)
+        )
+
+    async def keep_script_tool(
+        self, sandbox: Sandbox, name: str, tools: tuple[str, ...], who: Json
+    ) -> None:
+        def change(_: Connection, stored: Sandbox) -> Json:
+            scripts = stored.scripts | {name: tools}
+            if len(scripts) > self._settings.max_script_tools:
+                raise self._settings.exceeded("max_script_tools", "code-mode made too many tools")
+            return {"scripts": scripts}
+
+        await self._changes.update(sandbox, "tool_made", change, who, tool=name)
+
+    async def _attach(self, sandbox: Sandbox, name: str, who: Json, *, by_agent: bool) -> Sandbox:
+        def change(connection: Connection, stored: Sandbox) -> Json:
+            profile = self._revisions.policy.profiles.get(stored.profile)
+            if by_agent and not is_dynamic(stored, profile):
+                raise Forbidden("this sandbox is static, so only an operator can load a server")
+            if problem := obstacle(stored, profile, stored_server(self._servers, connection, name)):
+                raise InvalidInput(problem, field="server")
+            return {} if name in stored.servers else {"servers": (*stored.servers, name)}
+
+        return await self._changes.update(sandbox, "loaded", change, who, server=name)
