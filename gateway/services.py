@@ -32,6 +32,7 @@ from gateway.store.snapshot import Snapshot
 from gateway.tasks import Tasks
 from gateway.upstream.pool import Pool
 from gateway.upstream.processes import Processes
+from gateway.workbench.service import Workbench
 
 
 class Services:
@@ -83,6 +84,9 @@ class Services:
             ),
         )
 
+        self.workbench = Workbench(
+            self.revisions, registry, self.sandboxes, self.gate.views, self.database
+        )
         self._scripts = Scripts(self._processes, settings)
         self.gate.install(self._primordials())
         self.sandboxes.on_remove.append(self._forget_sandbox)

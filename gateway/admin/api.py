@@ -14,6 +14,7 @@ from gateway.admin import (
     sandboxes,
     secrets,
     servers,
+    workbench,
 )
 from gateway.admin.operators import Operator, Operators
 from gateway.admin.problems import install_problems
@@ -41,6 +42,7 @@ def install_admin(app: FastAPI, services: Services) -> Operators:
         approvals.routes(services.gate.approvals),
         installs.routes(services.servers.npx),
         policy.routes(services.revisions),
+        workbench.routes(services.workbench),
         audit.routes(services.log, services.database, services.chain, services.keys),
     ):
         app.include_router(router)

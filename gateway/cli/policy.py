@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from gateway.cli import policy_test
+from gateway.cli import policy_diff, policy_explain, policy_test
 from gateway.cli.client import connect
 from gateway.cli.commands import Report, group, reports
 from gateway.cli.output import finding_lines, note, table
@@ -14,6 +14,9 @@ from gateway.text import count_of
 
 app = group("Put rules in force.")
 app.command()(policy_test.test)
+app.command()(policy_explain.explain)
+app.command()(policy_explain.matrix)
+app.command()(policy_diff.diff)
 
 Folder = Annotated[
     Path, Argument(metavar="DIR", help="The folder that holds policies/ and entities/.")

@@ -19,8 +19,8 @@ from gateway.secrets.vault import Vault
 
 T = TypeVar("T")
 
-_MAX_KEYS = 100
-_MAX_KEY_CHARACTERS = 64
+MAX_KEYS = 100
+MAX_KEY_CHARACTERS = 64
 _SERVER_ACTION_TYPES = {"sample": "sampling", "listRoots": "roots_listing"}
 
 
@@ -116,7 +116,7 @@ class Judge:
 
     def _arguments(self, view: View, arguments: Json) -> Json:
         described: Json = {
-            "argument_keys": [key[:_MAX_KEY_CHARACTERS] for key in sorted(arguments)[:_MAX_KEYS]],
+            "argument_keys": [key[:MAX_KEY_CHARACTERS] for key in sorted(arguments)[:MAX_KEYS]],
             "arguments_digest": self._keys.digest(protocol.canonical(arguments)),
         }
         if view.profile.record_arguments:

@@ -1,0 +1,70 @@
+"""Routes that explain the policy in force, and compare it with a candidate."""
+
+from collections.abc import Iterator
+
+from fastapi import APIRouter
+from pydantic import BaseModel, ConfigDict, Field
+
+from gateway import clock
+from gateway.admin.audit import JsonLines
+from gateway.admin.policy import RevisionFiles
+from gateway.admin.routing import Caller, admin_router, needs
+from gateway.errors import GatewayError
+from gateway.protocol import Json, encode
+from gateway.workbench.diff import Diff
+from gateway.workbench.matrix import Matrix
+from gateway.workbench.replay import Replay
+from gateway.workbench.service import Explanation, Workbench
+
+
+class Question(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    sandbox: str
+    tool: str = Field(description="`SERVER/TOOL`, or the name of a built-in tool.")
+    arguments: Json = {}
+    time: str | None = None
+
+
+class ReplayRequest(RevisionFiles):
+    since: str = Field(description="A time, or a duration such as `7d`.")
+
+
+def routes(workbench: Workbench) -> APIRouter:
+    router = admin_router("policy")
+
+    @router.post("/policy/explain", dependencies=[needs("policies.read")])
+    async def explain_call(body: Question) -> Explanation:
+        """Decide a call without making or recording it."""
+        time = None if body.time is None else clock.parse_time(body.time)
+        return await workbench.explain(body.sandbox, body.tool, body.arguments, time)
+
+    @router.get("/policy/matrix", dependencies=[needs("policies.read")])
+    async def read_matrix() -> Matrix:
+        return await workbench.matrix()
+
+    @router.post("/policy/diff", dependencies=[needs("policies.read", carries_revision=True)])
+    async def diff_policy(body: RevisionFiles) -> Diff:
+        """What these files would change. Nothing is stored."""
+        return await workbench.diff(await workbench.candidate(body.files))
+
+    @router.post(
+        "/policy/replay",
+        response_class=JsonLines,
+        dependencies=[needs("audit.read", carries_revision=True)],
+    )
+    async def replay_calls(body: ReplayRequest, caller: Caller) -> JsonLines:
+        """Lines of `{"progress": {"done", "total"}}`, then one of `result` or of `error`."""
+        caller.require("policies.read")
+        replay = await workbench.replay(await workbench.candidate(body.files), body.since)
+        return JsonLines(encode(event) + b"\n" for event in _events(replay))
+
+    return router
+
+
+def _events(replay: Replay) -> Iterator[Json]:
+    try:
+        yield from ({"progress": step} for step in replay.steps())
+        yield {"result": replay.result}
+    except GatewayError as error:  # The status line has been sent.
+        yield {"error": error.message}

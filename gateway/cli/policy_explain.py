@@ -1,0 +1,91 @@
+"""`cedargate policy explain` and `matrix`: what the policy in force does."""
+
+import json
+from typing import Annotated, Any
+
+from typer import Argument, BadParameter, Option
+
+from gateway.cli.client import connect
+from gateway.cli.commands import Report, reports
+from gateway.cli.output import labelled, table
+from gateway.text import count_of
+
+_OPERATOR = 2  # A cell's `loosest`, where only an operator may approve.
+_MAX_RULES = 3
+
+
+@reports
+def explain(
+    tool: Annotated[str, Argument(metavar="SERVER/TOOL", help="Or a built-in tool's name.")],
+    sandbox: Annotated[str, Option(help="The sandbox that would call it.")],
+    args: Annotated[str, Option(metavar="JSON", help="The call's arguments.")] = "{}",
+    time: Annotated[str | None, Option(help="Such as 2026-01-31T09:00:00Z. Default: now.")] = None,
+) -> Report:
+    """Show how a call would be decided, and why. Nothing is called or recorded."""
+    question = {"sandbox": sandbox, "tool": tool, "arguments": _arguments(args), "time": time}
+    with connect() as api:
+        found = api.post("/policy/explain", question)
+    decision = found["decision"]
+    outcome = decision["outcome"] + (" by an operator" if decision["operator_only"] else "")
+    if found["enforcement"] == "audit" and outcome != "allow":
+        outcome += " (not enforced: the profile only records it)"
+    summary = {
+        "Unavailable": found["unavailable"],
+        "Decision": outcome,
+        "Rule": ", ".join(decision["rules"]) or "default-deny",
+        "Reason": decision["reason"],
+        "Listed": "yes" if found["listed"] else f"no: {found['hidden_because']}",
+        "Revision": decision["revision"],
+    }
+    rows = [
+        (rule["id"], rule["effect"], rule["result"], f"{rule['file']}:{rule['line']}", _why(rule))
+        for rule in found["rules"]
+    ]
+    lines = labelled(summary)
+    if rows:
+        lines += ["", *table(("RULE", "EFFECT", "RESULT", "WHERE", "WHY"), rows)]
+    if found["other_rules"]:
+        lines.append(
+            f"Left out: {count_of(found['other_rules'], 'rule')} on other tools or actions"
+        )
+    return Report(found, lines)
+
+
+@reports
+def matrix() -> Report:
+    """Show what each profile may do with each tool, and the rule that decides."""
+    with connect() as api:
+        found = api.get("/policy/matrix")
+    header = [
+        one["profile"] + (" (not enforced)" if one["enforcement"] == "audit" else "")
+        for one in found["profiles"]
+    ]
+    rows = [(row["tool"], *map(cell_text, row["cells"].values())) for row in found["rows"]]
+    return Report(found, table(("TOOL", *header), rows))
+
+
+def cell_text(cell: Any) -> str:
+    verdict = cell["verdict"]
+    if verdict == "depends":
+        verdict += " on " + " and ".join(cell["depends_on"])
+    elif cell["loosest"] == _OPERATOR:
+        verdict = "operator's approval"
+    more = len(cell["rules"]) - _MAX_RULES
+    causes = [*cell["rules"][:_MAX_RULES], f"{more} more" if more > 0 else "", cell["note"]]
+    return f"{verdict} ({', '.join(filter(None, causes))})"
+
+
+def _why(rule: Any) -> str:
+    if rule["result"] == "error":
+        return f"{rule['condition']}: {rule['error']}"
+    return f"false: {rule['condition']}" if rule["condition"] else ""
+
+
+def _arguments(text: str) -> Any:
+    try:
+        arguments = json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise BadParameter(f"it is not JSON ({error})", param_hint="--args") from None
+    if not isinstance(arguments, dict):
+        raise BadParameter('it must be an object, like {"path": "/a"}', param_hint="--args")
+    return arguments

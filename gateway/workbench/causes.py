@@ -1,0 +1,133 @@
+"""What differs between two revisions' rules, entities and profiles, and which way it goes."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from gateway.policy import expressions
+from gateway.policy.expressions import Expression
+from gateway.policy.profiles import Profile
+from gateway.policy.rules import Rule
+from gateway.policy.vocabulary import Entity, Uid
+from gateway.workbench.coverage import unproven
+from gateway.workbench.editions import Edition, level_of
+
+Direction = Literal["widens", "may widen", "does not widen"]
+
+_KINDS = ("permit", "approval", "operator's approval", "forbid")
+
+
+@dataclass(frozen=True)
+class Cause:
+    direction: Direction
+    subject: str
+    change: str
+
+
+def rule_causes(old: Edition, new: Edition) -> Iterator[Cause]:
+    before, after = old.policy.rules, new.policy.rules
+    doubtful = set(unproven(old, before, new, after))
+    kept = old.meanings_of(before) & new.meanings_of(after)
+    gone = [rule for rule in before if old.meanings[rule] not in kept]
+    by_id = {rule.id: rule for rule in gone}
+    edited: set[Rule] = set()
+
+    def cause(change: str, rule: Rule, *also: Rule) -> Cause:
+        direction: Direction = "may widen" if doubtful & {rule, *also} else "does not widen"
+        return Cause(direction, f"rule {rule.id}", f"{change} ({rule.file}:{rule.line})")
+
+    for rule in (rule for rule in after if new.meanings[rule] not in kept):
+        kind = _KINDS[level_of(rule)]
+        if was := by_id.get(rule.id):
+            edited.add(was)
+            old_kind = _KINDS[level_of(was)]
+            change = f"{kind} changed" if kind == old_kind else f"{old_kind} becomes {kind}"
+            yield cause(change, rule, was)
+        else:
+            yield cause(f"{kind} added", rule)
+    for rule in gone:
+        if rule not in edited:
+            yield cause(f"{_KINDS[level_of(rule)]} removed", rule)
+
+
+def profile_causes(old: Edition, new: Edition) -> Iterator[Cause]:
+    before, after = old.policy.profiles, new.policy.profiles
+    for name in before | after:
+        subject = f"profile {name}"
+        if name not in after:
+            yield Cause("does not widen", subject, "removed")
+        elif name not in before:
+            yield Cause("may widen", subject, "added")
+        else:
+            for widens, change in _profile_changes(before[name], after[name]):
+                yield Cause("widens" if widens else "does not widen", subject, change)
+
+
+def _profile_changes(was: Profile, now: Profile) -> Iterator[tuple[bool, str]]:
+    if was.mode != now.mode:
+        yield now.mode == "dynamic", f"mode becomes {now.mode}"
+    if was.enforcement != now.enforcement:
+        yield now.enforcement == "audit", f"enforcement becomes {now.enforcement}"
+    if was.record_arguments != now.record_arguments:
+        yield False, f"record_arguments becomes {str(now.record_arguments).lower()}"
+    if (gains := _admits_more(now, was)) or _admits_more(was, now):
+        servers = "all" if now.servers is None else f"[{', '.join(now.servers)}]"
+        yield gains, f"servers becomes {servers}"
+
+
+def _admits_more(one: Profile, other: Profile) -> bool:
+    if one.servers is None:
+        return other.servers is not None
+    return not all(map(other.admits, one.servers))
+
+
+def entity_causes(old: Edition, new: Edition) -> Iterator[Cause]:
+    if old.entities == new.entities:
+        return
+    rules = [*old.policy.rules, *new.policy.rules]
+    helps = {move for rule in rules for move in _helpful_moves(rule)}
+    nodes = [node for rule in rules for node in expressions.walk(rule.condition)]
+    read = {node[key]["attr"] for node in nodes for key in node.keys() & {".", "has"}}
+    reads_tags = any(node.keys() & {"getTag", "hasTag"} for node in nodes)
+
+    def cause(uid: Uid, may_widen: bool, change: str) -> Cause:
+        return Cause("may widen" if may_widen else "does not widen", _name(uid), change)
+
+    for uid in sorted(old.entities | new.entities):
+        before, after = (one.policy.entities.ancestors(Entity(uid)) for one in (old, new))
+        for group in sorted(before ^ after):
+            joins = group in after
+            may_widen = (group, joins) in helps or (None, joins) in helps
+            yield cause(uid, may_widen, f"{'joins' if joins else 'leaves'} {_name(group)}")
+        for part, noun in (("attrs", "attribute"), ("tags", "tag")):
+            was, now = (one.entities.get(uid, {}).get(part, {}) for one in (old, new))
+            for key in was | now:
+                if was.get(key) != now.get(key):
+                    is_read = key in read if part == "attrs" else reads_tags
+                    yield cause(uid, is_read, f'{noun} "{key}" changed')
+
+
+def _helpful_moves(rule: Rule) -> Iterator[tuple[Uid | None, bool]]:
+    """Each group (None for any) that it could help a caller to join (True) or leave (False)."""
+    if rule.effect == "permit":
+        yield from _moves(rule.condition, {True})
+    if level_of(rule):
+        yield from _moves(rule.condition, {False})
+
+
+def _moves(expression: Expression, wanted: set[bool]) -> Iterator[tuple[Uid | None, bool]]:
+    operator, body = expressions.parts(expression)
+    if operator == "in" or (operator == "is" and "in" in body):
+        groups = body.get("right") or body["in"]
+        for group in groups.get("Set", [groups]):
+            yield from ((expressions.entity_literal(group), joins) for joins in wanted)
+    if operator == "!":
+        wanted = {not one for one in wanted}
+    elif operator not in ("&&", "||"):
+        wanted = {True, False}
+    for child in expressions.children(expression):
+        yield from _moves(child, wanted)
+
+
+def _name(uid: Uid) -> str:
+    return f'{uid.type}::"{uid.id}"'

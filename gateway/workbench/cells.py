@@ -1,0 +1,82 @@
+"""What a policy says of a principal and an item, whatever the arguments and the time."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from gateway.policy import expressions, reads, vocabulary
+from gateway.policy.decision import DEFAULT_DENY
+from gateway.policy.expressions import CONTEXT, Expression
+from gateway.policy.partial import FALSE, TRUE, Prospect
+from gateway.policy.selection import Policy
+from gateway.workbench.editions import CONNECTIVES, Level, copy_of, level_of
+
+Verdict = Literal["allowed", "approval", "depends", "denied"]
+
+_VERDICTS: tuple[Verdict, ...] = ("allowed", "approval", "approval", "denied")
+# To partial evaluation this is a test that can go either way, as one on the sandbox can.
+_SANDBOX_TEST: Expression = {
+    "has": {"left": expressions.access(CONTEXT, "args"), "attr": "a test on the sandbox"}
+}
+_PRINCIPAL: Expression = {"Var": "principal"}
+
+
+@dataclass(frozen=True)
+class Cell:
+    verdict: Verdict
+    rules: tuple[str, ...] = ()
+    depends_on: tuple[str, ...] = ()  # Of "arguments", "time" and "sandbox".
+    note: str = ""  # What decides, or must also hold, besides the rules.
+    loosest: Level = Level.DENY
+    strictest: Level = Level.DENY
+
+
+def cell_of(prospects: Sequence[Prospect], action: str) -> Cell:
+    def level(one: Prospect) -> Level:
+        own = level_of(one.rule)
+        return Level.DENY if own and action == "register" else own
+
+    sure = [one for one in prospects if level(one) and not one.results & FALSE]
+    permits = [one for one in prospects if one.rule.effect == "permit" and one.results & TRUE]
+    loosest = max([min(map(level, permits), default=Level.DENY), *map(level, sure)])
+    certain = [one for one in permits if one.results == TRUE]
+    strictest = max(map(level, prospects)) if certain else Level.DENY
+    if loosest == strictest:
+        deciding = (one.rule.id for one in (*sure, *certain) if level(one) == loosest)
+        rules = tuple(dict.fromkeys(deciding)) or (DEFAULT_DENY,)
+        return Cell(_VERDICTS[loosest], rules, loosest=loosest, strictest=strictest)
+    undecided = [one for one in prospects if one.unknown_parts and (level(one) or not certain)]
+    found = {name for one in undecided for part in one.unknown_parts for name in _inputs(part)}
+    rules = tuple(one.rule.id for one in undecided)
+    return Cell("depends", rules, tuple(sorted(found)), loosest=loosest, strictest=strictest)
+
+
+def for_any_sandbox(policy: Policy) -> Policy:
+    """The policy with each test on a sandbox, other than on its profile, left open."""
+
+    def opened(expression: Expression) -> Expression:
+        if expressions.parts(expression)[0] in CONNECTIVES:
+            return expressions.with_children(expression, opened)
+        is_known = CONTEXT not in expressions.walk(expression)
+        return _SANDBOX_TEST if is_known and _tests_sandbox(expression) else expression
+
+    return copy_of(policy, opened)
+
+
+def _tests_sandbox(expression: Expression) -> bool:
+    operator, body = expressions.parts(expression)
+    if operator in (".", "is", "in") and body["left"] == _PRINCIPAL:
+        if operator == ".":
+            return bool(body["attr"] != "profile")
+        group = body.get("right") or body.get("in") or {"Set": []}
+        uids = map(expressions.entity_literal, group.get("Set", [group]))
+        return not all(uid and uid.type == vocabulary.PROFILE for uid in uids)
+    return expression == _PRINCIPAL or any(map(_tests_sandbox, expressions.children(expression)))
+
+
+def _inputs(part: Expression) -> set[str]:
+    if part == _SANDBOX_TEST:
+        return {"sandbox"}
+    read = reads.Read()
+    reads.collect(part, read, "")
+    return {"time" if key == "request_time" else "arguments" for key in read.keys}

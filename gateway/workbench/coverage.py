@@ -1,0 +1,82 @@
+"""Proves from the rules' text that a change lets nothing more through, or says that it cannot.
+
+Nothing more gets through if each permit implies one that was there before, and each forbid and
+approval is still met by one at least as strict. That holds for tools and sandboxes yet unknown.
+"""
+
+from collections.abc import Iterator, Sequence
+
+from gateway.policy import expressions
+from gateway.policy.expressions import Expression
+from gateway.policy.rules import Rule
+from gateway.policy.vocabulary import ACTIONS
+from gateway.workbench.editions import Edition, Level, conjuncts, level_of
+
+
+def unproven(
+    old: Edition, before: Sequence[Rule], new: Edition, after: Sequence[Rule]
+) -> Iterator[Rule]:
+    """Each permit of `after` that may admit more, and restriction of `before` that may lapse."""
+    kept = old.meanings_of(before) & new.meanings_of(after)
+    for rule in after:
+        if rule.effect == "permit" and new.meanings[rule] not in kept:
+            covers = (one for one in before if one.effect == "permit" and _admits_all(one, rule))
+            needed = {action for action in rule.actions if ACTIONS[action].needs_permit}
+            if not _cover(covers, needed):
+                yield rule
+    for rule in before:
+        if (level := level_of(rule)) and old.meanings[rule] not in kept:
+            needed = set(rule.actions)
+            if level is not Level.DENY:  # With no looser permit left, its calls are just denied.
+                needed &= {name for one in after if level_of(one) < level for name in one.actions}
+            covers = (one for one in after if level_of(one) >= level and _stops_all(one, rule))
+            if not _cover(covers, needed):
+                yield rule
+
+
+def _cover(rules: Iterator[Rule], actions: set[str]) -> bool:
+    while actions and (rule := next(rules, None)):
+        actions -= rule.actions
+    return not actions
+
+
+def _admits_all(wide: Rule, narrow: Rule) -> bool:
+    given = conjuncts(narrow)
+    return all(any(_implies(one, test) for one in given) for test in conjuncts(wide))
+
+
+def _stops_all(wide: Rule, narrow: Rule) -> bool:
+    """An error stops a call too, so order counts, and only a test that cannot err may be lost."""
+    remaining = conjuncts(wide)
+    for test in conjuncts(narrow):
+        if remaining and _implies(test, remaining[0]):
+            del remaining[0]
+        elif remaining and not _is_scope_test(test):
+            return False
+    return not remaining
+
+
+def _is_scope_test(test: Expression) -> bool:
+    operator, body = expressions.parts(test)
+    if operator not in ("is", "in", "==") or body["left"].get("Var") in (None, "context"):
+        return False
+    return "in" not in body if operator == "is" else bool(expressions.entity_literal(body["right"]))
+
+
+def _implies(one: Expression, other: Expression) -> bool:
+    """Equal tests, or the same test with a looser bound or a longer list."""
+    if one == other:
+        return True
+    (operator, body), (other_operator, other_body) = map(expressions.parts, (one, other))
+    if operator != other_operator:
+        return False
+    if operator == "!":
+        return _implies(other_body["arg"], body["arg"])
+    if operator in ("<", "<=", ">", ">=") and body["left"] == other_body["left"]:
+        bound, other_bound = body["right"].get("Value"), other_body["right"].get("Value")
+        if type(bound) is int and type(other_bound) is int:
+            return bound <= other_bound if "<" in operator else bound >= other_bound
+    if operator == "contains" and body["right"] == other_body["right"]:
+        items, others = body["left"].get("Set"), other_body["left"].get("Set")
+        return items is not None and others is not None and all(item in others for item in items)
+    return False

@@ -1,0 +1,68 @@
+"""The servers, tools and sandboxes known at one moment, in a form that a thread can read."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+from gateway.policy import vocabulary
+from gateway.policy.profiles import Profile
+from gateway.primordials import definitions
+from gateway.protocol import Json
+from gateway.registry.catalog import Catalog, Item
+from gateway.registry.server import Server
+from gateway.sandboxes.names import authorize_tool_of
+from gateway.sandboxes.sandbox import Sandbox
+
+_DYNAMIC = (definitions.ADD, definitions.CONFIG_SET, definitions.FIND)
+_DYNAMIC_NAMES = frozenset(one["name"] for one in _DYNAMIC)
+
+
+def items_of(server: Server, kind: str) -> dict[str, Item]:
+    found: dict[str, Item] = {}
+    for listing in server.listings.values():
+        found = Catalog(server, listing).items[kind] | found
+    for tool in server.unreviewed.values() if kind == "tools" else ():
+        entity = vocabulary.tool(server.entity, tool, reviewed=False)
+        found.setdefault(tool["name"], Item(server.name, tool["name"], tool, entity))
+    return found
+
+
+def is_built_in(item: Item) -> bool:
+    return item.entity.uid.type == vocabulary.PRIMORDIAL
+
+
+def label_of(item: Item) -> str:
+    return item.name if is_built_in(item) else f"{item.server}/{item.name}"
+
+
+def profile_obstacle(profile: Profile | None, server: str, built_in: str = "") -> str | None:
+    """Why a profile keeps a server or a built-in tool from its sandboxes, whatever the rules."""
+    if profile is None:
+        return "there is no such profile"
+    if server and not profile.admits(server):
+        return "the profile does not admit the server"
+    if built_in in _DYNAMIC_NAMES and profile.mode == "static":
+        return "the profile is static"
+    return None
+
+
+@dataclass(frozen=True)
+class Inventory:
+    servers: Mapping[str, Server]
+    sandboxes: Mapping[str, Sandbox]
+
+    @cached_property
+    def tools(self) -> dict[str, Item]:
+        """By `SERVER/TOOL`, or a built-in tool's name."""
+        fixed = (definitions.CODE_MODE, definitions.EXEC, *_DYNAMIC)
+        items = [_built_in(one) for one in fixed]
+        for name, server in self.servers.items():
+            items += items_of(server, "tools").values()
+            if tool := authorize_tool_of(server):
+                items.append(_built_in(definitions.authorize_tool(tool, name), name))
+        items.sort(key=lambda item: (is_built_in(item), label_of(item)))
+        return {label_of(item): item for item in items}
+
+
+def _built_in(definition: Json, server: str = "") -> Item:
+    return Item(server, definition["name"], definition, vocabulary.primordial(definition["name"]))

@@ -1,0 +1,67 @@
+"""Profiles against tools."""
+
+from dataclasses import dataclass, replace
+
+from gateway.gate.view import action_on
+from gateway.policy import vocabulary
+from gateway.policy.partial import Prospect
+from gateway.policy.selection import Policy
+from gateway.registry.catalog import Item
+from gateway.workbench.cells import Cell, cell_of, for_any_sandbox
+from gateway.workbench.editions import Level
+from gateway.workbench.inventory import Inventory, is_built_in, profile_obstacle
+
+
+@dataclass(frozen=True)
+class Column:
+    profile: str
+    mode: str
+    enforcement: str
+
+
+@dataclass(frozen=True)
+class Row:
+    tool: str  # `SERVER/TOOL`, or a built-in tool's name.
+    cells: dict[str, Cell]  # By profile.
+
+
+@dataclass(frozen=True)
+class Matrix:
+    revision: str
+    profiles: list[Column]
+    rows: list[Row]
+
+
+class Grid:
+    def __init__(self, policy: Policy, inventory: Inventory) -> None:
+        self._policy = for_any_sandbox(policy)
+        self._inventory = inventory
+        self.originals = dict(zip(self._policy.rules, policy.rules, strict=True))
+
+    def matrix(self) -> Matrix:
+        profiles = self._policy.profiles
+        columns = [Column(name, one.mode, one.enforcement) for name, one in profiles.items()]
+        rows = [
+            Row(label, {name: self.at(name, item)[0] for name in profiles})
+            for label, item in self._inventory.tools.items()
+        ]
+        return Matrix(self._policy.revision, columns, rows)
+
+    def at(self, name: str, item: Item) -> tuple[Cell, list[Prospect]]:
+        profile, server = self._policy.profiles.get(name), self._inventory.servers.get(item.server)
+        problem = profile_obstacle(profile, item.server, item.name if is_built_in(item) else "")
+        if problem or profile is None or (server and not server.enabled):
+            return Cell("denied", note=problem or "the server is disabled"), []
+        action = action_on("tools", item)
+        principal = vocabulary.sandbox("", name, profile.mode)
+        prospects = self._policy.prospects(principal, action, item.entity)
+        cell = cell_of(prospects, action)
+        if server and server.definition.repos and cell.verdict != "denied":
+            cell = replace(
+                cell,
+                verdict="depends",
+                depends_on=tuple(sorted({*cell.depends_on, "sandbox"})),
+                note="the server is for some repositories only",
+                strictest=Level.DENY,
+            )
+        return cell, prospects

@@ -1,0 +1,111 @@
+"""Replays a range of the log. It holds one page, and a bounded number of groups, at a time."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from gateway.audit import queries
+from gateway.audit.queries import Filters
+from gateway.audit.records import Record
+from gateway.policy.decision import Outcome
+from gateway.protocol import decode
+from gateway.store.database import Database
+from gateway.workbench.editions import Edition
+from gateway.workbench.recalls import Recalls, recorded_outcome
+
+MAX_GROUPS = 1000
+_KEPT_APPROVALS = 4096
+
+
+@dataclass(frozen=True)
+class Progress:
+    done: int
+    total: int
+
+
+@dataclass
+class Group:
+    rule: str
+    sandbox: str  # For a registration, the user.
+    tool: str
+    before: str
+    after: str  # "unknown" if it depends on what was not recorded.
+    example: str  # The first call's `audit_event_id`.
+    calls: int = 0
+
+
+@dataclass
+class Replayed:
+    calls: int = 0
+    changed: int = 0
+    widened: int = 0
+    unknown: int = 0
+    ungrouped: int = 0  # Counted above, but beyond MAX_GROUPS.
+    groups: list[Group] = field(default_factory=list)
+
+
+class Replay:
+    """Iterate over `steps`, in a thread, and then read `result`."""
+
+    def __init__(
+        self, database: Database, candidate: Edition, recalls: Recalls, first: int, last: int
+    ) -> None:
+        self.result = Replayed()
+        self._database = database
+        self._profiles = candidate.policy.profiles
+        self._recalls = recalls
+        self._first, self._last = first, last
+        self._groups: dict[tuple[str, ...], Group] = {}
+        self._approvals: dict[str, None] = {}
+
+    def steps(self) -> Iterator[Progress]:
+        total = max(0, self._last - self._first + 1)
+        yield Progress(0, total)
+        for page in queries.pages(self._database, Filters(), self._first, self._last):
+            for line in page:
+                record = decode(line)
+                if self._is_new_call(record):
+                    self._count(record)
+            yield Progress(record["seq"] - self._first + 1, total)
+        self.result.groups = sorted(self._groups.values(), key=lambda group: -group.calls)
+
+    def _is_new_call(self, record: Record) -> bool:
+        if "policy_rule" not in record or "principal" not in record[record["action_type"]]:
+            return False
+        # A call that needs approval is recorded when it is asked for, and again when answered.
+        if approval := record.get("approval", {}).get("approval_request_id"):
+            if approval in self._approvals:
+                return False
+            self._approvals[approval] = None
+            if len(self._approvals) > _KEPT_APPROVALS:
+                del self._approvals[next(iter(self._approvals))]
+        return True
+
+    def _count(self, record: Record) -> None:
+        result, details = self.result, record[record["action_type"]]
+        result.calls += 1
+        was, (now, rule) = recorded_outcome(record), self._recalls.answer(record)
+        profile = self._profiles.get(record.get("profile", ""))
+        # What a profile rules out is refused also where the rules are not enforced.
+        relaxed = profile is not None and profile.enforcement == "audit"
+        relaxed = relaxed and self._recalls.obstacle(record) is None
+        before, was_strictness = _effect(was, record["enforcement_mode"] == "audit")
+        after, strictness = _effect(now, relaxed) if now else ("unknown", was_strictness)
+        if before == after:
+            return
+        result.unknown += now is None
+        result.changed += now is not None
+        result.widened += strictness < was_strictness
+        place = [details["server"]] if details.get("server") else []
+        is_server = details["action"] in ("register", "sample", "listRoots")
+        tool = "/".join([*place, details["action"] if is_server else details["resource"]["id"]])
+        key = (rule, record.get("sandbox") or record["username"], tool, before, after)
+        if key not in self._groups and len(self._groups) >= MAX_GROUPS:
+            result.ungrouped += 1
+            return
+        self._groups.setdefault(key, Group(*key, record["audit_event_id"])).calls += 1
+
+
+def _effect(outcome: Outcome, relaxed: bool) -> tuple[str, int]:
+    if relaxed and outcome is not Outcome.ALLOW:
+        return f"{outcome} (not enforced)", Outcome.ALLOW.strictness
+    return outcome.value, outcome.strictness

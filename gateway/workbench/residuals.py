@@ -1,0 +1,170 @@
+"""What is left of a policy for one recorded call, once all that the record holds is filled in."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import cedarpy
+
+from gateway.policy import expressions, reads, vocabulary
+from gateway.policy.arguments import Unusable
+from gateway.policy.decide import Request, cedar_contexts, decide
+from gateway.policy.decision import DEFAULT_DENY, Outcome
+from gateway.policy.evaluation import evaluate
+from gateway.policy.expressions import Expression
+from gateway.policy.partial import ERROR, FALSE, TRUE
+from gateway.policy.rules import Rule
+from gateway.policy.vocabulary import Entity
+from gateway.protocol import canonical
+from gateway.workbench.editions import CONNECTIVES, Edition, Level, leaves, level_of
+
+# A test's result; the name of a test whose result is unknown; or a connective and its operands.
+Formula = int | bytes | tuple[str, tuple["Formula", ...]]
+Ruled = tuple[Outcome, str]
+
+_BUILT_IN = {*vocabulary.ATTRIBUTES[vocabulary.SANDBOX], *vocabulary.ATTRIBUTES[vocabulary.TOOL]}
+
+
+@dataclass(frozen=True)
+class Residual:
+    settled: Ruled | None = None
+    rules: tuple[tuple[Rule, Formula], ...] = ()
+
+    @cached_property
+    def unknowns(self) -> set[bytes]:
+        return {name for _, formula in self.rules for name in _names(formula)}
+
+    @property
+    def meaning(self) -> set[tuple[Level, Formula]]:
+        return {(level_of(rule), formula) for rule, formula in self.rules}
+
+    def given(self, results: Mapping[bytes, int]) -> Ruled:
+        """The outcome if the unknown tests came out so. The order is that of `decide`."""
+        if self.settled:
+            return self.settled
+        found = [(rule, _result(formula, results)) for rule, formula in self.rules]
+        stopping = [rule for rule, result in found if level_of(rule) and result != FALSE]
+        if forbid := next((rule for rule in stopping if rule.effect == "forbid"), None):
+            return Outcome.DENY, forbid.id
+        if not (matched := [rule for rule, result in found if result == TRUE]):
+            return Outcome.DENY, DEFAULT_DENY
+        return (Outcome.APPROVAL, stopping[0].id) if stopping else (Outcome.ALLOW, matched[0].id)
+
+
+class Reducer:
+    """For one revision, principal and resource."""
+
+    def __init__(
+        self, edition: Edition, principal: Entity, action: str, resource: Entity, entities: bytes
+    ) -> None:
+        """`entities` is equal for two revisions only if they declare the same entities."""
+        self._policy = edition.policy
+        self.selection = edition.policy.select(principal, action, resource)
+        self._entities = entities
+        views = [read for key, read in self.selection.reads.keys.items() if key in reads.VIEWS]
+        self._reads_all = any(view.whole for view in views)
+        self._read_keys = {key for view in views for key in view.keys}
+        self.reads_time = self._reads_all or "request_time" in self.selection.reads.keys
+
+    def residual(self, request: Request, hidden: frozenset[str] | None) -> Residual:
+        """`hidden` are the keys whose values are not known. With None, not even the keys are."""
+        is_needed = self._reads_all or self._read_keys
+        if hidden is not None:
+            is_needed = (self._reads_all and hidden) or self._read_keys & hidden
+            # These can still be refused for their letter case.
+            unread = dict.fromkeys(hidden - self._read_keys)
+            request = replace(request, arguments=request.arguments | unread)
+        if not is_needed:
+            decision = decide(self._policy, request)
+            return Residual((decision.outcome, decision.rule))
+        if hidden is None:
+            request = replace(request, arguments={}, input_schema=None)
+        try:
+            context, *other_readings = cedar_contexts(self.selection, request)
+        except Unusable as problem:
+            return Residual((Outcome.DENY, problem.rule))
+        asked = self.selection.request | {"context": context}
+        held, errors = evaluate(asked, self._policies, self.selection.entities)
+        results: dict[int, Formula] = {}
+        for position, (test, name, keys) in enumerate(self._tests):
+            if keys is None or (keys and (hidden is None or other_readings or keys & hidden)):
+                results[id(test)] = name
+            else:
+                results[id(test)] = (
+                    ERROR if position in errors else TRUE if position in held else FALSE
+                )
+        formulas = (
+            (rule, _formula(rule.condition, lambda test: results[id(test)]))
+            for rule in self.selection.rules
+        )
+        return Residual(None, tuple(pair for pair in formulas if pair[1] != FALSE))
+
+    @cached_property
+    def _tests(self) -> list[tuple[Expression, bytes, set[str] | None]]:
+        """Each test, its name, and the arguments that it reads (None for all of them)."""
+        found = []
+        for test in (one for rule in self.selection.rules for one in leaves(rule.condition)):
+            read = reads.Read()
+            reads.collect(test, read, "")
+            views = [read.keys[view] for view in reads.VIEWS if view in read.keys]
+            keys = {key for view in views for key in view.keys}
+            name = canonical(test) + (self._entities if _reads_entity_files(test) else b"")
+            found.append((test, name, None if any(view.whole for view in views) else keys))
+        return found
+
+    @cached_property
+    def _policies(self) -> cedarpy.PolicySet:
+        return expressions.policy_set([("permit", test) for test, _, _ in self._tests])
+
+
+def _reads_entity_files(test: Expression) -> bool:
+    for node in expressions.walk(test):
+        operator, body = expressions.parts(node)
+        if operator in ("in", "is", "getTag", "hasTag"):
+            return True
+        if operator in (".", "has"):
+            root = (expressions.path_of(body["left"]) or ("",))[0]
+            if root != "context" and (not root or body["attr"] not in _BUILT_IN):
+                return True
+    return False
+
+
+def _formula(expression: Expression, result_of: Callable[[Expression], Formula]) -> Formula:
+    operator, body = expressions.parts(expression)
+    if operator not in CONNECTIVES:
+        return result_of(expression)
+    if operator == "if-then-else":
+        children = [body["if"], body["then"], body["else"]]
+    else:
+        children = [body["arg"]] if operator == "!" else expressions.operands(operator, expression)
+    operands = [_formula(child, result_of) for child in children]
+    if operator in ("&&", "||"):
+        neutral = TRUE if operator == "&&" else FALSE
+        operands = [one for one in operands if one != neutral] or [neutral]
+        if len(operands) == 1 or isinstance(operands[0], int):
+            return operands[0]
+    formula = (operator, tuple(operands))
+    return formula if any(_names(formula)) else _result(formula, {})
+
+
+def _names(formula: Formula) -> Iterator[bytes]:
+    if isinstance(formula, bytes):
+        yield formula
+    elif isinstance(formula, tuple):
+        for operand in formula[1]:
+            yield from _names(operand)
+
+
+def _result(formula: Formula, results: Mapping[bytes, int]) -> int:
+    if not isinstance(formula, tuple):
+        return results[formula] if isinstance(formula, bytes) else formula
+    operator, operands = formula
+    if operator in ("&&", "||"):
+        neutral = TRUE if operator == "&&" else FALSE
+        found = (_result(operand, results) for operand in operands)
+        return next((one for one in found if one != neutral), neutral)
+    if (first := _result(operands[0], results)) == ERROR:
+        return ERROR
+    if operator == "!":
+        return FALSE if first == TRUE else TRUE
+    return _result(operands[1 if first == TRUE else 2], results)

@@ -1,0 +1,150 @@
+"""The workbench as routes and pages call it. Long work runs in a thread, on copies."""
+
+import asyncio
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+
+from gateway import clock
+from gateway.audit.queries import Filters
+from gateway.errors import NotFound, did_you_mean
+from gateway.gate.view import action_on
+from gateway.gate.views import Views
+from gateway.policy.decide import Request, decide
+from gateway.policy.decision import Decision
+from gateway.policy.explain import RuleTrace, trace
+from gateway.policy.selection import Policy
+from gateway.protocol import Json
+from gateway.registry.catalog import Item
+from gateway.registry.service import Registry
+from gateway.revisions.service import Revisions, compile_stored, stored_files
+from gateway.sandboxes.access import obstacle
+from gateway.sandboxes.sandbox import Sandbox
+from gateway.sandboxes.service import Sandboxes
+from gateway.store.database import Database
+from gateway.workbench.diff import Comparison, Diff
+from gateway.workbench.editions import Edition
+from gateway.workbench.inventory import Inventory, is_built_in
+from gateway.workbench.matrix import Grid, Matrix
+from gateway.workbench.recalls import Recalls
+from gateway.workbench.replay import Replay
+
+
+@dataclass(frozen=True)
+class Explanation:
+    sandbox: str
+    tool: str
+    time: str
+    decision: Decision
+    enforcement: str
+    unavailable: str | None  # Why the sandbox cannot make this call at all, whatever the decision.
+    listed: bool
+    hidden_because: str | None
+    rules: list[RuleTrace]
+    other_rules: int
+
+
+class Workbench:
+    def __init__(
+        self,
+        revisions: Revisions,
+        registry: Registry,
+        sandboxes: Sandboxes,
+        views: Views,
+        database: Database,
+    ) -> None:
+        self._revisions = revisions
+        self._registry = registry
+        self._sandboxes = sandboxes
+        self._views = views
+        self._database = database
+
+    async def explain(
+        self, sandbox_name: str, tool: str, arguments: Json, time: datetime | None = None
+    ) -> Explanation:
+        """`tool` is `SERVER/TOOL`, or the name of a built-in tool."""
+        sandbox, time = self._sandboxes.get(sandbox_name), time or clock.now()
+        server, slash, name = tool.partition("/")
+        views = [await self._views.of(sandbox.id, era) for era in ("handshake", "stateless")]
+        view = views[0]
+        if slash:
+            catalogs = (one.catalogs[server] for one in views if server in one.catalogs)
+            items = [one.items["tools"][name] for one in catalogs if name in one.items["tools"]]
+            # The sandbox's own connection may list a definition that the registry has not pinned.
+            held = min(items, key=lambda one: dict(one.entity.attributes)["reviewed"], default=None)
+        else:
+            held = view.built_ins.get(tool)
+        item = held or await self._known_tool(tool)
+        unavailable = None if held else self._why_unavailable(sandbox, item)
+        schema = item.definition.get("inputSchema")
+        action = action_on("tools", item)
+        request = Request(view.sandbox.entity, action, item.entity, arguments, schema, time)
+        decision, hidden = decide(view.policy, request), unavailable or view.hides("tools", item)
+        rules, other_rules = await asyncio.to_thread(trace, view.policy, request)
+        return Explanation(
+            sandbox=sandbox.name,
+            tool=tool,
+            time=clock.timestamp(time),
+            decision=decision,
+            enforcement=view.profile.enforcement,
+            unavailable=unavailable,
+            listed=hidden is None,
+            hidden_because=hidden,
+            rules=rules,
+            other_rules=other_rules,
+        )
+
+    async def matrix(self) -> Matrix:
+        policy, inventory = self._revisions.policy, self._inventory()
+        return await asyncio.to_thread(lambda: Grid(policy, inventory).matrix())
+
+    async def candidate(self, files: Mapping[str, str]) -> Edition:
+        """Raises RevisionRejected. Nothing is stored."""
+        checked = await self._revisions.check(files)
+        return await asyncio.to_thread(Edition, checked.policy, checked.files)
+
+    async def diff(self, candidate: Edition) -> Diff:
+        policy, inventory = self._revisions.policy, self._inventory()
+        return await asyncio.to_thread(
+            lambda: Comparison(self._edition(policy.revision, policy), candidate, inventory).diff()
+        )
+
+    async def replay(self, candidate: Edition, since: str) -> Replay:
+        """`since` is a time, or a duration such as `7d`."""
+        first, last = await self._database.read(Filters(since=since).seq_range)
+        policy = self._revisions.policy
+        recalls = Recalls(candidate, self._inventory(), lambda one: self._edition(one, policy))
+        return Replay(self._database, candidate, recalls, first, last)
+
+    def _edition(self, revision: str, at_hand: Policy) -> Edition:
+        with self._database.reading() as connection:
+            policy = (
+                at_hand if at_hand.revision == revision else compile_stored(connection, revision)
+            )
+            return Edition(policy, stored_files(connection, revision))
+
+    def _inventory(self) -> Inventory:
+        return Inventory(dict(self._registry.servers), dict(self._sandboxes.all))
+
+    async def _known_tool(self, label: str) -> Item:
+        server, slash, _ = label.partition("/")
+        inventory = (
+            Inventory({server: self._registry.get(server)}, {}) if slash else self._inventory()
+        )
+        tools = await asyncio.to_thread(lambda: inventory.tools)
+        if label not in tools:
+            same_name = (f'; did you mean "{key}"?' for key in tools if tools[key].name == label)
+            advice = next(same_name, "") or did_you_mean(label[:200], tools)
+            advice = advice or "; `cedargate policy matrix` lists them"
+            raise NotFound(f'there is no tool "{label[:200]}"{advice}')
+        return tools[label]
+
+    def _why_unavailable(self, sandbox: Sandbox, item: Item) -> str:
+        if is_built_in(item) and not item.server:
+            return f"only a dynamic sandbox has {item.name}"
+        server = self._registry.get(item.server)
+        if problem := obstacle(sandbox, self._sandboxes.profile_of(sandbox), server):
+            return problem
+        if server.name not in sandbox.servers:
+            return f'server "{server.name}" is not attached to this sandbox'
+        return f'server "{server.name}" does not list it to this sandbox now'
