@@ -1,6 +1,5 @@
 // The starter policy: reading is allowed, and all else needs a person's approval.
 // Whatever no rule permits is denied. That includes the actions "sample" and "listRoots".
-
 @id("register-servers")
 permit (
   principal,

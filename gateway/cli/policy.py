@@ -6,13 +6,15 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from gateway.cli import policy_diff, policy_explain, policy_test
+from gateway.cli import policy_check, policy_diff, policy_explain, policy_test
 from gateway.cli.client import connect
 from gateway.cli.commands import Report, group, reports
 from gateway.cli.output import finding_lines, note, table
 from gateway.text import count_of
 
 app = group("Put rules in force.")
+app.command()(policy_check.check)
+app.command()(policy_check.fmt)
 app.command()(policy_test.test)
 app.command()(policy_explain.explain)
 app.command()(policy_explain.matrix)

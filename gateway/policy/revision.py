@@ -86,7 +86,7 @@ def _with_unique_id(rule: Rule, by_id: dict[str, Rule]) -> Rule:
     first = by_id.setdefault(rule.id, rule)
     if first is not rule and rule.id != f"{rule.file}:{rule.line}":  # Rules may share a line.
         problem = f'@id("{rule.id}") is already used at {first.file}:{first.line}; rename one'
-        raise Rejected(rule.file, rule.line, problem)
+        raise Rejected(rule.file, source.Statement(rule.line, rule.text).line_of("id"), problem)
     return rule
 
 

@@ -33,7 +33,7 @@ class Rule(Struct, frozen=True, eq=False):
 
 
 def parse_rule(file: str, statement: Statement, profile: str | None) -> Rule:
-    parsed = _parse(file, statement)
+    parsed = parse_statement(file, statement)
     annotations = {name: value or "" for name, value in parsed.get("annotations", {}).items()}
     _check_annotations(file, statement, parsed["effect"], annotations)
     try:
@@ -56,7 +56,7 @@ def parse_rule(file: str, statement: Statement, profile: str | None) -> Rule:
     )
 
 
-def _parse(file: str, statement: Statement) -> Json:
+def parse_statement(file: str, statement: Statement) -> Json:
     if statement.bracket_depth() > MAX_BRACKET_DEPTH:
         raise Rejected(file, statement.line, f"brackets nest more than {MAX_BRACKET_DEPTH} deep")
     try:

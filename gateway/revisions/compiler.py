@@ -8,6 +8,7 @@ import msgspec
 
 from gateway.errors import InvalidInput
 from gateway.policy import source
+from gateway.policy.checks.formatting import Formatted
 from gateway.policy.findings import Finding
 from gateway.policy.revision import Compiled, files_in_role
 from gateway.protocol import Json, encode
@@ -43,29 +44,50 @@ def compile_in_child(
     `known` gives the tool definitions of each registered server.
     """
     try:
+        answer = _run_child({"files": files, "check": check, "known": known})
+    except _ChildFailed as failure:
+        return Compiled(findings=[_blame(files_in_role(files, "rules"), str(failure))])
+    return msgspec.json.decode(answer, type=Compiled)
+
+
+def format_in_child(files: Mapping[str, str]) -> Formatted:
+    """Lay out Cedar files. If the child crashes, none of them comes back."""
+    try:
+        answer = _run_child({"files": files, "format": True})
+    except _ChildFailed as failure:
+        return Formatted(findings=[_blame(files, str(failure))])
+    return msgspec.json.decode(answer, type=Formatted)
+
+
+class _ChildFailed(Exception):
+    pass
+
+
+def _run_child(job: Json) -> bytes:
+    try:
         child = subprocess.run(
             [sys.executable, "-P", "-m", "gateway.revisions.child"],
-            input=encode({"files": files, "check": check, "known": known}),
+            input=encode(job),
             capture_output=True,
             timeout=_TIMEOUT_SECONDS,
             check=False,
         )
     except subprocess.TimeoutExpired:
-        return _failure(files, f"Cedar did not finish within {_TIMEOUT_SECONDS} s")
+        raise _ChildFailed(f"Cedar did not finish within {_TIMEOUT_SECONDS} s") from None
     if child.returncode < 0:
-        return _failure(files, "Cedar's parser crashed")
+        raise _ChildFailed("Cedar's parser crashed")
     if child.returncode:
         last_words = child.stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        return _failure(files, f"compiling failed ({last_words[:200]})")
-    return msgspec.json.decode(child.stdout, type=Compiled)
+        raise _ChildFailed(f"compiling failed ({last_words[:200]})")
+    return child.stdout
 
 
-def _failure(files: Mapping[str, str], problem: str) -> Compiled:
+def _blame(rule_files: Mapping[str, str], problem: str) -> Finding:
     rules = [
         (len(statement.text), path, statement.line)
-        for path, text in files_in_role(files, "rules").items()
+        for path, text in rule_files.items()
         for statement in source.statements(text)
     ]
     _, path, line = max(rules, default=(0, "policies", 0))
     advice = "the longest rule starts here; split it, or use a set with `contains`"
-    return Compiled(findings=[Finding(path, line, f"{problem}; {advice}")])
+    return Finding(path, line, f"{problem}; {advice}")

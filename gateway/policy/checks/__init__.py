@@ -1,0 +1,43 @@
+"""Finds the mistakes in rules that parse. docs/policy-checks.md lists them."""
+
+from collections.abc import Mapping
+
+from gateway.policy.cases import parse_cases
+from gateway.policy.checks import failures, names, outranked, paths
+from gateway.policy.checks.declared import Declared
+from gateway.policy.checks.registry import Registry
+from gateway.policy.findings import Finding
+from gateway.policy.revision import Compiled, compile_revision, files_in_role
+from gateway.protocol import Json
+
+
+def check_revision(
+    files: Mapping[str, str], known: Mapping[str, list[Json]] | None = None
+) -> Compiled:
+    """Compile the files, and add all that checking finds. `known` is each server's tools."""
+    compiled = compile_revision(files)
+    # While a file of entities/ is unreadable, what it declares would be reported as unknown.
+    is_whole = not any(finding.file.startswith("entities/") for finding in compiled.errors)
+    declared = Declared(compiled.entities, compiled.profiles, is_whole=is_whole)
+    registry = None if known is None else Registry(known, declared)
+    found: list[Finding] = []
+    sound = []
+    for rule in compiled.rules:
+        unknown = list(names.check(rule, declared))
+        found += unknown
+        if all(finding.severity == "warning" for finding in unknown):
+            sound.append(rule)
+            found += failures.check(rule, declared)
+            found += registry.check(rule) if registry else ()
+    found += [*paths.check(sound), *outranked.check(sound)]
+    if registry and is_whole:
+        for path, text in files_in_role(files, "profiles").items():
+            found += registry.check_profiles(path, text)
+    for path, text in files_in_role(files, "tests").items():
+        with compiled.collecting():
+            parse_cases(path, text)
+    compiled.findings = sorted(
+        dict.fromkeys(compiled.findings + found),
+        key=lambda finding: (finding.severity, finding.file, finding.line),
+    )
+    return compiled

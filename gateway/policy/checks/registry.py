@@ -1,0 +1,171 @@
+"""Compares rules with the registered servers. These change, so nothing here is an error."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Mapping
+from functools import cache, cached_property
+
+from gateway.errors import did_you_mean
+from gateway.policy import expressions, vocabulary
+from gateway.policy.checks.declared import Declared
+from gateway.policy.checks.flow import Flow
+from gateway.policy.checks.places import finding_at, listed
+from gateway.policy.checks.situation import Path, Situation
+from gateway.policy.checks.targets import compared_with, targets_of
+from gateway.policy.expressions import Expression
+from gateway.policy.findings import Finding
+from gateway.policy.rules import Rule
+from gateway.policy.schemas import SchemaTooComplex, Shape
+from gateway.policy.yaml_files import Node
+from gateway.protocol import Json
+
+# Both bound the time that a policy of thousands of rules takes.
+_MAX_COMPARISONS = 50_000
+_MAX_SUGGESTIONS = 200
+
+
+class _Tool:
+    def __init__(self, server: str, definition: Json, declared: Declared) -> None:
+        self.server = server
+        self.name = definition["name"]
+        self._definition = definition
+        self._declared = declared
+
+    @cached_property
+    def shape(self) -> Shape:
+        return Shape(self._definition.get("inputSchema"))
+
+    @cached_property
+    def situation(self) -> Situation:
+        entity = vocabulary.tool(vocabulary.server(self.server), self._definition, reviewed=True)
+        return Situation("invokeTool", self._declared, entity, self.shape)
+
+    def instead_of(self, argument: Path) -> list[str] | None:
+        """The names that the schema has in the place of an argument that it lacks."""
+        shape = self.shape
+        for name in argument[:-1]:
+            shape = shape.key(name)
+        is_free_form = not shape.keys and (len(argument) > 1 or shape.key("").types)
+        return None if is_free_form or argument[-1] in shape.keys else shape.keys
+
+
+class Registry:
+    def __init__(self, known: Mapping[str, list[Json]], declared: Declared) -> None:
+        self._tools = {
+            server: {one["name"]: _Tool(server, one, declared) for one in definitions}
+            for server, definitions in known.items()
+        }
+        self._any_tool = Situation("invokeTool", declared)
+        self._names_on = cache(self._tool_names)
+        self._comparisons = self._suggestions = 0
+
+    def check(self, rule: Rule) -> Iterator[Finding]:
+        if rule.actions != {"register"}:  # That rule is about servers that are yet to come.
+            yield from self._check_names(rule)
+        if "invokeTool" in rule.actions and "args" in rule.text:
+            yield from self._check_arguments(rule)
+
+    def check_profiles(self, file: str, text: str) -> Iterator[Finding]:
+        for profile in Node.parse(file, text).mapping().values():
+            for key, servers in profile.mapping().items():
+                for node in servers.items() if key.lower() == "servers" and servers.is_list else ():
+                    if node.text() not in self._tools:
+                        yield Finding(file, node.line, self._no_server(node.text()), "warning")
+
+    def _check_names(self, rule: Rule) -> Iterator[Finding]:
+        tools = self._names_on(targets_of(rule).servers)
+        kinds = {vocabulary.ACTIONS[action].resource_type for action in rule.actions}
+        for node in expressions.walk(rule.condition):
+            servers, names = list(compared_with(node, "server")), []
+            if kinds == {vocabulary.TOOL}:
+                names = list(compared_with(node, "name"))
+            if uid := expressions.entity_literal(node):
+                servers += [(node, uid.id)] if uid.type == vocabulary.SERVER else []
+                names += [(node, uid.id)] if uid.type == vocabulary.TOOL else []
+            for place, name in servers:
+                if name is not None and name not in self._tools:
+                    yield finding_at(rule, place, self._no_server(name))
+            for place, name in names:
+                if name is not None and tools is not None and name not in tools:
+                    advice = self._nearest(name, tools) or "; use the server's own name, unprefixed"
+                    problem = f'no server that this rule covers has a tool "{name}"{advice}'
+                    yield finding_at(rule, place, problem)
+
+    def _tool_names(self, servers: frozenset[str] | None) -> set[str] | None:
+        """None if one of the servers is unknown or was never listed, so it may have any tool."""
+        lists = [self._tools.get(name, {}) for name in servers or self._tools]
+        return {name for tools in lists for name in tools} if all(lists) else None
+
+    def _check_arguments(self, rule: Rule) -> Iterator[Finding]:
+        tools = self._candidates(rule)
+        if not tools or self._comparisons > _MAX_COMPARISONS:
+            return
+        self._comparisons += len(tools)
+        if self._comparisons > _MAX_COMPARISONS:
+            problem = (
+                "too many rules read the arguments of too many tools, so from here on they were "
+                "not compared with the tools' schemas; name the server or the tool in each rule"
+            )
+            yield Finding(rule.file, rule.line, problem, "warning")
+            return
+        reported = {id(one.node) for one in Flow(self._any_tool, rule.condition).problems}
+        readers: dict[Path, list[tuple[_Tool, list[str] | None]]] = defaultdict(list)
+        places: dict[Path, Expression] = {}
+        for tool in tools:
+            try:
+                flow = Flow(tool.situation, rule.condition)
+                others = {name: tool.instead_of(name) for name in flow.arguments}
+            except SchemaTooComplex:
+                continue
+            for kind, node, detail in flow.problems:
+                if kind in ("type", "mismatch") and id(node) not in reported:
+                    reported.add(id(node))
+                    tail = " are never equal; use the schema's type" if kind == "mismatch" else ""
+                    cause = detail + tail
+                    yield finding_at(rule, node, f'by the schema of "{tool.name}", {cause}')
+            if flow.can_match or flow.problems:
+                places = flow.arguments | places
+                is_served = any(len(name) == 1 and keys is None for name, keys in others.items())
+                for name, keys in others.items():
+                    # A rule that tests both `path` and `paths` has seen to a tool with either.
+                    readers[name].append((tool, [] if keys and is_served else keys))
+        for name, found in readers.items():
+            if lack := self._lacking(name, found, is_complete=self._is_complete(rule)):
+                yield finding_at(rule, places[name], lack)
+
+    def _is_complete(self, rule: Rule) -> bool:
+        return self._names_on(targets_of(rule).servers) is not None
+
+    def _lacking(
+        self, path: Path, readers: list[tuple[_Tool, list[str] | None]], *, is_complete: bool
+    ) -> str | None:
+        name = ".".join(path)
+        if is_complete and all(keys is not None for _, keys in readers):
+            keys = {key for tool, _ in readers for key in tool.instead_of(path) or ()}
+            advice = (
+                self._nearest(path[-1], keys) or f"; they take {listed(sorted(keys)) or 'none'}"
+            )
+            return f'no tool that this rule covers has an argument "{name}"{advice}'
+        if lacking := [f"{tool.name} ({listed(keys)})" for tool, keys in readers if keys]:
+            return (
+                f'some tools that this rule covers have no argument "{name}": {listed(lacking)}; '
+                "test their arguments too, or name the tools that the rule is for"
+            )
+        return None
+
+    def _candidates(self, rule: Rule) -> list[_Tool]:
+        servers, names = targets_of(rule)
+        return [
+            tools[name]
+            for server in (self._tools if servers is None else sorted(servers))
+            if (tools := self._tools.get(server))
+            for name in (tools if names is None else sorted(names))
+            if name in tools
+        ]
+
+    def _no_server(self, name: str) -> str:
+        advice = self._nearest(name, self._tools) or "; add it with `cedargate mcp add`"
+        return f'no server "{name}" is registered{advice}'
+
+    def _nearest(self, name: str, known: Collection[str]) -> str:
+        self._suggestions += 1
+        return did_you_mean(name, known) if self._suggestions <= _MAX_SUGGESTIONS else ""

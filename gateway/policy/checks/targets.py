@@ -1,0 +1,55 @@
+"""Reads which servers and which resources a rule names."""
+
+from collections.abc import Iterator
+from functools import cache
+from typing import NamedTuple
+
+from gateway.policy import expressions, vocabulary
+from gateway.policy.expressions import Expression
+from gateway.policy.rules import Rule
+
+_ATTRIBUTE_OF = {vocabulary.SERVER: "server", vocabulary.TOOL: "name"}
+
+
+class Targets(NamedTuple):
+    """The only servers and names that a rule can match. None stands for any."""
+
+    servers: frozenset[str] | None
+    names: frozenset[str] | None
+
+
+@cache
+def targets_of(rule: Rule) -> Targets:
+    return Targets(_required(rule.condition, "server"), _required(rule.condition, "name"))
+
+
+def compared_with(node: Expression, attribute: str) -> Iterator[tuple[Expression, str | None]]:
+    """The values that one test offers for `resource.server` or `resource.name`.
+
+    A value is None where it is not a literal of that sort.
+    """
+    operator, body = expressions.parts(node)
+    if operator not in ("==", "!=", "in", "contains"):
+        return
+    for one, other in ((body["left"], body["right"]), (body["right"], body["left"])):
+        path = expressions.path_of(one)
+        for item in other.get("Set", [other]):
+            if path == ("resource", attribute):
+                yield item, item["Value"] if isinstance(item.get("Value"), str) else None
+            elif path == ("resource",):
+                uid = expressions.entity_literal(item)
+                yield item, uid.id if uid and _ATTRIBUTE_OF.get(uid.type) == attribute else None
+
+
+def _required(node: Expression, attribute: str) -> frozenset[str] | None:
+    operator, _ = expressions.parts(node)
+    if operator in ("&&", "||"):
+        found = [_required(part, attribute) for part in expressions.operands(operator, node)]
+        known = [names for names in found if names is not None]
+        if operator == "&&":
+            return frozenset.intersection(*known) if known else None
+        return frozenset().union(*known) if len(known) == len(found) else None
+    names = [name for _, name in compared_with(node, attribute)]
+    if operator == "!=" or not names or None in names:
+        return None
+    return frozenset(map(str, names))
