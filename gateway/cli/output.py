@@ -49,7 +49,9 @@ def finding_lines(findings: Sequence[Mapping[str, Any]]) -> list[str]:
 
 def report_failure(error: GatewayError) -> None:
     note(f"error: {error.message}")
-    if len(findings := error.details.get("findings", [])) > 1:
-        note(*(f"  {line}" for line in finding_lines(findings)))
+    findings = error.details.get("findings", [])
+    first = next((finding for finding in findings if finding["severity"] == "error"), None)
+    if others := [finding for finding in findings if finding is not first]:  # It is in the message.
+        note(*(f"  {line}" for line in finding_lines(others)))
     if stderr := error.details.get("stderr"):
         note("The server's stderr:", *(f"  {line}" for line in stderr))

@@ -32,7 +32,9 @@ def init(folder: Folder) -> Report:
 
     written = [str(path) for path in write_starter(folder)]
     next_step = f"Edit the rules, then run: cedargate policy apply {shlex.quote(str(folder))}"
-    return Report({"files": written}, [*(f"Wrote {path}" for path in written), next_step])
+    examples = str(folder / "policies" / "examples")
+    shown = [*(path for path in written if not path.startswith(examples)), f"{examples}/"]
+    return Report({"files": written}, [*(f"Wrote {path}" for path in shown), next_step])
 
 
 @app.command()

@@ -88,7 +88,7 @@ def _lines(findings: list[dict[str, Any]]) -> list[str]:
 
 
 def _read_rules(folder: Path, settings: "Settings") -> dict[str, str]:
-    from gateway.revisions.folder import _walk, read_folder, read_text
+    from gateway.revisions.folder import files_under, read_folder, read_text
 
     read_folder(folder, settings)  # Refuses what is no policy folder, or too large a one.
     try:
@@ -96,7 +96,7 @@ def _read_rules(folder: Path, settings: "Settings") -> dict[str, str]:
             path.relative_to(folder).as_posix(): read_text(path)
             for part in sorted(folder.iterdir())
             if part.name.lower() == "policies" and part.is_dir()
-            for path in _walk(part)
+            for path in files_under(part)
             if path.suffix.lower() == ".cedar"
         }
     except OSError as error:

@@ -22,11 +22,11 @@ _ROLES = {
     "entities": r"entities/[^/]+\.json",
     "unloaded": r"policies/examples/.*",
     # These look as if they were meant to count. Skipping one could drop a forbid unnoticed.
-    "misplaced": r".*\.cedar(\.txt)?|entities/.*\.(json|ya?ml)(\.txt)?|policies/profiles\.ya?ml",
+    "misplaced": r".*\.cedar(\.txt)?|entities/.*\.(json|ya?ml)(\.txt)?|policies/.*\.ya?ml(\.txt)?",
 }
 _PLACES = (
     "rules go in policies/*.cedar or policies/profiles/NAME/*.cedar, entities in "
-    "entities/*.json, and profiles in entities/profiles.yaml"
+    "entities/*.json, profiles in entities/profiles.yaml, and tests in policies/tests/*.yaml"
 )
 
 

@@ -42,7 +42,9 @@ def _revision_paths(folder: Path) -> dict[str, Path]:
     parts = [part for part in folder.iterdir() if part.name.lower() in PARTS and part.is_dir()]
     if not any(part.name.lower() == "policies" for part in parts):
         raise InvalidInput(f"{folder} has no policies/ in it; name the folder that holds policies/")
-    found = {path.relative_to(folder).as_posix(): path for part in parts for path in _walk(part)}
+    found = {
+        path.relative_to(folder).as_posix(): path for part in parts for path in files_under(part)
+    }
     found |= {path.name: path for path in folder.glob("[!.]*.cedar")}
     return {name: path for name, path in sorted(found.items()) if role_of(name)}
 
@@ -87,7 +89,7 @@ def starter_folder() -> Path:
 
 def write_starter(folder: Path) -> list[Path]:
     starter = starter_folder()
-    sources = [path for part in PARTS for path in _walk(starter / part)]
+    sources = [path for part in PARTS for path in files_under(starter / part)]
     targets = [folder / path.relative_to(starter) for path in sources]
     if taken := next((target for target in targets if target.exists()), None):
         raise Conflict(f"{taken} already exists, so nothing was written; choose another folder")
@@ -97,7 +99,7 @@ def write_starter(folder: Path) -> list[Path]:
     return targets
 
 
-def _walk(top: Path) -> Iterator[Path]:
+def files_under(top: Path) -> Iterator[Path]:
     def fail(error: OSError) -> None:  # A folder that cannot be read may hold a forbid.
         raise error
 
