@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Mapping, Sequence
 from enum import IntEnum
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 from msgspec import structs
 
@@ -16,6 +16,7 @@ from gateway.policy.selection import Policy
 from gateway.policy.vocabulary import Uid
 from gateway.protocol import Json, canonical
 
+KEPT = 2048  # Entries in each cache. They are what a replay's memory consists of.
 CONNECTIVES = ("&&", "||", "!", "if-then-else")
 
 
@@ -58,6 +59,7 @@ def copy_of(policy: Policy, change: Callable[[Expression], Expression] | None = 
     ]
     copy = Policy(policy.revision, Compiled(rules=rules, profiles=policy.profiles))
     copy.entities = policy.entities
+    copy.select = lru_cache(KEPT)(copy.select.__wrapped__)
     return copy
 
 

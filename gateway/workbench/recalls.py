@@ -3,7 +3,7 @@
 import hashlib
 import itertools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 from functools import lru_cache
 from typing import Any
@@ -17,11 +17,11 @@ from gateway.policy.vocabulary import PRIMORDIAL, Entity
 from gateway.primordials import definitions
 from gateway.protocol import Json, canonical, decode, encode
 from gateway.text import MASK
-from gateway.workbench.editions import Edition, Level, level_of
+from gateway.workbench.editions import KEPT, Edition, Level, level_of
 from gateway.workbench.inventory import Inventory, profile_obstacle
 from gateway.workbench.residuals import Reducer, Residual
 
-_KEPT = 2048
+_KEPT_ANSWERS = 32
 _MAX_UNKNOWN_TESTS = 7  # Every combination of their three results is tried.
 _OUTCOMES = {DECISION_PREFIX + "ALLOW": Outcome.ALLOW, DECISION_PREFIX + "DENY": Outcome.DENY}
 
@@ -41,6 +41,7 @@ class _Pair:
     new: Reducer
     is_unchanged: bool
     is_masked: bool
+    answers: dict[object, Answer] = field(default_factory=dict)
 
 
 class Recalls:
@@ -51,10 +52,9 @@ class Recalls:
         self._inventory = inventory
         self._edition_of = lru_cache(4)(edition_of)
         self._entities_of = lru_cache(8)(_entities_digest)
-        self._entity = lru_cache(_KEPT)(lambda text: Entity.from_record(decode(text)))
-        self._pair = lru_cache(_KEPT)(self._make_pair)
-        self._infer = lru_cache(_KEPT)(_infer)
-        self._answers: dict[object, Answer] = {}
+        self._entity = lru_cache(KEPT)(lambda text: Entity.from_record(decode(text)))
+        self._pair = lru_cache(KEPT)(self._make_pair)
+        self._infer = lru_cache(KEPT)(_infer)
 
     def answer(self, record: Record) -> Answer:
         details = record[record["action_type"]]
@@ -91,8 +91,8 @@ class Recalls:
         key = None
         if not ("arguments" in details or pair.old.reads_time or pair.new.reads_time):
             keys = tuple(details.get("argument_keys", ()))
-            key = (pair, details.get("tool"), keys, recorded, was_unusable)
-            if found := self._answers.get(key):
+            key = (details.get("tool"), keys, recorded, was_unusable)
+            if found := pair.answers.get(key):
                 return found
         schema = self._schema(details, pair.resource)
         known, hidden = _arguments(details) if schema is not None else ({}, None)
@@ -103,9 +103,9 @@ class Recalls:
             pair.old.residual(request, hidden), after, recorded, was_unusable
         )
         if key:
-            if len(self._answers) >= _KEPT:
-                self._answers.clear()
-            self._answers[key] = found
+            if len(pair.answers) >= _KEPT_ANSWERS:
+                pair.answers.clear()
+            pair.answers[key] = found
         return found
 
     def _make_pair(self, revision: str, who: bytes, action: str, what: bytes) -> _Pair:

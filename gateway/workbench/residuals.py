@@ -68,9 +68,9 @@ class Reducer:
 
     def residual(self, request: Request, hidden: frozenset[str] | None) -> Residual:
         """`hidden` are the keys whose values are not known. With None, not even the keys are."""
-        is_needed = self._reads_all or self._read_keys
+        is_needed = self._reads_all or bool(self._read_keys)
         if hidden is not None:
-            is_needed = (self._reads_all and hidden) or self._read_keys & hidden
+            is_needed = bool(hidden if self._reads_all else self._read_keys & hidden)
             # These can still be refused for their letter case.
             unread = dict.fromkeys(hidden - self._read_keys)
             request = replace(request, arguments=request.arguments | unread)

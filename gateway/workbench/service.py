@@ -17,7 +17,8 @@ from gateway.policy.selection import Policy
 from gateway.protocol import Json
 from gateway.registry.catalog import Item
 from gateway.registry.service import Registry
-from gateway.revisions.service import Revisions, compile_stored, stored_files
+from gateway.revisions.history import stored_files
+from gateway.revisions.service import Revisions, compile_stored
 from gateway.sandboxes.access import obstacle
 from gateway.sandboxes.sandbox import Sandbox
 from gateway.sandboxes.service import Sandboxes
