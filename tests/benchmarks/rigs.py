@@ -1,0 +1,182 @@
+"""Starts what is measured (Cedargate, its peers and the echo server), and puts load on it."""
+
+import json
+import os
+import socket
+import statistics
+import subprocess
+import sys
+import tempfile
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import psutil
+
+from tests.harness.gateway import ALLOW_REGISTER, Gateway
+from tests.harness.support import wait_for
+
+HERE = Path(__file__).parent
+SECONDS = float(os.environ.get("BENCH_SECONDS", "5"))
+TURNS = int(os.environ.get("BENCH_TURNS", "3"))
+PEERS = {"mcp-proxy": "mcp-proxy==0.13.*", "fastmcp": "fastmcp==4.2.*"}
+_PEER_FOLDER = Path(os.environ.get("BENCH_PEERS", HERE.parents[1] / ".tools/peers"))
+_CALL = 'action == MCP::Action::"invokeTool"'
+
+
+@dataclass(frozen=True)
+class Row:
+    """One target: `value` must be at least, or at most, `limit`."""
+
+    work: str
+    figures: str
+    value: float
+    limit: float
+    at_most: bool = False
+    unit: str = "x"
+
+    @property
+    def holds(self):
+        return self.value <= self.limit if self.at_most else self.value >= self.limit
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    url: str
+    pid: int
+    token: str | None = None
+
+
+def policy(rules):
+    """Rules of the kinds that grow with an organization. One on the echo tool reads its argument."""
+    kinds = (
+        'permit (principal, {call}, resource == MCP::Tool::"filler{n:04d}") '
+        "when {{ context.args has text }};",
+        'forbid (principal in MCP::Team::"team-{n}", {call}, resource) when {{ resource.destructive }};',
+        'forbid (principal, {call}, resource) when {{ resource.name == "filler{n:04d}" && '
+        'context.args has text && context.args.text like "*secret-{n}*" }};',
+        '@requireApproval("rule {n}") permit (principal, {call}, resource in MCP::Server::"s{n}");',
+    )
+    own = [
+        ALLOW_REGISTER,
+        f"permit (principal, {_CALL}, resource) when {{ resource.readOnly }};",
+        f'forbid (principal, {_CALL}, resource == MCP::Tool::"echo") '
+        'when { context.args has text && context.args.text like "*forbidden*" };',
+    ]
+    more = (kinds[n % len(kinds)].format(n=n, call=_CALL) for n in range(rules - len(own)))
+    return "\n".join([*own, *more])
+
+
+def echo_command(tools=1):
+    return [sys.executable, str(HERE / "echo_server.py"), "--tools", str(tools - 1)]
+
+
+@contextmanager
+def http_echo():
+    port = _free_port()
+    with _listening([*echo_command(), "--port", str(port)], port):
+        yield f"http://127.0.0.1:{port}/mcp"
+
+
+@contextmanager
+def running_gateway(rules=10, **settings):
+    """As users get it: a new `serve` process with its default settings, on a real disk."""
+    with (
+        tempfile.TemporaryDirectory(prefix="cedargate-bench-") as folder,
+        closing(Gateway(Path(folder), **settings)) as gateway,
+    ):
+        gateway.start(cold=True).apply_policy(policy(rules))
+        yield gateway
+
+
+def add_echo(gateway, server, **more):
+    spec = (
+        {"url": server} if isinstance(server, str) else {"command": server[0], "args": server[1:]}
+    )
+    return gateway.add_server(**spec, **more)
+
+
+def endpoint_of(gateway, server_name):
+    sandbox = gateway.create_sandbox(server_name)
+    return Endpoint(sandbox.url, gateway.process.pid, sandbox.token)
+
+
+@contextmanager
+def cedargate(server, rules=10):
+    with running_gateway(rules) as gateway:
+        yield endpoint_of(gateway, add_echo(gateway, server))
+
+
+@contextmanager
+def mcp_proxy(server):
+    port = _free_port()
+    flags = ["--host", "127.0.0.1", "--port", str(port), "--log-level", "WARNING"]
+    with _listening([_peer("mcp-proxy") / "mcp-proxy", *flags, "--", *server], port) as pid:
+        yield Endpoint(f"http://127.0.0.1:{port}/mcp", pid)
+
+
+@contextmanager
+def fastmcp(server):
+    port, target = _free_port(), [server] if isinstance(server, str) else server
+    command = [_peer("fastmcp") / "python", HERE / "fastmcp_proxy.py", str(port), *target]
+    quiet = {"FASTMCP_CHECK_FOR_UPDATES": "off", "FASTMCP_TELEMETRY_MODE": "off"}
+    with _listening(command, port, quiet) as pid:
+        yield Endpoint(f"http://127.0.0.1:{port}/mcp", pid)
+
+
+def load(endpoint, connections, method="tools/call", seconds=SECONDS):
+    flags = {"url": endpoint.url, "pid": endpoint.pid, "method": method}
+    flags |= {"connections": connections, "seconds": seconds}
+    if endpoint.token:
+        flags["header"] = f"Authorization: Bearer {endpoint.token}"
+    command = [sys.executable, HERE / "load.py", *(f"--{k}={v}" for k, v in flags.items())]
+    report = json.loads(subprocess.run(command, capture_output=True, check=False).stdout)
+    assert not report["errors"], report
+    return report
+
+
+def in_turns(endpoints, connections, method="tools/call"):
+    """For each endpoint, the median of each figure. Taking turns spreads the machine's drift."""
+    turns = [[load(endpoint, connections, method) for endpoint in endpoints] for _ in range(TURNS)]
+    keys = ("calls_per_s", "p50_ms", "cpu_us_per_call")
+    return [
+        {key: statistics.median(report[key] for report in reports) for key in keys}
+        for reports in zip(*turns, strict=True)
+    ]
+
+
+def resident_mib(pid):
+    return psutil.Process(pid).memory_info().rss / 2**20
+
+
+def _peer(name):
+    """The bin folder of a peer's own virtual environment, which is made on first use."""
+    folder, uv = _PEER_FOLDER / name, [sys.executable, "-m", "uv", "--quiet"]
+    if not (folder / "bin" / name).exists():
+        subprocess.run([*uv, "venv", "--allow-existing", "-p", sys.executable, folder], check=True)
+        packages = [PEERS[name], "uvloop", "httptools"]
+        subprocess.run(
+            [*uv, "pip", "install", "--compile-bytecode", "-p", folder, *packages], check=True
+        )
+    return folder / "bin"
+
+
+def _free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+@contextmanager
+def _listening(command, port, environment=None):
+    def accepts():
+        assert process.poll() is None, f"{command[0]} exited"
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    hushed = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen(command, env=os.environ | (environment or {}), **hushed) as process:
+        try:
+            wait_for(accepts, f"{command[0]} to listen", 60)
+            yield process.pid
+        finally:
+            process.kill()  # A stdio server behind it ends with its input.
