@@ -21,13 +21,13 @@ class Application:
         self.asgi = FastAPI(title="Cedargate", version=__version__, docs_url=None, redoc_url=None)
         self._mcp = _mcp_route(self.services)
         self.asgi.router.routes.insert(0, Route("/mcp", self._mcp))
-        self._operators = install_admin(self.asgi, self.services)
+        self._identities = install_admin(self.asgi, self.services)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         """Serve `asgi` inside this. Leaving it ends every server process and signs the log."""
         async with self.services.running():
-            await self._operators.ensure_owner()
+            await self._identities.tokens.ensure_owner()
             background = Tasks()
             background.start(self._mcp.sweep())
             try:

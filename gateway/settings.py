@@ -32,6 +32,16 @@ class Settings(BaseSettings):
     allowed_hosts: str = ""
     dhi_registry_url: str = "https://dhi.io"
 
+    oidc_issuer: str | None = None
+    oidc_audience: str | None = None
+    oidc_jwks_url: str | None = None
+    oidc_roles: str = ""
+    oidc_teams: str = ""
+    oidc_username_claim: str = "sub"
+    oidc_groups_claim: str = "groups"
+    oidc_client_id: str | None = None
+    oidc_client_secret: SecretStr | None = None
+
     max_request_bytes: PositiveInt = 8 * MIB
     max_json_depth: PositiveInt = 128
     max_server_message_bytes: PositiveInt = 32 * MIB

@@ -14,8 +14,10 @@ from gateway.admin import (
     sandboxes,
     secrets,
     servers,
+    tokens,
 )
-from gateway.admin.operators import Operator, Operators
+from gateway.admin.identities import Identities
+from gateway.admin.operator_tokens import OperatorToken, OperatorTokens
 from gateway.admin.problems import install_problems
 from gateway.admin.routing import Door
 from gateway.services import Services
@@ -23,10 +25,10 @@ from gateway.store import tables
 from gateway.store.documents import Documents
 
 
-def install_admin(app: FastAPI, services: Services) -> Operators:
-    stored = Documents(tables.operators, Operator, services.snapshot)
-    operators = Operators(stored, services.log, services.home)
-    app.state.door = Door(operators, services.snapshot, services.floods, services.settings)
+def install_admin(app: FastAPI, services: Services) -> Identities:
+    stored = Documents(tables.operators, OperatorToken, services.snapshot)
+    identities = Identities(OperatorTokens(stored, services.log, services.home), services.settings)
+    app.state.door = Door(identities, services.snapshot, services.floods, services.settings)
     install_problems(app)
     registry = services.servers.registry
     for router in (
@@ -40,8 +42,9 @@ def install_admin(app: FastAPI, services: Services) -> Operators:
         sandboxes.routes(services.sandboxes, services.gate.views, services.settings),
         approvals.routes(services.gate.approvals),
         installs.routes(services.servers.npx),
+        tokens.routes(identities.tokens),
         policy.routes(services.revisions),
         audit.routes(services.log, services.database, services.chain, services.keys),
     ):
         app.include_router(router)
-    return operators
+    return identities

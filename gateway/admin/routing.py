@@ -17,7 +17,8 @@ from fastapi.security import HTTPBearer
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from gateway.admin.operators import Operator, Operators, PermissionMissing
+from gateway.admin.identities import Identities
+from gateway.admin.operators import Operator, PermissionMissing
 from gateway.admin.permissions import Permission
 from gateway.admin.problems import RESPONSES, problem
 from gateway.audit.floods import FloodRecorder
@@ -61,9 +62,9 @@ class _ReadRequest(Request):
 
 class Door:
     def __init__(
-        self, operators: Operators, snapshot: Snapshot, floods: FloodRecorder, settings: Settings
+        self, identities: Identities, snapshot: Snapshot, floods: FloodRecorder, settings: Settings
     ) -> None:
-        self._operators = operators
+        self._identities = identities
         self._snapshot = snapshot
         self._floods = floods
         self._settings = settings
@@ -83,12 +84,14 @@ class Door:
             raise
 
     async def _identify(self, request: Request, address: str) -> Operator:
-        given = await _bearer(request)
-        if given and (operator := self._operators.by_token(given.credentials)):
-            return operator
-        reason = "the token is not an operator's" if given else "there is no token"
-        self._floods.note("authentication", "admin", reason, address)
-        raise Unauthenticated(f"{reason}; send an operator's token as `Authorization: Bearer`")
+        try:
+            if (given := await _bearer(request)) is None:
+                raise Unauthenticated("there is no token")
+            return await self._identities.of_bearer(given.credentials)
+        except Unauthenticated as refusal:
+            self._floods.note("authentication", "admin", refusal.message, address)
+            advice = "send an operator's token as `Authorization: Bearer`"
+            raise Unauthenticated(f"{refusal.message}; {advice}") from None
 
     async def _read(self, request: Request, need: Need) -> bytes:
         setting, limit = "max_request_bytes", self._settings.max_request_bytes

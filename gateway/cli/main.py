@@ -7,7 +7,19 @@ from typing import Annotated
 import typer
 
 from gateway import __version__
-from gateway.cli import approval, audit, demo, mcp, policy, proxy, run, sandbox, secret, serve
+from gateway.cli import (
+    approval,
+    audit,
+    demo,
+    mcp,
+    policy,
+    proxy,
+    run,
+    sandbox,
+    secret,
+    serve,
+    token,
+)
 from gateway.cli.commands import group
 from gateway.cli.output import note, report_failure, say
 from gateway.errors import GatewayError, Unreachable
@@ -24,6 +36,7 @@ app.add_typer(sandbox.app, name="sandbox")
 app.add_typer(approval.app, name="approval")
 app.add_typer(policy.app, name="policy")
 app.add_typer(audit.app, name="audit")
+app.add_typer(token.app, name="token")
 
 
 def _show_version(wanted: bool) -> None:

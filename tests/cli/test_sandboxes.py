@@ -156,7 +156,7 @@ def test_naming_anothers_identity_needs_assign(sign_in):
 
 
 def test_an_operators_teams_are_its_own():
-    ada = Operator(name="ada", role="operator", token_hash="", created_at="", teams=("ops",))
+    ada = Operator("ada", ("operator",), teams=("ops",))
     assert ada.entity.parents == (("MCP::Team", "ops"),)
     ada.require_to_create(SandboxSpec(name="a", teams=["ops"]))
     with pytest.raises(PermissionMissing):

@@ -1,0 +1,125 @@
+"""Operators' tokens, and an OIDC provider's JWTs."""
+
+import jwt
+import pytest
+from cryptography.hazmat.primitives.asymmetric import rsa
+
+from gateway.admin.oidc import Oidc
+from gateway.errors import InvalidInput, Unauthenticated
+from gateway.settings import Settings
+from tests.harness.oidc import running_provider
+from tests.harness.support import wait_for
+
+
+@pytest.fixture(scope="module")
+def provider():
+    with running_provider() as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def gateway_settings(provider):
+    return {
+        "oidc_issuer": provider.issuer,
+        "oidc_audience": "cedargate",
+        "oidc_roles": "platform=operator, secops=security,secops=auditor",
+        "oidc_teams": "platform=infra",
+    }
+
+
+def send(gateway, token, method="GET", path="/servers", body=None):
+    headers = {"Authorization": f"Bearer {token}"}
+    return gateway.admin.request(method, path, json=body, headers=headers)
+
+
+def test_a_token_is_stored_as_a_hash_and_can_be_removed(gateway):
+    made = gateway.cli_json("token", "create", "reviewer", "--role", "Auditor")
+    assert (made["name"], made["role"]) == ("reviewer", "auditor")
+    assert send(gateway, made["token"]).is_success
+    assert made["token"] not in gateway.cli("token", "ls").stdout
+    files = gateway.home.path.glob("cedargate.db*")
+    assert not any(made["token"].encode() in file.read_bytes() for file in files)
+    for name in ("Reviewer", "cedargate"):
+        assert (
+            gateway.admin.post("/tokens", json={"name": name, "role": "admin"}).status_code == 409
+        )
+    assert gateway.admin.delete("/tokens/owner").status_code == 409
+
+    gateway.cli("token", "rm", "reviewer")
+
+    assert send(gateway, made["token"]).status_code == 401
+    changes = [record["operator_change"]["change"] for record in gateway.records("operator_change")]
+    assert changes[-2:] == ["created", "removed"]
+
+
+def test_a_token_expires(gateway):
+    token = gateway.api("POST", "/tokens", {"name": "brief", "role": "admin", "ttl": "1s"})["token"]
+    assert send(gateway, token).is_success
+    wait_for(lambda: send(gateway, token).status_code == 401, "the token to expire")
+
+
+def test_groups_give_roles_and_teams(gateway, provider):
+    provider.add_user("ada", groups=["platform", "secops", "other"])
+    provider.add_user("bob", groups=["other"])
+    ada, bob = (provider.id_token(name, "cedargate") for name in ("ada", "bob"))
+
+    assert send(gateway, ada).json()["gateway"]["signed_in_as"] == "ada"
+    assert send(gateway, ada, path="/audit/records").is_success
+    assert send(gateway, ada, path="/tokens").status_code == 403
+    own = send(
+        gateway, ada, "POST", "/sandboxes", {"name": "own", "user": "ada", "teams": ["infra"]}
+    )
+    assert own.json()["created_by"] == "ada"
+    foreign = send(gateway, ada, "POST", "/sandboxes", {"name": "foreign", "teams": ["other"]})
+    assert foreign.status_code == 403
+    assert "a user with no role" in send(gateway, bob).json()["detail"]
+    assert gateway.client(ada).initialize().status == 401
+
+
+def test_jwts_that_are_not_ours_are_refused_and_recorded(gateway, provider):
+    provider.add_user("eve", groups=["platform"])
+    provider.add_user("owner", groups=["platform"])
+    good = provider.id_token("eve", "cedargate")
+    claims = jwt.decode(good, options={"verify_signature": False})
+    header = {"kid": jwt.get_unverified_header(good).get("kid") or "any"}
+    other_key = rsa.generate_private_key(65537, 2048)
+    bad = [
+        provider.id_token("eve", "another-app"),
+        provider.id_token("owner", "cedargate"),
+        jwt.encode(claims, other_key, "RS256", header),
+        jwt.encode(claims, other_key, "RS256", {"kid": "unknown"}),
+        jwt.encode(claims, "a shared secret of some 32 bytes", "HS256", header),
+        jwt.encode(claims, None, "none", header),
+        good[:-6],
+        "a.b.c",
+    ]
+
+    assert send(gateway, good).is_success
+    assert [send(gateway, token).status_code for token in bad] == [401] * len(bad)
+    reasons = wait_for(lambda: str(gateway.records("authentication")), "the records")
+    assert "another audience" in reasons
+    assert good[:40] not in gateway.export().decode() + gateway.output()
+
+
+@pytest.mark.anyio
+async def test_an_expired_jwt_is_refused(provider, monkeypatch):
+    oidc = Oidc(Settings(oidc_issuer=provider.issuer, oidc_audience="cedargate"))
+    token = provider.id_token("eve", "cedargate")
+    assert (await oidc.claims(token, "cedargate"))["sub"] == "eve"
+    monkeypatch.setattr("gateway.admin.oidc._LEEWAY_SECONDS", -7200)  # As if two hours later.
+    with pytest.raises(Unauthenticated):
+        await oidc.claims(token, "cedargate")
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"),
+    [
+        ({"oidc_issuer": "http://id.example.com"}, "must be an https URL"),
+        ({"oidc_audience": None}, "set CEDARGATE_OIDC_AUDIENCE"),
+        ({"oidc_roles": "staff=root"}, '"root" is not one of'),
+        ({"oidc_teams": "staff"}, "GROUP=NAME"),
+    ],
+)
+def test_wrong_settings_are_named(settings, cause):
+    with pytest.raises(InvalidInput, match=cause):
+        Oidc(Settings(**{"oidc_issuer": "https://id.example.com", "oidc_audience": "a"} | settings))
