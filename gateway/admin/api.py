@@ -15,6 +15,7 @@ from gateway.admin import (
     secrets,
     servers,
     tokens,
+    workbench,
 )
 from gateway.admin.identities import Identities
 from gateway.admin.operator_tokens import OperatorToken, OperatorTokens
@@ -44,6 +45,7 @@ def install_admin(app: FastAPI, services: Services) -> Identities:
         installs.routes(services.servers.npx),
         tokens.routes(identities.tokens),
         policy.routes(services.revisions),
+        workbench.routes(services.workbench),
         audit.routes(services.log, services.database, services.chain, services.keys),
     ):
         app.include_router(router)
