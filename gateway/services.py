@@ -7,6 +7,7 @@ from contextlib import asynccontextmanager
 from sqlalchemy import Connection
 
 from gateway.audit.chain import Chain
+from gateway.audit.evidence import Evidence
 from gateway.audit.floods import FloodRecorder
 from gateway.audit.log import AuditLog
 from gateway.errors import Unavailable
@@ -45,6 +46,7 @@ class Services:
         self.snapshot = Snapshot(self.database)
         self.chain = Chain(self.keys)
         self.log = AuditLog(self.database, self.chain, self.snapshot)
+        self.evidence = Evidence(self.log, self.database, self.chain, self.keys)
         self.floods = FloodRecorder(self.log)
         self.revisions = Revisions(settings, self.database, self.snapshot, self.log)
 

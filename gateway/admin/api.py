@@ -5,6 +5,7 @@ from fastapi import FastAPI
 from gateway.admin import (
     approvals,
     audit,
+    evidence,
     health,
     imports,
     installs,
@@ -46,7 +47,8 @@ def install_admin(app: FastAPI, services: Services) -> Identities:
         tokens.routes(identities.tokens),
         policy.routes(services.revisions),
         workbench.routes(services.workbench),
-        audit.routes(services.log, services.database, services.chain, services.keys),
+        audit.routes(services.log, services.database),
+        evidence.routes(services.evidence),
     ):
         app.include_router(router)
     return identities

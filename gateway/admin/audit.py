@@ -1,6 +1,5 @@
-"""Routes that search, export and verify the audit log."""
+"""Routes that search and export the audit log."""
 
-from contextlib import suppress
 from typing import Annotated
 
 from fastapi import APIRouter, Query
@@ -10,13 +9,8 @@ from sqlalchemy import Connection
 
 from gateway.admin.routing import admin_router, needs
 from gateway.audit import queries
-from gateway.audit.chain import Chain
 from gateway.audit.log import AuditLog
 from gateway.audit.queries import Filters
-from gateway.audit.signatures import key_id, to_pem
-from gateway.audit.verify import Verdict
-from gateway.errors import Unavailable
-from gateway.keys import Keys
 from gateway.protocol import Json
 from gateway.store.database import Database
 
@@ -54,18 +48,12 @@ class Found(BaseModel):
     )
 
 
-class PublicKey(BaseModel):
-    key_id: str
-    pem: str
-
-
 class JsonLines(StreamingResponse):
     media_type = "application/x-ndjson"
 
 
-def routes(log: AuditLog, database: Database, chain: Chain, keys: Keys) -> APIRouter:
+def routes(log: AuditLog, database: Database) -> APIRouter:
     router = admin_router("audit")
-    public_key = keys.signing.public_key()
 
     @router.get("/audit/records", dependencies=[needs("audit.read")])
     async def search_records(search: Annotated[Search, Query()]) -> Found:
@@ -85,20 +73,6 @@ def routes(log: AuditLog, database: Database, chain: Chain, keys: Keys) -> APIRo
         proof = "false" if is_report or first > last else "true"
         return JsonLines(
             ("\n".join(page) + "\n" for page in pages), headers={"Cedargate-Proof": proof}
-        )
-
-    @router.get("/audit/key", dependencies=[needs("audit.read")])
-    async def read_key() -> PublicKey:
-        return PublicKey(key_id=key_id(public_key), pem=to_pem(public_key))
-
-    @router.post("/audit/verify", dependencies=[needs("audit.read")])
-    async def verify_log() -> Verdict:
-        """Verify the log where it is stored. Damage is an answer, with `ok` false."""
-        checkpoint = None
-        with suppress(Unavailable):  # A damaged log cannot be signed, and must still be examined.
-            checkpoint = await log.checkpoint()
-        return await database.read(
-            lambda connection: queries.verify_stored(connection, chain, [public_key], checkpoint)
         )
 
     return router

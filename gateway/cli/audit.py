@@ -1,20 +1,20 @@
 """`cedargate audit`: search, export and verify the log."""
 
-import dataclasses
 import sys
 import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import typer
 from typer import Option
 
+from gateway.cli import audit_evidence
 from gateway.cli.client import connect
 from gateway.cli.commands import Report, group, reports
 from gateway.cli.output import note, table
 
 app = group("Search, export and verify the audit log.")
+app.add_typer(audit_evidence.app)
 
 Sandbox = Annotated[str | None, Option(help="Only this sandbox.")]
 User = Annotated[str | None, Option(help="Only this user.")]
@@ -71,33 +71,6 @@ def export(
         note("note: this export is filtered or empty, so it is a report and no proof")
 
 
-@app.command()
-@reports
-def key() -> Report:
-    """Print the public key that verifies the log, in PEM."""
-    with connect() as api:
-        found = api.get("/audit/key")
-    return Report(found, found["pem"].splitlines())
-
-
-@app.command()
-@reports
-def verify(
-    file: Annotated[Path | None, Option(help="An export to verify, with no gateway.")] = None,
-    key: Annotated[Path | None, Option(help="The public key, from `audit key`.")] = None,
-) -> Report:
-    """Verify the gateway's log or an export, and name the first bad record."""
-    if file and key:
-        verdict = _verify_file(file, key)
-    elif file or key:
-        raise typer.BadParameter("--file and --key go together")
-    else:
-        with connect() as api:
-            verdict = api.post("/audit/verify")
-    word = "Verified" if verdict["ok"] else "FAILED"
-    return Report(verdict, [f"{word}: {verdict['message']}"], failed=not verdict["ok"])
-
-
 def record_table(found: dict[str, Any]) -> list[str]:
     rows = (
         (
@@ -118,15 +91,6 @@ def record_table(found: dict[str, Any]) -> list[str]:
 def _result(entry: dict[str, Any]) -> Any:
     details = entry.get(entry["action_type"], {})
     return details.get("change") or details.get("status")
-
-
-def _verify_file(file: Path, key: Path) -> dict[str, Any]:
-    from gateway.audit.signatures import from_pem
-    from gateway.audit.verify import verify_lines
-
-    keys = from_pem(key.read_bytes())
-    with file.open("rb") as lines:
-        return dataclasses.asdict(verify_lines(lines, keys))
 
 
 def _save(path: Path, chunks: Iterable[bytes]) -> None:

@@ -5,7 +5,7 @@ import json
 import sqlite3
 from contextlib import closing
 
-from gateway.audit import queries, records
+from gateway.audit import records, stored
 from gateway.audit.chain import Chain
 from gateway.audit.log import AuditLog
 from gateway.keys import Keys
@@ -39,7 +39,7 @@ class Store:
 
     def verify(self):
         with self.database.reading() as connection:
-            return queries.verify_stored(connection, self.chain, self.public, None)
+            return stored.verify_stored(connection, self.chain, self.public, None)
 
 
 def note(username="ann"):
