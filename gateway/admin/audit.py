@@ -80,9 +80,4 @@ def routes(log: AuditLog, database: Database) -> APIRouter:
 
 def _find(connection: Connection, search: Search) -> Found:
     found = queries.search(connection, search.filters(), search.limit, newest=True)
-    calls = [entry for entry in found if entry["action_type"] in _CALLS]
-    unknown = {
-        call["audit_event_id"]: "unknown" for call in calls if call.get("decision") in _FORWARDED
-    }
-    ended = queries.outcomes(connection, (call["audit_event_id"] for call in calls))
-    return Found(records=found, outcomes=unknown | ended)
+    return Found(records=found, outcomes=queries.outcomes(connection, found))

@@ -1,9 +1,10 @@
 """Reads the stored log: searches, and ranges for export."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from operator import itemgetter
 
-from sqlalchemy import ColumnElement, Connection, func, select
+from sqlalchemy import CTE, ColumnElement, Connection, bindparam, func, select
 
 from gateway import clock
 from gateway.audit import records
@@ -11,6 +12,13 @@ from gateway.errors import InvalidInput
 from gateway.protocol import Json, decode
 from gateway.store.database import Database
 from gateway.store.tables import audit_records
+
+# The decisions that an outcome follows, if they let the call through.
+CALLS = ("tool_invocation", "resource_read", "prompt", "completion", "subscription")
+OUTCOMES = ("tool_execution", "request_execution")
+ALLOWED = ("AUDIT_DECISION_ALLOW", "AUDIT_DECISION_APPROVAL_ALLOW")
+DENIED = ("AUDIT_DECISION_DENY", "AUDIT_DECISION_APPROVAL_DENY")
+HELD = "AUDIT_DECISION_APPROVAL_REQUIRED"
 
 _PAGE = 2000
 _column = audit_records.c
@@ -23,26 +31,40 @@ class Filters:
     server: str | None = None
     tool: str | None = None
     decision: str | None = None
+    type: str | None = None
     since: str | None = None
     until: str | None = None
     from_seq: int | None = None
     to_seq: int | None = None
 
-    def matches(self) -> list[ColumnElement[bool]]:
-        """The conditions that pick records out of a range, which leaves no proof."""
-        wanted = {
+    def wanted(self) -> dict[str, str]:
+        """The value that each filtered column must have."""
+        given = {
             "sandbox": self.sandbox,
             "username": self.user,
             "server": self.server,
             "tool": self.tool,
             "decision": self.decision and _decision_name(self.decision),
+            "action_type": self.type and self.type.strip().lower().replace("-", "_"),
         }
-        return [_column[name] == records.searchable(text) for name, text in wanted.items() if text]
+        return {name: value for name, text in given.items() if (value := records.searchable(text))}
+
+    def matches(self) -> list[ColumnElement[bool]]:
+        """The conditions that pick records out of a range, which leaves no proof."""
+        # No index serves these, so the database walks the range in order and never sorts.
+        return [func.coalesce(_column[name], "") == text for name, text in self.wanted().items()]
+
+    def listed(self) -> list[ColumnElement[bool]]:
+        """The same, for a reader, who sees checkpoints only by asking for them."""
+        return self.matches() + ([] if self.type else [_column.action_type != "checkpoint"])
+
+    def conditions(self, connection: Connection) -> list[ColumnElement[bool]]:
+        return [_column.seq.between(*self.seq_range(connection)), *self.listed()]
 
     def seq_range(self, connection: Connection) -> tuple[int, int]:
         """Times become a range of `seq`, so that every search walks one index in order."""
-        first = self.from_seq or 1
-        last = connection.scalar(select(func.max(_column.seq))) or 0
+        first = max(self.from_seq or 1, connection.scalar(select(func.min(_column.seq))) or 1)
+        last = newest_seq(connection)
         if self.to_seq is not None:
             last = min(last, self.to_seq)
         if self.since:
@@ -52,28 +74,84 @@ class Filters:
         return first, last
 
 
+def newest_seq(connection: Connection) -> int:
+    return connection.scalar(select(func.max(_column.seq))) or 0
+
+
 def search(connection: Connection, filters: Filters, limit: int, *, newest: bool) -> list[Json]:
-    """The newest or the oldest matches, in order. Checkpoints are left out."""
-    query = (
-        select(_column.line)
-        .where(_column.seq.between(*filters.seq_range(connection)), *filters.matches())
-        .where(_column.action_type != "checkpoint")
-        .order_by(_column.seq.desc() if newest else _column.seq)
-        .limit(limit)
-    )
+    """The newest or the oldest matches, in order."""
+    first, last = filters.seq_range(connection)
+    query = select(_column.line).order_by(_column.seq.desc() if newest else _column.seq)
+    if filters.wanted() and last - first > _PAGE:
+        seqs = _by_kind(connection, filters, (first, last), limit, newest)
+        query = query.where(_column.seq.in_(seqs))
+    else:
+        query = query.where(_column.seq.between(first, last), *filters.listed()).limit(limit)
     found = [decode(line) for line in connection.scalars(query)]
     return found[::-1] if newest else found
 
 
-def outcomes(connection: Connection, event_ids: Iterable[str]) -> dict[str, str]:
-    """The status that each of these decisions ended with. One that is missing is unknown."""
-    query = select(_column.line).where(_column.parent_event_id.in_(list(event_ids)))
-    children = map(decode, connection.scalars(query))
-    return {
-        child["parent_event_id"]: child[child["action_type"]]["status"]
-        for child in children
-        if child["category"] == "AUDIT_CATEGORY_EXECUTION"
-    }
+def kinds(who: Mapping[str, str]) -> CTE:
+    """Each distinct `kind` of a sandbox, a user or everyone, by one index seek apiece."""
+    theirs = [_column[name] == text for name, text in who.items()]
+    lowest = select(_column.kind).where(*theirs).order_by(_column.kind).limit(1)
+    found = select(lowest.scalar_subquery().label("kind")).cte("kinds", recursive=True)
+    following = lowest.where(_column.kind > found.c.kind).scalar_subquery()
+    return found.union_all(select(following).where(found.c.kind.is_not(None)))
+
+
+def _by_kind(
+    connection: Connection, filters: Filters, span: tuple[int, int], limit: int, newest: bool
+) -> list[int]:
+    """The `seq` of the first matches, at a cost that depends on the kinds and not the records.
+
+    An index for each filter would not do: two common values that never meet would be walked to
+    the end. But all records of a kind match or none does, so one of each is tested, and the
+    kinds that pass are merged.
+    """
+    who = {name: text for name, text in filters.wanted().items() if name in ("sandbox", "username")}
+    in_order = (
+        select(_column.seq)
+        .where(*(_column[name] == text for name, text in who.items()))
+        .where(_column.seq.between(bindparam("first"), bindparam("last")))
+        .order_by(_column.seq.desc() if newest else _column.seq)
+    )
+    every = kinds(who)
+    leader = in_order.where(_column.kind == every.c.kind).limit(1).correlate(every)
+    leaders = (
+        select(_column.kind, _column.seq)
+        .select_from(every.join(audit_records, _column.seq == leader.scalar_subquery()))
+        .where(*filters.listed())
+    )
+    of_kind = in_order.where(_column.kind == bindparam("kind")).limit(limit)
+    bounds = {"first": span[0], "last": span[1]}
+    passed = sorted(connection.execute(leaders, bounds), key=itemgetter(1), reverse=newest)
+    best = [seq for _, seq in passed[:limit]]
+    for kind, seq in passed[:limit]:
+        if len(best) == limit:  # Nothing beyond the last of a full page can get onto it.
+            bounds["first" if newest else "last"] = best[-1]
+        if not bounds["first"] <= seq <= bounds["last"]:
+            break
+        more = connection.scalars(of_kind, bounds | {"kind": kind}).all()
+        best = sorted({*best, *more}, reverse=newest)[:limit]
+    return best
+
+
+def outcomes(connection: Connection, entries: Iterable[Json]) -> dict[str, str]:
+    """How each call that was let through ended, or "unknown", by its event id."""
+    ids = [entry["audit_event_id"] for entry in entries if was_forwarded(entry)]
+    query = select(_column.line).where(
+        _column.parent_event_id.in_(ids), _column.action_type.in_(OUTCOMES)
+    )
+    ended = map(decode, connection.scalars(query))
+    statuses = {one["parent_event_id"]: one[one["action_type"]]["status"] for one in ended}
+    return dict.fromkeys(ids, "unknown") | statuses
+
+
+def was_forwarded(entry: Json) -> bool:
+    """A profile in audit mode lets through what the policy denies."""
+    proceeds = entry.get("decision") in ALLOWED or entry.get("enforcement_mode") == "audit"
+    return proceeds and entry["action_type"] in CALLS
 
 
 def export_range(connection: Connection, filters: Filters, checkpoint: int) -> tuple[int, int]:

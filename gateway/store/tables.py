@@ -1,6 +1,6 @@
 """The tables as they are now. A change here needs a migration in migrations/versions."""
 
-from sqlalchemy import BigInteger, Column, Index, Integer, MetaData, Table, Text
+from sqlalchemy import BigInteger, Column, Computed, Index, Integer, MetaData, Table, Text
 
 SCHEMA_REVISION = "0001"
 
@@ -104,8 +104,18 @@ audit_records = Table(
     Column("username", Text),
     Column("server", Text),
     Column("tool", Text),
+    # What happened, apart from who did it. Only the last part can hold a "/".
+    Column(
+        "kind",
+        Text,
+        Computed(
+            "action_type || '/' || coalesce(decision, '') || '/' || coalesce(server, '') "
+            "|| '/' || coalesce(tool, '')",
+            persisted=True,
+        ),
+    ),
 )
 for _column in ("timestamp", "event_id", "parent_event_id"):
     Index(f"audit_by_{_column}", audit_records.c[_column])
-for _column in ("decision", "sandbox", "username", "server", "tool"):
-    Index(f"audit_by_{_column}", audit_records.c[_column], audit_records.c.seq)
+for _who in ((), ("sandbox",), ("username",), ("sandbox", "username")):
+    Index("_".join(("audit_by", *_who, "kind")), *audit_records.c[(*_who, "kind", "seq")])

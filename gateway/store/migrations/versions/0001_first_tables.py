@@ -3,7 +3,7 @@
 from typing import Any
 
 from alembic import op
-from sqlalchemy import BigInteger, Column, Integer, Text
+from sqlalchemy import BigInteger, Column, Computed, Integer, Text
 
 revision = "0001"
 down_revision = None
@@ -51,8 +51,18 @@ def upgrade() -> None:
         *_texts("parent_event_id", nullable=True),
         *_texts("action_type"),
         *_texts("decision", "sandbox", "username", "server", "tool", nullable=True),
+        Column(
+            "kind",
+            Text,
+            Computed(
+                "action_type || '/' || coalesce(decision, '') || '/' || coalesce(server, '') "
+                "|| '/' || coalesce(tool, '')",
+                persisted=True,
+            ),
+        ),
     )
     for column in ("timestamp", "event_id", "parent_event_id"):
         op.create_index(f"audit_by_{column}", "audit_records", [column])
-    for column in ("decision", "sandbox", "username", "server", "tool"):
-        op.create_index(f"audit_by_{column}", "audit_records", [column, "seq"])
+    for who in ((), ("sandbox",), ("username",), ("sandbox", "username")):
+        name = "_".join(("audit_by", *who, "kind"))
+        op.create_index(name, "audit_records", [*who, "kind", "seq"])
