@@ -20,6 +20,8 @@ from gateway.primordials.scripts.runner import Scripts
 from gateway.primordials.servers import ServerTools
 from gateway.primordials.service import Primordials
 from gateway.registry.wiring import RegistryParts
+from gateway.reporting.feed import Feed
+from gateway.reporting.service import Reporting
 from gateway.revisions.follower import FolderFollower
 from gateway.revisions.service import Revisions
 from gateway.sandboxes.names import Names
@@ -46,7 +48,8 @@ class Services:
         self.snapshot = Snapshot(self.database)
         self.chain = Chain(self.keys)
         self.log = AuditLog(self.database, self.chain, self.snapshot)
-        self.evidence = Evidence(self.log, self.database, self.chain, self.keys)
+        self.evidence = Evidence(self.log, self.database, self.chain)
+        self.reporting = Reporting(self.database, self.log, self.evidence)
         self.floods = FloodRecorder(self.log)
         self.revisions = Revisions(settings, self.database, self.snapshot, self.log)
 
@@ -102,6 +105,8 @@ class Services:
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         background = Tasks()
+        folder = self.settings.audit_dir
+        feed = Feed(self.database, folder, self.settings.audit_file_bytes) if folder else None
         try:
             await self.snapshot.refresh()
             if self.settings.config:
@@ -111,7 +116,10 @@ class Services:
             await self.revisions.ensure_starter()
             background.start(self.snapshot.follow())
             background.start(self.log.keep_signed())
+            background.start(self.evidence.finish_interrupted())
             background.start(self._pool.close_idle())
+            if feed:
+                background.start(feed.follow(self.home.serving_url))
             yield
         finally:
             await background.cancel()
@@ -122,6 +130,8 @@ class Services:
             await self.servers.observations.settled()
             self.floods.close()
             await self.log.close()
+            if feed:
+                await feed.close()
             await asyncio.to_thread(self._processes.close)
             self.database.close()
 

@@ -26,6 +26,8 @@ class Settings(BaseSettings):
     home: Folder = Field(default_factory=lambda: user_data_path("cedargate"))
     config: Folder | None = None
     keys_dir: Folder | None = None
+    audit_dir: Folder | None = None
+    audit_file_bytes: PositiveInt = 64 * MIB
     url: str | None = None
     token: SecretStr | None = None
     public_url: str | None = None

@@ -47,7 +47,7 @@ def install_admin(app: FastAPI, services: Services) -> Identities:
         tokens.routes(identities.tokens),
         policy.routes(services.revisions),
         workbench.routes(services.workbench),
-        audit.routes(services.log, services.database),
+        audit.routes(services.reporting),
         evidence.routes(services.evidence),
     ):
         app.include_router(router)

@@ -1,21 +1,18 @@
-"""Routes that search and export the audit log."""
+"""Routes that search, export and report on the audit log."""
 
 from typing import Annotated
 
 from fastapi import APIRouter, Query
-from fastapi.responses import StreamingResponse
+from fastapi.responses import HTMLResponse, StreamingResponse
 from pydantic import BaseModel, ConfigDict, Field
-from sqlalchemy import Connection
 
 from gateway.admin.routing import admin_router, needs
-from gateway.audit import queries
-from gateway.audit.log import AuditLog
 from gateway.audit.queries import Filters
-from gateway.protocol import Json
-from gateway.store.database import Database
+from gateway.reporting.exports import Format
+from gateway.reporting.paging import Page
+from gateway.reporting.service import Reporting
+from gateway.reporting.trail import Trail
 
-_CALLS = ("tool_invocation", "resource_read", "prompt")
-_FORWARDED = ("AUDIT_DECISION_ALLOW", "AUDIT_DECISION_APPROVAL_ALLOW")
 Seq = Annotated[int, Field(ge=1, le=2**53)]
 
 
@@ -28,6 +25,7 @@ class Selection(BaseModel):
     server: str | None = None
     tool: str | None = None
     decision: str | None = None
+    type: str | None = None
     since: str | None = None
     until: str | None = None
     from_seq: Seq | None = None
@@ -39,45 +37,52 @@ class Selection(BaseModel):
 
 class Search(Selection):
     limit: int = Field(100, ge=1, le=10_000)
+    before: Seq | None = None
+    after: int | None = Field(None, ge=0, le=2**53)
 
 
-class Found(BaseModel):
-    records: list[Json]
-    outcomes: dict[str, str] = Field(
-        description='How each allowed call ended, or "unknown", by its `audit_event_id`.'
-    )
+class ExportRequest(Selection):
+    format: Format = "jsonl"
 
 
 class JsonLines(StreamingResponse):
     media_type = "application/x-ndjson"
 
 
-def routes(log: AuditLog, database: Database) -> APIRouter:
+def routes(reporting: Reporting) -> APIRouter:
     router = admin_router("audit")
+    may_read = [needs("audit.read")]
 
-    @router.get("/audit/records", dependencies=[needs("audit.read")])
-    async def search_records(search: Annotated[Search, Query()]) -> Found:
-        """The newest matches, oldest first. Checkpoints are left out."""
-        return await database.read(lambda connection: _find(connection, search))
+    @router.get("/audit/records", dependencies=may_read)
+    async def search_records(search: Annotated[Search, Query()]) -> Page:
+        """The newest matches, or those next to a `seq`. Checkpoints only come by `type`."""
+        return await reporting.search(
+            search.filters(), search.limit, before=search.before, after=search.after
+        )
 
-    @router.get("/audit/export", response_class=JsonLines, dependencies=[needs("audit.read")])
-    async def export_records(selection: Annotated[Selection, Query()]) -> JsonLines:
-        """The stored lines. The header `Cedargate-Proof` says whether they verify on their own."""
-        filters = selection.filters()
-        is_report = bool(filters.matches())
-        checkpoint = await log.checkpoint()
-        first, last = await database.read(
-            lambda connection: queries.export_range(connection, filters, checkpoint)
-        )
-        pages = queries.pages(database, filters, first, last)
-        proof = "false" if is_report or first > last else "true"
-        return JsonLines(
-            ("\n".join(page) + "\n" for page in pages), headers={"Cedargate-Proof": proof}
-        )
+    @router.get("/audit/records/{reference}", dependencies=may_read)
+    async def show_record(reference: str) -> Trail:
+        """A decision and all that belongs to it, by event id, `seq` or approval id."""
+        return await reporting.show(reference)
+
+    @router.get(
+        "/audit/export",
+        response_class=JsonLines,
+        responses={200: {"content": {"text/csv": {"schema": {"type": "string"}}}}},
+        dependencies=may_read,
+    )
+    async def export_records(wanted: Annotated[ExportRequest, Query()]) -> JsonLines:
+        """`Cedargate-Proof` says whether it verifies on its own, and `Cedargate-Lines` its size."""
+        export = await reporting.export(wanted.filters(), wanted.format)
+        headers = {
+            "Cedargate-Proof": str(export.is_proof).lower(),
+            "Cedargate-Lines": str(export.lines),
+        }
+        return JsonLines(export.chunks, headers=headers, media_type=export.media_type)
+
+    @router.get("/audit/report", response_class=HTMLResponse, dependencies=may_read)
+    async def make_report(selection: Annotated[Selection, Query()]) -> HTMLResponse:
+        """One self-contained page about a period. The log is verified for it."""
+        return HTMLResponse(await reporting.report(selection.filters()))
 
     return router
-
-
-def _find(connection: Connection, search: Search) -> Found:
-    found = queries.search(connection, search.filters(), search.limit, newest=True)
-    return Found(records=found, outcomes=queries.outcomes(connection, found))

@@ -1,99 +1,151 @@
-"""`cedargate audit`: search, export and verify the log."""
+"""`cedargate audit`: search, export and report on the log."""
 
+import json
 import sys
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Annotated, Any, Literal
+from urllib.parse import quote
 
-from typer import Option
+from typer import Argument, BadParameter, Option
 
-from gateway.cli import audit_evidence
+from gateway.cli import audit_evidence, audit_follow
+from gateway.cli.audit_lines import record_table, trail_lines
 from gateway.cli.client import connect
-from gateway.cli.commands import Report, group, reports
-from gateway.cli.output import note, table
+from gateway.cli.commands import Report, group, reports, with_flags
+from gateway.cli.output import note, say, say_json
+from gateway.cli.progress import progress_bar
+from gateway.errors import GatewayError
+
+__all__ = ["app", "record_table"]
 
 app = group("Search, export and verify the audit log.")
 app.add_typer(audit_evidence.app)
 
-Sandbox = Annotated[str | None, Option(help="Only this sandbox.")]
-User = Annotated[str | None, Option(help="Only this user.")]
-Server = Annotated[str | None, Option(help="Only this server.")]
-Tool = Annotated[str | None, Option(help="Only this tool.")]
-Decision = Annotated[str | None, Option(help="Only allow, deny, approval_required, ...")]
-Since = Annotated[str | None, Option(help="From this time: 7d, 2026-01-31 or RFC 3339.")]
-Until = Annotated[str | None, Option(help="Before this time.")]
+Output = Annotated[Path | None, Option("--output", "-o", help="Write to this file.")]
+
+
+def _filters(
+    sandbox: Annotated[str | None, Option(help="Only this sandbox.")] = None,
+    user: Annotated[str | None, Option(help="Only this user.")] = None,
+    server: Annotated[str | None, Option(help="Only this server.")] = None,
+    tool: Annotated[str | None, Option(help="Only this tool.")] = None,
+    decision: Annotated[str | None, Option(help="Only allow, deny, approval_required, ...")] = None,
+    kind: Annotated[str | None, Option("--type", help="Only tool_invocation, ...")] = None,
+    since: Annotated[str | None, Option(help="From this time: 7d, 2026-01-31 or RFC 3339.")] = None,
+    until: Annotated[str | None, Option(help="Before this time.")] = None,
+) -> dict[str, Any]:
+    who = {"sandbox": sandbox, "user": user, "server": server, "tool": tool}
+    return who | {"decision": decision, "type": kind, "since": since, "until": until}
+
+
+@app.command()
+@with_flags("filters", _filters)
+def log(
+    filters: dict[str, Any],
+    limit: Annotated[int, Option("--limit", "-n", min=1, help="How many records.")] = 100,
+    before: Annotated[int | None, Option(min=1, metavar="SEQ", help="The page before.")] = None,
+    after: Annotated[int | None, Option(min=0, metavar="SEQ", help="The page after.")] = None,
+    follow: Annotated[bool, Option("--follow", "-f", help="Go on with new records.")] = False,
+    as_json: Annotated[bool, Option("--json", help="Print only JSON.")] = False,
+    output_format: Annotated[
+        Literal["table", "json"],
+        Option("--format", case_sensitive=False, help="json is the same as --json."),
+    ] = "table",
+) -> None:
+    """Show the newest records, oldest first."""
+    as_json = as_json or output_format == "json"
+    if before is not None and after is not None:
+        raise BadParameter("give --before or --after, not both")
+    if follow:
+        if before or filters["until"]:
+            raise BadParameter("--follow has no end, so it takes no --before or --until")
+        for number, page in enumerate(audit_follow.pages(filters, limit, after)):
+            if not as_json:
+                say(*record_table(page)[1 if number else 0 :])
+            elif page["records"]:
+                say(*map(json.dumps, page["records"]))
+        return
+    with connect() as api:
+        page = api.get("/audit/records", **filters, limit=limit, before=before, after=after)
+    if as_json:
+        say_json(page)
+        return
+    say(*record_table(page))
+    for side, flag in (("older", "--before"), ("newer", "--after")):
+        if page[side] is not None:
+            note(f"For {side} records: {flag} {page[side]}")
 
 
 @app.command()
 @reports
-def log(
-    sandbox: Sandbox = None,
-    user: User = None,
-    server: Server = None,
-    tool: Tool = None,
-    decision: Decision = None,
-    since: Since = None,
-    until: Until = None,
-    limit: Annotated[int, Option("--limit", "-n", min=1, help="How many records.")] = 100,
+def show(
+    reference: Annotated[str, Argument(metavar="ID", help="An event id, SEQ or approval id.")],
 ) -> Report:
-    """Show the newest records, oldest first."""
-    who = {"sandbox": sandbox, "user": user, "server": server, "tool": tool, "decision": decision}
+    """Show a decision with its rule, approval, outcome and inner calls."""
+    if not reference.strip().replace("-", "").isalnum():
+        raise BadParameter("ID must be an event id, a SEQ or an approval id")
     with connect() as api:
-        found = api.get("/audit/records", **who, since=since, until=until, limit=limit)
-    return Report(found, record_table(found))
+        trail = api.get(f"/audit/records/{quote(reference)}")
+    return Report(trail, trail_lines(trail))
 
 
 @app.command()
+@with_flags("filters", _filters)
 def export(
-    output: Annotated[Path | None, Option("--output", "-o", help="Write to this file.")] = None,
-    output_format: Annotated[Literal["jsonl"], Option("--format", case_sensitive=False)] = "jsonl",
-    sandbox: Sandbox = None,
-    user: User = None,
-    server: Server = None,
-    tool: Tool = None,
-    decision: Decision = None,
-    since: Since = None,
-    until: Until = None,
+    filters: dict[str, Any],
+    output: Output = None,
+    form: Annotated[
+        Literal["jsonl", "csv", "ocsf"], Option("--format", case_sensitive=False)
+    ] = "jsonl",
     from_seq: Annotated[int | None, Option(min=1, help="From this record.")] = None,
     to_seq: Annotated[int | None, Option(min=1, help="To the first checkpoint from here.")] = None,
 ) -> None:
-    """Write the stored lines. The whole log, or a range of it, verifies offline."""
-    who = {"sandbox": sandbox, "user": user, "server": server, "tool": tool, "decision": decision}
-    span = {"since": since, "until": until, "from_seq": from_seq, "to_seq": to_seq}
-    with connect() as api, api.stream("GET", "/audit/export", **who, **span) as response:
-        if output:
-            _save(output, response.iter_bytes())
-        else:
-            sys.stdout.buffer.writelines(response.iter_bytes())
-            sys.stdout.buffer.flush()
+    """Write records. As JSON Lines, the whole log or a range of it verifies offline."""
+    query = filters | {"from_seq": from_seq, "to_seq": to_seq, "format": form}
+    with connect() as api, api.stream("GET", "/audit/export", **query) as response:
+        chunks = response.iter_bytes()
+        if output or not sys.stdout.isatty():  # A bar would be drawn over the records.
+            chunks = _with_progress(chunks, int(response.headers.get("Cedargate-Lines", 0)))
+        _save(output, chunks)
     if response.headers.get("Cedargate-Proof") != "true":
-        note("note: this export is filtered or empty, so it is a report and no proof")
+        cause = "filtered or empty" if form == "jsonl" else f"converted to {form.upper()}"
+        note(f"note: this export is {cause}, so it is a report and no proof")
 
 
-def record_table(found: dict[str, Any]) -> list[str]:
-    rows = (
-        (
-            entry["seq"],
-            entry["timestamp"],
-            entry.get("sandbox") or entry.get("username"),
-            entry["action_type"],
-            entry.get("resource_id", "")[:80],
-            entry.get("decision", "").removeprefix("AUDIT_DECISION_").lower(),
-            entry.get("policy_rule"),
-            found["outcomes"].get(entry["audit_event_id"]) or _result(entry),
-        )
-        for entry in found["records"]
-    )
-    return table(("SEQ", "TIME", "WHO", "ACTION", "RESOURCE", "DECISION", "RULE", "RESULT"), rows)
+@app.command()
+@with_flags("filters", _filters)
+def report(filters: dict[str, Any], output: Output = None) -> None:
+    """Write one HTML page about a period: use, denials, approvals, changes, verification."""
+    if output is None and sys.stdout.isatty():
+        raise BadParameter("the report is an HTML page; name a file, as in -o report.html")
+    with (
+        connect() as api,
+        progress_bar("Verifying and counting"),
+        api.stream("GET", "/audit/report", **filters) as response,
+    ):
+        page = response.read()
+    _save(output, [page])
+    if output:
+        note(f"Wrote {output}")
 
 
-def _result(entry: dict[str, Any]) -> Any:
-    details = entry.get(entry["action_type"], {})
-    return details.get("change") or details.get("status")
+def _with_progress(chunks: Iterable[bytes], total: int) -> Iterator[bytes]:
+    done = 0
+    with progress_bar("Exporting") as advance:
+        for chunk in chunks:
+            yield chunk
+            advance(done := done + chunk.count(b"\n"), total)
+    if done < total:
+        raise GatewayError(f"only {done:,} of {total:,} lines came: run `cedargate audit verify`")
 
 
-def _save(path: Path, chunks: Iterable[bytes]) -> None:
+def _save(path: Path | None, chunks: Iterable[bytes]) -> None:
+    if path is None:
+        sys.stdout.buffer.writelines(chunks)
+        sys.stdout.buffer.flush()
+        return
     if not path.is_file():
         with path.open("wb") as file:
             file.writelines(chunks)

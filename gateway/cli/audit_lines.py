@@ -1,0 +1,96 @@
+"""How the audit commands lay out records."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+from gateway.cli.output import labelled, table
+
+_HEADER = ("SEQ", "TIME", "WHO", "ACTION", "RESOURCE", "DECISION", "RULE", "RESULT")
+_Json = dict[str, Any]
+
+
+def record_table(found: _Json) -> list[str]:
+    ended = found["outcomes"]
+    return table(_HEADER, (_row(e, ended.get(e["audit_event_id"])) for e in found["records"]))
+
+
+def trail_lines(trail: _Json) -> list[str]:
+    call = trail["call"]
+    entry, approval = call["record"], call["record"].get("approval", {})
+    details = entry.get(entry["action_type"], {})
+    lines = labelled(
+        {
+            "Record": f"{entry['seq']} ({entry['audit_event_id']})",
+            "Time": entry["timestamp"],
+            "Action": entry["action_type"],
+            "Resource": entry.get("resource_id"),
+            **{name.title(): entry.get(name) for name in ("sandbox", "profile", "agent")},
+            "User": entry.get("username"),
+            "Decision": _decision(entry),
+            "Reason": "; ".join(entry.get("deny_reason", [])),
+            "Rule": entry.get("policy_rule"),
+            "Revision": entry.get("policy_id"),
+            "Approval": approval.get("approval_request_id"),
+            "Decided by": approval.get("decided_by")
+            and f"{approval['decided_by']} ({approval['method']})",
+            "Outcome": _outcome(call),
+            "Trace": entry.get("trace_id"),
+        }
+    )
+    inner = list(_inner_rows(call, 0))
+    sections = {
+        "Details": [f"{name}: {json.dumps(v, ensure_ascii=False)}" for name, v in details.items()],
+        **{
+            f"The rule as it read in that revision, at {rule['file']}:{rule['line']}": (
+                rule["text"].expandtabs(4).replace("\r\n", "\n").split("\n")
+            )
+            for rule in trail["rules"]
+        },
+        "Approval": _records(trail["approval"]),
+        "Called from": _records(trail["parents"]),
+        "Inner calls": inner and table(_HEADER, inner),
+        "Notes": trail["notes"],
+    }
+    for title, body in sections.items():
+        if body:
+            lines += ["", f"{title}:", *(f"  {line}" for line in body)]
+    return lines
+
+
+def _records(entries: list[_Json]) -> list[str]:
+    return table(_HEADER, map(_row, entries)) if entries else []
+
+
+def _inner_rows(call: _Json, depth: int) -> Iterator[tuple[object, ...]]:
+    for inner in call["inner"]:
+        yield _row(inner["record"], inner["result"], "  " * depth)
+        yield from _inner_rows(inner, depth + 1)
+
+
+def _row(entry: _Json, result: str | None = None, indent: str = "") -> tuple[object, ...]:
+    details = entry.get(entry["action_type"], {})
+    who = entry.get("sandbox") or entry.get("username")
+    return (
+        entry["seq"],
+        entry["timestamp"],
+        entry["username"] if entry["action_type"] == "approval_decision" else who,
+        entry["action_type"],
+        indent + entry.get("resource_id", "")[:80],
+        _decision(entry),
+        entry.get("policy_rule"),
+        result or details.get("change") or details.get("status"),
+    )
+
+
+def _decision(entry: _Json) -> str:
+    word: str = entry.get("decision", "").removeprefix("AUDIT_DECISION_").lower()
+    is_waived = entry.get("enforcement_mode") == "audit" and word != "allow"
+    return f"{word}(unenforced)" if is_waived else word
+
+
+def _outcome(call: _Json) -> str | None:
+    if not (outcome := call["outcome"]):
+        return call["result"] and "unknown: it is still running, or the gateway stopped meanwhile"
+    ended = outcome[outcome["action_type"]]
+    return f"{ended['status']} after {ended['duration_ms']:g} ms, {ended['size_bytes']:,} bytes"

@@ -1,0 +1,53 @@
+"""Streams a part of the log in one of the export formats."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from sqlalchemy import Connection, func, select
+
+from gateway.audit import queries
+from gateway.audit.queries import Filters
+from gateway.protocol import decode
+from gateway.reporting import ocsf, spreadsheet
+from gateway.store.database import Database
+from gateway.store.tables import audit_records
+
+Format = Literal["jsonl", "csv", "ocsf"]
+
+
+@dataclass(frozen=True)
+class Export:
+    chunks: Iterator[str]  # Reading these blocks, so it belongs in a thread.
+    media_type: str
+    lines: int
+    is_proof: bool
+
+
+def export(
+    database: Database, connection: Connection, filters: Filters, form: Format, checkpoint: int
+) -> Export:
+    """`connection` only fixes the range. The chunks are read later, a page at a time."""
+    is_chain = form == "jsonl" and not filters.matches()
+    if is_chain:
+        first, last = queries.export_range(connection, filters, checkpoint)
+        count = max(0, last - first + 1)
+    else:
+        first, last = filters.seq_range(connection)
+        last = min(last, checkpoint)
+        matching = select(func.count()).where(audit_records.c.seq.between(first, last))
+        count = connection.scalar(matching.where(*filters.matches())) or 0
+    chunks = _chunks(queries.pages(database, filters, first, last), form)
+    if form == "csv":
+        return Export(chunks, "text/csv", count + 1, is_proof=False)
+    return Export(chunks, "application/x-ndjson", count, is_proof=is_chain and count > 0)
+
+
+def _chunks(pages: Iterator[list[str]], form: Format) -> Iterator[str]:
+    if form == "csv":
+        yield spreadsheet.HEADER
+    for page in pages:
+        if form == "jsonl":
+            yield "\n".join(page) + "\n"
+        else:
+            yield (spreadsheet.rows if form == "csv" else ocsf.lines)(map(decode, page))

@@ -1,0 +1,58 @@
+"""Pages of a search. `seq` is the key, so a page costs the same however far back it is."""
+
+from dataclasses import dataclass, replace
+
+from sqlalchemy import Connection
+
+from gateway.audit import queries
+from gateway.audit.queries import Filters
+from gateway.errors import InvalidInput
+from gateway.protocol import Json
+
+
+@dataclass(frozen=True)
+class Page:
+    """Records, oldest first, and by event id how each call ended that was let through.
+
+    `older` is the `before` of the page on one side and `newer` the `after` of that on the other,
+    or null where nothing matches. `head` is the last `seq` of the whole log.
+    """
+
+    records: list[Json]
+    outcomes: dict[str, str]
+    older: int | None
+    newer: int | None
+    head: int
+
+
+def page(
+    connection: Connection,
+    filters: Filters,
+    limit: int = 100,
+    *,
+    before: int | None = None,
+    after: int | None = None,
+) -> Page:
+    """The matches just after a `seq`, just before one, or else the newest."""
+    if before is not None and after is not None:
+        raise InvalidInput('give "before" or "after", not both')
+    first, last = filters.seq_range(connection)
+
+    def find(low: int, high: int, count: int, *, newest: bool) -> list[Json]:
+        low, high = max(low, first), min(high, last)
+        part = replace(filters, since=None, until=None, from_seq=low, to_seq=high)
+        return queries.search(connection, part, count, newest=newest) if low <= high else []
+
+    if after is None:
+        high = last if before is None else before - 1
+        found = find(first, high, limit + 1, newest=True)
+        older = found[1]["seq"] if len(found) > limit else None
+        newer = high if find(high + 1, last, 1, newest=False) else None
+        found = found[-limit:]
+    else:
+        found = find(after + 1, last, limit + 1, newest=False)
+        newer = found[-2]["seq"] if len(found) > limit else None
+        older = after + 1 if find(first, after, 1, newest=True) else None
+        found = found[:limit]
+    ended = queries.outcomes(connection, found)
+    return Page(found, ended, older, newer, queries.newest_seq(connection))

@@ -1,0 +1,107 @@
+"""A period of the log as one HTML page. Each table is bounded, and says what it leaves out."""
+
+from dataclasses import asdict, dataclass, replace
+from functools import cache
+from typing import TYPE_CHECKING, Any
+
+from sqlalchemy import ColumnElement, Connection, case, func, select
+
+from gateway import __version__, clock
+from gateway.audit.queries import CALLS, DENIED, HELD, Filters
+from gateway.audit.records import DECISION_PREFIX
+from gateway.audit.verify import Verdict
+from gateway.errors import InvalidInput
+from gateway.protocol import decode
+from gateway.reporting.activity import over_time
+from gateway.store.tables import audit_records
+from gateway.text import printable
+
+if TYPE_CHECKING:
+    from jinja2 import Template
+
+MAX_ROWS = 100
+_MAX_CELL_CHARACTERS = 200
+_SERVER_CHANGES = ("server_change", "server_status", "secret_change", "oauth_change")
+_column = audit_records.c
+
+
+@dataclass(frozen=True)
+class Listing:
+    rows: list[Any]
+    total: int
+
+
+def render(connection: Connection, filters: Filters, verdict: Verdict) -> str:
+    now = clock.now()
+    until = clock.parse_time(filters.until) if filters.until else now
+    since = clock.parse_time(filters.since) if filters.since else None
+    if since and since >= until:
+        raise InvalidInput('the period is empty: "since" must be earlier than "until"')
+    if since is None:
+        oldest = connection.scalar(select(func.min(_column.timestamp)))
+        since = min(clock.parse_time(oldest), until) if oldest else until
+    filters = replace(filters, since=clock.timestamp(since), until=clock.timestamp(until))
+    chosen = filters.conditions(connection)
+    period = [_column.seq.between(*filters.seq_range(connection))]
+    calls = [*chosen, _column.action_type.in_(CALLS)]
+    denied = [*chosen, _column.decision.in_(DENIED)]
+    who, what = ("username", "sandbox"), ("server", "tool")
+    return _template().render(
+        version=__version__,
+        made=clock.timestamp(now),
+        filters={name: value for name, value in asdict(filters).items() if value},
+        verdict=verdict,
+        activity=over_time(connection, since, until, filters),
+        users=_tally(connection, calls, ("username",)),
+        tools=_tally(connection, calls, what),
+        uses=_tally(connection, calls, (*who, *what)),
+        denied=_tally(connection, denied, ("action_type", *what)),
+        denials=_newest(connection, denied),
+        approvals=_newest(connection, [*chosen, _column.decision.contains("_APPROVAL_")]),
+        policy_changes=_newest(connection, [*period, _column.action_type == "policy_sync"]),
+        server_changes=_newest(connection, [*period, _column.action_type.in_(_SERVER_CHANGES)]),
+    )
+
+
+def _tally(
+    connection: Connection, conditions: list[ColumnElement[bool]], names: tuple[str, ...]
+) -> Listing:
+    """The busiest groups."""
+    keys = _column[names]
+    query = select(
+        *keys,
+        func.count().label("calls"),
+        func.count(case((_column.decision == HELD, 1))).label("held"),
+        func.count(case((_column.decision.in_(DENIED), 1))).label("denials"),
+        func.count().over().label("groups"),
+    )
+    query = query.where(*conditions).group_by(*keys).order_by(func.count().desc(), *keys)
+    rows = list(connection.execute(query.limit(MAX_ROWS)).mappings())
+    return Listing(rows, rows[0]["groups"] if rows else 0)
+
+
+def _newest(connection: Connection, conditions: list[ColumnElement[bool]]) -> Listing:
+    query = select(_column.line).where(*conditions).order_by(_column.seq.desc()).limit(MAX_ROWS)
+    rows = [decode(line) for line in connection.scalars(query)]
+    if len(rows) < MAX_ROWS:
+        return Listing(rows, len(rows))
+    return Listing(rows, connection.scalar(select(func.count()).where(*conditions)) or 0)
+
+
+def _cell(value: object) -> str:
+    text = printable(str(value or "-")[: _MAX_CELL_CHARACTERS + 1])
+    return text if len(text) <= _MAX_CELL_CHARACTERS else text[:_MAX_CELL_CHARACTERS] + "…"
+
+
+@cache
+def _template() -> "Template":
+    from jinja2 import Environment, PackageLoader  # Slow to import, and seldom needed.
+
+    templates = Environment(loader=PackageLoader("gateway.reporting"), autoescape=True)
+    templates.filters |= {
+        "cell": _cell,
+        "number": "{:,}".format,
+        "time": lambda text: text[:19].replace("T", " "),
+        "decision": lambda text: text.removeprefix(DECISION_PREFIX).lower().replace("_", " "),
+    }
+    return templates.get_template("report.html")

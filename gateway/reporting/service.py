@@ -1,0 +1,42 @@
+"""What the admin API and web pages call to read the log."""
+
+from gateway.audit.evidence import Evidence
+from gateway.audit.log import AuditLog
+from gateway.audit.queries import Filters
+from gateway.reporting import exports, paging, report, trail
+from gateway.store.database import Database
+
+
+class Reporting:
+    def __init__(self, database: Database, log: AuditLog, evidence: Evidence) -> None:
+        self._database = database
+        self._log = log
+        self._evidence = evidence
+
+    async def search(
+        self,
+        filters: Filters,
+        limit: int = 100,
+        *,
+        before: int | None = None,
+        after: int | None = None,
+    ) -> paging.Page:
+        return await self._database.read(
+            lambda connection: paging.page(connection, filters, limit, before=before, after=after)
+        )
+
+    async def show(self, reference: str) -> trail.Trail:
+        return await self._database.read(lambda connection: trail.trail(connection, reference))
+
+    async def export(self, filters: Filters, form: exports.Format = "jsonl") -> exports.Export:
+        checkpoint = await self._log.checkpoint()
+        return await self._database.read(
+            lambda connection: exports.export(self._database, connection, filters, form, checkpoint)
+        )
+
+    async def report(self, filters: Filters) -> str:
+        await self._database.read(filters.conditions)  # A bad filter need not wait for verifying.
+        verdict = await self._evidence.verify()
+        return await self._database.read(
+            lambda connection: report.render(connection, filters, verdict)
+        )

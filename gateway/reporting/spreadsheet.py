@@ -1,0 +1,44 @@
+"""Records as CSV that a spreadsheet shows as text, one line to a record."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable
+
+from gateway.audit.records import DECISION_PREFIX
+from gateway.protocol import Json, encode
+from gateway.text import printable
+
+COLUMNS = (
+    *("seq", "timestamp", "action_type", "decision", "sandbox", "username", "agent", "profile"),
+    *("server", "tool", "resource_id", "policy_id", "policy_rule", "enforcement_mode"),
+    *("deny_reason", "approval_request_id", "decided_by", "status", "duration_ms"),
+    *("audit_event_id", "parent_event_id", "trace_id", "hostname", "details"),
+)
+# Without the byte-order mark, Excel does not read UTF-8.
+HEADER = "\ufeff" + ",".join(COLUMNS) + "\r\n"
+_MAX_CELL_CHARACTERS = 32_000
+# Where a spreadsheet splits at semicolons, a cell also starts after each of those.
+_FORMULA = re.compile('(^|;)(?=[ "]*[-=+@\uff0d\uff1d\uff0b\uff20])')
+
+
+def rows(entries: Iterable[Json]) -> str:
+    text = io.StringIO()
+    csv.writer(text, quoting=csv.QUOTE_ALL).writerows(map(_row, entries))
+    return text.getvalue()
+
+
+def _row(entry: Json) -> list[str]:
+    details = entry.get(entry["action_type"], {})
+    values = details | entry.get("approval", {}) | entry
+    values["decision"] = entry.get("decision", "").removeprefix(DECISION_PREFIX).lower()
+    values["deny_reason"] = " | ".join(entry.get("deny_reason", []))
+    values["details"] = encode(details).decode()
+    return [_cell(values.get(name)) for name in COLUMNS]
+
+
+def _cell(value: object) -> str:
+    if value is None:
+        return ""
+    text = _FORMULA.sub(r"\1'", printable(str(value)))
+    return text if len(text) <= _MAX_CELL_CHARACTERS else text[:_MAX_CELL_CHARACTERS] + "[cut]"

@@ -1,0 +1,140 @@
+"""One decision with all that belongs to it: approval, outcome, inner calls, parents and rule."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from sqlalchemy import ColumnElement, Connection, select
+
+from gateway.audit import queries
+from gateway.errors import NotFound, Unavailable
+from gateway.policy import source
+from gateway.policy.revision import files_in_role
+from gateway.policy.rules import parse_rule
+from gateway.protocol import Json, decode
+from gateway.revisions import history
+from gateway.store.tables import audit_records
+
+_MAX_RECORDS = 2000
+_MAX_DEPTH = 32
+_column = audit_records.c
+
+
+@dataclass(frozen=True)
+class Step:
+    """A record. `result` is null unless it let a call through."""
+
+    record: Json
+    result: str | None
+    outcome: Json | None
+    inner: list["Step"]
+
+
+@dataclass(frozen=True)
+class RuleText:
+    file: str
+    line: int
+    text: str
+
+
+@dataclass(frozen=True)
+class Trail:
+    """`parents` go from the outermost in. Rules on one line share an id, so there may be several.
+
+    `notes` say what is missing, and why.
+    """
+
+    call: Step
+    approval: list[Json]
+    parents: list[Json]
+    rules: list[RuleText]
+    notes: list[str]
+
+
+def trail(connection: Connection, reference: str) -> Trail:
+    """`reference` is an event id, a `seq` or an approval id."""
+    entry, notes = _resolve(connection, reference), []
+    if entry["category"] != "AUDIT_CATEGORY_EVALUATION":  # An outcome, or an operator's answer.
+        entry = _parent(connection, entry) or entry
+    parents: list[Json] = []
+    outermost = entry
+    while len(parents) < _MAX_DEPTH and (parent := _parent(connection, outermost)):
+        parents.insert(0, outermost := parent)
+    if missing := outermost.get("parent_event_id"):
+        notes.append(f"record {missing}, which this belongs to, is not shown; it may be pruned")
+
+    room = _MAX_RECORDS
+
+    def step(record: Json, depth: int) -> Step:
+        nonlocal room
+        children = _where(connection, _column.parent_event_id == record["audit_event_id"])
+        outcome = next((one for one in children if one["action_type"] in queries.OUTCOMES), None)
+        result = "unknown" if queries.was_forwarded(record) else None
+        if outcome:
+            result = outcome[outcome["action_type"]]["status"]
+        calls = [one for one in children if one["category"] == "AUDIT_CATEGORY_EVALUATION"]
+        shown = calls[: room if depth < _MAX_DEPTH else 0]
+        room -= len(shown)
+        if len(shown) < len(calls):
+            notes.append(f"record {record['seq']} has more inner calls than are shown")
+        return Step(record, result, outcome, [step(one, depth + 1) for one in shown])
+
+    approval_id = entry.get("approval", {}).get("approval_request_id")
+    approval = _of_approval(connection, approval_id) if approval_id else []
+    if len(approval) == _MAX_RECORDS:
+        notes.append(f"only the last {_MAX_RECORDS:,} records of the approval are shown")
+    rules = []
+    if (rule_id := entry.get("policy_rule")) and (revision := entry.get("policy_id")):
+        try:
+            rules = list(_rules_named(history.stored_files(connection, revision), rule_id))
+        except (NotFound, Unavailable) as error:
+            notes.append(f"the rule cannot be shown: {error.message}")
+    return Trail(step(entry, 0), approval, parents, rules, notes)
+
+
+def _resolve(connection: Connection, reference: str) -> Json:
+    text, found = reference.strip().lower(), []
+    if re.fullmatch("[0-9a-f-]{36}", text):
+        found = _where(connection, _column.event_id == text)
+    elif re.fullmatch("[0-9a-f]{16}", text):
+        found = _of_approval(connection, text)
+        # The call that it let through, rather than a later retry or the operator's answer.
+        found = [one for one in found if queries.was_forwarded(one)][:1] or found
+    elif re.fullmatch("[0-9]{1,15}", text):
+        found = _where(connection, _column.seq == int(text))
+    if not found:
+        raise NotFound(
+            f'the log has no record "{reference[:80]}"; give an event id, an approval id, '
+            "or a SEQ from `cedargate audit log`"
+        )
+    return found[-1]
+
+
+def _parent(connection: Connection, entry: Json) -> Json | None:
+    parent_id = entry.get("parent_event_id")
+    found = _where(connection, _column.event_id == parent_id) if parent_id else []
+    return found[0] if found else None
+
+
+def _of_approval(connection: Connection, approval_id: str) -> list[Json]:
+    """Only the kinds of record that hold an approval are read, and people keep those few."""
+    kind = queries.kinds({}).c.kind
+    with_approval = select(kind).where(kind.contains("/AUDIT_DECISION_APPROVAL"))
+    mention = _column.line.contains(f'"approval_request_id":"{approval_id}"', autoescape=True)
+    found = _where(connection, _column.kind.in_(with_approval) & mention)
+    # An agent could have put the same text in its arguments.
+    return [e for e in found if e.get("approval", {}).get("approval_request_id") == approval_id]
+
+
+def _where(connection: Connection, condition: ColumnElement[bool]) -> list[Json]:
+    # The sum keeps the database from walking the whole log in order to spare itself a sort.
+    query = select(_column.line).where(condition).order_by((_column.seq + 0).desc())
+    return [decode(line) for line in connection.scalars(query.limit(_MAX_RECORDS))][::-1]
+
+
+def _rules_named(files: Mapping[str, str], rule_id: str) -> Iterator[RuleText]:
+    for path, text in files_in_role(files, "rules").items():
+        for one in source.statements(text):
+            may_be = rule_id == f"{path}:{one.line}" or rule_id in one.text or "\\" in one.text
+            if may_be and parse_rule(path, one, None).id == rule_id:
+                yield RuleText(path, one.line, one.text)
