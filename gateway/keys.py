@@ -8,8 +8,6 @@ import secrets
 from pathlib import Path
 
 from cryptography.exceptions import InvalidTag
-from cryptography.hazmat.primitives import serialization
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from gateway.errors import Unavailable
@@ -46,10 +44,9 @@ class Keys:
         self._head_key = hmac.digest(root, b"audit head", "sha256")
         self._digest_key = hmac.digest(root, b"digests", "sha256")
         self.state = Sealer(hmac.digest(root, b"client state", "sha256"))
-        self.signing = _signing_key(folder / "audit-signing.pem")
 
-    def head_mac(self, log_id: str, seq: int, line_hash: str) -> str:
-        return hmac.digest(self._head_key, f"{log_id}\n{seq}\n{line_hash}".encode(), "sha256").hex()
+    def head_mac(self, *fields: object) -> str:
+        return hmac.digest(self._head_key, "\n".join(map(str, fields)).encode(), "sha256").hex()
 
     def digest(self, content: bytes) -> str:
         """Keyed, so that a reader of the log cannot test guesses at what was digested."""
@@ -81,19 +78,3 @@ def token_hash(token: str) -> str:
 
 def _to_text(raw: bytes) -> str:
     return base64.urlsafe_b64encode(raw).rstrip(b"=").decode()
-
-
-def _new_signing_pem() -> bytes:
-    return Ed25519PrivateKey.generate().private_bytes(
-        serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
-    )
-
-
-def _signing_key(path: Path) -> Ed25519PrivateKey:
-    try:
-        key = serialization.load_pem_private_key(read_or_create(path, _new_signing_pem), None)
-    except (ValueError, TypeError):
-        key = None
-    if not isinstance(key, Ed25519PrivateKey):
-        raise Unavailable(f"{path} does not hold an Ed25519 private key in PEM; restore the file")
-    return key

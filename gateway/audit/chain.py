@@ -9,21 +9,21 @@ import uuid
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from sqlalchemy import Connection, bindparam, insert, select, update
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
+from sqlalchemy import Connection, insert, select, update
 
 from gateway import clock
 from gateway.audit import records
+from gateway.audit.key_file import KeyFile, KeyMissing
 from gateway.audit.records import Record
-from gateway.audit.signatures import FIRST_PREV_HASH, key_id, signed_text
+from gateway.audit.signatures import FIRST_PREV_HASH, Signer, key_id, signed_text
 from gateway.errors import Unavailable
 from gateway.keys import Keys
-from gateway.protocol import encode
+from gateway.protocol import Json, decode, encode
 from gateway.store.tables import audit_head, audit_records
 
 _LOCK_HEAD = select(audit_head).with_for_update()
-_MOVE_HEAD = update(audit_head).values(
-    seq=bindparam("new_seq"), hash=bindparam("new_hash"), mac=bindparam("new_mac")
-)
+_MOVE_HEAD = update(audit_head)
 _INSERT = insert(audit_records)
 _LAST_LINE = select(audit_records.c.line).order_by(audit_records.c.seq.desc()).limit(1)
 # JSON allows these unescaped, but some readers take them for line ends or terminal commands.
@@ -43,11 +43,27 @@ class Head:
     log_id: str
     seq: int
     hash: str
+    pruned_seq: int  # The last record that has been archived, or 0.
+    public_keys: str  # `signers` as it is stored. Only a checkpoint needs it parsed.
+
+    @property
+    def signers(self) -> list[Signer]:
+        """Oldest first. The last one signs now."""
+        return [
+            Signer(Ed25519PublicKey.from_public_bytes(bytes.fromhex(key)), last_seq)
+            for key, last_seq in decode(self.public_keys)
+        ]
+
+    @signers.setter
+    def signers(self, signers: list[Signer]) -> None:
+        pairs = [(one.key.public_bytes_raw().hex(), one.last_seq) for one in signers]
+        self.public_keys = encode(pairs).decode()
 
 
 class Chain:
     def __init__(self, keys: Keys) -> None:
         self._keys = keys
+        self.key_file = KeyFile(keys.folder / "audit-signing.pem")
         self._hostname = socket.gethostname()
         self._last_written: str | None = None
 
@@ -58,21 +74,52 @@ class Chain:
             return self._begin_log(connection)
         if len(rows) != 1:
             raise HeadTampered
-        log_id, seq, line_hash, mac = rows[0]
-        expected = self._keys.head_mac(log_id, seq, line_hash)
-        if not hmac.compare_digest(str(mac).encode(), expected.encode()):
+        *fields, mac = rows[0]
+        if not hmac.compare_digest(str(mac).encode(), self._keys.head_mac(*fields).encode()):
             raise HeadTampered
+        head = Head(*fields)
         # A forger may leave the head alone. Looked at on a start, and after another process wrote.
-        if lock and line_hash != self._last_written and line_hash != _last_hash(connection):
+        if lock and head.hash != self._last_written and head.hash != _last_hash(connection):
             raise HeadTampered
-        return Head(log_id, seq, line_hash)
+        return head
+
+    def signers_on_file(self) -> list[Signer]:
+        return [Signer(key.public_key()) for key in self.key_file.read().values()]
 
     def append(self, connection: Connection, head: Head, entries: Iterable[Record]) -> None:
         self._append(connection, head, entries, clock.timestamp())
 
     def checkpoint(self, connection: Connection, head: Head) -> None:
+        keys, wanted = self.key_file.read(), head.signers[-1].id
+        if wanted in keys:
+            self._sign(connection, head, keys[wanted])
+        elif _unused(keys, head):  # The file was replaced, or the database predates a rotation.
+            self.rotate(connection, head, "cedargate")
+        else:
+            raise KeyMissing(
+                f"{self.key_file.path} holds only retired keys, so the audit log cannot be signed; "
+                f"restore the file that holds key {wanted}, or run `cedargate audit rotate-key`"
+            )
+
+    def rotate(self, connection: Connection, head: Head, username: str) -> None:
+        """Hand over to a key that waits in the file, or else to a new one. Both keys sign that."""
+        keys, (*retired, old) = self.key_file.read(), head.signers
+        new = _unused(keys, head) or self.key_file.add()
+        details = {
+            "key": "audit",
+            "old_key_id": old.id,
+            "new_key_id": key_id(new.public_key()),
+            "old_key_signed": old.id in keys,
+        }
+        entry = records.management("key_rotation", username, "audit", **details)
+        self.append(connection, head, [entry])
+        if old.id in keys:
+            self._sign(connection, head, keys[old.id])
+        head.signers = [*retired, Signer(old.key, head.seq), Signer(new.public_key())]
+        self._sign(connection, head, new)
+
+    def _sign(self, connection: Connection, head: Head, key: Ed25519PrivateKey) -> None:
         timestamp = clock.timestamp()
-        key = self._keys.signing
         signature = key.sign(signed_text(head.log_id, head.seq + 1, head.hash, timestamp))
         details = {
             "log_id": head.log_id,
@@ -103,15 +150,25 @@ class Chain:
             head.hash = hashlib.sha256(line.encode()).hexdigest()
         if rows:
             connection.execute(_INSERT, rows)
-        mac = self._keys.head_mac(head.log_id, head.seq, head.hash)
-        connection.execute(_MOVE_HEAD, {"new_seq": head.seq, "new_hash": head.hash, "new_mac": mac})
+        moved = self._row(head)
+        del moved["log_id"]
+        connection.execute(_MOVE_HEAD, moved)
         self._last_written = head.hash
 
     def _begin_log(self, connection: Connection) -> Head:
-        head = Head(str(uuid.uuid4()), 0, FIRST_PREV_HASH)
-        mac = self._keys.head_mac(head.log_id, head.seq, head.hash)
-        connection.execute(insert(audit_head).values(**vars(head), mac=mac))
+        head = Head(str(uuid.uuid4()), 0, FIRST_PREV_HASH, pruned_seq=0, public_keys="")
+        head.signers = self.signers_on_file()[-1:]
+        connection.execute(insert(audit_head), self._row(head))
         return head
+
+    def _row(self, head: Head) -> Json:
+        return vars(head) | {"mac": self._keys.head_mac(*vars(head).values())}
+
+
+def _unused(keys: dict[str, Ed25519PrivateKey], head: Head) -> Ed25519PrivateKey | None:
+    """The file's last key, if it has never signed this log."""
+    name, key = list(keys.items())[-1]
+    return None if any(one.id == name for one in head.signers) else key
 
 
 def _last_hash(connection: Connection) -> str:

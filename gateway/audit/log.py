@@ -5,11 +5,13 @@ import logging
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from typing import TypeVar
 
 from sqlalchemy import Connection, select
 
 from gateway.audit import records
-from gateway.audit.chain import Chain
+from gateway.audit.chain import Chain, Head
+from gateway.audit.key_file import KeyMissing
 from gateway.audit.records import Record
 from gateway.errors import GatewayError, InvalidInput, Unavailable
 from gateway.protocol import encode
@@ -19,6 +21,7 @@ from gateway.store.tables import audit_records
 
 logger = logging.getLogger(__name__)
 
+T = TypeVar("T")
 Change = Callable[[Connection], Sequence[Record]]
 
 # An outcome waits this long for a decision to share its sync with. The promise is 100 ms.
@@ -38,6 +41,7 @@ class AuditLog:
         self._linger: asyncio.TimerHandle | None = None
         self._unsigned = True  # The last run may have been killed before its checkpoint.
         self._problem: str | None = None
+        self._key_missing = False
         self._refused = 0
         self._last_attempt = 0.0
 
@@ -65,11 +69,16 @@ class AuditLog:
             self._unsigned = True  # The write goes on even if its caller is cancelled.
         await self._snapshot.refresh()
 
+    async def with_head(self, work: Callable[[Connection, Head], T]) -> T:
+        """One transaction that holds the head's lock. `work` signs whatever it appends."""
+        return await self._database.write(
+            lambda connection: work(connection, self._chain.head(connection, lock=True))
+        )
+
     async def checkpoint(self, *, fresh: bool = False) -> int:
         """Make the log end with a checkpoint, and return its `seq`."""
 
-        def write(connection: Connection) -> int:
-            head = self._chain.head(connection, lock=True)
+        def write(connection: Connection, head: Head) -> int:
             last = select(audit_records.c.action_type).where(audit_records.c.seq == head.seq)
             if fresh or connection.scalar(last) != "checkpoint":
                 self._chain.checkpoint(connection, head)
@@ -79,10 +88,15 @@ class AuditLog:
             await self._next_commit()
         self._unsigned = False
         try:
-            return await self._database.write(write)
-        except BaseException:
+            seq = await self.with_head(write)
+        except BaseException as error:
             self._unsigned = True
+            if isinstance(error, KeyMissing) and not self._key_missing:
+                self._key_missing = True
+                logger.error("%s", error)
             raise
+        self._key_missing = False
+        return seq
 
     async def require_writable(self) -> None:
         """Try a real write, unless one was just tried."""

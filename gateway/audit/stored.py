@@ -1,53 +1,67 @@
-"""Verifies the log where it is stored."""
+"""Verifies the log where it is stored: its lines, the columns derived from them, and its head."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, func, select
 
 from gateway.audit import records
-from gateway.audit.chain import Chain, HeadTampered
-from gateway.audit.verify import Damage, Verdict, Verifier
+from gateway.audit.chain import Chain, Head, HeadTampered
+from gateway.audit.lines import Damage
+from gateway.audit.verify import Verdict, Verifier
 from gateway.protocol import Json
 from gateway.store.tables import audit_records
 
+Progress = Callable[[int, int], None]  # Records done, and their total.
+
 _PAGE = 2000
-_column = audit_records.c
+_seq = audit_records.c.seq
+_BAD_HEAD = "the head fails its integrity check: the log was re-chained, or these are not its keys"
 
 
 def verify_stored(
-    connection: Connection, chain: Chain, keys: Iterable[Ed25519PublicKey], checkpoint: int | None
+    connection: Connection,
+    chain: Chain,
+    saved: Iterable[Json] = (),
+    progress: Progress | None = None,
 ) -> Verdict:
-    """Verify the lines, the columns derived from them, and the head.
-
-    The verdict covers the log up to `checkpoint`. Records that came since are checked against
-    the head.
-    """
-    verifier = Verifier(keys)
-    verdict = None
-    rows = connection.execute(
-        select(audit_records).order_by(_column.seq).execution_options(yield_per=_PAGE)
-    )
+    """The verdict covers the log up to its last checkpoint. The head vouches for the rest."""
     try:
-        for row in rows.mappings():
-            if verifier.last_seq == 0 and row["seq"] != 1:
-                raise Damage(f"the records before {row['seq']} were removed")
-            entry = verifier.take(str(row["line"]).encode())
-            _check_columns(entry, dict(row))
-            if entry["seq"] == checkpoint:
-                verdict = verifier.finish()
         head = chain.head(connection, lock=False)
-        if (head.seq, head.hash) != (verifier.last_seq, verifier.last_hash):
-            raise Damage(
-                f"the head names record {head.seq}, which is not the last one stored: "
-                "the end of the log was removed or rewritten"
-            )
-        return verdict or verifier.finish()
-    except Damage as damage:
-        return verifier.failure(str(damage))
     except HeadTampered:
-        return verifier.failure(
-            "the head fails its integrity check: the log was re-chained, or these are not its keys"
+        head = None  # Its list of keys is not to be trusted, but the lines may show the place.
+    verifier = Verifier(head.signers if head else chain.signers_on_file(), saved)
+    try:
+        total = head.seq - (connection.scalar(select(func.min(_seq))) or 1) + 1 if head else 0
+        for done, _ in enumerate(checked_lines(connection, verifier)):
+            if progress and done % _PAGE == 0:
+                progress(done, total)
+        if head is None:
+            return verifier.failure(_BAD_HEAD)
+        if verifier.first_seq > 1 and not verifier.prune:
+            message = f"the records before {verifier.first_seq} were removed, and not by a prune"
+            return Verdict(False, message, bad_seq=head.pruned_seq + 1)
+        _check_end(head, verifier)
+        return verifier.finish(is_live=True)
+    except Damage as damage:
+        return verifier.failure(str(damage) if head else f"{_BAD_HEAD}; also, {damage}")
+
+
+def checked_lines(
+    connection: Connection, verifier: Verifier, span: tuple[int, int] | None = None
+) -> Iterable[bytes]:
+    query = select(audit_records).order_by(_seq).execution_options(yield_per=_PAGE)
+    with connection.execute(query.where(_seq.between(*span)) if span else query) as rows:
+        for row in rows.mappings():
+            line = str(row["line"]).encode()
+            _check_columns(verifier.take(line), dict(row))
+            yield line
+
+
+def _check_end(head: Head, verifier: Verifier) -> None:
+    if (head.seq, head.hash) != (verifier.last_seq, verifier.last_hash):
+        raise Damage(
+            f"the head names record {head.seq}, which is not the last one stored: "
+            "the end of the log was removed or rewritten"
         )
 
 

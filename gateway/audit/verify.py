@@ -1,21 +1,20 @@
-"""Verifies lines of the log with public keys alone. It needs no database and no home."""
+"""Verifies lines of the log with public keys alone. It needs no database and no home.
+
+audit/verify.py does the same for a reviewer who does not run Cedargate. A test holds them equal.
+"""
 
 import base64
 import hashlib
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
 
 from cryptography.exceptions import InvalidSignature
-from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 
-from gateway.audit.signatures import FIRST_PREV_HASH, key_id, signed_text
-from gateway.protocol import MALFORMED, Json, decode
+from gateway.audit.lines import Damage, bare, claim_of, parse_record
+from gateway.audit.signatures import FIRST_PREV_HASH, Signer, signed_text
+from gateway.protocol import Json
 
-_REQUIRED = {"seq": int, "prev_hash": str, "timestamp": str, "action_type": str}
-_CHECKPOINT_FIELDS = {
-    *_REQUIRED,
-    *("schema_version", "audit_event_id", "hostname", "category", "checkpoint"),
-}
+_SIGNED = ("prev_hash", "timestamp", "checkpoint")
 
 
 @dataclass
@@ -30,22 +29,29 @@ class Verdict:
     last_timestamp: str | None = None
     bad_line: int | None = None
     bad_seq: int | None = None
-
-
-class Damage(Exception):
-    """Says what is wrong with the line that is being read."""
+    checkpoints_matched: list[int] = field(default_factory=list)
+    checkpoints_unused: list[int] = field(default_factory=list)  # They lie before `first_seq`.
 
 
 class Verifier:
-    """Takes lines in order, and holds nothing of them but the last."""
+    """Takes lines in order, and holds only a few of them."""
 
-    def __init__(self, keys: Iterable[Ed25519PublicKey]) -> None:
-        self._keys = {key_id(key): key for key in keys}
+    def __init__(self, signers: Sequence[Signer], saved: Iterable[Json] = ()) -> None:
+        self._keys = {one.id: one.key for one in signers}
+        self._limits = {one.id: one.last_seq for one in signers if one.last_seq is not None}
+        self._saved: dict[int, list[Json]] = {}
+        for entry in saved:
+            self._saved.setdefault(entry["seq"], []).append(entry)
         self._first: Json = {}
         self._last: Json = {}
-        self._log_id: str | None = None
+        self._signed: Json = {}  # The last checkpoint.
         self._count = 0
         self.last_hash = FIRST_PREV_HASH
+        self.prune: Json = {}  # The first record that accounts for all before the first line.
+
+    @property
+    def first_seq(self) -> int:
+        return int(self._first.get("seq", 0))
 
     @property
     def last_seq(self) -> int:
@@ -54,105 +60,159 @@ class Verifier:
     def take(self, line: bytes) -> Json:
         # 1. The line is a record.
         entry = parse_record(line)
+        seq, kind = entry["seq"], entry["action_type"]
         # 2. It is the next one, and names the line before it.
-        if self._last and entry["seq"] != self.last_seq + 1:
+        if self._last and seq != self.last_seq + 1:
             raise Damage(
-                f"record {entry['seq']} stands where record {self.last_seq + 1} belongs: "
+                f"record {seq} stands where record {self.last_seq + 1} belongs: "
                 "records were removed, inserted or reordered"
             )
-        if (self._last or entry["seq"] == 1) and entry["prev_hash"] != self.last_hash:
+        if (self._last or seq == 1) and entry["prev_hash"] != self.last_hash:
             raise Damage(
-                f"record {entry['seq']} does not link to the line before it: "
+                f"record {seq} does not link to the line before it: "
                 f"record {self.last_seq or 1} or this one was edited"
             )
         # 3. If it is a checkpoint, the gateway signed it, and with it all that came before.
-        if entry["action_type"] == "checkpoint":
-            log_id = self.check_signature(entry)
-            if self._log_id not in (None, log_id):
-                raise Damage(f"checkpoint {entry['seq']} belongs to another log")
-            self._log_id = log_id
+        if kind == "checkpoint":
+            self._take_checkpoint(entry)
+        # 4. If the reviewer saved a checkpoint of this number, this is it.
+        for saved in self._saved.get(seq, ()):
+            self._compare(saved, entry)
         self._first = self._first or entry
+        if kind in ("key_rotation", "log_prune") and isinstance(entry.get(kind), dict):
+            self._take_notice(entry, entry[kind])
         self._last = entry
         self._count += 1
         self.last_hash = hashlib.sha256(line).hexdigest()
         return entry
 
-    def finish(self) -> Verdict:
-        # 4. The last line is a checkpoint, so that no record is left unsigned.
+    def finish(self, *, is_live: bool = False) -> Verdict:
+        """A live log's newest records await their checkpoint, and the verdict leaves them out."""
+        # 5. The last line is a checkpoint, so that no record is left unsigned.
         if not self._last:
             raise Damage("there are no records")
-        if self._last["action_type"] != "checkpoint":
+        if not self._signed or not (is_live or self._signed is self._last):
             raise Damage(
                 f"the log ends with record {self.last_seq}, not with a checkpoint: "
                 "it was cut off, or is a filtered report"
             )
-        first, last = self._first, self._last
-        message = (
+        # 6. No saved checkpoint lies beyond the end, and at least one was met.
+        matched, unused = self._account_for_saved()
+        first, last = self._first, self._signed
+        parts = [
             f"records {first['seq']} to {last['seq']} are intact "
             f"({first['timestamp']} to {last['timestamp']})"
-        )
+        ]
         if first["seq"] > 1:
-            message += f"; this proves nothing about records before {first['seq']}"
+            parts.append(f"this proves nothing about records before {first['seq']}")
+        if self.prune:
+            parts[-1] += f", which were pruned to an archive as record {self.prune['seq']} says"
+        if matched:
+            parts.append(f"the log holds {_named(matched)}")
+        if unused:
+            parts.append(_proves_nothing(unused, first["seq"]))
         return Verdict(
             ok=True,
-            message=message,
-            records=self._count,
-            log_id=self._log_id,
+            message="; ".join(parts),
+            records=last["seq"] - first["seq"] + 1,
+            log_id=last["checkpoint"]["log_id"],
             first_seq=first["seq"],
             last_seq=last["seq"],
             first_timestamp=first["timestamp"],
             last_timestamp=last["timestamp"],
+            checkpoints_matched=matched,
+            checkpoints_unused=unused,
         )
 
     def failure(self, message: str, line: int | None = None) -> Verdict:
         return Verdict(False, message, self._count, bad_line=line, bad_seq=self.last_seq + 1)
 
-    def check_signature(self, entry: Json) -> str:
-        """Check one checkpoint, and return the id of its log."""
-        seq, claim = entry["seq"], entry.get("checkpoint")
-        if (
-            set(entry) != _CHECKPOINT_FIELDS
-            or entry["category"] != "AUDIT_CATEGORY_MANAGEMENT"
-            or not isinstance(claim, dict)
-            or set(claim) != {"log_id", "key_id", "signature"}
-            or not all(isinstance(value, str) for value in claim.values())
-        ):
-            raise Damage(f"checkpoint {seq} does not have exactly a checkpoint's fields")
-        key = self._keys.get(claim["key_id"])
-        if key is None:
-            raise Damage(f"checkpoint {seq} was signed with another key than the one given")
+    def _take_checkpoint(self, entry: Json) -> None:
+        self._check_signature(entry, f"checkpoint {entry['seq']}")
+        log_id = entry["checkpoint"]["log_id"]
+        if not self._signed:
+            for saved in (one for same_seq in self._saved.values() for one in same_seq):
+                if saved["checkpoint"]["log_id"] != log_id:
+                    raise Damage(
+                        f"saved checkpoint {saved['seq']} belongs to another log: "
+                        "this one was replaced, or is another gateway's"
+                    )
+        elif log_id != self._signed["checkpoint"]["log_id"]:
+            raise Damage(f"checkpoint {entry['seq']} belongs to another log")
+        self._signed = entry
+
+    def _take_notice(self, entry: Json, details: Json) -> None:
+        """A record can take trust away from a key. Only the key file gives it."""
+        if entry["action_type"] == "key_rotation":
+            if (old := str(details.get("old_key_id"))) in self._keys:
+                handover = entry["seq"] + 1
+                self._limits[old] = min(self._limits.get(old, handover), handover)
+        elif not self.prune and type(last := details.get("last_seq")) is int:
+            self.prune = entry if 1 < self.first_seq <= last + 1 else {}
+
+    def _compare(self, saved: Json, entry: Json) -> None:
+        if any(saved[name] != entry.get(name) for name in _SIGNED):
+            raise Damage(
+                f"record {entry['seq']} is not the saved checkpoint of that number: the log was "
+                "rewritten or restored from a backup, unless the saved line is altered or foreign"
+            )
+
+    def _account_for_saved(self) -> tuple[list[int], list[int]]:
+        numbers = sorted(self._saved)
+        if numbers and numbers[-1] > self.last_seq:
+            raise Damage(
+                f"the log ends with record {self.last_seq}, before saved checkpoint {numbers[-1]}: "
+                "it was cut off or restored from a backup, or is only an earlier part"
+            )
+        matched = [seq for seq in numbers if seq >= self.first_seq]
+        unused = [seq for seq in numbers if seq < self.first_seq]
+        for saved in (one for seq in unused for one in self._saved[seq]):
+            self._check_signature(saved, f"saved checkpoint {saved['seq']}")
+        if unused and not matched:
+            raise Damage(
+                f"{_proves_nothing(unused, self.first_seq)}; give a later checkpoint, "
+                "or join the earlier records or their archive to an export"
+            )
+        return matched, unused
+
+    def _check_signature(self, entry: Json, name: str) -> None:
+        seq, claim = entry["seq"], claim_of(entry)
+        if (key := self._keys.get(claim["key_id"])) is None:
+            raise Damage(
+                f"{name} was signed with another key than those given; "
+                "after a rotation, get the keys again with `cedargate audit key`"
+            )
+        if seq > (limit := self._limits.get(claim["key_id"], seq)):
+            raise Damage(f"{name} was signed with a key that was retired after record {limit}")
         text = signed_text(claim["log_id"], seq, entry["prev_hash"], entry["timestamp"])
         try:
             key.verify(base64.b64decode(claim["signature"], validate=True), text)
         except (InvalidSignature, ValueError):
             raise Damage(
-                f"the signature of checkpoint {seq} fails: it or records before it were rewritten"
+                f"the signature of {name} fails: it or records before it were rewritten"
             ) from None
-        return str(claim["log_id"])
 
 
-def parse_record(line: bytes) -> Json:
-    try:
-        entry = decode(line)
-    except MALFORMED:
-        raise Damage("this is not a whole line of JSON in UTF-8") from None
-    if not isinstance(entry, dict) or entry.get("schema_version") != "1":
-        raise Damage('this is not a Cedargate audit record of schema version "1"')
-    for name, kind in _REQUIRED.items():
-        if type(entry.get(name)) is not kind:
-            raise Damage(f'the record has no valid "{name}"')
-    return entry
-
-
-def verify_lines(lines: Iterable[bytes], keys: Iterable[Ed25519PublicKey]) -> Verdict:
-    """Verify an export. Line ends, blank lines and a byte-order mark are no part of a record."""
-    verifier = Verifier(keys)
+def verify_lines(
+    lines: Iterable[bytes], signers: Sequence[Signer], saved: Iterable[Json] = ()
+) -> Verdict:
+    """Verify an export, against the checkpoints that the reviewer `saved` if there are any."""
+    verifier = Verifier(signers, saved)
     number = 0
     try:
-        for number, raw in enumerate(lines, 1):
-            line = raw.removeprefix(b"\xef\xbb\xbf") if number == 1 else raw
-            if line.strip():
-                verifier.take(line.rstrip(b"\r\n"))
+        for number, line in enumerate(map(bare, lines), 1):  # noqa: B007
+            if line:
+                verifier.take(line)
         return verifier.finish()
     except Damage as damage:
         return verifier.failure(f"line {number or 1}: {damage}", number or 1)
+
+
+def _named(numbers: list[int]) -> str:
+    if len(numbers) == 1:
+        return f"saved checkpoint {numbers[0]}"
+    return f"{len(numbers)} saved checkpoints ({numbers[0]} to {numbers[-1]})"
+
+
+def _proves_nothing(unused: list[int], first_seq: int) -> str:
+    return f"{_named(unused)} can prove nothing here, lying before record {first_seq}"

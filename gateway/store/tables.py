@@ -86,6 +86,8 @@ audit_head = Table(
     Column("log_id", Text, primary_key=True),
     Column("seq", BigInteger, nullable=False),
     Column("hash", Text, nullable=False),
+    Column("pruned_seq", BigInteger, nullable=False),
+    Column("public_keys", Text, nullable=False),
     Column("mac", Text, nullable=False),
 )
 

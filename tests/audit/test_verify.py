@@ -8,19 +8,13 @@ from gateway.audit import queries, records, signatures
 from gateway.audit.chain import HeadTampered
 from gateway.audit.verify import verify_lines
 from gateway.errors import Unavailable
-from tests.audit.support import Store, line_hash, note, rechained
+from tests.audit.support import Store, fill, line_hash, note, rechained
 
 
 @pytest.fixture
 def lines(store):
     """Twelve records, of which the fourth, eighth and twelfth are checkpoints."""
-
-    async def fill():
-        for _ in range(3):
-            await asyncio.gather(*(store.log.commit(note()) for _ in range(3)))
-            await store.log.checkpoint()
-
-    asyncio.run(fill())
+    asyncio.run(fill(store))
     return store.lines()
 
 
@@ -55,7 +49,7 @@ def test_an_intact_log_verifies_also_after_the_forgers_tools_changed_nothing(sto
 
 def test_an_export_verifies_as_an_editor_saves_it(store, lines):
     saved = b"\xef\xbb\xbf" + b"\r\n".join(lines) + b"\r\n\r\n"
-    keys = signatures.from_pem(signatures.to_pem(store.public[0]).replace("\n", "\r\n").encode())
+    keys = signatures.from_pem(signatures.to_pem(store.public).replace("\n", "\r\n").encode())
     assert verify_lines(saved.splitlines(keepends=True), keys).records == 12
 
 
@@ -75,12 +69,13 @@ def test_a_failure_names_the_place(store, lines):
 
 
 @pytest.mark.parametrize("junk", [[], [b"{"], [b"[]"], [b"\xff"], [b'{"schema_version":"1"}']])
-def test_a_file_that_is_no_log_fails(store, junk):
+def test_a_file_that_is_no_log_fails(store, lines, junk):
     assert not verify_lines(junk, store.public).ok
 
 
 def test_another_key_fails(lines):
-    assert "another key" in verify_lines(lines, [Ed25519PrivateKey.generate().public_key()]).message
+    other = signatures.Signer(Ed25519PrivateKey.generate().public_key())
+    assert "another key" in verify_lines(lines, [other]).message
 
 
 @pytest.mark.parametrize(
@@ -111,6 +106,8 @@ def test_every_search_column_is_checked(store, lines):
         "UPDATE audit_head SET mac = 'x'",
         "UPDATE audit_head SET log_id = 'x'",
         "UPDATE audit_head SET seq = 8",
+        "UPDATE audit_head SET pruned_seq = 4",
+        "UPDATE audit_head SET public_keys = '[]'",
         "DELETE FROM audit_head",
     ],
 )

@@ -43,7 +43,14 @@ def upgrade() -> None:
     )
     op.create_index("approvals_by_binding", "approvals", ["binding"])
     op.create_table("spent_states", _key("nonce"), *_texts("expires_at"))
-    op.create_table("audit_head", _key("log_id"), _number("seq"), *_texts("hash", "mac"))
+    op.create_table(
+        "audit_head",
+        _key("log_id"),
+        _number("seq"),
+        *_texts("hash"),
+        _number("pruned_seq"),
+        *_texts("public_keys", "mac"),
+    )
     op.create_table(
         "audit_records",
         _counter("seq"),

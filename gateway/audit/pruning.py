@@ -1,0 +1,123 @@
+"""Removes the oldest records, once the caller has shown that it holds a copy of them."""
+
+import asyncio
+import hashlib
+import time
+from dataclasses import asdict, dataclass
+
+from sqlalchemy import Connection, delete, func, select
+
+from gateway import clock
+from gateway.audit import records
+from gateway.audit.chain import Chain, Head
+from gateway.audit.lines import Damage
+from gateway.audit.log import AuditLog
+from gateway.audit.stored import checked_lines
+from gateway.audit.verify import Verifier
+from gateway.errors import Conflict
+from gateway.store.database import Database
+from gateway.store.tables import audit_records
+
+_BATCH = 500
+_column = audit_records.c
+
+
+@dataclass(frozen=True)
+class Span:
+    first_seq: int
+    last_seq: int
+
+
+@dataclass(frozen=True)
+class Archive(Span):
+    archive_name: str
+    archive_sha256: str
+
+
+class Pruning:
+    def __init__(self, log: AuditLog, database: Database, chain: Chain) -> None:
+        self._log = log
+        self._database = database
+        self._chain = chain
+
+    async def plan(self, before: str) -> Span | None:
+        """From the end of the last archive to the last checkpoint with nothing newer before it."""
+        is_newer = _column.timestamp >= clock.timestamp(clock.parse_time(before))
+
+        def find(connection: Connection) -> Span | None:
+            head = self._chain.head(connection, lock=False)
+            kept = connection.scalar(select(func.min(_column.seq)).where(is_newer)) or head.seq + 1
+            cut = connection.scalar(
+                select(_column.seq)
+                .where(_column.seq.between(head.pruned_seq + 1, kept - 1))
+                .where(_column.action_type == "checkpoint")
+                .order_by(_column.seq.desc())
+                .limit(1)
+            )
+            return Span(head.pruned_seq + 1, cut) if cut else None
+
+        return await self._database.read(find)
+
+    async def prune(self, archive: Archive, username: str) -> int:
+        """Gives the `seq` of the record that explains the log's new start."""
+        details = await self._database.read(lambda connection: self._match(connection, archive))
+
+        def announce(connection: Connection, head: Head) -> int:
+            _require_next(head, archive)
+            head.pruned_seq = archive.last_seq
+            entry = records.management("log_prune", username, "audit", **asdict(archive), **details)
+            self._chain.append(connection, head, [entry])
+            seq = head.seq
+            self._chain.checkpoint(connection, head)
+            return seq
+
+        seq = await self._log.with_head(announce)
+        await self.delete_archived()
+        return seq
+
+    async def delete_archived(self) -> None:
+        """Also finishes a prune that was interrupted."""
+
+        def batch_end(connection: Connection) -> int | None:
+            pruned = self._chain.head(connection, lock=False).pruned_seq
+            first = connection.scalar(select(func.min(_column.seq)))
+            return None if first is None or first > pruned else min(first + _BATCH - 1, pruned)
+
+        while (last := await self._database.read(batch_end)) is not None:
+            started = time.monotonic()
+            await self._delete_through(last)
+            await asyncio.sleep(time.monotonic() - started)  # Other processes' turn to write.
+
+    async def _delete_through(self, last: int) -> None:
+        batch = delete(audit_records).where(_column.seq <= last)
+        await self._database.write(lambda connection: connection.execute(batch).close())
+
+    def _match(self, connection: Connection, archive: Archive) -> dict[str, str | None]:
+        head = self._chain.head(connection, lock=False)
+        _require_next(head, archive)
+        span = archive.first_seq, archive.last_seq
+        verifier, digest = Verifier(head.signers), hashlib.sha256()
+        try:
+            for line in checked_lines(connection, verifier, span):
+                digest.update(line + b"\n")
+            verdict = verifier.finish()
+        except Damage as damage:
+            raise Conflict(f"nothing was pruned, since these records fail: {damage}") from None
+        is_whole = (verdict.first_seq, verdict.last_seq) == span
+        if not is_whole or digest.hexdigest() != archive.archive_sha256:
+            raise Conflict(
+                f"nothing was pruned: the archive is not records {span[0]} to {span[1]} of this log"
+            )
+        return {
+            "first_timestamp": verdict.first_timestamp,
+            "last_timestamp": verdict.last_timestamp,
+            "last_hash": verifier.last_hash,
+        }
+
+
+def _require_next(head: Head, archive: Archive) -> None:
+    if archive.first_seq != head.pruned_seq + 1:
+        raise Conflict(
+            f"nothing was pruned: the next archive starts at record {head.pruned_seq + 1}, "
+            f"not {archive.first_seq}; another prune may have come first"
+        )
