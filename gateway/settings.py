@@ -26,11 +26,23 @@ class Settings(BaseSettings):
     home: Folder = Field(default_factory=lambda: user_data_path("cedargate"))
     config: Folder | None = None
     keys_dir: Folder | None = None
+    audit_dir: Folder | None = None
+    audit_file_bytes: PositiveInt = 64 * MIB
     url: str | None = None
     token: SecretStr | None = None
     public_url: str | None = None
     allowed_hosts: str = ""
     dhi_registry_url: str = "https://dhi.io"
+
+    oidc_issuer: str | None = None
+    oidc_audience: str | None = None
+    oidc_jwks_url: str | None = None
+    oidc_roles: str = ""
+    oidc_teams: str = ""
+    oidc_username_claim: str = "sub"
+    oidc_groups_claim: str = "groups"
+    oidc_client_id: str | None = None
+    oidc_client_secret: SecretStr | None = None
 
     max_request_bytes: PositiveInt = 8 * MIB
     max_json_depth: PositiveInt = 128

@@ -5,6 +5,7 @@ from fastapi import FastAPI
 from gateway.admin import (
     approvals,
     audit,
+    evidence,
     health,
     imports,
     installs,
@@ -14,9 +15,11 @@ from gateway.admin import (
     sandboxes,
     secrets,
     servers,
+    tokens,
     workbench,
 )
-from gateway.admin.operators import Operator, Operators
+from gateway.admin.identities import Identities
+from gateway.admin.operator_tokens import OperatorToken, OperatorTokens
 from gateway.admin.problems import install_problems
 from gateway.admin.routing import Door
 from gateway.services import Services
@@ -24,10 +27,10 @@ from gateway.store import tables
 from gateway.store.documents import Documents
 
 
-def install_admin(app: FastAPI, services: Services) -> Operators:
-    stored = Documents(tables.operators, Operator, services.snapshot)
-    operators = Operators(stored, services.log, services.home)
-    app.state.door = Door(operators, services.snapshot, services.floods, services.settings)
+def install_admin(app: FastAPI, services: Services) -> Identities:
+    stored = Documents(tables.operators, OperatorToken, services.snapshot)
+    identities = Identities(OperatorTokens(stored, services.log, services.home), services.settings)
+    app.state.door = Door(identities, services.snapshot, services.floods, services.settings)
     install_problems(app)
     registry = services.servers.registry
     for router in (
@@ -41,9 +44,11 @@ def install_admin(app: FastAPI, services: Services) -> Operators:
         sandboxes.routes(services.sandboxes, services.gate.views, services.settings),
         approvals.routes(services.gate.approvals),
         installs.routes(services.servers.npx),
+        tokens.routes(identities.tokens),
         policy.routes(services.revisions),
         workbench.routes(services.workbench),
-        audit.routes(services.log, services.database, services.chain, services.keys),
+        audit.routes(services.reporting),
+        evidence.routes(services.evidence),
     ):
         app.include_router(router)
-    return operators
+    return identities

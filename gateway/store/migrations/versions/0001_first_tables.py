@@ -3,7 +3,7 @@
 from typing import Any
 
 from alembic import op
-from sqlalchemy import BigInteger, Column, Integer, Text
+from sqlalchemy import BigInteger, Column, Computed, Integer, Text
 
 revision = "0001"
 down_revision = None
@@ -43,7 +43,14 @@ def upgrade() -> None:
     )
     op.create_index("approvals_by_binding", "approvals", ["binding"])
     op.create_table("spent_states", _key("nonce"), *_texts("expires_at"))
-    op.create_table("audit_head", _key("log_id"), _number("seq"), *_texts("hash", "mac"))
+    op.create_table(
+        "audit_head",
+        _key("log_id"),
+        _number("seq"),
+        *_texts("hash"),
+        _number("pruned_seq"),
+        *_texts("public_keys", "mac"),
+    )
     op.create_table(
         "audit_records",
         _counter("seq"),
@@ -51,8 +58,18 @@ def upgrade() -> None:
         *_texts("parent_event_id", nullable=True),
         *_texts("action_type"),
         *_texts("decision", "sandbox", "username", "server", "tool", nullable=True),
+        Column(
+            "kind",
+            Text,
+            Computed(
+                "action_type || '/' || coalesce(decision, '') || '/' || coalesce(server, '') "
+                "|| '/' || coalesce(tool, '')",
+                persisted=True,
+            ),
+        ),
     )
     for column in ("timestamp", "event_id", "parent_event_id"):
         op.create_index(f"audit_by_{column}", "audit_records", [column])
-    for column in ("decision", "sandbox", "username", "server", "tool"):
-        op.create_index(f"audit_by_{column}", "audit_records", [column, "seq"])
+    for who in ((), ("sandbox",), ("username",), ("sandbox", "username")):
+        name = "_".join(("audit_by", *who, "kind"))
+        op.create_index(name, "audit_records", [*who, "kind", "seq"])
