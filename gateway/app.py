@@ -4,7 +4,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from fastapi import FastAPI
-from starlette.routing import Route
+from starlette.types import Receive, Scope, Send
 
 from gateway import __version__
 from gateway.admin.api import install_admin
@@ -20,12 +20,11 @@ class Application:
         self.services = Services(settings)
         self.asgi = FastAPI(title="Cedargate", version=__version__, docs_url=None, redoc_url=None)
         self._mcp = _mcp_route(self.services)
-        self.asgi.router.routes.insert(0, Route("/mcp", self._mcp))
         self._identities = install_admin(self.asgi, self.services)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        """Serve `asgi` inside this. Leaving it ends every server process and signs the log."""
+        """Serve inside this. Leaving it ends every server process and signs the log."""
         async with self.services.running():
             await self._identities.tokens.ensure_owner()
             background = Tasks()
@@ -34,6 +33,10 @@ class Application:
                 yield
             finally:
                 await background.cancel()
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        # /mcp uses none of FastAPI's middleware, so it is spared the cost of passing it.
+        await (self._mcp if scope.get("path") == "/mcp" else self.asgi)(scope, receive, send)
 
     def close_streams(self) -> None:
         """The first step of a graceful stop: end the responses that would never end."""

@@ -46,11 +46,11 @@ class Keys:
         self.state = Sealer(hmac.digest(root, b"client state", "sha256"))
 
     def head_mac(self, *fields: object) -> str:
-        return hmac.digest(self._head_key, "\n".join(map(str, fields)).encode(), "sha256").hex()
+        return _mac(self._head_key, "\n".join(map(str, fields)).encode())
 
     def digest(self, content: bytes) -> str:
         """Keyed, so that a reader of the log cannot test guesses at what was digested."""
-        return hmac.digest(self._digest_key, content, "sha256").hex()
+        return _mac(self._digest_key, content)
 
 
 def new_key_line() -> bytes:
@@ -74,6 +74,11 @@ def new_token(prefix: str) -> str:
 def token_hash(token: str) -> str:
     """Tokens are 256 random bits, so a fast hash is enough."""
     return hashlib.sha256(token.encode()).hexdigest()
+
+
+def _mac(key: bytes, content: bytes) -> str:
+    """Keyed BLAKE2b. Unlike `hmac`, it does not give up the interpreter's lock for a few bytes."""
+    return hashlib.blake2b(content, key=key, digest_size=32).hexdigest()
 
 
 def _to_text(raw: bytes) -> str:

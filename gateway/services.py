@@ -80,6 +80,7 @@ class Services:
             snapshot=self.snapshot,
             log=self.log,
             revisions=self.revisions,
+            registry=registry,
             sandboxes=self.sandboxes,
             names=Names(self.database),
             observations=self.servers.observations,

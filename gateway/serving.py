@@ -16,7 +16,7 @@ import uvicorn
 import uvloop
 
 from gateway.app import Application
-from gateway.endpoint.stalls import impatient_http
+from gateway.endpoint.sockets import http_protocol
 from gateway.errors import InvalidInput
 from gateway.settings import Settings
 
@@ -80,8 +80,8 @@ def in_background(settings: Settings) -> Iterator[str]:
 async def serving(application: Application, listener: socket.socket) -> AsyncIterator[None]:
     """Answer requests inside this. On leaving, calls in flight get time to finish."""
     config = uvicorn.Config(
-        application.asgi,
-        http=impatient_http(application.services.settings.stall_timeout),
+        application,
+        http=http_protocol(application.services.settings.stall_timeout),
         ws="none",
         lifespan="off",
         log_config=None,

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
-from sqlalchemy import Connection, insert, select, update
+from sqlalchemy import Connection, insert, select
 
 from gateway import clock
 from gateway.audit import records
@@ -20,11 +20,9 @@ from gateway.audit.signatures import FIRST_PREV_HASH, Signer, key_id, signed_tex
 from gateway.errors import Unavailable
 from gateway.keys import Keys
 from gateway.protocol import Json, decode, encode
+from gateway.store import driver
 from gateway.store.tables import audit_head, audit_records
 
-_LOCK_HEAD = select(audit_head).with_for_update()
-_MOVE_HEAD = update(audit_head)
-_INSERT = insert(audit_records)
 _LAST_LINE = select(audit_records.c.line).order_by(audit_records.c.seq.desc()).limit(1)
 # JSON allows these unescaped, but some readers take them for line ends or terminal commands.
 _UNSAFE = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
@@ -69,7 +67,10 @@ class Chain:
 
     def head(self, connection: Connection, *, lock: bool) -> Head:
         """The head, if its MAC holds. Without that check, we would sign a forged chain."""
-        rows = connection.execute(_LOCK_HEAD if lock else select(audit_head)).all()
+        if lock:
+            rows = driver.select_for_update(connection, audit_head)
+        else:
+            rows = list(map(tuple, connection.execute(select(audit_head))))
         if not rows and lock and connection.scalar(select(audit_records.c.seq).limit(1)) is None:
             return self._begin_log(connection)
         if len(rows) != 1:
@@ -148,11 +149,10 @@ class Chain:
             rows.append({"line": line, **records.search_columns(linked)})
             head.seq += 1
             head.hash = hashlib.sha256(line.encode()).hexdigest()
-        if rows:
-            connection.execute(_INSERT, rows)
+        driver.insert_rows(connection, audit_records, rows)
         moved = self._row(head)
         del moved["log_id"]
-        connection.execute(_MOVE_HEAD, moved)
+        driver.update_all(connection, audit_head, moved)
         self._last_written = head.hash
 
     def _begin_log(self, connection: Connection) -> Head:

@@ -1,6 +1,6 @@
 """Builds records. The chain adds `seq`, `prev_hash`, `timestamp` and `hostname` when it appends."""
 
-import os
+import random
 import time
 from typing import Any
 
@@ -21,10 +21,10 @@ _MAX_SEARCH_CHARACTERS = 256
 
 def new_event_id() -> str:
     """A version 7 UUID. These sort by time, which keeps the index on them cheap to write."""
-    random = os.urandom(10).hex()
-    clock = f"{time.time_ns() // 1_000_000:012x}"
-    variant = "89ab"[int(random[3], 16) % 4]
-    return f"{clock[:8]}-{clock[8:]}-7{random[:3]}-{variant}{random[4:7]}-{random[7:19]}"
+    # An id need not be secret, so it is not worth a system call.
+    rest = random.getrandbits(80) & ~(0xF << 76 | 0x3 << 62) | 0x7 << 76 | 0x2 << 62
+    text = f"{time.time_ns() // 1_000_000:012x}{rest:020x}"
+    return f"{text[:8]}-{text[8:12]}-{text[12:16]}-{text[16:20]}-{text[20:]}"
 
 
 def record(category: str, action_type: str, details: Json, fields: Json) -> Record:

@@ -95,7 +95,7 @@ class View:
         for name, item in self._named_items(kind, server):
             entries.append(Entry(name, item, self.hides(kind, item)))
             if time.perf_counter() > rest_at:  # Other sandboxes' calls go on meanwhile.
-                await asyncio.sleep(0)
+                await asyncio.sleep(_SLICE_SECONDS / 2)
                 rest_at = time.perf_counter() + _SLICE_SECONDS
         return entries
 

@@ -1,5 +1,8 @@
 """Puts the gate's parts together, and keeps them level with the snapshot."""
 
+import operator
+from collections.abc import Callable, Mapping, Sequence
+
 from gateway.audit.log import AuditLog
 from gateway.gate.admission import Admission
 from gateway.gate.approval_queue import ApprovalQueue
@@ -20,6 +23,7 @@ from gateway.gate.views import Views
 from gateway.gate.watcher import Watcher
 from gateway.keys import Keys
 from gateway.registry.observations import Observations
+from gateway.registry.service import Registry
 from gateway.revisions.service import Revisions
 from gateway.sandboxes.names import Names
 from gateway.sandboxes.sandbox import Sandbox
@@ -42,6 +46,7 @@ class GateParts:
         snapshot: Snapshot,
         log: AuditLog,
         revisions: Revisions,
+        registry: Registry,
         sandboxes: Sandboxes,
         names: Names,
         observations: Observations,
@@ -50,6 +55,12 @@ class GateParts:
     ) -> None:
         self._sandboxes = sandboxes
         self._links = links
+        self._shared: Callable[[], Sequence[object]] = lambda: [
+            revisions.has_policy and revisions.policy,
+            registry.servers,
+            vault.stored.current,
+        ]
+        self._seen: tuple[Sequence[object], Mapping[str, Sandbox]] = ((), {})
         self._routes = ResourceRoutes()
         self._parking = Parking()
         self.views = views = Views(snapshot, revisions, sandboxes, links, names)
@@ -85,7 +96,15 @@ class GateParts:
         self._routes.forget(self._is_removed)
         self._parking.abandon_all(self._is_revoked)
         self._links.retire_outdated()
-        self.audience.check_soon(None)
+        for sandbox_id in self._affected():
+            self.audience.check_soon(sandbox_id)
+
+    def _affected(self) -> list[str | None]:
+        """The sandboxes that were changed, or None for all, if what they share was."""
+        (shared, sandboxes), self._seen = self._seen, (self._shared(), self._sandboxes.all)
+        if any(map(operator.is_not, shared, self._seen[0])) or not shared:
+            return [None]
+        return [one.id for one in self._seen[1].values() if sandboxes.get(one.name) is not one]
 
     def _is_revoked(self, earlier: Sandbox) -> bool:
         sandbox = self._sandboxes.by_id(earlier.id)

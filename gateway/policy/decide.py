@@ -12,7 +12,7 @@ from gateway.policy.evaluation import EvaluationFailed, evaluate, without_values
 from gateway.policy.rules import Rule
 from gateway.policy.selection import Policy, Selection
 from gateway.policy.vocabulary import ACTIONS, Entity
-from gateway.protocol import Json
+from gateway.protocol import Json, encode
 
 
 @dataclass(slots=True)
@@ -40,11 +40,11 @@ def decide(policy: Policy, request: Request) -> Decision:
     return decision
 
 
-def cedar_contexts(selection: Selection, request: Request) -> list[Json]:
+def cedar_contexts(selection: Selection, request: Request, *, with_time: bool = True) -> list[Json]:
     """Every reading of the request that is judged. Raises Unusable."""
     given = request.arguments if ACTIONS[request.action].takes_arguments else {}
     contexts = list(arguments.contexts(selection.reads, given, request.input_schema))
-    if request.action != "register":
+    if with_time and request.action != "register":
         time = {"__extn": {"fn": "datetime", "arg": clock.timestamp(request.time)}}
         for context in contexts:
             context["request_time"] = time
@@ -53,8 +53,8 @@ def cedar_contexts(selection: Selection, request: Request) -> list[Json]:
 
 def _strictest(revision: str, selection: Selection, request: Request) -> Decision:
     decisions = []
-    for context in cedar_contexts(selection, request):
-        cedar_request = selection.request | {"context": context}
+    for context in cedar_contexts(selection, request, with_time=selection.reads_time):
+        cedar_request = selection.request | {"context": encode(context).decode()}
         matched, errors = evaluate(cedar_request, selection.policies, selection.entities)
         decision = _conclude(
             revision,

@@ -8,6 +8,7 @@ import cedarpy
 from gateway.policy import expressions, reads
 from gateway.policy.decision import Decision
 from gateway.policy.entities import EntityStore
+from gateway.policy.expressions import CONTEXT
 from gateway.policy.index import ALWAYS, Fact, RuleIndex
 from gateway.policy.partial import ERROR, FALSE, TRUE, Prospect, RuleGroup, Unknowns
 from gateway.policy.revision import Compiled
@@ -42,6 +43,16 @@ class Selection:
                 reads.collect(part, self.reads, prospect.rule.id)
         self.varies = any(prospect.unknown_parts for prospect in prospects)
         self.fixed_decision: Decision | None = None
+
+    @cached_property
+    def reads_time(self) -> bool:
+        """False if the rules use the context only for its arguments. Cedar is then spared it."""
+        nodes = [node for rule in self.rules for node in expressions.walk(rule.condition)]
+        steps = [body for node in nodes for key, body in node.items() if key in (".", "has")]
+        of_arguments = [
+            one for one in steps if one["left"] == CONTEXT and one["attr"] in reads.VIEWS
+        ]
+        return nodes.count(CONTEXT) > len(of_arguments)
 
     @cached_property
     def policies(self) -> cedarpy.PolicySet:

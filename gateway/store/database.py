@@ -46,13 +46,16 @@ class Database:
             fcntl.flock(lock, fcntl.LOCK_EX)  # Switching a new file to WAL does not wait its turn.
             if not path.exists():
                 path.touch(mode=0o600)
+            with self._failures():
+                self._write_connection = self._engine.connect()
             self._migrate()
         self._inode = path.stat().st_ino
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
         """A transaction that sees the database as it was at one moment."""
-        with self._transaction("BEGIN") as connection:
+        with self._failures(), self._engine.begin() as connection:
+            connection.exec_driver_sql("BEGIN")
             yield connection
 
     async def read(self, work: Callable[[Connection], T]) -> T:
@@ -68,29 +71,34 @@ class Database:
 
     def close(self) -> None:
         self._writer.shutdown()
+        self._write_connection.close()
         self._engine.dispose()
 
     def _write(self, work: Callable[[Connection], T]) -> T:
         # SQLite would go on writing to a deleted file, where no reviewer could find the records.
-        if not self._path.exists() or self._path.stat().st_ino != self._inode:
+        if not _is_same_file(self._path, self._inode):
             raise Unavailable("the database file was removed or replaced; restart the gateway")
-        with self._transaction("BEGIN IMMEDIATE") as connection:
+        with self._writing() as connection:
             return work(connection)
 
     @contextmanager
-    def _transaction(self, begin: str) -> Iterator[Connection]:
+    def _writing(self) -> Iterator[Connection]:
+        with self._failures(), self._write_connection.begin():
+            self._write_connection.connection.cursor().execute("BEGIN IMMEDIATE")
+            yield self._write_connection
+
+    @contextmanager
+    def _failures(self) -> Iterator[None]:
         try:
-            with self._engine.begin() as connection:
-                connection.exec_driver_sql(begin)
-                yield connection
-        except DBAPIError as error:
-            raise Unavailable(f"the database failed: {error.orig}") from error
+            yield
+        except (DBAPIError, sqlite3.Error) as error:
+            raise Unavailable(f"the database failed: {getattr(error, 'orig', error)}") from error
 
     def _migrate(self) -> None:
         with self.reading() as connection:
             if _schema_revision(connection) == tables.SCHEMA_REVISION:
                 return
-        with self._transaction("BEGIN IMMEDIATE") as connection:
+        with self._writing() as connection:
             if inspect(connection).get_table_names():
                 upgrade(connection)
             else:
@@ -135,6 +143,14 @@ def _schema_revision(connection: Connection) -> str | None:
     return revision
 
 
+def _is_same_file(path: Path, inode: int) -> bool:
+    try:
+        return path.stat().st_ino == inode
+    except FileNotFoundError:
+        return False
+
+
 def _configure_sqlite(connection: sqlite3.Connection, _record: Any) -> None:
     connection.execute("PRAGMA journal_mode=WAL")
     connection.execute("PRAGMA synchronous=FULL")
+    connection.execute("PRAGMA wal_autocheckpoint=4096")

@@ -4,7 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Generic, TypeVar
 
 import msgspec
-from sqlalchemy import Connection, Table, delete, insert, select
+from sqlalchemy import Connection, Table, delete, func, insert, select
 
 from gateway.store.snapshot import Snapshot, next_generation
 
@@ -16,7 +16,7 @@ class Documents(Generic[T]):
         self.current: Mapping[str, T] = {}
         self._table = table
         self._decode = msgspec.json.Decoder(kind).decode
-        self._stamps: dict[str, int] = {}
+        self._stamp = -1  # Of the latest write that `current` holds.
         snapshot.add(self)
 
     def get(self, connection: Connection, name: str) -> T | None:
@@ -39,18 +39,17 @@ class Documents(Generic[T]):
 
     def load(self, connection: Connection) -> Callable[[], None]:
         # An unchanged document keeps its identity, which the caches above rely on.
-        rows = connection.execute(select(self._table.c.name, self._table.c.stamp))
-        stamps = {row.name: row.stamp for row in rows}
-        if stamps == self._stamps:
+        column = self._table.c
+        written = connection.execute(select(self._table).where(column.stamp > self._stamp)).all()
+        documents = {**self.current, **{row.name: self._decode(row.body) for row in written}}
+        if len(documents) != connection.scalar(select(func.count()).select_from(self._table)):
+            documents = {name: documents[name] for name in connection.scalars(select(column.name))}
+        elif not written:
             return lambda: None
-        documents: dict[str, T] = {}
-        for name in sorted(stamps):
-            if self._stamps.get(name) == stamps[name]:
-                documents[name] = self.current[name]
-            elif (document := self.get(connection, name)) is not None:
-                documents[name] = document
+        documents = {name: documents[name] for name in sorted(documents)}
+        stamp = max((row.stamp for row in written), default=self._stamp)
 
         def swap() -> None:
-            self.current, self._stamps = documents, stamps
+            self.current, self._stamp = documents, stamp
 
         return swap

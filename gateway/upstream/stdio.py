@@ -40,6 +40,7 @@ class StdioTransport(asyncio.SubprocessProtocol):
         self._process: asyncio.SubprocessTransport | None = None
         self._exited = asyncio.Event()
         self._stderr = b""
+        self._unsent: list[bytes] = []
         self._junk_lines = 0
         self._broken = False
 
@@ -67,14 +68,21 @@ class StdioTransport(asyncio.SubprocessProtocol):
     async def send(
         self, message: bytes, request_id: int | None, headers: Mapping[str, str]
     ) -> None:
+        # One commit releases many calls at once, and they go out in one write.
+        if not self._unsent:
+            self._loop.call_soon(self._write_unsent)
+        self._unsent += (message, b"\n")
+
+    def _write_unsent(self) -> None:
+        unsent, self._unsent = self._unsent, []
         stdin = self._process and self._process.get_pipe_transport(_STDIN)
-        if stdin is None or stdin.is_closing():
-            return  # The process is ending, and its end fails all that is pending.
+        if not unsent or stdin is None or stdin.is_closing():
+            return  # If the process is ending, its end fails all that is pending.
         stdin = cast(asyncio.WriteTransport, stdin)
         if stdin.get_write_buffer_size() > self._settings.max_unread_bytes:
             self._break(BadAnswer(self._name, "has stopped reading its input", self.stderr()))
         else:
-            stdin.write(message + b"\n")
+            stdin.write(b"".join(unsent))
 
     def abandon(self, request_id: int) -> None:
         """All requests share the pipes, so there is nothing to release."""
@@ -89,6 +97,7 @@ class StdioTransport(asyncio.SubprocessProtocol):
         return [printable(line[:500]) for line in lines if line.strip()][-_STDERR_LINES:]
 
     async def close(self) -> None:
+        self._write_unsent()
         process, self._process = self._process, None
         if process is None:
             return

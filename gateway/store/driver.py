@@ -1,0 +1,54 @@
+"""Statements that go straight to the driver. Only what runs for every call is worth that.
+
+Each round trip lets go of the interpreter's lock and then waits for it, so they are kept few.
+"""
+
+from collections.abc import Mapping, Sequence
+from functools import lru_cache
+from typing import Any
+
+from sqlalchemy import Connection, Table
+
+_ROWS_TO_A_STATEMENT = 64
+
+
+def select_for_update(connection: Connection, table: Table) -> list[tuple[Any, ...]]:
+    # A writing transaction on SQLite holds the one lock that there is.
+    suffix = "" if connection.dialect.name == "sqlite" else " FOR UPDATE"
+    cursor = connection.connection.cursor()
+    cursor.execute(_select_sql(table) + suffix)
+    return list(cursor.fetchall())
+
+
+def update_all(connection: Connection, table: Table, values: Mapping[str, Any]) -> None:
+    mark = _mark(connection)
+    assignments = ", ".join(f"{name} = {mark}" for name in values)
+    connection.connection.cursor().execute(
+        f"UPDATE {table.name} SET {assignments}", list(values.values())
+    )
+
+
+def insert_rows(connection: Connection, table: Table, rows: Sequence[Mapping[str, Any]]) -> None:
+    """The rows have the same keys, in the same order."""
+    cursor, mark = connection.connection.cursor(), _mark(connection)
+    for start in range(0, len(rows), _ROWS_TO_A_STATEMENT):
+        some = rows[start : start + _ROWS_TO_A_STATEMENT]
+        statement = _insert_sql(table, tuple(some[0]), len(some), mark)
+        cursor.execute(statement, [value for row in some for value in row.values()])
+
+
+def _mark(connection: Connection) -> str:
+    return "?" if connection.dialect.name == "sqlite" else "%s"
+
+
+@lru_cache
+def _select_sql(table: Table) -> str:
+    return f"SELECT {', '.join(table.columns.keys())} FROM {table.name}"
+
+
+@lru_cache
+def _insert_sql(table: Table, columns: tuple[str, ...], count: int, mark: str) -> str:
+    # Told that a failure ends the transaction, SQLite keeps no journal of the statement.
+    verb = "INSERT OR ROLLBACK" if mark == "?" else "INSERT"
+    values = ", ".join([f"({', '.join([mark] * len(columns))})"] * count)
+    return f"{verb} INTO {table.name} ({', '.join(columns)}) VALUES {values}"
