@@ -1,4 +1,4 @@
-"""The ASGI application: /mcp, the admin API and the health checks."""
+"""The ASGI application: /mcp, the admin API, the console and the health checks."""
 
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
@@ -8,6 +8,7 @@ from starlette.routing import Route
 
 from gateway import __version__
 from gateway.admin.api import install_admin
+from gateway.console.wiring import install_console
 from gateway.endpoint.route import McpRoute
 from gateway.endpoint.sessions import Sessions
 from gateway.services import Services
@@ -22,6 +23,7 @@ class Application:
         self._mcp = _mcp_route(self.services)
         self.asgi.router.routes.insert(0, Route("/mcp", self._mcp))
         self._identities = install_admin(self.asgi, self.services)
+        install_console(self.asgi, self.services, self._identities)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:

@@ -39,6 +39,7 @@ class Settings(BaseSettings):
     oidc_teams: str = ""
     oidc_username_claim: str = "sub"
     oidc_groups_claim: str = "groups"
+    oidc_scopes: str = "openid profile email"
     oidc_client_id: str | None = None
     oidc_client_secret: SecretStr | None = None
 

@@ -29,7 +29,7 @@ _RETRY_SECONDS = 5  # So that made-up key ids cannot make us flood the provider.
 
 class Oidc:
     def __init__(self, settings: Settings) -> None:
-        self.issuer = _secure_url("oidc_issuer", settings.oidc_issuer or "")
+        self.issuer = _secure_url("CEDARGATE_OIDC_ISSUER", settings.oidc_issuer or "")
         if not settings.oidc_audience and not settings.oidc_client_id:
             raise InvalidInput("CEDARGATE_OIDC_ISSUER is set, so set CEDARGATE_OIDC_AUDIENCE too")
         self._settings = settings
@@ -44,13 +44,14 @@ class Oidc:
         self._fetched_at = self._tried_at = float("-inf")
         self._fetching = asyncio.Lock()
 
-    async def metadata(self) -> Json:
+    async def endpoint(self, name: str) -> str:
+        """One of the addresses in the provider's discovery document."""
         if not self._metadata:
             found = await _get(f"{self.issuer.rstrip('/')}/.well-known/openid-configuration")
             if found.get("issuer") != self.issuer:
                 raise Unavailable("the provider names another issuer than CEDARGATE_OIDC_ISSUER")
             self._metadata = found
-        return self._metadata
+        return _secure_url(f"the provider's {name}", str(self._metadata.get(name)))
 
     async def claims(self, token: str, audience: str) -> Json:
         """Raises Unauthenticated. Its messages are fixed texts, since they are recorded."""
@@ -108,8 +109,8 @@ class Oidc:
             if time.monotonic() - self._tried_at < _RETRY_SECONDS:
                 return
             try:
-                url = self._settings.oidc_jwks_url or (await self.metadata()).get("jwks_uri")
-                keys = jwt.PyJWKSet.from_dict(await _get(_secure_url("oidc_jwks_url", str(url))))
+                url = self._settings.oidc_jwks_url or await self.endpoint("jwks_uri")
+                keys = jwt.PyJWKSet.from_dict(await _get(_secure_url("CEDARGATE_OIDC_JWKS_URL", url)))
                 self._keys = [key for key in keys.keys if key.public_key_use in (None, "sig")]
                 self._fetched_at = time.monotonic()
             except (Unavailable, InvalidInput, jwt.PyJWTError) as error:
@@ -131,14 +132,14 @@ async def _get(url: str) -> Json:
         ) from None
 
 
-def _secure_url(setting: str, text: str) -> str:
+def _secure_url(what: str, text: str) -> str:
     try:
         url = httpx2.URL(text)
     except httpx2.InvalidURL:
         url = httpx2.URL()
     is_loopback = url.scheme == "http" and url.host in ("localhost", "127.0.0.1", "::1")
     if url.scheme != "https" and not is_loopback:
-        raise InvalidInput(f"CEDARGATE_{setting.upper()} must be an https URL")
+        raise InvalidInput(f"{what} must be an https URL")
     return text
 
 

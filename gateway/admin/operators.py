@@ -39,6 +39,15 @@ class Operator:
         if definition.command:
             self.require("mcp_servers.run_local")
 
+    def vet_secrets_of(self, definition: Definition | None) -> None:
+        """A local server's variable can make it run any code. One not yet added may be local."""
+        if definition is None or not definition.url:
+            self.require("mcp_servers.run_local")
+
+    def may_manage(self, sandbox: Sandbox) -> bool:
+        is_in_reach = sandbox.created_by == self.name or self.may("sandboxes.assign")
+        return is_in_reach and self.may("sandboxes.manage")
+
     def require_to_create(self, spec: SandboxSpec) -> None:
         """The policy goes by a sandbox's user, teams and profile, so naming them grants rights."""
         self.require("sandboxes.manage")
@@ -48,5 +57,5 @@ class Operator:
 
     def require_to_manage(self, sandbox: Sandbox) -> None:
         self.require("sandboxes.manage")
-        if sandbox.created_by != self.name:
+        if not self.may_manage(sandbox):
             self.require("sandboxes.assign")

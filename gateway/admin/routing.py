@@ -22,7 +22,7 @@ from gateway.admin.operators import Operator, PermissionMissing
 from gateway.admin.permissions import Permission
 from gateway.admin.problems import RESPONSES, problem
 from gateway.audit.floods import FloodRecorder
-from gateway.errors import GatewayError, InvalidInput, Unauthenticated
+from gateway.errors import GatewayError, InvalidInput, LimitExceeded, Unauthenticated
 from gateway.protocol import MALFORMED, decode
 from gateway.settings import Settings
 from gateway.store.snapshot import Snapshot
@@ -97,24 +97,27 @@ class Door:
         setting, limit = "max_request_bytes", self._settings.max_request_bytes
         if need.carries_revision:  # It has a limit of its own, and grows when written as JSON.
             setting, limit = "max_revision_bytes", 2 * self._settings.max_revision_bytes + limit
-        too_large = HTTPException(
-            413, self._settings.exceeded(setting, "the body is too large").message
-        )
-        if int(request.headers.get("content-length", 0)) > limit:
-            raise too_large
-        content = bytearray()
-        try:
-            async for chunk in request.stream():
-                content += chunk
-                if len(content) > limit:
-                    raise too_large
-        except ClientDisconnect:
-            raise InvalidInput("the body was cut off") from None
+        content = await read_body(request, limit, self._settings.exceeded(setting, "the body is too large"))
         try:
             decode(content or b"null")  # Stricter than FastAPI, which takes text we cannot store.
         except MALFORMED:
             raise InvalidInput("the body is not JSON in UTF-8, or is nested too deeply") from None
-        return bytes(content)
+        return content
+
+
+async def read_body(request: Request, limit: int, too_large: LimitExceeded) -> bytes:
+    too_large.status = 413
+    if int(request.headers.get("content-length", 0)) > limit:
+        raise too_large
+    content = bytearray()
+    try:
+        async for chunk in request.stream():
+            content += chunk
+            if len(content) > limit:
+                raise too_large
+    except ClientDisconnect:
+        raise InvalidInput("the body was cut off") from None
+    return bytes(content)
 
 
 class _AdminRoute(APIRoute):

@@ -38,10 +38,8 @@ def routes(credentials: Credentials, registry: Registry) -> APIRouter:
     router = admin_router("secrets")
 
     def vet(name: str, caller: Operator) -> None:
-        """A local server's variable can make it run any code."""
         server = registry.servers.get(server_of_secret(name))
-        if server is None or not server.definition.url:  # One not yet added may turn out local.
-            caller.require("mcp_servers.run_local")
+        caller.vet_secrets_of(server.definition if server else None)
 
     @router.get("/secrets", dependencies=[needs("mcp_servers.read")])
     async def list_secrets() -> SecretList:

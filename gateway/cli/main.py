@@ -20,6 +20,7 @@ from gateway.cli import (
     serve,
     token,
 )
+from gateway.cli import console
 from gateway.cli.commands import group
 from gateway.cli.output import note, report_failure, say
 from gateway.errors import GatewayError, Unreachable
@@ -28,6 +29,7 @@ app = group("A policy-centric MCP gateway: Cedar decides every call, and an audi
 app.command()(demo.demo)
 app.command()(policy.init)
 app.command()(serve.serve)
+app.command()(console.console)
 app.command(context_settings={"allow_interspersed_args": False})(run.run)
 app.command()(proxy.proxy)
 app.add_typer(mcp.app, name="mcp")

@@ -1,4 +1,4 @@
-"""Approvals that wait for an operator, and the memory of those that were used."""
+"""Approvals that wait for an operator, or for their call."""
 
 import secrets
 from collections.abc import Iterator
@@ -17,7 +17,7 @@ from gateway.keys import Keys
 from gateway.protocol import Json, decode, encode
 from gateway.settings import Settings
 from gateway.store.database import Database
-from gateway.store.tables import approvals, spent_states
+from gateway.store.tables import approvals
 
 _PREVIEW_CHARACTERS = 4096
 _column = approvals.c
@@ -130,20 +130,6 @@ class ApprovalQueue:
         return await self._database.write(
             lambda connection: connection.execute(delete(approvals).where(mine)).rowcount == 1
         )
-
-    async def spend(self, nonce: str, expires_at: str) -> bool:
-        """The same, for an approval that a client carries in a sealed state."""
-
-        def store(connection: Connection) -> bool:
-            now, spent = clock.timestamp(), spent_states.c
-            connection.execute(delete(spent_states).where(spent.expires_at < now))
-            is_spent = connection.scalar(select(spent.nonce).where(spent.nonce == nonce))
-            if is_spent or expires_at <= now:
-                return False
-            connection.execute(insert(spent_states).values(nonce=nonce, expires_at=expires_at))
-            return True
-
-        return await self._database.write(store)
 
     def forget_sandbox(self, connection: Connection, sandbox_id: str) -> None:
         connection.execute(delete(approvals).where(_column.sandbox_id == sandbox_id))

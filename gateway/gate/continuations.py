@@ -6,7 +6,7 @@ from datetime import timedelta
 import msgspec
 
 from gateway import clock, protocol
-from gateway.gate.approval_queue import ApprovalQueue
+from gateway.store.once import OnceOnly
 from gateway.gate.client import Client
 from gateway.keys import Keys
 from gateway.protocol import Json, RpcError
@@ -39,9 +39,9 @@ class Continuation(msgspec.Struct, omit_defaults=True):
 
 
 class Continuations:
-    def __init__(self, keys: Keys, queue: ApprovalQueue) -> None:
+    def __init__(self, keys: Keys, once: OnceOnly) -> None:
         self._keys = keys
-        self._queue = queue
+        self._once = once
 
     def seal(self, client: Client, method: str, params: Json, state: Continuation) -> str:
         expires_at = clock.timestamp(clock.now() + timedelta(seconds=LIFETIME_SECONDS))
@@ -60,7 +60,7 @@ class Continuations:
         if expires_at <= clock.timestamp():
             raise invalid_state(f"it lapsed after {LIFETIME_SECONDS // 60} minutes")
         # A state that carries an approval opens once, or the approval could be replayed with it.
-        if (state.asked or state.grant) and not await self._queue.spend(nonce, expires_at):
+        if (state.asked or state.grant) and not await self._once.spend(nonce, expires_at):
             raise invalid_state("it was used already")
         return state
 

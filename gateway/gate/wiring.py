@@ -27,6 +27,7 @@ from gateway.sandboxes.service import Sandboxes
 from gateway.secrets.vault import Vault
 from gateway.settings import Settings
 from gateway.store.database import Database
+from gateway.store.once import OnceOnly
 from gateway.store.snapshot import Snapshot
 from gateway.upstream.pool import Pool
 
@@ -61,7 +62,7 @@ class GateParts:
         self.admission = Admission(views, self._routes, judge, approvals, links, log)
         self.subscriptions = Subscriptions(self.admission, self.audience, views, links, pool)
         rounds = Rounds(questions, self._routes, self._parking)
-        continuations = Continuations(keys, self.approvals)
+        continuations = Continuations(keys, OnceOnly(database))
         self._calls = calls = Calls(self.admission, rounds, continuations, self._parking)
         self.gate = Gate(
             views, self.admission, calls, self.subscriptions, self._parking, links, log, settings

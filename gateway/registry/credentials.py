@@ -15,7 +15,8 @@ from gateway.registry.drafts import Draft
 from gateway.registry.server import Server
 from gateway.registry.surveys import Surveys
 from gateway.registry.targets import fill_values
-from gateway.secrets.vault import Secret, Vault
+from gateway.secrets.vault import Secret, SecretUnusable, Vault
+from contextlib import suppress
 from gateway.store.documents import Documents
 from gateway.text import check_name
 
@@ -43,6 +44,19 @@ class Credentials:
         return {
             name: one for name, one in self._vault.stored.current.items() if one.kind != "oauth"
         }
+
+    def presence(self, server: Server) -> dict[str, bool]:
+        """Each secret that the server uses, by its short name, and whether it can have it."""
+        definition, present = server.definition, {}
+        for name in definition.secret_names():
+            present[name] = False
+            with suppress(SecretUnusable):
+                self._vault.usable(name, self.secrets.get(name), definition.destination)
+                present[name] = True
+        if definition.oauth and definition.oauth.client_id:
+            name = definition.secret_name("client_secret")
+            present[name] = name in self.secrets
+        return {name.rpartition(":")[2]: is_present for name, is_present in present.items()}
 
     async def set(self, name: str, value: str, username: str) -> None:
         server_name = server_of_secret(name)

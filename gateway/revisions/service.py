@@ -93,7 +93,7 @@ class Revisions:
         self, files: Mapping[str, str], username: str, based_on: str | None = None
     ) -> Applied:
         """Check and test the files, then activate them whole. A failure changes nothing."""
-        self._require_unfollowed()
+        self.require_unfollowed()
         return await self.sync(files, username, based_on)
 
     async def sync(
@@ -113,7 +113,7 @@ class Revisions:
         self, start_of_id: str, username: str, based_on: str | None = None
     ) -> Applied:
         """It is not checked again: a later release may be stricter than when it was in force."""
-        self._require_unfollowed()
+        self.require_unfollowed()
         revision, files = await self.files_of(start_of_id)
         policy = await asyncio.to_thread(_compiled, revision, files)
         return await self._activate(Checked(policy, files, []), "rolled_back", username, based_on)
@@ -192,7 +192,7 @@ class Revisions:
         policy.prepare()
         return Checked(policy, files, compiled.findings)
 
-    def _require_unfollowed(self) -> None:
+    def require_unfollowed(self) -> None:
         if self.followed:
             raise Conflict(
                 f"this gateway follows the folder {self.followed}; change the files there"

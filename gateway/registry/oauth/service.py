@@ -89,6 +89,10 @@ class OAuth:
             server, None, username, f"http://127.0.0.1:{port}/callback", scopes
         )
 
+    async def begin_at(self, server: Server, username: str, redirect_uri: str) -> str:
+        """The same, for a page that takes the redirect itself."""
+        return await self._begin(server, None, username, redirect_uri, None)
+
     async def begin_for(self, server: Server, holder: str, gateway_url: str) -> str:
         """The URL to open for a holder's own tokens. It redirects to the gateway."""
         if server.definition.shared:

@@ -1,0 +1,100 @@
+"""OpenID Connect's authorization code flow, with PKCE.
+
+The ID token is checked by the code that checks the API's JWTs, so there is one check to trust.
+"""
+
+import base64
+import hashlib
+import hmac
+import secrets
+import time
+from urllib.parse import quote_plus
+
+import httpx2
+import msgspec
+from starlette.responses import RedirectResponse, Response
+
+from gateway.admin.oidc import Oidc, provider_client
+from gateway.console.visits import Visit
+from gateway.errors import Unauthenticated, Unavailable
+from gateway.protocol import Json, as_object
+from gateway.settings import Settings
+
+_COOKIE = "cedargate_sign_in"
+_LIFETIME_SECONDS = 600
+
+
+class _Attempt(msgspec.Struct):
+    """Kept in a cookie, which ties the provider's answer to the browser that asked."""
+
+    redirect_uri: str
+    back: str
+    lapses: float
+    state: str = msgspec.field(default_factory=secrets.token_urlsafe)
+    nonce: str = msgspec.field(default_factory=secrets.token_urlsafe)
+    verifier: str = msgspec.field(default_factory=secrets.token_urlsafe)
+
+
+class CodeFlow:
+    def __init__(self, oidc: Oidc, client_id: str, settings: Settings) -> None:
+        self.oidc = oidc
+        self._client_id = client_id
+        self._settings = settings
+
+    async def begin(self, visit: Visit, redirect_uri: str) -> Response:
+        back = visit.request.query_params.get("next", "/")[:1000]
+        attempt = _Attempt(redirect_uri, back, time.time() + _LIFETIME_SECONDS)
+        challenge = base64.urlsafe_b64encode(hashlib.sha256(attempt.verifier.encode()).digest())
+        query = {
+            "response_type": "code",
+            "client_id": self._client_id,
+            "redirect_uri": redirect_uri,
+            "scope": self._settings.oidc_scopes,
+            "state": attempt.state,
+            "nonce": attempt.nonce,
+            "code_challenge": challenge.decode().rstrip("="),
+            "code_challenge_method": "S256",
+        }
+        url = httpx2.URL(await self.oidc.endpoint("authorization_endpoint"))
+        response = RedirectResponse(str(url.copy_merge_params(query)), 303)
+        sealed = visit.keys.state.seal(msgspec.json.encode(attempt), _COOKIE)
+        visit.set_cookie(response, _COOKIE, sealed, _LIFETIME_SECONDS)
+        return response
+
+    async def finish(self, visit: Visit) -> tuple[Json, str]:
+        """The ID token's claims, and the page to go back to."""
+        query = visit.request.query_params
+        plain = visit.keys.state.open(visit.request.cookies.get(_COOKIE, ""), _COOKIE)
+        attempt = msgspec.json.decode(plain, type=_Attempt) if plain else None
+        if (
+            attempt is None
+            or attempt.lapses < time.time()
+            or not hmac.compare_digest(attempt.state.encode(), query.get("state", "").encode())
+        ):
+            raise Unauthenticated("this sign-in has lapsed, or began in another browser")
+        if "code" not in query:
+            raise Unauthenticated("the provider did not sign you in")
+        claims = await self.oidc.claims(await self._redeem(query["code"], attempt), self._client_id)
+        if claims.get("nonce") != attempt.nonce:
+            raise Unauthenticated("the ID token belongs to another sign-in")
+        return claims, attempt.back
+
+    async def _redeem(self, code: str, attempt: _Attempt) -> str:
+        grant = {
+            "grant_type": "authorization_code",
+            "code": code,
+            "client_id": self._client_id,
+            "redirect_uri": attempt.redirect_uri,
+            "code_verifier": attempt.verifier,
+        }
+        url, secret = await self.oidc.endpoint("token_endpoint"), self._settings.oidc_client_secret
+        try:
+            async with provider_client() as client:
+                if secret:
+                    client.auth = (quote_plus(self._client_id), quote_plus(secret.get_secret_value()))
+                token = as_object((await client.post(url, data=grant)).json()).get("id_token")
+        except (httpx2.HTTPError, ValueError):
+            raise Unavailable("the provider's token endpoint gave no answer") from None
+        if not isinstance(token, str):
+            raise Unauthenticated("the provider refused the code; check the client's id and secret")
+        return token

@@ -1,0 +1,52 @@
+"""The first page: what needs attention, and how much has been called and denied."""
+
+from datetime import timedelta
+
+from starlette.responses import Response
+
+from gateway import clock
+from gateway.console.routing import Pages
+from gateway.console.visits import Visit
+from gateway.gate.approval_queue import ApprovalQueue
+from gateway.registry.service import Registry
+from gateway.registry.status import Statuses
+from gateway.reporting.activity import over_time
+from gateway.revisions.service import Revisions
+from gateway.sandboxes.service import Sandboxes
+from gateway.store.database import Database
+
+_PERIODS = {"1h": timedelta(hours=1), "24h": timedelta(days=1), "7d": timedelta(days=7)}
+
+
+def add_pages(
+    pages: Pages,
+    registry: Registry,
+    statuses: Statuses,
+    sandboxes: Sandboxes,
+    revisions: Revisions,
+    queue: ApprovalQueue,
+    database: Database,
+) -> None:
+    @pages.get("/", "mcp_servers.read")
+    async def show(visit: Visit) -> Response:
+        operator, asked = visit.operator, visit.request.query_params.get("period", "")
+        period, now = asked if asked in _PERIODS else "24h", clock.now()
+        activity = None
+        if operator.may("audit.read"):
+            activity = await database.read(
+                lambda connection: over_time(connection, now - _PERIODS[period], now)
+            )
+        found = {name: statuses.of(server) for name, server in registry.servers.items()}
+        (latest,) = await revisions.history(1)
+        return visit.page(
+            "overview.html",
+            troubled={n: one for n, one in found.items() if one.status not in ("ready", "disabled")},
+            pending=len(await queue.pending()) if operator.may("approvals.decide") else 0,
+            rejected=latest if latest.status == "rejected" else None,
+            servers=len(found),
+            sandboxes=len(sandboxes.all),
+            policy=revisions.policy,
+            activity=activity,
+            period=period,
+            periods=_PERIODS,
+        )

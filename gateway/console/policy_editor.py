@@ -1,0 +1,76 @@
+"""The policy editor. Only files whose effect has been shown can be applied."""
+
+import asyncio
+from collections import deque
+from itertools import zip_longest
+from typing import Any
+
+from starlette.datastructures import FormData
+from starlette.responses import Response
+
+from gateway.console.policy import file_order
+from gateway.console.routing import Pages
+from gateway.console.visits import Visit, about_field
+from gateway.errors import Conflict, InvalidInput
+from gateway.revisions import folder
+from gateway.revisions.service import Revisions
+from gateway.workbench.editions import Edition
+from gateway.workbench.service import Workbench
+
+
+def add_pages(pages: Pages, revisions: Revisions, workbench: Workbench) -> None:
+    def editor(visit: Visit, **preview: Any) -> Response:
+        findings = visit.error.details.get("findings", []) if visit.error else []
+        shown = {"findings": findings, "diff": None, "replayed": None} | preview
+        files = list(zip_longest(visit.texts("path"), visit.texts("text"), fillvalue=""))
+        return visit.page("policy_editor.html", files=files, active=revisions.policy.revision, **shown)
+
+    @pages.get("/policy/edit", "policies.manage")
+    async def show(visit: Visit) -> Response:
+        revisions.require_unfollowed()
+        revision, files = await revisions.files_of(revisions.policy.revision)
+        fields = [("revision", revision), ("since", "7d")]
+        for path in sorted(files, key=file_order):
+            fields += [("path", path), ("text", files[path])]
+        visit.form = FormData(fields)
+        return editor(visit)
+
+    @pages.post("/policy/edit", "policies.manage")
+    async def submit(visit: Visit) -> Response:
+        revisions.require_unfollowed()
+        with visit.attempt():
+            files, based_on = _files(visit), visit.text("rebase") or visit.text("revision")
+            visit.form = FormData([*visit.form.multi_items(), ("revision", based_on)])
+            if based_on != revisions.policy.revision:
+                raise Conflict(
+                    "the policy was changed while you edited it, so nothing was applied",
+                    field="revision",
+                )
+            if visit.text("apply") == folder.revision_id(folder.normalized(files)):
+                applied = await revisions.apply(files, visit.operator.name, based_on)
+                return visit.go("/policy", f"Revision {applied.policy.revision[:12]} is in force.")
+            return editor(visit, **await preview_of(visit, files))
+        return editor(visit)
+
+    async def preview_of(visit: Visit, files: dict[str, str]) -> dict[str, Any]:
+        checked = await revisions.check(files, run_tests=True)
+        candidate = await asyncio.to_thread(Edition, checked.policy, checked.files)
+        preview = {"findings": checked.warnings, "diff": await workbench.diff(candidate)}
+        if visit.text("since") and visit.operator.may("audit.read"):
+            with about_field("since"):
+                replay = await workbench.replay(candidate, visit.text("since"))
+            await asyncio.to_thread(deque, replay.steps(), 0)
+            preview["replayed"] = replay.result
+        return preview
+
+
+def _files(visit: Visit) -> dict[str, str]:
+    files: dict[str, str] = {}
+    for typed, text in zip_longest(visit.texts("path"), visit.texts("text"), fillvalue=""):
+        if (path := typed.strip()) in files:
+            raise InvalidInput(f"two files are named {path}")
+        if text.strip() and not path:
+            raise InvalidInput("a file has no name; give it one like policies/main.cedar")
+        if path:
+            files[path] = text
+    return files

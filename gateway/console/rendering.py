@@ -1,0 +1,56 @@
+"""Templates, and the headers that every page carries."""
+
+from functools import cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from starlette.responses import HTMLResponse
+
+from gateway import __version__, reporting
+from gateway.text import count_of, printable
+
+if TYPE_CHECKING:
+    import jinja2
+
+STATIC = Path(__file__).with_name("static")
+REPORTING = Path(reporting.__file__).with_name("templates")  # The chart is the report's.
+HEADERS = {
+    "Content-Security-Policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
+        "connect-src 'self'; form-action 'self'; base-uri 'none'; frame-ancestors 'none'"
+    ),
+    "Cache-Control": "no-store",
+    "Cross-Origin-Opener-Policy": "same-origin",
+    "Referrer-Policy": "same-origin",
+    "X-Content-Type-Options": "nosniff",
+}
+
+
+def render(template: str, status: int, values: dict[str, Any]) -> HTMLResponse:
+    text = _environment().get_template(template).render(values)
+    return HTMLResponse(text, status)
+
+
+@cache
+def _environment() -> "jinja2.Environment":
+    import jinja2  # Most starts of the gateway serve no page.
+
+    environment = jinja2.Environment(
+        loader=jinja2.FileSystemLoader([Path(__file__).with_name("templates"), REPORTING]),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals["version"] = __version__
+    environment.filters |= {"count_of": count_of, "visible": _visible, "moment": _moment}
+    return environment
+
+
+def _visible(text: object) -> str:
+    """For what a server or an agent wrote: nothing in it can hide or reverse the text."""
+    return "\n".join(map(printable, str(text).expandtabs(4).split("\n")))
+
+
+def _moment(timestamp: str) -> str:
+    return f"{timestamp[:10]} {timestamp[11:19]}"

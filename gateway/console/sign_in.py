@@ -1,0 +1,99 @@
+"""Signing in: with an operator's token, a one-time link, or an OIDC provider."""
+
+import re
+
+from fastapi import APIRouter, Request
+from pydantic import BaseModel
+from starlette.responses import Response
+
+from gateway.admin.identities import Identities
+from gateway.admin.operators import Operator
+from gateway.admin.routing import Caller, admin_router, needs
+from gateway.audit import records
+from gateway.audit.log import AuditLog
+from gateway.console.code_flow import CodeFlow
+from gateway.console.routing import Pages
+from gateway.console.sessions import LINK, SESSION, Sessions
+from gateway.console.visits import SESSION_COOKIE, Visit
+from gateway.errors import Forbidden, NotFound, Unauthenticated
+from gateway.settings import Settings
+
+_OWN_PATH = re.compile(r"/(?![/\\])[!-~]*")
+
+
+class ConsoleLink(BaseModel):
+    url: str
+
+
+def link_routes(sessions: Sessions, settings: Settings) -> APIRouter:
+    router = admin_router("console")
+
+    @router.post("/console-links", status_code=201, dependencies=[needs("policies.read")])
+    async def create_console_link(caller: Caller, request: Request) -> ConsoleLink:
+        """A link that signs its opener in as the caller. It works once, within 5 minutes."""
+        base = (settings.public_url or str(request.base_url)).rstrip("/")
+        return ConsoleLink(url=f"{base}/sign-in/link?code={sessions.issue(caller, LINK)}")
+
+    return router
+
+
+def add_pages(
+    pages: Pages, sessions: Sessions, identities: Identities, flow: CodeFlow | None, log: AuditLog
+) -> None:
+    async def welcome(visit: Visit, operator: Operator, method: str, back: str) -> Response:
+        if not operator.roles:
+            raise Forbidden(f"{operator.name} is in no group that has a role on this gateway")
+        await log.commit(records.management("sign_in", operator.name, "console", method=method))
+        response = visit.go(back if _OWN_PATH.fullmatch(back) else "/")
+        visit.set_cookie(response, SESSION_COOKIE, sessions.issue(operator, SESSION))
+        return response
+
+    def form(visit: Visit) -> Response:
+        if isinstance(visit.error, Unauthenticated | Forbidden):
+            reason = visit.error.message if visit.error.status == 401 else "the user has no role"
+            pages.note_refusal(visit, "authentication", reason)
+        back = visit.text("next") or visit.request.query_params.get("next", "/")
+        return visit.page("sign_in.html", back=back, has_oidc=flow is not None)
+
+    @pages.get("/sign-in", None)
+    async def show(visit: Visit) -> Response:
+        return form(visit)
+
+    @pages.post("/sign-in", None)
+    async def with_token(visit: Visit) -> Response:
+        with visit.attempt():
+            operator = await identities.of_bearer(visit.text("token"))
+            return await welcome(visit, operator, "token", visit.text("next"))
+        return form(visit)
+
+    @pages.get("/sign-in/link", None)
+    async def with_link(visit: Visit) -> Response:
+        with visit.attempt():
+            opened = await sessions.open(visit.request.query_params.get("code", ""), LINK)
+            if opened is None or not await sessions.end(opened[0]):
+                raise Unauthenticated("this link was used or has lapsed; run `cedargate console`")
+            return await welcome(visit, opened[1], "link", "/")
+        return form(visit)
+
+    @pages.get("/sign-in/oidc", None)
+    async def go_to_provider(visit: Visit) -> Response:
+        if flow is None:
+            raise NotFound("single sign-on is not set up; set CEDARGATE_OIDC_CLIENT_ID")
+        return await flow.begin(visit, f"{pages.base_url(visit)}/sign-in/oidc/callback")
+
+    @pages.get("/sign-in/oidc/callback", None)
+    async def back_from_provider(visit: Visit) -> Response:
+        if flow is None:
+            raise NotFound("single sign-on is not set up")
+        with visit.attempt():
+            claims, back = await flow.finish(visit)
+            return await welcome(visit, identities.of_claims(flow.oidc, claims), "oidc", back)
+        return form(visit)
+
+    @pages.post("/sign-out", "policies.read")
+    async def sign_out(visit: Visit) -> Response:
+        if opened := await sessions.open(visit.request.cookies[SESSION_COOKIE], SESSION):
+            await sessions.end(opened[0])
+        response = visit.go("/sign-in", "You are signed out.")
+        response.delete_cookie(SESSION_COOKIE)
+        return response
