@@ -110,7 +110,9 @@ class Oidc:
                 return
             try:
                 url = self._settings.oidc_jwks_url or await self.endpoint("jwks_uri")
-                keys = jwt.PyJWKSet.from_dict(await _get(_secure_url("CEDARGATE_OIDC_JWKS_URL", url)))
+                keys = jwt.PyJWKSet.from_dict(
+                    await _get(_secure_url("CEDARGATE_OIDC_JWKS_URL", url))
+                )
                 self._keys = [key for key in keys.keys if key.public_key_use in (None, "sig")]
                 self._fetched_at = time.monotonic()
             except (Unavailable, InvalidInput, jwt.PyJWTError) as error:

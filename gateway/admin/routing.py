@@ -97,7 +97,9 @@ class Door:
         setting, limit = "max_request_bytes", self._settings.max_request_bytes
         if need.carries_revision:  # It has a limit of its own, and grows when written as JSON.
             setting, limit = "max_revision_bytes", 2 * self._settings.max_revision_bytes + limit
-        content = await read_body(request, limit, self._settings.exceeded(setting, "the body is too large"))
+        content = await read_body(
+            request, limit, self._settings.exceeded(setting, "the body is too large")
+        )
         try:
             decode(content or b"null")  # Stricter than FastAPI, which takes text we cannot store.
         except MALFORMED:

@@ -10,6 +10,7 @@ from gateway import __version__
 from gateway.cli import (
     approval,
     audit,
+    console,
     demo,
     mcp,
     policy,
@@ -20,7 +21,6 @@ from gateway.cli import (
     serve,
     token,
 )
-from gateway.cli import console
 from gateway.cli.commands import group
 from gateway.cli.output import note, report_failure, say
 from gateway.errors import GatewayError, Unreachable

@@ -23,5 +23,7 @@ def add_pages(pages: Pages, queue: ApprovalQueue) -> None:
             approve = visit.text("answer") == "approve"
             decided = await queue.decide(visit.path("id"), approve, visit.operator.name)
             news = f"The call of {decided.sandbox} is {decided.state}."
-            return visit.go("/approvals", news + (" It succeeds once, when it is made again." * approve))
+            return visit.go(
+                "/approvals", news + (" It succeeds once, when it is made again." * approve)
+            )
         return await show_all(visit)

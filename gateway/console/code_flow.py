@@ -91,7 +91,10 @@ class CodeFlow:
         try:
             async with provider_client() as client:
                 if secret:
-                    client.auth = (quote_plus(self._client_id), quote_plus(secret.get_secret_value()))
+                    client.auth = (
+                        quote_plus(self._client_id),
+                        quote_plus(secret.get_secret_value()),
+                    )
                 token = as_object((await client.post(url, data=grant)).json()).get("id_token")
         except (httpx2.HTTPError, ValueError):
             raise Unavailable("the provider's token endpoint gave no answer") from None

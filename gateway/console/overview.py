@@ -40,7 +40,9 @@ def add_pages(
         (latest,) = await revisions.history(1)
         return visit.page(
             "overview.html",
-            troubled={n: one for n, one in found.items() if one.status not in ("ready", "disabled")},
+            troubled={
+                n: one for n, one in found.items() if one.status not in ("ready", "disabled")
+            },
             pending=len(await queue.pending()) if operator.may("approvals.decide") else 0,
             rejected=latest if latest.status == "rejected" else None,
             servers=len(found),

@@ -1,11 +1,10 @@
 """Pages that show the policy: the revision in force, its history, the matrix, and one call."""
 
-from starlette.datastructures import FormData
 from starlette.responses import Response
 
 from gateway import clock, protocol
 from gateway.console.routing import Pages
-from gateway.console.visits import Visit, about_field
+from gateway.console.visits import Form, Visit, about_field
 from gateway.errors import InvalidInput
 from gateway.protocol import Json
 from gateway.revisions.service import Revisions
@@ -23,7 +22,9 @@ def add_pages(
     @pages.get("/policy/revisions/{revision}", "policies.read")
     async def show(visit: Visit) -> Response:
         active = revisions.policy.revision
-        revision, files = await revisions.files_of(visit.request.path_params.get("revision", active))
+        revision, files = await revisions.files_of(
+            visit.request.path_params.get("revision", active)
+        )
         return visit.page(
             "policy.html",
             revision=revision,
@@ -37,13 +38,17 @@ def add_pages(
     async def roll_back(visit: Visit) -> Response:
         with visit.attempt():
             based_on = visit.text("revision")
-            applied = await revisions.roll_back(visit.path("revision"), visit.operator.name, based_on)
-            return visit.go("/policy", f"Revision {applied.policy.revision[:12]} is in force again.")
+            applied = await revisions.roll_back(
+                visit.path("revision"), visit.operator.name, based_on
+            )
+            return visit.go(
+                "/policy", f"Revision {applied.policy.revision[:12]} is in force again."
+            )
         return await show(visit)
 
     @pages.get("/policy/matrix", "policies.read")
     async def show_matrix(visit: Visit) -> Response:
-        visit.form = FormData(visit.request.query_params.multi_items())
+        visit.form = Form(visit.request.query_params.multi_items())
         matrix, part = await workbench.matrix(), visit.text("tool").casefold()
         rows = [row for row in matrix.rows if part in row.tool.casefold()]
         return visit.page(
@@ -56,7 +61,7 @@ def add_pages(
     async def explain(visit: Visit) -> Response:
         explanation = None
         if visit.request.method == "GET":
-            visit.form = FormData(visit.request.query_params.multi_items())
+            visit.form = Form(visit.request.query_params.multi_items())
         else:
             with visit.attempt():
                 with about_field("sandbox"):
@@ -65,7 +70,9 @@ def add_pages(
                     time = clock.parse_time(visit.text("time")) if visit.text("time") else None
                 arguments = _arguments(visit.text("arguments"))
                 with about_field("tool"):
-                    explanation = await workbench.explain(sandbox, visit.text("tool"), arguments, time)
+                    explanation = await workbench.explain(
+                        sandbox, visit.text("tool"), arguments, time
+                    )
         return visit.page("explain.html", sandboxes=list(sandboxes.all), explanation=explanation)
 
 
@@ -80,5 +87,7 @@ def _arguments(text: str) -> Json:
     except protocol.MALFORMED as error:
         raise InvalidInput(f"the arguments are not JSON ({error})", field="arguments") from None
     if not isinstance(arguments, dict):
-        raise InvalidInput('the arguments must be an object, like {"path": "/a"}', field="arguments")
+        raise InvalidInput(
+            'the arguments must be an object, like {"path": "/a"}', field="arguments"
+        )
     return arguments

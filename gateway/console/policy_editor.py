@@ -5,12 +5,11 @@ from collections import deque
 from itertools import zip_longest
 from typing import Any
 
-from starlette.datastructures import FormData
 from starlette.responses import Response
 
 from gateway.console.policy import file_order
 from gateway.console.routing import Pages
-from gateway.console.visits import Visit, about_field
+from gateway.console.visits import Form, Visit, about_field
 from gateway.errors import Conflict, InvalidInput
 from gateway.revisions import folder
 from gateway.revisions.service import Revisions
@@ -23,7 +22,9 @@ def add_pages(pages: Pages, revisions: Revisions, workbench: Workbench) -> None:
         findings = visit.error.details.get("findings", []) if visit.error else []
         shown = {"findings": findings, "diff": None, "replayed": None} | preview
         files = list(zip_longest(visit.texts("path"), visit.texts("text"), fillvalue=""))
-        return visit.page("policy_editor.html", files=files, active=revisions.policy.revision, **shown)
+        return visit.page(
+            "policy_editor.html", files=files, active=revisions.policy.revision, **shown
+        )
 
     @pages.get("/policy/edit", "policies.manage")
     async def show(visit: Visit) -> Response:
@@ -32,7 +33,7 @@ def add_pages(pages: Pages, revisions: Revisions, workbench: Workbench) -> None:
         fields = [("revision", revision), ("since", "7d")]
         for path in sorted(files, key=file_order):
             fields += [("path", path), ("text", files[path])]
-        visit.form = FormData(fields)
+        visit.form = Form(fields)
         return editor(visit)
 
     @pages.post("/policy/edit", "policies.manage")
@@ -40,7 +41,7 @@ def add_pages(pages: Pages, revisions: Revisions, workbench: Workbench) -> None:
         revisions.require_unfollowed()
         with visit.attempt():
             files, based_on = _files(visit), visit.text("rebase") or visit.text("revision")
-            visit.form = FormData([*visit.form.multi_items(), ("revision", based_on)])
+            visit.form = Form([*visit.form.multi_items(), ("revision", based_on)])
             if based_on != revisions.policy.revision:
                 raise Conflict(
                     "the policy was changed while you edited it, so nothing was applied",

@@ -4,7 +4,6 @@ import hmac
 from collections.abc import Awaitable, Callable
 from urllib.parse import parse_qsl, quote, urlsplit
 
-from starlette.datastructures import FormData
 from starlette.requests import Request
 from starlette.responses import Response
 from starlette.routing import Route
@@ -15,7 +14,7 @@ from gateway.admin.routing import read_body
 from gateway.audit.floods import FloodRecorder
 from gateway.console.rendering import HEADERS
 from gateway.console.sessions import SESSION, Sessions
-from gateway.console.visits import SESSION_COOKIE, Visit
+from gateway.console.visits import SESSION_COOKIE, Form, Visit
 from gateway.endpoint.hosts import Hosts
 from gateway.errors import Forbidden, GatewayError, InvalidInput, Unavailable
 from gateway.keys import Keys
@@ -120,7 +119,7 @@ class Pages:
             limit, setting = limit + 3 * settings.max_revision_bytes, "max_revision_bytes"
         body = await read_body(request, limit, settings.exceeded(setting, "the form is too large"))
         try:
-            visit.form = FormData(
+            visit.form = Form(
                 parse_qsl(body.decode(), keep_blank_values=True, max_num_fields=_MAX_FIELDS)
             )
         except ValueError:

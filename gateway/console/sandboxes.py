@@ -25,7 +25,9 @@ def add_pages(
         url = f"{pages.base_url(visit)}/mcp"
         agents = sorted(AGENTS, key=lambda agent: agent != sandbox.agent.lower())
         configs = [agent_config(agent, url, token) for agent in agents]
-        return visit.page("sandbox_token.html", sandbox=sandbox, url=url, token=token, configs=configs)
+        return visit.page(
+            "sandbox_token.html", sandbox=sandbox, url=url, token=token, configs=configs
+        )
 
     @pages.get("/sandboxes", "sandboxes.read")
     async def show_all(visit: Visit) -> Response:

@@ -5,9 +5,7 @@ from collections.abc import Collection
 from itertools import zip_longest
 from typing import Any
 
-from starlette.datastructures import FormData
-
-from gateway.console.visits import Visit
+from gateway.console.visits import Form, Visit
 from gateway.errors import InvalidInput
 from gateway.registry.server import Definition, Server
 from gateway.registry.spec import ServerSpec, ServerUpdate
@@ -15,10 +13,10 @@ from gateway.registry.spec import ServerSpec, ServerUpdate
 _NOTHING_STORED = Definition(name="", identity_url="")
 
 
-def filled_from(server: Server) -> FormData:
+def filled_from(server: Server) -> Form:
     """Stored headers and variables give only their names."""
     definition = server.definition
-    return FormData(
+    return Form(
         [
             ("revision", str(server.revision)),
             ("description", definition.description),
@@ -49,7 +47,10 @@ def _changes(visit: Visit, stored: Definition) -> dict[str, Any]:
     if visit.text("kind") == "remote":
         if not (url := visit.text("url")):
             raise InvalidInput("give the server's URL", field="url")
-        changes = {"url": url != _url(stored) and url, "headers": _rows(visit, "headers", stored.headers)}
+        changes = {
+            "url": url != _url(stored) and url,
+            "headers": _rows(visit, "headers", stored.headers),
+        }
     else:
         changes = {"env": _rows(visit, "env", stored.env)}
         if (words := _words(visit.text("command"))) != [stored.command, *stored.args]:
@@ -63,7 +64,9 @@ def _words(command_line: str) -> list[str]:
     try:
         words = shlex.split(command_line)
     except ValueError as error:
-        raise InvalidInput(f"the command line is not whole: {str(error).lower()}", field="command") from None
+        raise InvalidInput(
+            f"the command line is not whole: {str(error).lower()}", field="command"
+        ) from None
     if not words:
         raise InvalidInput("give the command that starts the server", field="command")
     return words

@@ -55,7 +55,9 @@ def add_pages(
         with visit.attempt():
             spec, operator = server_form.new_server(visit), visit.operator
             [(server, notes)] = await registry.add([spec], operator.entity, operator.vet_server)
-            return visit.go(f"/servers/{server.name}", " ".join([f"{server.name} is added.", *notes]))
+            return visit.go(
+                f"/servers/{server.name}", " ".join([f"{server.name} is added.", *notes])
+            )
         return await show_add(visit)
 
     @pages.get("/servers/{name}", "mcp_servers.read")
@@ -84,7 +86,9 @@ def add_pages(
         server, _ = await registry.edit(
             visit.path("name"), update, operator.entity, operator.vet_server
         )
-        return visit.go("/servers", f"{server.name} is {'enabled' if server.enabled else 'disabled'}.")
+        return visit.go(
+            "/servers", f"{server.name} is {'enabled' if server.enabled else 'disabled'}."
+        )
 
     @pages.get("/servers/{name}/delete", "mcp_servers.manage")
     async def ask_to_delete(visit: Visit) -> Response:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from pydantic import ValidationError
-from starlette.datastructures import FormData
+from starlette.datastructures import ImmutableMultiDict
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 
@@ -14,6 +14,8 @@ from gateway.admin.operators import Operator, PermissionMissing
 from gateway.console.rendering import render
 from gateway.errors import GatewayError, InvalidInput
 from gateway.keys import Keys
+
+Form = ImmutableMultiDict[str, str]
 
 SESSION_COOKIE = "cedargate_session"
 _NEWS_COOKIE = "cedargate_news"
@@ -27,7 +29,7 @@ class Visit:
     is_secure: bool
     operator: Operator = _NOBODY
     csrf_token: str = ""
-    form: FormData = field(default_factory=FormData)
+    form: Form = field(default_factory=Form)
     error: GatewayError | None = None
 
     def path(self, name: str) -> str:

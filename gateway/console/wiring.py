@@ -1,13 +1,13 @@
 """Puts the console together. Each group of pages is handed only the services that it uses."""
 
 from fastapi import FastAPI
+from starlette.responses import FileResponse
 from starlette.staticfiles import StaticFiles
 
 from gateway.admin.identities import Identities
 from gateway.console import approvals, overview, policy, policy_editor, sandboxes, servers, sign_in
 from gateway.console.code_flow import CodeFlow
 from gateway.console.rendering import REPORTING, STATIC
-from starlette.responses import FileResponse
 from gateway.console.routing import Pages
 from gateway.console.sessions import Sessions
 from gateway.services import Services
@@ -24,9 +24,17 @@ def install_console(app: FastAPI, services: Services, identities: Identities) ->
 
     sign_in.add_pages(pages, sessions, identities, flow, services.log)
     overview.add_pages(
-        pages, registry, parts.statuses, services.sandboxes, revisions, gate.approvals, services.database
+        pages,
+        registry,
+        parts.statuses,
+        services.sandboxes,
+        revisions,
+        gate.approvals,
+        services.database,
     )
-    servers.add_pages(pages, registry, parts.statuses, parts.surveys, parts.credentials, parts.oauth)
+    servers.add_pages(
+        pages, registry, parts.statuses, parts.surveys, parts.credentials, parts.oauth
+    )
     sandboxes.add_pages(pages, services.sandboxes, gate.views, registry, revisions)
     policy.add_pages(pages, revisions, services.workbench, services.sandboxes)
     policy_editor.add_pages(pages, revisions, services.workbench)
@@ -34,5 +42,9 @@ def install_console(app: FastAPI, services: Services, identities: Identities) ->
 
     app.include_router(sign_in.link_routes(sessions, settings))
     app.router.routes += pages.routes
-    app.add_route("/static/activity.css", lambda _: FileResponse(REPORTING / "activity.css"), include_in_schema=False)
+    app.add_route(
+        "/static/activity.css",
+        lambda _: FileResponse(REPORTING / "activity.css"),
+        include_in_schema=False,
+    )
     app.mount("/static", StaticFiles(directory=STATIC))

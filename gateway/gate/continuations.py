@@ -6,10 +6,10 @@ from datetime import timedelta
 import msgspec
 
 from gateway import clock, protocol
-from gateway.store.once import OnceOnly
 from gateway.gate.client import Client
 from gateway.keys import Keys
 from gateway.protocol import Json, RpcError
+from gateway.store.once import OnceOnly
 
 LIFETIME_SECONDS = 600
 

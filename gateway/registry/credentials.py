@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Collection
+from contextlib import suppress
 
 from msgspec import structs
 from sqlalchemy import Connection
@@ -16,7 +17,6 @@ from gateway.registry.server import Server
 from gateway.registry.surveys import Surveys
 from gateway.registry.targets import fill_values
 from gateway.secrets.vault import Secret, SecretUnusable, Vault
-from contextlib import suppress
 from gateway.store.documents import Documents
 from gateway.text import check_name
 

@@ -15,20 +15,24 @@ class ServerFields(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     description: Description = ""
-    repos: list[str] = Field([], description="owner/name. Empty means all repositories.")
+    repos: list[str] = Field(default=[], description="owner/name. Empty means all repositories.")
     shared: bool = False
     timeout: Timeout | None = None
-    config_keys: Values = Field({}, description="Keys that an agent may set, with defaults.")
+    config_keys: Values = Field(
+        default={}, description="Keys that an agent may set, with defaults."
+    )
 
     url: str | None = None
-    local: bool = Field(False, description="Run a manifest's package on the gateway's host.")
+    local: bool = Field(
+        default=False, description="Run a manifest's package on the gateway's host."
+    )
     headers: Values = {}
     skip_ssrf_check: bool = False
     disable_http2: bool = False
 
     client_id: str | None = None
     oauth_authorization_server: str | None = None
-    scopes: list[str] | None = Field(None, description="Empty asks for no scope.")
+    scopes: list[str] | None = Field(default=None, description="Empty asks for no scope.")
     resource: str | None = None
     callback_port: Port | None = None
 
@@ -46,5 +50,5 @@ class ServerSpec(ServerFields):
 class ServerUpdate(ServerFields):
     """Fields that are left out stay as they are."""
 
-    revision: int | None = Field(None, description="The revision that this is based on.")
+    revision: int | None = Field(default=None, description="The revision that this is based on.")
     enabled: bool | None = None
