@@ -1,0 +1,64 @@
+"""Two ways to use the console: a real browser, and plain HTTP with cookies."""
+
+import html
+import re
+from contextlib import contextmanager
+
+from playwright.sync_api import sync_playwright
+
+from tests.harness.client import http_client
+from tests.harness.gateway import ALLOW_ALL
+from tests.harness.support import needs, unique
+
+POLICY = (
+    ALLOW_ALL
+    + """@id("refunds") @requireApproval("it moves money") @approver("operator")
+permit (principal, action == MCP::Action::"invokeTool", resource)
+when { resource.name like "refund*" };
+"""
+)
+
+
+@contextmanager
+def running_browser():
+    program = needs("chromium")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program, args=["--disable-gpu"])
+
+
+def sign_in_link(gateway):
+    return gateway.api("POST", "/console-links")["url"]
+
+
+def scrolls_sideways(page):
+    return page.evaluate("document.documentElement.scrollWidth > innerWidth")
+
+
+def new_token(gateway, role):
+    return gateway.api("POST", "/tokens", {"name": unique(role), "role": role})
+
+
+class Visitor:
+    """A browser without scripts. It follows no redirect."""
+
+    def __init__(self, gateway):
+        self.http = http_client(base_url=gateway.url)
+        self.get = self.http.get
+
+    def sign_in(self, token, **fields):
+        return self.http.post("/sign-in", data={"token": token, **fields})
+
+    @property
+    def is_signed_in(self):
+        return self.get("/servers").status_code == 200
+
+    def read(self, path):
+        return self.get(path).raise_for_status().text
+
+    def post(self, path, /, **fields):
+        csrf = value_of("csrf", self.read("/sandboxes"))
+        return self.http.post(path, data={"csrf": csrf, **fields})
+
+
+def value_of(field, page):
+    return html.unescape(re.search(rf'name="{field}" value="([^"]*)"', page)[1])
