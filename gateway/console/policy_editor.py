@@ -28,7 +28,8 @@ def add_pages(pages: Pages, revisions: Revisions, workbench: Workbench) -> None:
 
     @pages.get("/policy/edit", "policies.manage")
     async def show(visit: Visit) -> Response:
-        revisions.require_unfollowed()
+        if revisions.followed:
+            return visit.go("/policy")  # It shows the files, and says why they are read-only.
         revision, files = await revisions.files_of(revisions.policy.revision)
         fields = [("revision", revision), ("since", "7d")]
         for path in sorted(files, key=file_order):

@@ -53,7 +53,9 @@ def _changes(visit: Visit, stored: Definition) -> dict[str, Any]:
         }
     else:
         changes = {"env": _rows(visit, "env", stored.env)}
-        if (words := _words(visit.text("command"))) != [stored.command, *stored.args]:
+        line = visit.text("command").replace("\r\n", "\n")  # Browsers send CRLF.
+        if not line or line != command_line_of(stored):
+            words = _words(line)
             fields |= {"command": words[0], "args": words[1:]}
         if (folder := visit.text("dir") or None) != stored.dir:
             fields["dir"] = folder
@@ -62,7 +64,7 @@ def _changes(visit: Visit, stored: Definition) -> dict[str, Any]:
 
 def _words(command_line: str) -> list[str]:
     try:
-        words = shlex.split(command_line)
+        words = shlex.split(command_line.replace(" \\\n", " "))  # As a shell continues a line.
     except ValueError as error:
         raise InvalidInput(
             f"the command line is not whole: {str(error).lower()}", field="command"

@@ -1,6 +1,7 @@
 """Fills a gateway, and photographs every page: python -m tests.console.screenshots FOLDER"""
 
 import random
+import re
 import sys
 import tempfile
 from contextlib import ExitStack, closing
@@ -68,8 +69,8 @@ def fill(gateway, folder, made):
         "entities/servers.json": (STARTER.parents[1] / "entities/servers.json").read_text(),
     }
     gateway.api("PUT", "/policy", {"files": files})
-    broken = files | {"policies/company.cedar": RULES.replace("resource.name", "resource.nmae")}
-    gateway.admin.put("/policy", json={"files": broken})
+    broken = files | {"policies/company.cedar": RULES.replace("when", "wehn")}
+    assert gateway.admin.put("/policy", json={"files": broken}).is_client_error
 
     reviewer = gateway.create_sandbox(name="code-review", profile="reviewer", agent="codex")
     support = gateway.create_sandbox(name="support-bot", profile="support", user="support-lead")
@@ -97,12 +98,12 @@ def tour(page, gateway):
     record = gateway.records("tool_invocation", sandbox="nightly-build")[0]["audit_event_id"]
     paths = f"""servers add-server servers/files servers/tickets servers/metrics servers/calendar
         servers/memory/edit servers/memory/delete sandboxes sandboxes/code-review policy
-        policy/matrix approvals audit audit/records/{record} servers/unknown"""
+        policy/matrix policy/matrix?tool=files/ policy/edit approvals audit audit/records/{record} servers/unknown"""
     page.goto(gateway.url)
     yield "overview"
     for path in paths.split():
         page.goto(f"{gateway.url}/{path}")
-        yield path.replace(record, "one").replace("/", "-")
+        yield re.sub(r"\W+", "-", path.replace(record, "one")).strip("-")
 
     page.goto(f"{gateway.url}/add-server")
     page.get_by_label("Name", exact=True).fill("wiki")
@@ -121,7 +122,7 @@ def tour(page, gateway):
     page.get_by_role("button", name="Explain").click()
     yield "policy-explain"
     page.goto(f"{gateway.url}/policy/edit")
-    for name, ending in {"finding": 'nmae == "x"', "preview": 'name == "search_nodes"'}.items():
+    for name, ending in {"finding": 'name = "x"', "preview": 'name == "search_nodes"'}.items():
         rule = '@id("no-search")\nforbid (principal, action == MCP::Action::"invokeTool", resource)'
         text = f"{RULES}\n{rule}\nwhen {{ resource.{ending} }};\n"
         page.get_by_label("Text of policies/company.cedar").fill(text)
@@ -139,7 +140,7 @@ def empty_tour(page, gateway):
 
 def photograph(browser, gateway, visit, output):
     for scheme, width in LOOKS.items():
-        page = browser.new_page(color_scheme=scheme, viewport={"width": width, "height": 500})
+        page = browser.new_page(color_scheme=scheme, viewport={"width": width, "height": 700})
         page.goto(sign_in_link(gateway))
         for name in visit(page, gateway):
             page.wait_for_load_state()

@@ -3,13 +3,20 @@
 import html
 import re
 from contextlib import contextmanager
+from unittest.mock import MagicMock
 
+from fastapi import FastAPI
 from playwright.sync_api import sync_playwright
 
+from gateway.console.routing import Pages
+from gateway.console.wiring import install_console
+from gateway.settings import Settings
 from tests.harness.client import http_client
 from tests.harness.gateway import ALLOW_ALL
 from tests.harness.support import needs, unique
 
+MARKUP = '"><img src=x onerror=alert(1)>'
+CREDENTIAL = "marker-credential"
 POLICY = (
     ALLOW_ALL
     + """@id("refunds") @requireApproval("it moves money") @approver("operator")
@@ -24,6 +31,28 @@ def running_browser():
     program = needs("chromium")
     with sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program, args=["--disable-gpu"])
+
+
+def paths(verb, world):
+    """Every route that needs a session, aimed at the things in `world`."""
+    app = FastAPI()
+    install_console(app, MagicMock(settings=Settings()), MagicMock())  # Only to list the routes.
+    subjects = {
+        "servers": world.server,
+        "sandboxes": world.sandbox.name,
+        "approvals": world.approval,
+        "policy": world.revision,
+        "audit": world.record,
+    }
+    found = [
+        re.sub(r"\{\w+\}", subjects.get(route.path.split("/")[1], ""), route.path)
+        for route in app.routes
+        if getattr(getattr(route, "endpoint", None), "__module__", "") == Pages.__module__
+        and verb in route.methods
+        and not route.path.startswith("/sign-in")
+    ]
+    assert "/add-server" in found
+    return found
 
 
 def sign_in_link(gateway):

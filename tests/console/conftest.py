@@ -1,0 +1,50 @@
+from contextlib import ExitStack, closing
+from types import SimpleNamespace
+
+import pytest
+
+from tests.console.support import CREDENTIAL, MARKUP, POLICY, Visitor, new_token
+from tests.harness.scripted import tool
+
+
+@pytest.fixture
+def visitor(gateway):
+    """`visitor("auditor")` is signed in with a new token of that role, and `visitor()` is not."""
+    with ExitStack() as made:
+
+        def make(role=None):
+            one = Visitor(gateway)
+            made.enter_context(closing(one.http))
+            if role:
+                assert one.sign_in(new_token(gateway, role)["token"]).status_code == 303
+            return one
+
+        yield make
+
+
+@pytest.fixture(scope="module")
+def world(gateway, make_server):
+    """One of everything, with markup and long words wherever a server or an agent writes."""
+    profiles = {"entities/profiles.yaml": "default: {mode: dynamic, record_arguments: true}"}
+    gateway.apply_policy(POLICY, profiles)
+    text = f"{MARKUP} {'long' * 40}"
+    refund = tool(f"refund{MARKUP}{'long' * 15}", description=text)
+    script = make_server(refund, stderr=text)
+    server = gateway.add_server(script, description=text, env={"KEY": CREDENTIAL})
+    remote = make_server(tool("search"), http=True)
+    remote = gateway.add_server(remote, headers={"Authorization": f"Bearer {CREDENTIAL}"})
+    sandbox = gateway.create_sandbox(server)
+    client = sandbox.client()
+    (name,) = (name for name in client.tools() if name.startswith("refund"))
+    approval = client.call(name, {MARKUP: text}).denial["approval_id"]
+    script.configure(tools=[refund, tool(f"new{MARKUP}", description=text)])
+    gateway.api("GET", f"/servers/{server}/changes", fresh=True)
+    return SimpleNamespace(
+        server=server,
+        remote=remote,
+        sandbox=sandbox,
+        tool=refund["name"],
+        approval=approval,
+        record=sandbox.records("tool_invocation")[0]["audit_event_id"],
+        revision=gateway.api("GET", "/policy")["revision"],
+    )

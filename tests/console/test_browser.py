@@ -1,0 +1,221 @@
+"""The console in Chromium."""
+
+import json
+import shlex
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.console.support import POLICY, paths, running_browser, scrolls_sideways, sign_in_link
+from tests.harness.scripted import tool
+from tests.harness.support import unique
+
+REFUSALS = (409, 422)
+expect.set_options(timeout=20_000)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with running_browser() as running:
+        yield running
+
+
+@pytest.fixture
+def page(browser, gateway):
+    page, errors = browser.new_page(base_url=gateway.url), []
+
+    def note(message):  # A CSP violation is logged as an error. So is a refused form's status.
+        if message.type == "error" and not any(f"status of {n}" in message.text for n in REFUSALS):
+            errors.append(message.text)
+
+    page.on("console", note)
+    page.on("pageerror", lambda error: errors.append(error))
+    page.goto(sign_in_link(gateway))
+    yield page
+    page.close()
+    assert not errors
+
+
+@pytest.fixture
+def shop(gateway, make_server):
+    gateway.apply_policy(POLICY)
+    return gateway.add_server(make_server(tool("refund"), tool("search")))
+
+
+def press(page, name):
+    page.get_by_role("button", name=name, exact=True).click()
+
+
+def test_add_a_server_after_a_mistake(page, gateway, make_server, tmp_path):
+    gateway.apply_policy(POLICY)
+    script, name = make_server(tool("env", "environment")), unique("wiki")
+    *args, folder = script.spec()["args"]
+    (spaced := tmp_path / "team wiki").symlink_to(folder)
+    line = f'{shlex.join([script.spec()["command"], *args])} \\\n  "{spaced}'
+    variables = {"FIRST": "marker one", "SECOND": "marker-two"}
+    page.get_by_role("link", name="MCP servers").first.click()
+    page.get_by_role("link", name="Add Server").click()
+    page.get_by_label("Name", exact=True).fill(name)
+    page.get_by_label("Command").fill(line)
+    for key, value in variables.items():
+        page.get_by_label("Variable name").last.fill(key)
+        page.get_by_label("Variable value").last.fill(value)
+        press(page, "Add variable")
+    page.get_by_role("button", name="Remove this variable").last.click()
+    with page.expect_response("**/add-server") as refusal:
+        press(page, "Add Server")
+
+    assert "marker" not in refusal.value.text()
+    expect(page.locator("#command[aria-invalid]")).to_be_focused()
+    expect(page.locator("#command")).to_have_value(line)
+    assert [f.input_value() for f in page.get_by_label("Variable value").all()] == [
+        *variables.values()
+    ]
+    page.locator("#command").fill(line + '"')
+    press(page, "Add Server")
+
+    expect(page.get_by_role("status")).to_contain_text(f"{name} is added")
+    assert gateway.api("GET", f"/servers/{name}")["command"][-1] == str(spaced)
+    seen = json.loads(gateway.create_sandbox(name).client().call("env").text)
+    assert variables.keys() <= seen.keys()
+
+
+def test_a_stale_edit_of_a_server_overwrites_nothing(page, gateway, shop):
+    page.goto(f"/servers/{shop}/edit")
+    gateway.api("PATCH", f"/servers/{shop}", {"description": "theirs"})
+    page.get_by_label("Description").fill("mine")
+    press(page, "Save")
+
+    expect(page.get_by_role("alert")).to_contain_text("was changed meanwhile")
+    expect(page.get_by_label("Description")).to_have_value("mine")
+    assert gateway.api("GET", f"/servers/{shop}")["description"] == "theirs"
+
+
+def test_create_a_sandbox_and_copy_its_token(page, gateway, shop):
+    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    page.goto("/create-sandbox")
+    page.get_by_label("Name").fill(unique("builder"))
+    page.get_by_label("Agent").select_option("codex")
+    page.get_by_label("A fixed set").check()
+    page.get_by_label(shop, exact=True).check()
+    page.get_by_label("Token lasts").fill("soon")
+    press(page, "Create sandbox")
+    expect(page.locator("#ttl[aria-invalid]")).to_have_value("soon")
+    page.get_by_label("Token lasts").fill("1h")
+    press(page, "Create sandbox")
+    press(page, "Copy token")
+
+    expect(page.get_by_text("Copied")).to_be_visible()
+    token = page.evaluate("navigator.clipboard.readText()")
+    assert {"refund", "search"} <= gateway.client(token).open().tools().keys()
+    expect(page.get_by_label("config for codex", exact=True)).to_contain_text(token)
+    page.get_by_role("link", name="Go to the sandbox").click()
+    expect(page.get_by_role("row", name="refund")).to_contain_text("listed")
+    assert token not in page.content()
+
+
+def test_change_the_policy(page, gateway, shop):
+    sandbox = gateway.create_sandbox(shop)
+    client = sandbox.client()
+    client.call("search")
+    rule = '@id("no-search") forbid (principal, action, resource == MCP::Tool::"search");'
+    mistake = rule.replace("forbid", "forbid forbid")
+    page.goto("/policy/edit")
+    text = page.get_by_label("Text of policies/test.cedar")
+    text.fill(POLICY + mistake)
+    press(page, "Check and preview")
+    press(page, "Line 5")
+    assert text.evaluate("t => t.value.slice(t.selectionStart, t.selectionEnd)") == mistake
+
+    text.fill(POLICY + rule)
+    press(page, "Check and preview")
+    expect(page.locator("#preview")).to_contain_text("rule no-search: forbid added")
+    expect(page.get_by_role("row", name=sandbox.name)).to_contain_text("no-search")
+    with page.expect_navigation():
+        page.get_by_label("Replay the calls").press("Enter")
+    assert "search" in client.tools()
+    press(page, "Apply")
+
+    expect(page.get_by_role("status")).to_contain_text("is in force")
+    assert client.call("search").denial["rule"] == "no-search"
+
+
+def test_a_stale_edit_of_the_policy_overwrites_nothing(page, gateway):
+    gateway.apply_policy(POLICY)
+    page.goto("/policy/edit")
+    text = page.get_by_label("Text of policies/test.cedar")
+    text.fill(POLICY + "// mine")
+    press(page, "Check and preview")
+    expect(page.locator("#preview")).to_be_visible()
+    theirs = gateway.apply_policy(POLICY + "// theirs")["revision"]
+    press(page, "Apply")
+
+    expect(page.get_by_role("alert")).to_contain_text("changed while you edited it")
+    expect(text).to_have_value(POLICY + "// mine")
+    press(page, "Compare my text with the revision in force")
+    expect(page.locator("#preview")).to_be_visible()
+    assert gateway.api("GET", "/policy")["revision"] == theirs
+    press(page, "Apply")
+    expect(page.locator("main")).to_contain_text("is in force.")
+
+
+def test_approve_a_call_and_find_it_in_the_audit_page(page, gateway, shop):
+    sandbox = gateway.create_sandbox(shop)
+    client = sandbox.client()
+    page.goto("/approvals")
+    approval = client.call("refund", {"cents": 4500}).denial["approval_id"]
+    card = page.locator(f"#approval-{approval}")
+    expect(card).to_contain_text('"cents": 4500')
+    expect(card).to_contain_text("it moves money")
+    card.get_by_role("button", name="Approve").click()
+    expect(page.get_by_role("status")).to_contain_text("is approved")
+
+    page.goto(f"/audit?sandbox={sandbox.name}")
+    assert client.call("refund", {"cents": 4500}).denial is None
+    allowed = sandbox.records("tool_invocation")[-1]["audit_event_id"]
+    page.locator(f'a[href="/audit/records/{allowed}"]').click()  # The live tail brings it.
+    expect(page.locator("main")).to_contain_text(approval)
+
+
+def test_the_keyboard_alone_is_enough(page, gateway, make_server):
+    def tab_to(target):
+        expect(target).to_be_visible()
+        page.wait_for_load_state()
+        for _ in range(60):
+            page.keyboard.press("Tab")
+            if target.evaluate("one => one.matches(':focus-visible')"):
+                return page.keyboard
+        pytest.fail(f"Tab never reaches {target}")
+
+    gateway.apply_policy(POLICY)
+    name, url = unique("keyed"), make_server(tool("search"), http=True).url
+    servers = page.get_by_label("Main").get_by_role("link", name="MCP servers")
+    tab_to(servers).press("Enter")
+    tab_to(page.get_by_role("link", name="Add Server")).press("Enter")
+    tab_to(page.get_by_label("Name", exact=True)).type(name)
+    tab_to(page.get_by_label("Local")).press("ArrowRight")
+    tab_to(page.get_by_label("URL")).insert_text(url)
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("status")).to_contain_text("is added")
+    tab_to(servers).press("Enter")
+    switch = page.get_by_role("switch", name=name)
+    tab_to(switch).press("Space")
+    expect(switch).not_to_be_checked()
+    tab_to(page.get_by_role("link", name=name)).press("Enter")
+    tab_to(page.get_by_role("link", name="Delete")).press("Enter")
+    assert gateway.api("GET", f"/servers/{name}")["status"] == "disabled"
+    tab_to(page.get_by_role("button", name="Delete")).press("Enter")
+
+    expect(page.get_by_role("status")).to_contain_text("is deleted")
+    assert gateway.admin.get(f"/servers/{name}").status_code == 404
+
+
+def test_every_page_fits_a_phone_and_names_its_fields(page, world):
+    page.set_viewport_size({"width": 400, "height": 700})
+    unnamed = """[...document.querySelectorAll("input:not([type=hidden]), select, textarea")]
+        .filter((field) => !field.labels.length && !field.ariaLabel).map((field) => field.name)"""
+    for path in paths("GET", world):
+        if "/authorized" not in path and "/export" not in path:
+            page.goto(path)
+            assert not scrolls_sideways(page), path
+            assert page.evaluate(unnamed) == [], path
