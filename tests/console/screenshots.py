@@ -98,7 +98,8 @@ def tour(page, gateway):
     record = gateway.records("tool_invocation", sandbox="nightly-build")[0]["audit_event_id"]
     paths = f"""servers add-server servers/files servers/tickets servers/metrics servers/calendar
         servers/memory/edit servers/memory/delete sandboxes sandboxes/code-review policy
-        policy/matrix policy/matrix?tool=files/ policy/edit approvals audit audit/records/{record} servers/unknown"""
+        policy/matrix policy/matrix?tool=files/ policy/edit approvals audit
+        audit/records/{record} servers/unknown"""
     page.goto(gateway.url)
     yield "overview"
     for path in paths.split():

@@ -29,7 +29,7 @@ def page(browser, gateway):
             errors.append(message.text)
 
     page.on("console", note)
-    page.on("pageerror", lambda error: errors.append(error))
+    page.on("pageerror", lambda error: errors.append(error.message))
     page.goto(sign_in_link(gateway))
     yield page
     page.close()
@@ -181,9 +181,10 @@ def test_the_keyboard_alone_is_enough(page, gateway, make_server):
     def tab_to(target):
         expect(target).to_be_visible()
         page.wait_for_load_state()
+        element = target.element_handle()
         for _ in range(60):
             page.keyboard.press("Tab")
-            if target.evaluate("one => one.matches(':focus-visible')"):
+            if element.evaluate("one => one.matches(':focus-visible')"):
                 return page.keyboard
         pytest.fail(f"Tab never reaches {target}")
 
