@@ -81,16 +81,16 @@ def claim_of(record: Record) -> Any:
     return claim
 
 
-def check_signature(record: Record, keys: Keys, limits: Limits) -> None:
+def check_signature(record: Record, keys: Keys, limits: Limits, name: str = "checkpoint") -> None:
     seq, claim = record["seq"], claim_of(record)
-    require(claim["key_id"] in keys, f"checkpoint {seq} is signed with a key that was not given")
-    require(seq <= limits.get(claim["key_id"], seq), f"checkpoint {seq} is by a retired key")
+    require(claim["key_id"] in keys, f"{name} {seq} is signed with a key that was not given")
+    require(seq <= limits.get(claim["key_id"], seq), f"{name} {seq} is by a retired key")
     signed = ["cedargate-audit-v1", claim["log_id"], seq, record["prev_hash"], record["timestamp"]]
     try:
         signature = base64.b64decode(claim["signature"], validate=True)
         keys[claim["key_id"]].verify(signature, "".join(f"{part}\n" for part in signed).encode())
     except (InvalidSignature, ValueError):
-        raise Failed(f"the signature of checkpoint {seq} fails") from None
+        raise Failed(f"the signature of {name} {seq} fails") from None
 
 
 def read_saved(path: Path) -> list[Record]:
@@ -130,17 +130,16 @@ def verify(lines: Iterable[bytes], keys: Keys, limits: Limits, saved: list[Recor
                 old = str(record[kind].get("old_key_id"))  # It signs this record, and no more.
                 limits = limits | {old: min(limits.get(old, seq + 1), seq + 1)}
             for one in by_seq.get(seq, ()):
-                same = all(
-                    one[k] == record.get(k) for k in ("prev_hash", "timestamp", "checkpoint")
-                )
-                require(same, f"record {seq} is not the saved checkpoint: rewritten or restored")
+                if any(one[k] != record.get(k) for k in ("prev_hash", "timestamp", "checkpoint")):
+                    check_signature(one, keys, limits, "saved checkpoint")
+                    raise Failed(f"record {seq} is not the saved checkpoint: rewritten or restored")
         if first is None:
             raise Failed("there are no records")
         require(kind == "checkpoint", "the log does not end with a checkpoint")
         require(max(by_seq, default=seq) <= seq, "the log ends before a saved checkpoint")
         unused = [one for one in saved if one["seq"] < first]
         for one in unused:
-            check_signature(one, keys, limits)
+            check_signature(one, keys, limits, "saved checkpoint")
         useless = f"{len(unused)} saved checkpoint(s) lie before record {first} and prove nothing"
         require(not saved or len(unused) < len(saved), useless)
     except Failed as failure:

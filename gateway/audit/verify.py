@@ -152,9 +152,10 @@ class Verifier:
 
     def _compare(self, saved: Json, entry: Json) -> None:
         if any(saved[name] != entry.get(name) for name in _SIGNED):
+            self._check_signature(saved, f"saved checkpoint {saved['seq']}")  # Else it is to blame.
             raise Damage(
                 f"record {entry['seq']} is not the saved checkpoint of that number: the log was "
-                "rewritten or restored from a backup, unless the saved line is altered or foreign"
+                "rewritten or restored from a backup"
             )
 
     def _account_for_saved(self) -> tuple[list[int], list[int]]:
@@ -180,7 +181,7 @@ class Verifier:
         if (key := self._keys.get(claim["key_id"])) is None:
             raise Damage(
                 f"{name} was signed with another key than those given; "
-                "after a rotation, get the keys again with `cedargate audit key`"
+                "it is of another log, or the key was rotated since `cedargate audit key` was run"
             )
         if seq > (limit := self._limits.get(claim["key_id"], seq)):
             raise Damage(f"{name} was signed with a key that was retired after record {limit}")

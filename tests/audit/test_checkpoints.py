@@ -56,13 +56,19 @@ async def test_a_rewrite_by_the_keys_holder(store):
     assert verify_both(forged, store.pem(), [lines[3], lines[7]]).bad_line == 8
 
 
+async def test_an_altered_saved_line_is_blamed_and_not_the_log(store):
+    await fill(store, 1)
+    altered = store.lines()[-1].replace(b'Z"', b'+00:00"')
+    assert all("signature of saved checkpoint 4" in one for one in messages(store, [altered]))
+
+
 async def test_another_log(store, tmp_path):
     (tmp_path / "other").mkdir()
     other = Store(tmp_path / "other")
     saved = [await other.evidence.checkpoint()]
     other.database.close()
     await fill(store)
-    assert all("foreign" in message for message in messages(store, saved))
+    assert all("of another log" in message for message in messages(store, saved))
     assert "another log" in verify_both(store.lines()[4:], store.pem(), saved).message
 
 

@@ -73,10 +73,10 @@ def act_as_an_operator(gateway, name):
     gateway.api("DELETE", f"/sandboxes/{sandbox.name}/servers/{name}")
     gateway.api("POST", f"/sandboxes/{sandbox.name}/token")
     gateway.api("DELETE", f"/sandboxes/{sandbox.name}")
-    gateway.api("PUT", "/secrets/one", {"value": "a long enough secret"})
+    gateway.api("PUT", f"/secrets/mcp:{name}:one", {"value": "a long enough secret"})
     gateway.api("POST", "/keys/master/rotate", {})
     gateway.api("POST", "/keys/audit/rotate")
-    gateway.api("DELETE", "/secrets/one")
+    gateway.api("DELETE", f"/secrets/mcp:{name}:one")
     with closing(Provider()) as provider:
         authorize(gateway, remote := gateway.add_server(url=provider.url))
         gateway.api("DELETE", f"/servers/{remote}/auth")
