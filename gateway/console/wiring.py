@@ -5,7 +5,16 @@ from starlette.responses import FileResponse
 from starlette.staticfiles import StaticFiles
 
 from gateway.admin.identities import Identities
-from gateway.console import approvals, overview, policy, policy_editor, sandboxes, servers, sign_in
+from gateway.console import (
+    approvals,
+    audit,
+    overview,
+    policy,
+    policy_editor,
+    sandboxes,
+    servers,
+    sign_in,
+)
 from gateway.console.code_flow import CodeFlow
 from gateway.console.rendering import REPORTING, STATIC
 from gateway.console.routing import Pages
@@ -38,6 +47,7 @@ def install_console(app: FastAPI, services: Services, identities: Identities) ->
     sandboxes.add_pages(pages, services.sandboxes, gate.views, registry, revisions)
     policy.add_pages(pages, revisions, services.workbench, services.sandboxes)
     policy_editor.add_pages(pages, revisions, services.workbench)
+    audit.add_pages(pages, services.reporting, services.evidence)
     approvals.add_pages(pages, gate.approvals)
 
     app.include_router(sign_in.link_routes(sessions, settings))

@@ -22,11 +22,11 @@ _ROLES = {
     "entities": r"entities/[^/]+\.json",
     "unloaded": r"policies/examples/.*",
     # These look as if they were meant to count. Skipping one could drop a forbid unnoticed.
-    "misplaced": r".*\.cedar(\.txt)?|entities/.*\.(json|ya?ml)(\.txt)?|policies/profiles\.ya?ml",
+    "misplaced": r".*\.cedar(\.txt)?|entities/.*\.(json|ya?ml)(\.txt)?|policies/.*\.ya?ml(\.txt)?",
 }
 _PLACES = (
     "rules go in policies/*.cedar or policies/profiles/NAME/*.cedar, entities in "
-    "entities/*.json, and profiles in entities/profiles.yaml"
+    "entities/*.json, profiles in entities/profiles.yaml, and tests in policies/tests/*.yaml"
 )
 
 
@@ -86,7 +86,7 @@ def _with_unique_id(rule: Rule, by_id: dict[str, Rule]) -> Rule:
     first = by_id.setdefault(rule.id, rule)
     if first is not rule and rule.id != f"{rule.file}:{rule.line}":  # Rules may share a line.
         problem = f'@id("{rule.id}") is already used at {first.file}:{first.line}; rename one'
-        raise Rejected(rule.file, rule.line, problem)
+        raise Rejected(rule.file, source.Statement(rule.line, rule.text).line_of("id"), problem)
     return rule
 
 
