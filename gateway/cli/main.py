@@ -10,6 +10,7 @@ from gateway import __version__
 from gateway.cli import (
     approval,
     audit,
+    console,
     demo,
     mcp,
     policy,
@@ -28,6 +29,7 @@ app = group("A policy-centric MCP gateway: Cedar decides every call, and an audi
 app.command()(demo.demo)
 app.command()(policy.init)
 app.command()(serve.serve)
+app.command()(console.console)
 app.command(context_settings={"allow_interspersed_args": False})(run.run)
 app.command()(proxy.proxy)
 app.add_typer(mcp.app, name="mcp")
