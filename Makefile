@@ -6,13 +6,16 @@ READY := $(VENV)/.installed
 # Tests start hundreds of Python processes, and each would compile the package anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test lint lock
+.PHONY: demo test bench lint lock
 
 demo: $(READY)
 	@$(BIN)/cedargate demo
 
 test: $(READY)
 	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+
+bench: $(READY)
+	@$(BIN)/python -m tests.benchmarks $(ARGS)
 
 lint: $(READY)
 	$(BIN)/ruff check .

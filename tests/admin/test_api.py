@@ -15,21 +15,34 @@ from tests.harness.support import unique, wait_for
 
 JSON = {"Content-Type": "application/json"}
 EVERYONE = {"operator", "provisioner", "security", "auditor"}
+ROUTES_BY_ROLES = {
+    frozenset(EVERYONE): """
+        GET /servers, GET /servers/{name}, GET /servers/{name}/changes, GET /secrets,
+        GET /installs, GET /authorizations, GET /sandboxes, GET /sandboxes/{name},
+        GET /sandboxes/{name}/tools, GET /sandboxes/{name}/config, GET /policy,
+        GET /policy/history, GET /policy/revisions/{revision}, GET /policy/matrix,
+        POST /policy/check, POST /policy/explain, POST /policy/diff, POST /console-links""",
+    frozenset({"operator"}): """
+        POST /servers, PATCH /servers/{name}, DELETE /servers/{name}, POST /server-imports,
+        PUT /secrets/{name}, DELETE /secrets/{name}, POST /servers/{name}/auth,
+        POST /servers/{name}/auth/finish, DELETE /servers/{name}/auth""",
+    frozenset({"operator", "provisioner"}): """
+        POST /sandboxes, DELETE /sandboxes/{name}, POST /sandboxes/{name}/token,
+        PUT /sandboxes/{name}/servers/{server}, DELETE /sandboxes/{name}/servers/{server}""",
+    frozenset({"security"}): """
+        PUT /policy, POST /policy/rollback, POST /servers/{name}/accept, GET /approvals,
+        GET /approvals/{id}, POST /approvals/{id}/approve, POST /approvals/{id}/deny""",
+    frozenset({"security", "auditor"}): """
+        GET /audit/records, GET /audit/records/{reference}, GET /audit/export, GET /audit/report,
+        GET /audit/key, POST /audit/checkpoint, POST /audit/verify, POST /policy/replay""",
+    frozenset(): """
+        GET /tokens, POST /tokens, DELETE /tokens/{name}, POST /keys/master/rotate,
+        POST /keys/audit/rotate, GET /audit/prune, POST /audit/prune""",
+}
 ROLES_BESIDE_ADMIN = {
-    "GET /servers": EVERYONE,
-    "POST /servers": {"operator"},
-    "GET /servers/{name}": EVERYONE,
-    "DELETE /servers/{name}": {"operator"},
-    "GET /sandboxes": EVERYONE,
-    "POST /sandboxes": {"operator", "provisioner"},
-    "GET /sandboxes/{name}": EVERYONE,
-    "DELETE /sandboxes/{name}": {"operator", "provisioner"},
-    "GET /policy": EVERYONE,
-    "PUT /policy": {"security"},
-    "GET /audit/records": {"security", "auditor"},
-    "GET /audit/export": {"security", "auditor"},
-    "GET /audit/key": {"security", "auditor"},
-    "POST /audit/verify": {"security", "auditor"},
+    tuple(route.split()): roles
+    for roles, routes in ROUTES_BY_ROLES.items()
+    for route in routes.split(",")
 }
 
 
@@ -56,7 +69,7 @@ def problem(response, status):
 
 def test_every_route_refuses_a_stranger_before_reading_the_body(gateway):
     routes = described_routes(gateway)
-    assert len(routes) >= len(ROLES_BESIDE_ADMIN)
+    assert set(routes) == ROLES_BESIDE_ADMIN.keys()
     for token in (None, "cgo_wrong", gateway.create_sandbox().token):
         with http_client(token, base_url=f"{gateway.url}/api/v1") as stranger:
             for method, path in routes:
@@ -68,17 +81,37 @@ def test_every_route_refuses_a_stranger_before_reading_the_body(gateway):
     assert b"cgo_" not in gateway.export()
 
 
-@pytest.mark.parametrize("role", sorted(EVERYONE))
+@pytest.mark.parametrize("role", ["admin", *sorted(EVERYONE)])
 def test_a_role_reaches_only_its_routes(sign_in, role):
     client = sign_in(role)
     for route, roles in ROLES_BESIDE_ADMIN.items():
-        status = client.request(*route.split()).status_code
-        assert status in ((200, 404, 422) if role in roles else (403,)), route
+        status = client.request(*route).status_code
+        assert status in ((200, 201, 404, 422) if role in {"admin", *roles} else (403,)), route
 
 
 def test_a_route_without_a_permission_cannot_be_made():
     with pytest.raises(TypeError, match="must name one permission"):
         admin_router("things").get("/things")(lambda: None)
+
+
+def test_only_an_admin_touches_a_local_server_or_its_secrets(gateway, sign_in, make_server):
+    gateway.apply_policy(ALLOW_ALL)
+    operator, server = sign_in("operator"), make_server(tool("a"))
+    local, remote = (
+        gateway.add_server(server),
+        gateway.add_server(make_server(tool("a"), http=True)),
+    )
+    config = json.dumps({"mcpServers": {"imported": server.spec()}})
+    for refused in (
+        operator.patch(f"/servers/{local}", json={"env": {"A": "1"}}),
+        operator.patch(f"/servers/{remote}", json=server.spec()),
+        operator.post("/server-imports", json={"text": config}),
+        operator.put(f"/secrets/mcp:{local}:x", json={"value": "1"}),
+        operator.put("/secrets/mcp:not-yet-added:x", json={"value": "1"}),
+    ):
+        assert problem(refused, 403)["permission"] == "mcp_servers.run_local"
+    assert operator.put(f"/secrets/mcp:{remote}:x", json={"value": "1"}).is_success
+    assert operator.patch(f"/servers/{local}", json={"enabled": False}).is_success
 
 
 def test_only_an_admin_adds_a_local_server(gateway, sign_in, make_server):

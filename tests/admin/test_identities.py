@@ -96,8 +96,7 @@ def test_jwts_that_are_not_ours_are_refused_and_recorded(gateway, provider):
 
     assert send(gateway, good).is_success
     assert [send(gateway, token).status_code for token in bad] == [401] * len(bad)
-    reasons = wait_for(lambda: str(gateway.records("authentication")), "the records")
-    assert "another audience" in reasons
+    wait_for(lambda: "another audience" in str(gateway.records("authentication")), "the record")
     assert good[:40] not in gateway.export().decode() + gateway.output()
 
 

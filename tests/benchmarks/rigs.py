@@ -48,11 +48,12 @@ class Endpoint:
 
 
 def policy(rules):
-    """Rules of the kinds that grow with an organization. One on the echo tool reads its argument."""
+    """Rules of the kinds that grow with an organization. One reads the echo tool's argument."""
     kinds = (
         'permit (principal, {call}, resource == MCP::Tool::"filler{n:04d}") '
         "when {{ context.args has text }};",
-        'forbid (principal in MCP::Team::"team-{n}", {call}, resource) when {{ resource.destructive }};',
+        'forbid (principal in MCP::Team::"team-{n}", {call}, resource) '
+        "when {{ resource.destructive }};",
         'forbid (principal, {call}, resource) when {{ resource.name == "filler{n:04d}" && '
         'context.args has text && context.args.text like "*secret-{n}*" }};',
         '@requireApproval("rule {n}") permit (principal, {call}, resource in MCP::Server::"s{n}");',
