@@ -30,6 +30,7 @@ def serve(settings: Settings, host: str, port: int, on_ready: Callable[[str], No
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     logging.getLogger("gateway").setLevel(logging.INFO)
     _raise_open_files_limit()
+    gc.set_threshold(10_000)  # A call leaves almost no cycles, so collecting often finds nothing.
     gc.freeze()  # What is imported stays, so no collection need walk it, nor the one at exit.
 
     async def run(listener: socket.socket) -> None:

@@ -28,11 +28,13 @@ class Exchange:
     meter: "Meter"
     access: Interruptible = field(default_factory=Interruptible)  # Ended when the token is.
     standing: Interruptible | None = None
+    silent_since: float | None = None  # Set while it waits for more of the body.
 
 
 class Meter:
     def __init__(self, settings: Settings) -> None:
         self.exchanges: set[Exchange] = set()
+        self.writers: set[Reply] = set()
         self.is_stopping = False
         self._settings = settings
         self._allowance = float(settings.max_requests_per_second)
@@ -57,14 +59,20 @@ class Meter:
             if exchange.standing:
                 exchange.standing.interrupt()
 
+    def end_silent(self, since: float) -> None:
+        for exchange in self.exchanges:
+            if exchange.silent_since and exchange.silent_since < since:
+                exchange.access.interrupt()
+
     def has_too_much_unread(self) -> bool:
-        replies = (exchange.reply for exchange in self.exchanges)
-        unread = sum(reply.held_bytes for reply in replies if reply.held_bytes and reply.is_stalled)
+        unread = sum(
+            reply.held_bytes for reply in self.writers if reply.held_bytes and reply.is_stalled
+        )
         return unread > self._settings.max_unread_bytes
 
     def require_reading(self) -> None:
         """Raises while the sandbox leaves too much of what it was sent unread."""
-        if self.has_too_much_unread():
+        if self.writers and self.has_too_much_unread():
             raise self._settings.exceeded(
                 "max_unread_bytes", "too many bytes of replies are unread"
             )

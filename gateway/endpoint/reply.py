@@ -30,6 +30,7 @@ class Reply:
         self.can_stream = "text/event-stream" in accept or "*/*" in accept
         self.is_open = True
         self.held_bytes = 0
+        self.writers: set[Reply] = set()  # Those of its sandbox that have begun to write.
         self.on_disconnect: Callable[[], None] | None = None
         self._only_streams = self.can_stream and "json" not in accept and "*/*" not in accept
         self._receive = receive
@@ -83,6 +84,7 @@ class Reply:
         await self._pump
 
     def release(self) -> None:
+        self.writers.discard(self)
         self.is_open = False
         for helper in (self._pump, self._watcher):
             if helper:
@@ -118,6 +120,7 @@ class Reply:
         await self._write(b"", is_last=True)
 
     async def _start(self, status: int, headers: list[tuple[bytes, bytes]]) -> None:
+        self.writers.add(self)
         self._writing_since = time.monotonic()
         await self._send({"type": "http.response.start", "status": status, "headers": headers})
 

@@ -75,6 +75,7 @@ class McpRoute:
             meter.is_stopping = self._is_stopping
         exchange = Exchange(sandbox, address, headers, scope["headers"], reply, meter)
         meter.exchanges.add(exchange)
+        reply.writers = meter.writers
         try:
             await _finish(reply, await self._answer(exchange, scope["method"], receive))
         finally:
@@ -94,6 +95,7 @@ class McpRoute:
             sandbox = self._sandboxes.by_id(sandbox_id)
             for exchange in meter.exchanges:
                 if sandbox is None or not sandbox.accepts(exchange.sandbox.token_hash):
+                    exchange.silent_since = None
                     exchange.access.interrupt()
             if sandbox is None:
                 del self._meters[sandbox_id]
@@ -110,6 +112,9 @@ class McpRoute:
         while True:
             await asyncio.sleep(_SWEEP_SECONDS)
             self.end_revoked()
+            long_ago = time.monotonic() - self._settings.stall_timeout
+            for meter in self._meters.values():
+                meter.end_silent(long_ago)
             self._sessions.drop(is_left)
 
     def _authenticate(self, headers: dict[str, str], address: str) -> Sandbox:
@@ -136,6 +141,8 @@ class McpRoute:
                 value = envelope.parse_json(await self._read(exchange, receive), self._settings)
                 exchange.reply.watch()
                 return await self._post(exchange, value)
+            if exchange.silent_since:
+                raise Refusal(408, "the body stopped coming (CEDARGATE_STALL_TIMEOUT)")
             raise Refusal(401, "the token has expired or was revoked")
         except (Refusal, GatewayError) as error:
             await self._record_refusal(exchange, value, error)
@@ -174,11 +181,9 @@ class McpRoute:
         limit, declared = self._settings.max_request_bytes, exchange.headers.get("content-length")
         chunks, size = [], 0
         while max(size, int(declared or 0)) <= limit:
-            try:
-                async with asyncio.timeout(self._settings.stall_timeout):
-                    part = await receive()
-            except TimeoutError:
-                raise Refusal(408, "the body stopped coming (CEDARGATE_STALL_TIMEOUT)") from None
+            exchange.silent_since = time.monotonic()
+            part = await receive()
+            exchange.silent_since = None
             if part["type"] == "http.disconnect":
                 raise Refusal(400, "the client hung up before its body was whole")
             chunks.append(part["body"])

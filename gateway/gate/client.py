@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from gateway import protocol
@@ -49,7 +49,18 @@ class Client:
 
     def within(self, event_id: str) -> "Client":
         """The same client, for what happens inside the call that this decision allowed."""
-        return replace(self, parent_event_id=event_id, depth=self.depth + 1, check_headers=None)
+        return Client(
+            self.sandbox,
+            self.era,
+            self.capabilities,
+            self.line,
+            self.log_level,
+            self.progress_token,
+            self.trace,
+            parent_event_id=event_id,
+            depth=self.depth + 1,
+            in_script=self.in_script,
+        )
 
     def record_fields(self) -> Json:
         fields = dict(self.sandbox.who)

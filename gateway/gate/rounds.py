@@ -64,7 +64,8 @@ class Rounds:
         """The result for the client, or None if the gateway has the answers for another round."""
         client, era = call.client, admitted.connection.era
         if not asks_for_input(result):
-            self._routes.remember_links(client.sandbox.id, admitted.server.name, result)
+            if "resources" in admitted.connection.listing.capabilities:
+                self._routes.remember_links(client.sandbox.id, admitted.server.name, result)
             return translation.result_for(client.era, era, call.method.name, result)
         if era == "handshake":  # The gateway made this result itself.
             return result

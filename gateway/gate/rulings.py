@@ -1,6 +1,7 @@
 """Asks the policy, and builds the record and the denial that go with its answer."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import TypeVar
 
 from gateway import protocol
@@ -13,11 +14,14 @@ from gateway.gate.view import View
 from gateway.keys import Keys
 from gateway.policy.decide import Request, decide
 from gateway.policy.decision import Decision, Outcome
+from gateway.policy.vocabulary import Entity
 from gateway.protocol import Json, RpcError
 from gateway.registry.server import Server
 from gateway.secrets.vault import Vault
 
 T = TypeVar("T")
+
+_described = lru_cache(4096)(Entity.to_record)
 
 MAX_KEYS = 100
 MAX_KEY_CHARACTERS = 64
@@ -135,7 +139,7 @@ def _ruling(
 ) -> Ruling:
     details["action"] = request.action
     details["principal"] = view.sandbox.described
-    details["resource"] = request.resource.to_record()
+    details["resource"] = _described(request.resource)
     fields["enforcement_mode"] = mode = view.profile.enforcement
     entry = records.evaluation(action_type, decision, details, fields)
     return Ruling(decision, entry, subject, decision.outcome is Outcome.ALLOW or mode == "audit")

@@ -51,6 +51,14 @@ def contexts(reads: Read, arguments: Json, input_schema: Any) -> Iterator[Json]:
             yield _Reading(frozenset(chosen)).context(reads, arguments, input_schema)
 
 
+def _shape_of(reads: Read, input_schema: Any) -> Shape:
+    """The same rules meet the same tool's schema call after call, so its shape is kept."""
+    shape = reads.shape
+    if shape is None or not shape.describes(input_schema):
+        shape = reads.shape = Shape(input_schema)
+    return shape
+
+
 class _Reading:
     """One pass over the arguments, taking the second reading at the places in `second`."""
 
@@ -67,7 +75,9 @@ class _Reading:
             if read := reads.keys.get(view):
                 self._as_decimal, self._rule = view == DECIMAL_VIEW, read.rule
                 try:
-                    context[view] = self._record(arguments, read, Shape(input_schema), (), False)
+                    context[view] = self._record(
+                        arguments, read, _shape_of(reads, input_schema), (), False
+                    )
                 except SchemaTooComplex:
                     raise self.unusable((), "has an input schema too complex to read") from None
         return context

@@ -14,6 +14,8 @@ from gateway.policy.selection import Policy, Selection
 from gateway.policy.vocabulary import ACTIONS, Entity
 from gateway.protocol import Json, encode
 
+_KEPT_CONCLUSIONS = 16
+
 
 @dataclass(slots=True)
 class Request:
@@ -56,12 +58,15 @@ def _strictest(revision: str, selection: Selection, request: Request) -> Decisio
     for context in cedar_contexts(selection, request, with_time=selection.reads_time):
         cedar_request = selection.request | {"context": encode(context).decode()}
         matched, errors = evaluate(cedar_request, selection.policies, selection.entities)
-        decision = _conclude(
-            revision,
-            request.action,
-            [selection.rules[position] for position in matched],
-            {selection.rules[position]: errors[position] for position in sorted(errors)},
-        )
+        if errors or (decision := selection.conclusions.get(matched)) is None:
+            decision = _conclude(
+                revision,
+                request.action,
+                [selection.rules[position] for position in matched],
+                {selection.rules[position]: errors[position] for position in sorted(errors)},
+            )
+            if not errors and len(selection.conclusions) < _KEPT_CONCLUSIONS:
+                selection.conclusions[matched] = decision
         if decision.outcome is Outcome.DENY:
             return decision
         decisions.append(decision)

@@ -21,7 +21,7 @@ class EvaluationFailed(Exception):
 
 def evaluate(
     request: Json, policies: cedarpy.PolicySet, entities: cedarpy.Entities
-) -> tuple[list[int], dict[int, str]]:
+) -> tuple[tuple[int, ...], dict[int, str]]:
     """The positions of the deciding policies, and the errors by position.
 
     The deciding policies are the forbids that match or, if there is none, the permits that do.
@@ -35,7 +35,7 @@ def evaluate(
         if match is None:
             raise EvaluationFailed
         errors[int(match[1])] = match[2]
-    return sorted(map(int, result.diagnostics.reasons)), errors
+    return tuple(sorted(map(int, result.diagnostics.reasons))), errors
 
 
 def without_values(error: str) -> str:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 from gateway.policy import expressions
 from gateway.policy.expressions import CONTEXT, Expression
+from gateway.policy.schemas import Shape
 
 # Cedar has no number that is both a Long and a decimal, yet two rules may use one argument each
 # way. So decimal uses read a second copy of the arguments, under a key that is no identifier.
@@ -24,6 +25,7 @@ class Read:
     keys: dict[str, "Read"] = field(default_factory=dict)
     element: "Read | None" = None
     rule: str = ""
+    shape: Shape | None = field(default=None, compare=False)  # That of the last schema read.
 
     def at(self, path: tuple[str, ...], rule: str) -> "Read":
         read = self

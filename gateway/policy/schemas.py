@@ -1,6 +1,7 @@
 """Reads what a tool's input schema declares at one place: its types, default, keys and items."""
 
 from collections.abc import Iterable
+from functools import cached_property
 from typing import Any
 from urllib.parse import unquote
 
@@ -33,16 +34,21 @@ class Shape:
         self._root = root
         self._nodes: list[Json] = []
         self._types_of: dict[int, set[str] | None] = {}
+        self._is_top = alternatives is None
+        self._of_keys: dict[str, Shape] = {}
         self.types = self._union([root] if alternatives is None else list(alternatives), 0)
 
-    @property
+    @cached_property
     def default(self) -> Any:
         defaults = (node.get("default") for node in self._nodes)
         return next((default for default in defaults if default is not None), None)
 
-    @property
+    @cached_property
     def keys(self) -> list[str]:
         return [key for node in self._nodes for key in as_object(node.get("properties"))]
+
+    def describes(self, schema: Any) -> bool:
+        return self._is_top and self._root is schema
 
     def admits(self, value: Any) -> bool:
         kind = json_type(value)
@@ -51,9 +57,14 @@ class Shape:
         return kind == "number" and "integer" in self.types and value % 1 == 0
 
     def key(self, name: str) -> "Shape":
-        properties = (as_object(node.get("properties")) for node in self._nodes)
-        named = [declared[name] for declared in properties if name in declared]
-        return Shape(self._root, named or self._all("additionalProperties"))
+        if (shape := self._of_keys.get(name)) is None:
+            properties = (as_object(node.get("properties")) for node in self._nodes)
+            named = [declared[name] for declared in properties if name in declared]
+            shape = Shape(self._root, named or self._all("additionalProperties"))
+            # Only the top level is kept: a schema that refers to itself has places without end.
+            if named and self._is_top:
+                self._of_keys[name] = shape
+        return shape
 
     def item(self) -> "Shape":
         return Shape(self._root, self._all("items") + self._all("prefixItems"))

@@ -42,6 +42,7 @@ class Selection:
             for part in prospect.unknown_parts:
                 reads.collect(part, self.reads, prospect.rule.id)
         self.varies = any(prospect.unknown_parts for prospect in prospects)
+        self.conclusions: dict[tuple[int, ...], Decision] = {}  # By the rules that matched.
         self.fixed_decision: Decision | None = None
 
     @cached_property

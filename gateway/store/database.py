@@ -67,7 +67,11 @@ class Database:
 
     async def write(self, work: Callable[[Connection], T]) -> T:
         """Run `work` in one transaction, and return once that is synced to disk."""
-        return await asyncio.get_running_loop().run_in_executor(self._writer, self._write, work)
+        return await self.submit(work)
+
+    def submit(self, work: Callable[[Connection], T]) -> asyncio.Future[T]:
+        """The same, begun at once. Transactions run in the order that they are submitted."""
+        return asyncio.get_running_loop().run_in_executor(self._writer, self._write, work)
 
     def close(self) -> None:
         self._writer.shutdown()

@@ -34,11 +34,12 @@ _decode_batch = msgspec.json.Decoder(list[msgspec.Raw]).decode
 def messages_in(raw: bytes) -> list[Message | Unreadable]:
     """Several, if it is a batch of version 2025-03-26. None, if it is not JSON-RPC at all."""
     # Results are relayed as bytes, and clients refuse a reply that is not UTF-8.
-    raw = raw.decode("utf-8-sig", "replace").encode()
-    with suppress(*MALFORMED):
+    if not raw.isascii():
+        raw = raw.decode("utf-8-sig", "replace").encode()
+    try:
         return [_decode(raw)]
-    # JavaScript leaves half a pair when it cuts a text through an emoji.
-    raw = _HALF_PAIR.sub(lambda found: rb"\ufffd" if found[1] else found[0], raw)
+    except MALFORMED:  # JavaScript leaves half a pair when it cuts a text through an emoji.
+        raw = _HALF_PAIR.sub(lambda found: rb"\ufffd" if found[1] else found[0], raw)
     parts = [raw]
     with suppress(*MALFORMED):
         parts = [bytes(part) for part in _decode_batch(raw)]

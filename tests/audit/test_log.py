@@ -1,5 +1,6 @@
 import asyncio
 import sqlite3
+import time
 from contextlib import closing
 from datetime import datetime
 
@@ -136,23 +137,28 @@ async def test_a_flood_becomes_counts(store, monkeypatch):
 
 async def test_a_checkpoint_comes_within_five_seconds_though_the_log_is_never_idle(store):
     """Each write is joined by a new commit while it runs, so there is always one waiting."""
-    write, commits = store.database.write, []
+    submit, commits = store.database.submit, []
 
-    async def write_under_load(work):
-        commits.append(asyncio.create_task(store.log.commit(note())))
-        await asyncio.sleep(0.05)
+    def submit_under_load(work):
+        def slowly(connection):
+            done = work(connection)
+            loop.call_soon_threadsafe(add_load)
+            time.sleep(0.05)
+            return done
+
+        return submit(slowly)
+
+    def add_load():
         store.log.follow_with(note())
-        try:
-            return await write(work)
-        finally:
-            store.log.follow_with(note())
+        commits.append(asyncio.create_task(store.log.commit(note())))
 
-    store.database.write = write_under_load
+    loop, store.database.submit = asyncio.get_running_loop(), submit_under_load
     signer = asyncio.create_task(store.log.keep_signed())
     await store.log.commit(note())
     await until(lambda: store.records("checkpoint"))
-    store.database.write = write
+    store.database.submit = submit
     signer.cancel()
+    await store.log.commit(note())
     await asyncio.gather(*commits)
     await store.log.close()
     first, signed = (store.records(kind)[0]["timestamp"] for kind in ("note", "checkpoint"))
