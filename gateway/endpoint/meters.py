@@ -41,6 +41,10 @@ class Meter:
         self._counted_at = time.monotonic()
         self._streams = 0
 
+    def add(self, exchange: Exchange) -> None:
+        self.exchanges.add(exchange)
+        exchange.reply.writers = self.writers
+
     def count_request(self) -> None:
         settings, now = self._settings, time.monotonic()
         rate = settings.max_requests_per_second

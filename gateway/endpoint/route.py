@@ -74,8 +74,7 @@ class McpRoute:
             meter = self._meters[sandbox.id] = Meter(self._settings)
             meter.is_stopping = self._is_stopping
         exchange = Exchange(sandbox, address, headers, scope["headers"], reply, meter)
-        meter.exchanges.add(exchange)
-        reply.writers = meter.writers
+        meter.add(exchange)
         try:
             await _finish(reply, await self._answer(exchange, scope["method"], receive))
         finally:

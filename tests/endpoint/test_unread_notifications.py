@@ -16,8 +16,8 @@ async def test_unread_notifications_are_bounded_for_the_sandbox_as_a_whole():
     limit = 100_000
     meter = Meter(Settings(max_unread_bytes=limit))
     replies = [Reply(never, never, "*/*") for _ in range(10)]
-    meter.exchanges.update(Exchange(None, "", {}, [], reply, meter) for reply in replies)
     for reply in replies:
+        meter.add(Exchange(None, "", {}, [], reply, meter))
         reply.begin_stream()
     while not all(reply.is_stalled for reply in replies):
         await asyncio.sleep(0.05)
