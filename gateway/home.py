@@ -18,7 +18,7 @@ class Home:
 
     def create(self) -> None:
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        if not self.database.exists() and self.path.stat().st_uid == os.geteuid():
+        if not any(self.path.iterdir()) and self.path.stat().st_uid == os.geteuid():
             self.path.chmod(0o700)  # The user may have made the folder beforehand.
 
     @contextmanager

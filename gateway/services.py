@@ -44,7 +44,7 @@ class Services:
         self.home = Home(settings.home)
         self.home.create()
         self.keys = Keys(settings.keys_dir or self.home.keys)
-        self.database = Database(self.home.database, settings.database_timeout)
+        self.database = Database(settings.database_place, settings.database_timeout)
         self.snapshot = Snapshot(self.database)
         self.chain = Chain(self.keys)
         self.log = AuditLog(self.database, self.chain, self.snapshot)

@@ -15,6 +15,7 @@ from pydantic import (
 from pydantic_settings import BaseSettings, SettingsConfigDict
 
 from gateway.errors import InvalidInput, LimitExceeded
+from gateway.home import Home
 
 MIB = 1 << 20
 Folder = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
@@ -28,6 +29,7 @@ class Settings(BaseSettings):
     keys_dir: Folder | None = None
     audit_dir: Folder | None = None
     audit_file_bytes: PositiveInt = 64 * MIB
+    database_url: SecretStr | None = None
     url: str | None = None
     token: SecretStr | None = None
     public_url: str | None = None
@@ -76,6 +78,18 @@ class Settings(BaseSettings):
     database_timeout: PositiveFloat = 3
     script_timeout: PositiveFloat = 30
     script_idle_timeout: PositiveFloat = 60
+
+    @property
+    def database_place(self) -> Path | str:
+        return (
+            self.database_url.get_secret_value() if self.database_url else Home(self.home).database
+        )
+
+    @property
+    def owner_token_file(self) -> Path:
+        """With the keys where they are apart, since replicas share those and not their homes."""
+        in_home = Home(self.home).owner_token
+        return self.keys_dir / in_home.name if self.keys_dir else in_home
 
     @property
     def own_hosts(self) -> list[str]:

@@ -29,7 +29,9 @@ from gateway.store.documents import Documents
 
 def install_admin(app: FastAPI, services: Services) -> Identities:
     stored = Documents(tables.operators, OperatorToken, services.snapshot)
-    identities = Identities(OperatorTokens(stored, services.log, services.home), services.settings)
+    identities = Identities(
+        OperatorTokens(stored, services.log, services.settings.owner_token_file), services.settings
+    )
     app.state.door = Door(identities, services.snapshot, services.floods, services.settings)
     install_problems(app)
     registry = services.servers.registry

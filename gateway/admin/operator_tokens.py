@@ -2,6 +2,7 @@
 
 import hmac
 from collections.abc import Mapping
+from pathlib import Path
 
 from msgspec import Struct
 from sqlalchemy import Connection
@@ -13,7 +14,7 @@ from gateway.audit import records
 from gateway.audit.log import AuditLog
 from gateway.audit.records import Record
 from gateway.errors import Conflict, NotFound, Unavailable, did_you_mean
-from gateway.home import Home, read_or_create
+from gateway.home import read_or_create
 from gateway.keys import new_token, token_hash
 from gateway.revisions.service import SYSTEM_USER
 from gateway.sandboxes.spec import expiry, ttl_seconds
@@ -38,10 +39,10 @@ class OperatorToken(Struct, frozen=True, kw_only=True):
 
 
 class OperatorTokens:
-    def __init__(self, stored: Documents[OperatorToken], log: AuditLog, home: Home) -> None:
+    def __init__(self, stored: Documents[OperatorToken], log: AuditLog, owner_file: Path) -> None:
         self._stored = stored
         self._log = log
-        self._home = home
+        self._owner_file = owner_file
 
     @property
     def all(self) -> Mapping[str, OperatorToken]:
@@ -81,7 +82,7 @@ class OperatorTokens:
 
     async def remove(self, name: str, username: str) -> None:
         if name == OWNER:
-            advice = "to replace it, delete owner-token in the gateway's home and restart"
+            advice = "to replace it, delete the file owner-token and restart the gateway"
             raise Conflict(f"the owner's token cannot be removed; {advice}")
 
         def delete(connection: Connection) -> list[Record]:
@@ -94,8 +95,8 @@ class OperatorTokens:
         await self._log.change(delete)
 
     async def ensure_owner(self) -> None:
-        """Make the token in the home's file the owner's. Deleting the file thus replaces it."""
-        path = self._home.owner_token
+        """Make the token in the file the owner's. Deleting the file thus replaces it."""
+        path = self._owner_file
         content = read_or_create(path, lambda: new_token(TOKEN_PREFIX).encode() + b"\n")
         token = content.decode("utf-8-sig", errors="replace").strip()
         if not token.startswith(f"{TOKEN_PREFIX}_"):

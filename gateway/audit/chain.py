@@ -66,11 +66,11 @@ class Chain:
         self._last_written: str | None = None
 
     def head(self, connection: Connection, *, lock: bool) -> Head:
-        """The head, if its MAC holds. Without that check, we would sign a forged chain."""
-        if lock:
-            rows = driver.select_for_update(connection, audit_head)
-        else:
-            rows = list(map(tuple, connection.execute(select(audit_head))))
+        """The head, if its MAC holds. Without that check, we would sign a forged chain.
+
+        `lock` says that this is a writing transaction, which no other runs beside.
+        """
+        rows = driver.select_all(connection, audit_head)
         if not rows and lock and connection.scalar(select(audit_records.c.seq).limit(1)) is None:
             return self._begin_log(connection)
         if len(rows) != 1:

@@ -141,14 +141,13 @@ def _hosted_url(text: str) -> str:
 
 
 def _token(settings: "Settings") -> str:
-    from gateway.home import Home
 
     if settings.token:
         source, token = "CEDARGATE_TOKEN", settings.token.get_secret_value().strip()
     elif settings.url:
         raise InvalidInput("CEDARGATE_URL is set, so set CEDARGATE_TOKEN to an operator's token")
     else:
-        path = Home(settings.home).owner_token
+        path = settings.owner_token_file
         source, token = str(path), path.read_text("utf-8-sig", errors="replace").strip()
     if not (token and token.isascii() and token.isprintable()):
         raise InvalidInput(f"{source} does not hold a token")

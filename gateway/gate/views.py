@@ -59,6 +59,8 @@ class Views:
 
     async def of(self, sandbox_id: str, era: Era) -> View:
         """The view as it is when this returns, so a decision that follows at once is current."""
+        if self._snapshot.is_behind:
+            await self._snapshot.caught_up()
         self._snapshot.require_current()
         kept = self._kept.get((sandbox_id, era))
         if kept and kept.view and kept.checked_at == self._changes:

@@ -21,6 +21,8 @@ class Documents(Generic[T]):
 
     def get(self, connection: Connection, name: str) -> T | None:
         """The stored document. A change starts from this, since `current` may lag behind."""
+        if "\0" in name:  # PostgreSQL refuses to even look for it.
+            return None
         body = connection.scalar(select(self._table.c.body).where(self._table.c.name == name))
         return None if body is None else self._decode(body)
 

@@ -9,14 +9,19 @@ from typing import Any
 
 from sqlalchemy import Connection, Table
 
+CHANNEL = "cedargate"
 _ROWS_TO_A_STATEMENT = 64
 
 
-def select_for_update(connection: Connection, table: Table) -> list[tuple[Any, ...]]:
-    # A writing transaction on SQLite holds the one lock that there is.
-    suffix = "" if connection.dialect.name == "sqlite" else " FOR UPDATE"
+def announce_change(connection: Connection) -> None:
+    """Other replicas hear of it when the transaction commits."""
+    if connection.dialect.name == "postgresql":
+        connection.exec_driver_sql(f"NOTIFY {CHANNEL}")
+
+
+def select_all(connection: Connection, table: Table) -> list[tuple[Any, ...]]:
     cursor = connection.connection.cursor()
-    cursor.execute(_select_sql(table) + suffix)
+    cursor.execute(_select_sql(table))
     return list(cursor.fetchall())
 
 

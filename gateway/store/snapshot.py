@@ -2,18 +2,21 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Protocol
 
 from sqlalchemy import Connection, select, update
 
 from gateway.errors import GatewayError, Unavailable
 from gateway.store.database import Database
+from gateway.store.driver import announce_change
 from gateway.store.tables import generation
 
 logger = logging.getLogger(__name__)
 
-POLL_SECONDS = 0.2
+_SILENCE_ALLOWED_SECONDS = 2  # On top of the database's own timeout.
 
 
 class Follower(Protocol):
@@ -23,6 +26,7 @@ class Follower(Protocol):
 
 def next_generation(connection: Connection) -> int:
     """Mark this transaction as one that every process must hear of."""
+    announce_change(connection)
     bump = update(generation).values(value=generation.c.value + 1).returning(generation.c.value)
     return int(connection.scalars(bump).one())
 
@@ -35,6 +39,8 @@ class Snapshot:
         self._listeners: list[Callable[[], None]] = []
         self._refreshing = asyncio.Lock()
         self._problem: str | None = None
+        self._asked_at: float | None = None  # Set while the database has yet to answer.
+        self.is_behind = False  # A change is known, and is being loaded.
 
     def add(self, follower: Follower) -> None:
         self._followers.append(follower)
@@ -44,16 +50,27 @@ class Snapshot:
 
     def require_current(self) -> None:
         """A process that may have missed a revocation must not decide."""
-        if self._problem:
-            raise Unavailable(f"the gateway cannot confirm that it is current: {self._problem}")
+        problem, patience = self._problem, self._database.timeout + _SILENCE_ALLOWED_SECONDS
+        if self._asked_at and time.monotonic() - self._asked_at > patience:
+            problem = "the database does not answer"
+        if problem:
+            raise Unavailable(f"the gateway cannot confirm that it is current: {problem}")
+
+    async def caught_up(self) -> None:
+        """Wait for the change that is being loaded. Compiling a large policy can take seconds."""
+        async with self._refreshing:
+            pass
 
     async def refresh(self) -> None:
         async with self._refreshing:
+            self._asked_at = time.monotonic()
             try:
                 latest, swaps = await self._database.read(self._load)
             except Exception as error:
                 self._problem = error.message if isinstance(error, GatewayError) else "see its log"
                 raise
+            finally:
+                self._asked_at, self.is_behind = None, False
             self._problem = None
             if latest == self.generation:
                 return
@@ -65,18 +82,32 @@ class Snapshot:
 
     async def follow(self) -> None:
         """Pick up other processes' changes, until cancelled."""
-        while True:
-            await asyncio.sleep(POLL_SECONDS)
-            was_current = self._problem is None
-            try:
-                await self.refresh()
-            except Exception as error:
-                if was_current:
-                    unexpected = not isinstance(error, GatewayError)
-                    logger.error("cannot read the latest state: %s", error, exc_info=unexpected)
+        backend, news = self._database.backend, asyncio.Event()
+        async with asyncio.TaskGroup() as group:
+            group.create_task(backend.listen(news.set))
+            while True:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(backend.poll_seconds):
+                        await news.wait()
+                news.clear()
+                await self._refresh_and_report()
+
+    async def _refresh_and_report(self) -> None:
+        was_current = self._problem is None
+        try:
+            await self.refresh()
+        except Exception as error:
+            if was_current:
+                unexpected = not isinstance(error, GatewayError)
+                logger.error("cannot read the latest state: %s", error, exc_info=unexpected)
+        else:
+            if not was_current:
+                logger.info("the database answers again")
 
     def _load(self, connection: Connection) -> tuple[int, list[Callable[[], None]]]:
         latest = int(connection.scalars(select(generation.c.value)).one())
+        self._asked_at = None
         if latest == self.generation:
             return latest, []
+        self.is_behind = True
         return latest, [follower.load(connection) for follower in self._followers]

@@ -1,10 +1,14 @@
 """The tables as they are now. A change here needs a migration in migrations/versions."""
 
-from sqlalchemy import BigInteger, Column, Computed, Index, Integer, MetaData, Table, Text
+import sqlalchemy
+from sqlalchemy import BigInteger, Column, Computed, Index, Integer, MetaData, Table
 
 SCHEMA_REVISION = "0001"
 
 metadata = MetaData()
+
+# Ranges over text rely on the order of its bytes, which is not PostgreSQL's default.
+Text = sqlalchemy.Text().with_variant(sqlalchemy.Text(collation="C"), "postgresql")
 
 # Only a column declared INTEGER is SQLite's row id, and it holds 64 bits there.
 Counter = BigInteger().with_variant(Integer, "sqlite")

@@ -5,7 +5,8 @@ from contextlib import closing
 
 from sqlalchemy import create_engine
 
-from gateway.store.database import Database, upgrade
+from gateway.store.database import Database
+from gateway.store.schema import upgrade
 
 
 def contents(path):

@@ -2,11 +2,14 @@
 
 from typing import Any
 
+import sqlalchemy
 from alembic import op
-from sqlalchemy import BigInteger, Column, Computed, Integer, Text
+from sqlalchemy import BigInteger, Column, Computed, Integer
 
 revision = "0001"
 down_revision = None
+
+Text = sqlalchemy.Text().with_variant(sqlalchemy.Text(collation="C"), "postgresql")
 
 
 def _key(name: str) -> Column[Any]:

@@ -1,0 +1,106 @@
+"""PostgreSQL, for several replicas."""
+
+import asyncio
+import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+import psycopg
+from psycopg.conninfo import conninfo_to_dict, make_conninfo
+from sqlalchemy import Connection, create_engine
+
+from gateway.errors import InvalidInput
+from gateway.store.driver import CHANNEL
+
+_WRITE_LOCK = 0x43454441_52474154  # "CEDARGAT", as a key for PostgreSQL's advisory locks.
+# A replica that freezes while it writes would otherwise hold up the others for good.
+_BEGIN_WRITING = (
+    "SELECT set_config('idle_in_transaction_session_timeout', '15s', true), "
+    f"pg_advisory_xact_lock({_WRITE_LOCK})"
+)
+_SET_UP_SESSION = (
+    "SELECT set_config('lock_timeout', %s, false), "
+    "set_config('default_transaction_isolation', 'read committed', false), "
+    # A record must be on disk before its call goes out, whatever the server's default is.
+    "set_config('synchronous_commit', replace(current_setting('synchronous_commit'), 'off', 'on'), "
+    "false)"
+)
+_MIGRATION_WAIT = "10min"
+_RECONNECT_SECONDS = 1
+
+
+class Postgres:
+    driver_error: type[Exception] = psycopg.Error
+    poll_seconds = 0.5  # Also how a replica learns that it has lost the database.
+
+    def __init__(self, url: str, timeout: float) -> None:
+        self._timeout = timeout
+        self._is_setting_up = False
+        self._conninfo = _conninfo(url, timeout)
+        self.engine = create_engine(
+            "postgresql+psycopg://",
+            creator=self._connect,
+            hide_parameters=True,
+            pool_pre_ping=True,
+            pool_size=4,
+            max_overflow=16,
+            pool_timeout=timeout,
+        )
+
+    @contextmanager
+    def setting_up(self) -> Iterator[None]:
+        self._is_setting_up = True
+        try:
+            yield
+        finally:
+            self._is_setting_up = False
+
+    def begin_reading(self, connection: Connection) -> None:
+        connection.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
+
+    def begin_writing(self, connection: Connection) -> None:
+        cursor = connection.connection.cursor()
+        if self._is_setting_up:  # Another replica may be in the middle of a long migration.
+            cursor.execute(f"SET LOCAL lock_timeout = '{_MIGRATION_WAIT}'")
+        cursor.execute(_BEGIN_WRITING)
+
+    async def listen(self, on_change: Callable[[], None]) -> None:
+        while True:
+            with suppress(psycopg.Error):  # Polling goes on meanwhile, and reports the outage.
+                connection = await psycopg.AsyncConnection.connect(self._conninfo, autocommit=True)
+                async with connection:
+                    await connection.execute(f"LISTEN {CHANNEL}")
+                    on_change()  # Catches up on what happened while nobody listened.
+                    async for _ in connection.notifies():
+                        on_change()
+            await asyncio.sleep(_RECONNECT_SECONDS)
+
+    def _connect(self) -> psycopg.Connection[Any]:
+        connection = psycopg.connect(self._conninfo, autocommit=True)
+        connection.execute(_SET_UP_SESSION, [f"{math.ceil(self._timeout * 1000)}ms"])
+        connection.autocommit = False
+        return connection
+
+
+def _conninfo(url: str, timeout: float) -> str:
+    scheme, _, rest = url.strip().partition("://")
+    try:
+        if scheme.lower().partition("+")[0] not in ("postgresql", "postgres"):
+            raise psycopg.ProgrammingError
+        given = conninfo_to_dict(f"postgresql://{rest}")
+    except psycopg.Error:  # Its message could quote the password.
+        problem = "CEDARGATE_DATABASE_URL must be like postgresql://USER:PASSWORD@HOST/DATABASE"
+        raise InvalidInput(problem) from None
+    if "@" in str(given.get("host", "")):
+        raise InvalidInput('in the password of CEDARGATE_DATABASE_URL, write "@" as %40')
+    defaults: dict[str, Any] = {
+        "application_name": "cedargate",
+        "client_encoding": "utf8",
+        "connect_timeout": math.ceil(timeout),
+        # So that a server which has vanished from the network is given up on.
+        "keepalives_idle": 5,
+        "keepalives_interval": 2,
+        "tcp_user_timeout": 10_000,
+    }
+    return make_conninfo("", **defaults | given)
