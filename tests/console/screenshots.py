@@ -18,7 +18,7 @@ STARTER = Path(__file__).parents[2] / "policies/starter.cedar"
 RULES = """@id("no-secrets")
 @reason("files that hold secrets may not be read")
 forbid (principal, action == MCP::Action::"invokeTool", resource in MCP::Server::"files")
-when { resource.name == "read_text_file" && context.args.path like "*.env" };
+when { resource.name == "read_text_file" && context.args has path && context.args.path like "*.env" };
 
 @id("no-environment")
 @reason("a server's environment holds its credentials")

@@ -6,7 +6,14 @@ import shlex
 import pytest
 from playwright.sync_api import expect
 
-from tests.console.support import POLICY, paths, running_browser, scrolls_sideways, sign_in_link
+from tests.console.support import (
+    DOWNLOADS,
+    POLICY,
+    paths,
+    running_browser,
+    scrolls_sideways,
+    sign_in_link,
+)
 from tests.harness.scripted import tool
 from tests.harness.support import unique
 
@@ -172,9 +179,10 @@ def test_approve_a_call_and_find_it_in_the_audit_page(page, gateway, shop):
 
     page.goto(f"/audit?sandbox={sandbox.name}")
     assert client.call("refund", {"cents": 4500}).denial is None
-    allowed = sandbox.records("tool_invocation")[-1]["audit_event_id"]
+    allowed = sandbox.records("tool_invocation")[-1]["seq"]
     page.locator(f'a[href="/audit/records/{allowed}"]').click()  # The live tail brings it.
-    expect(page.locator("main")).to_contain_text(approval)
+    expect(page.get_by_role("heading", level=1)).to_contain_text("approval allow")
+    expect(page.locator("dl")).to_contain_text("owner (operator)")
 
 
 def test_the_keyboard_alone_is_enough(page, gateway, make_server):
@@ -216,7 +224,7 @@ def test_every_page_fits_a_phone_and_names_its_fields(page, world):
     unnamed = """[...document.querySelectorAll("input:not([type=hidden]), select, textarea")]
         .filter((field) => !field.labels.length && !field.ariaLabel).map((field) => field.name)"""
     for path in paths("GET", world):
-        if "/authorized" not in path and "/export" not in path:
+        if "/authorized" not in path and path not in DOWNLOADS:
             page.goto(path)
             assert not scrolls_sideways(page), path
             assert page.evaluate(unnamed) == [], path

@@ -172,3 +172,19 @@ def test_explain_a_call(gateway, admin, make_server):
     assert "it moves money" in admin.post("/policy/explain", **call).text
     for field in ("arguments", "time", "tool"):
         assert marked(admin.post("/policy/explain", **call | {field: "[wrong"})) == {field}
+
+
+def test_search_verify_and_export_the_log(gateway, admin, make_server, visitor):
+    sandbox = gateway.create_sandbox(gateway.add_server(make_server(tool("a"), tool("refund"))))
+    client, auditor = sandbox.client(), visitor("auditor")
+    for name in ("a", "refund"):
+        client.call(name)
+    _, held = sandbox.records("tool_invocation")
+    query = f"sandbox={sandbox.name}&decision=approval_required&tool="
+
+    page = auditor.read(f"/audit?{query}")
+    assert re.findall(r'"/audit/records/(\d+)"', page) == [str(held["seq"])]
+    assert auditor.get(f"/audit/export?format=jsonl&{query}").json() == held
+    assert marked(auditor.get("/audit?since=whenever")) == {"since"}
+    auditor.post("/audit/verify")
+    assert ">verified<" in auditor.read("/audit")

@@ -15,7 +15,7 @@ def changes(gateway):
 
 
 def every_page(admin, world):
-    found = {path: admin.get(path) for path in paths("GET", world) if "/export" not in path}
+    found = {path: admin.get(path) for path in paths("GET", world)}
     for path in (f"/servers/{world.remote}", f"/servers/{world.remote}/edit"):
         found[path] = admin.get(path)
     call = {"sandbox": world.sandbox.name, "tool": f"{world.server}/{world.tool}"}
@@ -30,6 +30,7 @@ def every_page(admin, world):
 
 def test_markup_shows_as_text(visitor, world):
     pages = {path: page.text for path, page in every_page(visitor("admin"), world).items()}
+    del pages["/audit/export"]  # JSON, and not a page.
 
     assert [path for path, text in pages.items() if "<img src=x" in text] == []
     assert {path for path, text in pages.items() if MARKUP[1:] in html.unescape(text)} >= {
