@@ -18,7 +18,8 @@ STARTER = Path(__file__).parents[2] / "policies/starter.cedar"
 RULES = """@id("no-secrets")
 @reason("files that hold secrets may not be read")
 forbid (principal, action == MCP::Action::"invokeTool", resource in MCP::Server::"files")
-when { resource.name == "read_text_file" && context.args has path && context.args.path like "*.env" };
+when { resource.name == "read_text_file" && context.args has path }
+when { context.args.path like "*.env" };
 
 @id("no-environment")
 @reason("a server's environment holds its credentials")
@@ -99,7 +100,8 @@ def tour(page, gateway):
     paths = f"""servers add-server servers/files servers/tickets servers/metrics servers/calendar
         servers/memory/edit servers/memory/delete sandboxes sandboxes/code-review policy
         policy/matrix policy/matrix?tool=files/ policy/edit approvals audit
-        audit/records/{record} servers/unknown"""
+        audit/records/{record} servers/unknown sandboxes/code-review/revoke
+        sandboxes/code-review/token"""
     page.goto(gateway.url)
     yield "overview"
     for path in paths.split():

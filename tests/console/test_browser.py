@@ -1,8 +1,8 @@
 """The console in Chromium."""
 
-import json
 import shlex
 
+import psutil
 import pytest
 from playwright.sync_api import expect
 
@@ -55,7 +55,7 @@ def press(page, name):
 
 def test_add_a_server_after_a_mistake(page, gateway, make_server, tmp_path):
     gateway.apply_policy(POLICY)
-    script, name = make_server(tool("env", "environment")), unique("wiki")
+    script, name = make_server(tool("pid", "pid")), unique("wiki")
     *args, folder = script.spec()["args"]
     (spaced := tmp_path / "team wiki").symlink_to(folder)
     line = f'{shlex.join([script.spec()["command"], *args])} \\\n  "{spaced}'
@@ -83,8 +83,8 @@ def test_add_a_server_after_a_mistake(page, gateway, make_server, tmp_path):
 
     expect(page.get_by_role("status")).to_contain_text(f"{name} is added")
     assert gateway.api("GET", f"/servers/{name}")["command"][-1] == str(spaced)
-    seen = json.loads(gateway.create_sandbox(name).client().call("env").text)
-    assert variables.keys() <= seen.keys()
+    process = psutil.Process(int(gateway.create_sandbox(name).client().call("pid").text))
+    assert variables.items() <= process.environ().items()
 
 
 def test_a_stale_edit_of_a_server_overwrites_nothing(page, gateway, shop):

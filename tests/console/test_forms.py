@@ -67,7 +67,8 @@ def test_a_bad_server_form_marks_the_field(admin, make_server, mistake, field):
 
 def test_an_edit_keeps_replaces_and_removes_stored_headers(gateway, admin, make_server):
     script = make_server(tool("a"), http=True)
-    name = gateway.add_server(script, headers={"Kept": "one", "Replaced": "two", "Removed": "3"})
+    stored = {"Kept": "one", "Replaced": "two", "Removed": "3"}
+    name = gateway.add_server(script, headers=stored, timeout=7)
     rows = {"headers_name": ["Kept", "Replaced"], "headers_value": ["", "new"]}
     scope = {"scope": "selected", "repos": "acme/shop\r\n\r\nacme/site"}
     admin.post(f"/servers/{name}/edit", revision=1, kind="remote", url=script.url, **rows, **scope)
@@ -75,7 +76,8 @@ def test_an_edit_keeps_replaces_and_removes_stored_headers(gateway, admin, make_
     gateway.create_sandbox(name, repos=["acme/site"]).client().call("a")
     sent = {key.lower(): value for key, value in dict(script.journal()[-1]["headers"]).items()}
     assert (sent["kept"], sent["replaced"], sent.get("removed")) == ("one", "new", None)
-    assert gateway.api("GET", f"/servers/{name}")["repos"] == ["acme/shop", "acme/site"]
+    saved = gateway.api("GET", f"/servers/{name}")
+    assert (saved["repos"], saved["timeout"]) == (["acme/shop", "acme/site"], 7)
 
 
 def test_set_a_missing_secret(gateway, admin, make_server):
