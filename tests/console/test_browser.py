@@ -1,12 +1,19 @@
 """The console in Chromium."""
 
-import json
 import shlex
 
+import psutil
 import pytest
 from playwright.sync_api import expect
 
-from tests.console.support import POLICY, paths, running_browser, scrolls_sideways, sign_in_link
+from tests.console.support import (
+    DOWNLOADS,
+    POLICY,
+    paths,
+    running_browser,
+    scrolls_sideways,
+    sign_in_link,
+)
 from tests.harness.scripted import tool
 from tests.harness.support import unique
 
@@ -48,7 +55,7 @@ def press(page, name):
 
 def test_add_a_server_after_a_mistake(page, gateway, make_server, tmp_path):
     gateway.apply_policy(POLICY)
-    script, name = make_server(tool("env", "environment")), unique("wiki")
+    script, name = make_server(tool("pid", "pid")), unique("wiki")
     *args, folder = script.spec()["args"]
     (spaced := tmp_path / "team wiki").symlink_to(folder)
     line = f'{shlex.join([script.spec()["command"], *args])} \\\n  "{spaced}'
@@ -76,8 +83,8 @@ def test_add_a_server_after_a_mistake(page, gateway, make_server, tmp_path):
 
     expect(page.get_by_role("status")).to_contain_text(f"{name} is added")
     assert gateway.api("GET", f"/servers/{name}")["command"][-1] == str(spaced)
-    seen = json.loads(gateway.create_sandbox(name).client().call("env").text)
-    assert variables.keys() <= seen.keys()
+    process = psutil.Process(int(gateway.create_sandbox(name).client().call("pid").text))
+    assert variables.items() <= process.environ().items()
 
 
 def test_a_stale_edit_of_a_server_overwrites_nothing(page, gateway, shop):
@@ -172,9 +179,10 @@ def test_approve_a_call_and_find_it_in_the_audit_page(page, gateway, shop):
 
     page.goto(f"/audit?sandbox={sandbox.name}")
     assert client.call("refund", {"cents": 4500}).denial is None
-    allowed = sandbox.records("tool_invocation")[-1]["audit_event_id"]
+    allowed = sandbox.records("tool_invocation")[-1]["seq"]
     page.locator(f'a[href="/audit/records/{allowed}"]').click()  # The live tail brings it.
-    expect(page.locator("main")).to_contain_text(approval)
+    expect(page.get_by_role("heading", level=1)).to_contain_text("approval allow")
+    expect(page.locator("dl")).to_contain_text("owner (operator)")
 
 
 def test_the_keyboard_alone_is_enough(page, gateway, make_server):
@@ -216,7 +224,7 @@ def test_every_page_fits_a_phone_and_names_its_fields(page, world):
     unnamed = """[...document.querySelectorAll("input:not([type=hidden]), select, textarea")]
         .filter((field) => !field.labels.length && !field.ariaLabel).map((field) => field.name)"""
     for path in paths("GET", world):
-        if "/authorized" not in path and "/export" not in path:
+        if "/authorized" not in path and path not in DOWNLOADS:
             page.goto(path)
             assert not scrolls_sideways(page), path
             assert page.evaluate(unnamed) == [], path
