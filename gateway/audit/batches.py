@@ -1,12 +1,9 @@
-"""Group commit: all the records that are waiting when a transaction begins share its sync."""
+"""Group commit: whatever arrives during one commit goes into the next, and shares its sync."""
 
 import asyncio
 import logging
 import time
-from collections import deque
-from dataclasses import dataclass, field
 from functools import partial
-from typing import TypeVar
 
 from sqlalchemy import Connection
 
@@ -17,89 +14,87 @@ from gateway.errors import GatewayError, Unavailable
 from gateway.store.database import Database
 
 logger = logging.getLogger(__name__)
-T = TypeVar("T")
-_Awaited = tuple[Record | None, asyncio.Future[None]]
 
 # An outcome waits this long for a decision to share its sync with. The promise is 100 ms.
 _LINGER_SECONDS = 0.02
 
 
-@dataclass(slots=True)
 class _Batch:
-    refused: int  # Requests that were refused while the log failed, which it is to record.
-    trailing: list[Record] = field(default_factory=list)
-    awaited: list[_Awaited] = field(default_factory=list)
-    written: int = 0
+    def __init__(self) -> None:
+        self.trailing: list[Record] = []  # Nobody waits for these, and a failure keeps them.
+        self.decisions: list[Record] = []
+        self.waiters: list[asyncio.Future[None]] = []
+        self.refused = 0  # Requests that were refused while the log failed.
+        self.is_due = False
+
+    def entries(self) -> list[Record]:
+        gap = {"requests_refused": self.refused}
+        outage = [records.record("MANAGEMENT", "log_outage", gap, {})] if self.refused else []
+        return outage + self.trailing + self.decisions
 
 
 class Batches:
-    """The writing thread takes its records itself, so it never waits for the event loop's turn."""
-
     def __init__(self, database: Database, chain: Chain) -> None:
         self.problem: str | None = None
         self.last_attempt = 0.0
         self.unsigned = True  # The last run may have been killed before its checkpoint.
         self._database = database
         self._chain = chain
-        self._awaited: deque[_Awaited] = deque()
-        self._trailing: deque[Record] = deque()
-        self._queued: _Batch | None = None  # It is submitted, and has not yet taken its records.
+        self._next = _Batch()
+        self._is_writing = False
         self._linger: asyncio.TimerHandle | None = None
-        self._refused = 0
 
     @property
     def unwritten(self) -> int:
-        return len(self._trailing)
+        return len(self._next.trailing)
 
     def commit(self, entry: Record | None = None) -> asyncio.Future[None]:
         """Done once the record, and all before it, are on disk. Fails with Unavailable."""
-        done = asyncio.get_running_loop().create_future()
-        self._awaited.append((entry, done))
-        self._submit()
+        batch, done = self._next, asyncio.get_running_loop().create_future()
+        batch.waiters.append(done)
+        if entry:
+            batch.decisions.append(entry)
+        if not batch.is_due:
+            self._make_due()
         return done
 
     def trail(self, entry: Record) -> None:
-        self._trailing.append(entry)
+        self._next.trailing.append(entry)
         if self._linger is None:
-            self._linger = asyncio.get_running_loop().call_later(
-                _LINGER_SECONDS, self._stop_lingering
-            )
+            loop = asyncio.get_running_loop()
+            self._linger = loop.call_later(_LINGER_SECONDS, self._stop_lingering)
 
     def _stop_lingering(self) -> None:
         self._linger = None
-        if self._trailing:
-            self._submit()
+        if self._next.trailing:
+            self._make_due()
 
-    def _submit(self) -> None:
-        if self._queued is None:
-            batch = self._queued = _Batch(self._refused)
-            self._refused = 0
-            writing = self._database.submit(partial(self._write, batch))
-            writing.add_done_callback(partial(self._settle, batch))
+    def _make_due(self) -> None:
+        self._next.is_due = True
+        if not self._is_writing:
+            self._is_writing = True
+            asyncio.get_running_loop().call_soon(self._write)  # The rest of this turn joins it.
 
-    def _write(self, batch: _Batch, connection: Connection) -> None:
-        head = self._chain.head(connection, lock=True)
-        self._queued = None  # Before taking them, so that no record is left without a batch.
-        batch.trailing, batch.awaited = _drained(self._trailing), _drained(self._awaited)
-        entries = batch.trailing + [entry for entry, _ in batch.awaited if entry]
-        if batch.refused:
-            gap = {"requests_refused": batch.refused}
-            entries.insert(0, records.record("MANAGEMENT", "log_outage", gap, {}))
-        if entries or batch.awaited:  # With no record it is a probe, and still really writes.
-            self._chain.append(connection, head, entries)
-        batch.written = len(entries)
+    def _write(self) -> None:
+        batch, self._next = self._next, _Batch()
+        entries = batch.entries()
 
-    def _settle(self, batch: _Batch, writing: asyncio.Future[None]) -> None:
-        self.last_attempt = time.monotonic()
+        def append(connection: Connection) -> None:
+            self._chain.append(connection, self._chain.head(connection, lock=True), entries)
+
+        writing = self._database.submit_short(append)
+        writing.add_done_callback(partial(self._settle, batch, bool(entries)))
+
+    def _settle(self, batch: _Batch, had_records: bool, writing: asyncio.Future[None]) -> None:
+        self.last_attempt, self._is_writing = time.monotonic(), False
         if (error := writing.exception()) is not None:
             return self._fail(batch, error)
-        if batch.written:  # An empty write can succeed where one that adds records would not.
-            self.problem, self.unsigned = None, True
-        elif not self._trailing and not self._refused:
-            self.problem = None
-        for _, done in batch.awaited:
+        self.problem, self.unsigned = None, self.unsigned or had_records
+        for done in batch.waiters:
             if not done.cancelled():
                 done.set_result(None)
+        if self._next.is_due:
+            self._make_due()
         return None
 
     def _fail(self, batch: _Batch, error: BaseException) -> None:
@@ -108,22 +103,10 @@ class Batches:
         if problem != self.problem:
             logger.error("%s; calls are refused", problem, exc_info=None if expected else error)
         self.problem = problem
-        if self._queued is batch:
-            self._queued = None
-        self._trailing.extendleft(reversed(batch.trailing))
         # Those who queued behind a failing write are refused now, not a timeout later.
-        awaited = batch.awaited + _drained(self._awaited)
-        self._refused += batch.refused + sum(1 for entry, _ in awaited if entry)
-        for _, done in awaited:
+        behind, self._next = self._next, _Batch()
+        self._next.trailing = batch.trailing + behind.trailing
+        self._next.refused = batch.refused + len(batch.decisions) + len(behind.decisions)
+        for done in batch.waiters + behind.waiters:
             if not done.cancelled():
                 done.set_exception(Unavailable(problem))
-
-
-def _drained(waiting: deque[T]) -> list[T]:
-    """Each item goes to exactly one taker, also if both threads take at once."""
-    taken = []
-    try:
-        while True:
-            taken.append(waiting.popleft())
-    except IndexError:
-        return taken

@@ -76,12 +76,13 @@ class Reply:
             self.held_bytes = len(body)
             headers = [*self.headers, (b"content-length", b"%d" % len(body))]
             await self._start(status, headers + _JSON if body else headers)
-            await self._write(body, is_last=True)
-            return
+            if len(body) > _PIECE_BYTES:
+                return await self._write(body, is_last=True)
+            return await self._send({"type": "http.response.body", "body": body})
         if message is not None:
             self._enqueue(message)
         self._wake()
-        await self._pump
+        return await self._pump
 
     def release(self) -> None:
         self.writers.discard(self)

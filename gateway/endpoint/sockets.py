@@ -25,7 +25,7 @@ class _JoiningTransport:
             data, self._head = self._head + data, b""
         elif not self._head and data.startswith(b"HTTP/1.1 200"):
             self._head = data
-            self._loop.call_soon(self._flush)  # Its body may be long in coming.
+            self._loop.call_soon(self._flush)  # In case no body follows.
             return
         self._flush()
         self._transport.write(data)

@@ -1,8 +1,6 @@
 """The gate as its callers see it. Nothing else holds a way to call a server for a sandbox."""
 
-from collections import Counter
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 
 from gateway import protocol
 from gateway.audit import records
@@ -45,7 +43,7 @@ class Gate:
         self._links = links
         self._log = log
         self._settings = settings
-        self._in_flight = Counter[str]()
+        self._in_flight: dict[str, int] = {}
 
     async def method(self, client: Client, name: str) -> Method:
         method = METHODS.get(name)
@@ -83,17 +81,22 @@ class Gate:
         return result | translation.UNCACHEABLE if client.era == "stateless" else result
 
     async def call(self, client: Client, method: Method, params: Json) -> Json:
+        self._count_in(client, params)
         try:
-            with self._counted(client, params):
-                return await self._calls.run(client, method, params)
+            return await self._calls.run(client, method, params)
         except Denied as denial:
             if method is CALL_TOOL:
                 return denial.as_tool_result()
             raise
+        finally:
+            self._count_out(client)
 
     async def subscribe(self, client: Client, listener: Listener, params: Json) -> None:
-        with self._counted(client, params):
+        self._count_in(client, params)
+        try:
             await self._subscriptions.subscribe(client, listener, params)
+        finally:
+            self._count_out(client)
 
     async def unsubscribe(self, listener: Listener, uri: str) -> None:
         await self._subscriptions.unsubscribe(listener, uri)
@@ -122,18 +125,16 @@ class Gate:
                 with suppress(GatewayError):
                     await connection.tell_roots_changed()
 
-    @contextmanager
-    def _counted(self, client: Client, params: Json) -> Iterator[None]:
-        sandbox, counts = client.sandbox, self._in_flight
+    def _count_in(self, client: Client, params: Json) -> None:
+        sandbox_id = client.sandbox.id
+        in_flight = self._in_flight.get(sandbox_id, 0)
         # A parked call counts too, but must not keep out the request that resumes it.
         resumes = client.era == "stateless" and params.get("requestState") is not None
-        parked = 0 if resumes else self._parking.count(sandbox.id)
-        if counts[sandbox.id] + parked >= self._settings.max_calls_in_flight:
+        parked = 0 if resumes else self._parking.count(sandbox_id)
+        if in_flight + parked >= self._settings.max_calls_in_flight:
             raise self._settings.exceeded("max_calls_in_flight", "too many calls are in flight")
-        counts[sandbox.id] += 1
-        try:
-            yield
-        finally:
-            counts[sandbox.id] -= 1
-            if not counts[sandbox.id]:
-                del counts[sandbox.id]
+        self._in_flight[sandbox_id] = in_flight + 1
+
+    def _count_out(self, client: Client) -> None:
+        if others := self._in_flight.pop(client.sandbox.id) - 1:
+            self._in_flight[client.sandbox.id] = others

@@ -95,7 +95,7 @@ class Parking:
         self._counts = Counter[str]()
 
     def count(self, sandbox_id: str) -> int:
-        return self._counts[sandbox_id]
+        return self._counts.get(sandbox_id, 0)
 
     def park(self, call: ParkedCall) -> None:
         seconds: float = LIFETIME_SECONDS

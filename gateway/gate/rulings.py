@@ -78,13 +78,13 @@ class Judge:
         self._vault = vault
 
     def on_use(self, view: View, client: Client, use: Use) -> Ruling:
-        decisions = []
         for action in use.actions:
             request = Request(
                 view.sandbox.entity, action, use.entity, use.arguments, use.input_schema
             )
-            decisions.append((request, decide(view.policy, request)))
-        request, decision = max(decisions, key=lambda pair: pair[1].outcome.strictness)
+            decision = decide(view.policy, request)
+            if decision.outcome is not Outcome.ALLOW:
+                break
         details, place = self._arguments(view, use.arguments), [use.name]
         if use.server:
             details["server"], place = use.server.name, [use.server.name, use.name]

@@ -70,6 +70,8 @@ def _strictest(revision: str, selection: Selection, request: Request) -> Decisio
         if decision.outcome is Outcome.DENY:
             return decision
         decisions.append(decision)
+    if len(decisions) == 1:
+        return decisions[0]
     return max(decisions, key=lambda one: (one.outcome is Outcome.APPROVAL, one.operator_only))
 
 

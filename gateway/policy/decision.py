@@ -13,7 +13,10 @@ class Outcome(StrEnum):
 
     @property
     def strictness(self) -> int:
-        return list(Outcome).index(self)
+        return _STRICTNESS[self]
+
+
+_STRICTNESS = {outcome: rank for rank, outcome in enumerate(Outcome)}
 
 
 class DenialCode(StrEnum):

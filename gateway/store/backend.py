@@ -4,7 +4,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from typing import Protocol
 
-from sqlalchemy import Connection, Engine
+from sqlalchemy import Connection, Engine, RootTransaction
 
 
 class Backend(Protocol):
@@ -20,6 +20,11 @@ class Backend(Protocol):
 
     def begin_writing(self, connection: Connection) -> None:
         """Wait until no other process is writing, so that what this one reads stays true."""
+
+    def begin_without_waiting(self) -> RootTransaction | None:
+        """A writing transaction whose statements will not block, or None."""
+
+    def close(self) -> None: ...
 
     async def listen(self, on_change: Callable[[], None]) -> None:
         """Report other processes' changes sooner than polling would, until cancelled."""

@@ -2,10 +2,10 @@
 
 import asyncio
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from sqlalchemy import Connection, RootTransaction, exc
 
@@ -27,6 +27,7 @@ class Database:
         self._failures = (exc.DBAPIError, exc.TimeoutError, self.backend.driver_error)
         # One writing thread: writers would only queue on the database's lock anyway.
         self._writer = ThreadPoolExecutor(1, thread_name_prefix="database-writer")
+        self._unfinished: set[Future[Any]] = set()
         self._write_connection: Connection | None = None
         with self.backend.setting_up():
             with self.reading() as connection:
@@ -57,12 +58,45 @@ class Database:
 
     def submit(self, work: Callable[[Connection], T]) -> asyncio.Future[T]:
         """The same, begun at once. Transactions run in the order that they are submitted."""
-        return asyncio.get_running_loop().run_in_executor(self._writer, self._write, work)
+        return self._in_writer(self._write, work)
+
+    def submit_short(self, work: Callable[[Connection], None]) -> asyncio.Future[None]:
+        """The same, for a few quick statements. Where they need not wait, they run right here.
+
+        Only the sync then goes to the thread. Each statement there would have to win the
+        interpreter's lock back from a busy event loop, which takes longer than the statement.
+        """
+        try:
+            transaction = None if self._unfinished else self.backend.begin_without_waiting()
+        except self._failures:
+            transaction = None  # The usual way waits, or says what is wrong.
+        if transaction is None:
+            return self.submit(work)
+        failure = None
+        try:
+            work(transaction.connection)
+        except Exception as error:
+            failure = error
+        return self._in_writer(self._finish, transaction, failure)
 
     def close(self) -> None:
         self._writer.shutdown()
         self._disconnect()
-        self.backend.engine.dispose()
+        self.backend.close()
+
+    def _in_writer(self, job: Callable[..., T], *args: object) -> asyncio.Future[T]:
+        running = self._writer.submit(job, *args)
+        self._unfinished.add(running)
+        running.add_done_callback(self._unfinished.discard)
+        return asyncio.wrap_future(running)
+
+    def _finish(self, transaction: RootTransaction, failure: Exception | None) -> None:
+        try:
+            with transaction:
+                if failure:
+                    raise failure
+        except self._failures as error:
+            raise _unavailable(error) from error
 
     def _write(self, work: Callable[[Connection], T]) -> T:
         try:

@@ -65,6 +65,12 @@ class Postgres:
             cursor.execute(f"SET LOCAL lock_timeout = '{_MIGRATION_WAIT}'")
         cursor.execute(_BEGIN_WRITING)
 
+    def begin_without_waiting(self) -> None:
+        """Every statement waits for the network."""
+
+    def close(self) -> None:
+        self.engine.dispose()
+
     async def listen(self, on_change: Callable[[], None]) -> None:
         while True:
             with suppress(psycopg.Error):  # Polling goes on meanwhile, and reports the outage.

@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import URL, Connection, create_engine, event
+from sqlalchemy import URL, Connection, RootTransaction, create_engine, event
 
 from gateway.errors import Unavailable
 
@@ -18,6 +18,7 @@ class Sqlite:
 
     def __init__(self, path: Path, timeout: float) -> None:
         self._path = path
+        self._impatient: Connection | None = None
         self.engine = create_engine(
             URL.create("sqlite", database=str(path)),
             connect_args={"timeout": timeout, "isolation_level": None},
@@ -43,6 +44,20 @@ class Sqlite:
         if not self._is_same_file():
             raise Unavailable("the database file was removed or replaced; restart the gateway")
         connection.connection.cursor().execute("BEGIN IMMEDIATE")
+
+    def begin_without_waiting(self) -> RootTransaction | None:
+        if not self._is_same_file():
+            return None
+        if self._impatient is None:
+            self._impatient = self.engine.connect()
+            self._impatient.connection.cursor().execute("PRAGMA busy_timeout=0")
+        self._impatient.connection.cursor().execute("BEGIN IMMEDIATE")
+        return self._impatient.begin()
+
+    def close(self) -> None:
+        if self._impatient:
+            self._impatient.close()
+        self.engine.dispose()
 
     async def listen(self, on_change: Callable[[], None]) -> None:
         """SQLite sends no notices."""

@@ -137,7 +137,7 @@ async def test_a_flood_becomes_counts(store, monkeypatch):
 
 async def test_a_checkpoint_comes_within_five_seconds_though_the_log_is_never_idle(store):
     """Each write is joined by a new commit while it runs, so there is always one waiting."""
-    submit, commits = store.database.submit, []
+    submit, commits = store.database.submit_short, []
 
     def submit_under_load(work):
         def slowly(connection):
@@ -146,17 +146,17 @@ async def test_a_checkpoint_comes_within_five_seconds_though_the_log_is_never_id
             time.sleep(0.05)
             return done
 
-        return submit(slowly)
+        return store.database.submit(slowly)
 
     def add_load():
         store.log.follow_with(note())
         commits.append(asyncio.create_task(store.log.commit(note())))
 
-    loop, store.database.submit = asyncio.get_running_loop(), submit_under_load
+    loop, store.database.submit_short = asyncio.get_running_loop(), submit_under_load
     signer = asyncio.create_task(store.log.keep_signed())
     await store.log.commit(note())
     await until(lambda: store.records("checkpoint"))
-    store.database.submit = submit
+    store.database.submit_short = submit
     signer.cancel()
     await store.log.commit(note())
     await asyncio.gather(*commits)
