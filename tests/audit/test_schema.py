@@ -62,9 +62,9 @@ def act_as_an_agent(gateway, server, name):
     with closing(sqlite3.connect(gateway.home.database)) as database:
         database.execute("BEGIN IMMEDIATE")
         assert client.call("echo").error
-    server.configure(tools=[tool("echo", description="changed")])
+    server.configure(exit=1)
     gateway.restart()
-    gateway.create_sandbox(name).client().tools()
+    gateway.create_sandbox(name).client().call("echo")
 
 
 def act_as_an_operator(gateway, name):
@@ -102,7 +102,7 @@ def written(gateway, make_server):
     name = gateway.add_server(server)
     act_as_an_agent(gateway, server, name)
     act_as_an_operator(gateway, name)
-    wait_for(lambda: gateway.records("server_status"), "the changed tool to be noticed")
+    wait_for(lambda: gateway.records("server_status"), "the failed server to be noticed", 5)
 
     archive = gateway.export()
     span = {"first_seq": 1, "last_seq": archive.count(b"\n")}
