@@ -6,7 +6,7 @@ READY := $(VENV)/.installed
 # Tests start hundreds of Python processes, and each would compile the package anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test bench lint lock
+.PHONY: demo test bench faults lint lock
 
 demo: $(READY)
 	@$(BIN)/cedargate demo
@@ -16,6 +16,10 @@ test: $(READY)
 
 bench: $(READY)
 	@$(BIN)/python -m tests.benchmarks $(ARGS)
+
+faults: $(READY)
+	@$(BIN)/python -m tests.faults $(if $(ROUNDS),--rounds $(ROUNDS)) $(if $(SEED),--seed $(SEED)) \
+		$(if $(FIRST),--first $(FIRST))
 
 lint: $(READY)
 	$(BIN)/ruff check .

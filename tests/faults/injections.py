@@ -1,0 +1,134 @@
+"""The faults. Each shows that it took effect, ends, and gives the servers whose calls may fail."""
+
+import resource
+import sqlite3
+import time
+from contextlib import ExitStack, closing, suppress
+from functools import partial
+from random import Random
+
+import psutil
+
+from tests.faults.rig import SERVERS
+from tests.faults.traffic import repeating
+from tests.harness.client import ERAS, STATELESS
+from tests.harness.support import wait_for
+from tests.relay.support import unread
+
+_BATCH_ERA = "2025-03-26"
+_UNWRITABLE = "the audit log cannot be written"
+
+
+def kill_gateway(rig, traffic, random):
+    rig.children()
+    rig.gateway.kill()
+    rig.gateway.start()
+    return SERVERS
+
+
+def kill_servers(rig, traffic, random):
+    victims = random.sample(SERVERS, random.randint(1, len(SERVERS)))
+    for name in victims:
+        server = rig.servers[name]
+        if server.url:
+            server.close()
+            rig.start_remote()
+            continue
+        started = server.starts()
+        running = [process for process in rig.children() if process.pid in started]
+        assert running, f"{name} has no process to kill"
+        for process in running:
+            with suppress(psutil.NoSuchProcess):
+                process.kill()
+    return victims
+
+
+def fill_database(rig, traffic, random):
+    pid, database, began = rig.gateway.process.pid, rig.gateway.home.database, time.monotonic()
+    before = resource.prlimit(pid, resource.RLIMIT_FSIZE)
+    # Just past the end of the write-ahead log, so that a commit is cut off at an arbitrary byte.
+    limit = database.with_name(f"{database.name}-wal").stat().st_size + random.randrange(1 << 16)
+
+    def is_full():
+        nonlocal limit
+        resource.prlimit(pid, resource.RLIMIT_FSIZE, (limit, before[1]))
+        if time.monotonic() - began > 0.3:  # SQLite may be reusing the file from its start.
+            limit = max(limit // 2, 1 << 16)
+        return traffic.failed_with(_UNWRITABLE, began)
+
+    try:
+        wait_for(is_full, "a call to be refused for the full database")
+        _hold(random)
+    finally:
+        resource.prlimit(pid, resource.RLIMIT_FSIZE, before)
+    return SERVERS
+
+
+def lock_database(rig, traffic, random):
+    path, began = rig.gateway.home.database, time.monotonic()
+    with closing(sqlite3.connect(path, timeout=20, isolation_level=None)) as database:
+        database.execute("BEGIN IMMEDIATE")
+        wait_for(lambda: traffic.failed_with(_UNWRITABLE, began), "a call to meet the lock")
+        _hold(random)
+    return SERVERS
+
+
+def reload_policy(rig, traffic, random):
+    for _ in range(random.randint(1, 3)):
+        rig.apply_next_policy()
+    return ()
+
+
+def stall_readers(rig, traffic, random):
+    sandbox = rig.noisy
+    clients = [sandbox.client(era) for era in ERAS]
+
+    def is_refused():
+        call = traffic.send(clients[0], *traffic.prepare(sandbox, clients[0], "shared"))
+        return "CEDARGATE_MAX_UNREAD_BYTES" in call.reply
+
+    with ExitStack() as stalled:
+        for client in clients:
+            server = random.choice(SERVERS)
+            # A body that never ends must never become a call.
+            _, unfinished = traffic.prepare(sandbox, client, server, is_allowed=False)
+            stalled.enter_context(unread(client, unfinished, withheld=1))
+            _, large = traffic.prepare(sandbox, client, server, "large", size=6_000_000)
+            stalled.enter_context(unread(client, large))
+        wait_for(is_refused, "the sandbox that does not read to be refused")
+        _hold(random)
+    wait_for(lambda: not is_refused(), "the stall to end")
+    return ()
+
+
+def flood(rig, traffic, random):
+    sandbox, began = rig.noisy, time.monotonic()
+
+    def one(client, random):
+        traffic.send(client, *traffic.draw(sandbox, client, random.choice(SERVERS), random))
+
+    def batch(client, random):
+        servers = random.choices(SERVERS, k=50)
+        traffic.send_batch(client, [traffic.draw(sandbox, client, s, random) for s in servers])
+
+    senders = [(one, STATELESS), (batch, _BATCH_ERA)] * 2
+    steps = [partial(send, sandbox.client(era), Random(random.random())) for send, era in senders]
+    with repeating(steps):
+        wait_for(lambda: traffic.failed_with("CEDARGATE_MAX_", began), "the flood to meet a limit")
+        _hold(random)
+    client = sandbox.gateway.client(sandbox.token, STATELESS)
+    wait_for(lambda: client.request("server/discover").status == 200, "the flood's limit to lift")
+    return ()
+
+
+def _hold(random):
+    time.sleep(random.uniform(0.05, 0.25))
+
+
+FAULTS = {
+    fault.__name__: fault
+    for fault in (
+        *(kill_gateway, kill_servers, fill_database, lock_database),
+        *(reload_policy, stall_readers, flood),
+    )
+}

@@ -1,0 +1,92 @@
+"""What one round runs on: a gateway in a new home, its servers, and its sandboxes."""
+
+import socket
+from contextlib import ExitStack, closing, suppress
+
+import psutil
+
+from tests.harness.client import HANDSHAKE, STATELESS
+from tests.harness.gateway import ALLOW_ALL, Gateway
+from tests.harness.scripted import ScriptedServer, tool
+
+SERVERS = ("shared", "forking", "remote")
+_SETTINGS = {
+    "database_timeout": 0.2,
+    "max_calls_in_flight": 32,
+    "max_requests_per_second": 400,
+    "max_unread_bytes": 1 << 20,
+}
+_RULES = """
+forbid (principal, action == MCP::Action::"invokeTool", resource)
+when { resource.name like "*erase" };
+forbid (principal, action == MCP::Action::"invokeTool", resource)
+when { context.args has edition && context.args.edition < %d };
+"""
+_PROFILES = {"entities/profiles.yaml": "default:\n  record_arguments: true\n"}
+# The child holds the server's pipes, and would outlive it. Both ids are noted in the file $0.
+_FORK_FIRST = 'sleep 60 & echo $$ $! >> "$0"; exec "$@"'
+
+
+class Rig(ExitStack):
+    def __init__(self, folder):
+        super().__init__()
+        self.folder = folder
+        self.gateway = Gateway(folder, **_SETTINGS)
+        self.servers = {}
+        self.edition = 0  # The policy in force denies calls that name an earlier one.
+        self._forked = folder / "forked.txt"
+        self._descendants = set()
+
+    def start(self, random):
+        gateway = self.gateway
+        gateway.url = f"http://127.0.0.1:{self._reserve_port()}"
+        self.callback(self._close_gateway)
+        gateway.start()
+        self.apply_next_policy()
+        self._versions = {name: [random.choice([HANDSHAKE, STATELESS])] for name in SERVERS}
+        self._remote_port = self._reserve_port()
+        gateway.add_server(self._server("shared"), name="shared", shared=True)
+        plain = self._server("forking").spec()
+        args = ["-c", _FORK_FIRST, str(self._forked), plain["command"], *plain["args"]]
+        gateway.add_server(name="forking", command="sh", args=args)
+        gateway.add_server(self.start_remote(), name="remote")
+        self.bystanders = [gateway.create_sandbox(*SERVERS, name=f"calm-{n}") for n in "abc"]
+        self.noisy = gateway.create_sandbox(*SERVERS, name="noisy")
+
+    def apply_next_policy(self):
+        self.gateway.apply_policy(ALLOW_ALL + _RULES % (self.edition + 1), _PROFILES)
+        self.edition += 1
+
+    def start_remote(self):
+        return self._server("remote", http=True, port=self._remote_port)
+
+    def children(self):
+        """The gateway's processes now. They are remembered, since a kill makes them orphans."""
+        found = []
+        with suppress(psutil.NoSuchProcess):
+            found = psutil.Process(self.gateway.process.pid).children(recursive=True)
+        self._descendants |= {process.pid for process in found}
+        return found
+
+    def process_ids(self):
+        """Every process that the gateway is known to have started, directly or not."""
+        forked = map(int, self._forked.read_text().split())
+        return {*self._descendants, *forked, *self.servers["shared"].starts()}
+
+    def _server(self, name, **script):
+        (folder := self.folder / name).mkdir(exist_ok=True)
+        tools = tool("echo"), tool("erase"), tool("large", "large")
+        server = ScriptedServer(folder, *tools, versions=self._versions[name], **script)
+        self.servers[name] = self.enter_context(closing(server))
+        return server
+
+    def _reserve_port(self):
+        """Held without listening, so that no other program gets the calls while ours is down."""
+        holder = self.enter_context(socket.socket())
+        holder.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+        holder.bind(("127.0.0.1", 0))
+        return holder.getsockname()[1]
+
+    def _close_gateway(self):
+        with suppress(AssertionError):  # A logged crash is for the checks to report.
+            self.gateway.close()
