@@ -86,6 +86,7 @@ def act_as_an_operator(gateway, name):
         with http_client(token, base_url=gateway.url) as client:
             client.post("/api/v1/keys/audit/rotate")
             client.post("/mcp")
+            client.post("/sign-in", data={"token": token}, headers={"Origin": gateway.url})
             client.post("/mcp", headers={"Origin": "http://other.invalid"})
     gateway.api("DELETE", "/tokens/ann")
 
