@@ -20,9 +20,16 @@ _UNWRITABLE = "the audit log cannot be written"
 
 
 def kill_gateway(rig, traffic, random):
-    rig.children()
-    rig.gateway.kill()
-    rig.gateway.start()
+    def kill_and_start():
+        rig.children()
+        rig.gateway.kill()
+        rig.gateway.start()
+
+    kill_and_start()
+    if random.random() < 0.5:  # Again, while it is starting its servers.
+        wait_for(rig.children, "the gateway to start a process")
+        time.sleep(random.uniform(0, 0.03))
+        kill_and_start()
     return SERVERS
 
 

@@ -1,5 +1,7 @@
 """What one round runs on: a gateway in a new home, its servers, and its sandboxes."""
 
+import json
+import re
 import socket
 from contextlib import ExitStack, closing, suppress
 
@@ -25,6 +27,18 @@ when { context.args has edition && context.args.edition < %d };
 _PROFILES = {"entities/profiles.yaml": "default:\n  record_arguments: true\n"}
 # The child holds the server's pipes, and would outlive it. Both ids are noted in the file $0.
 _FORK_FIRST = 'sleep 60 & echo $$ $! >> "$0"; exec "$@"'
+
+
+class KillableServer(ScriptedServer):
+    def journal(self):
+        """Without what a kill cut short: an entry, or the request in it. Neither was acted on."""
+        entries = []
+        for text in re.split(r'(?=\{"pid": )', (self.folder / "journal.jsonl").read_text()):
+            with suppress(json.JSONDecodeError):
+                entry = json.loads(text)
+                json.loads(entry.get("raw", "null"))
+                entries.append(entry)
+        return entries
 
 
 class Rig(ExitStack):
@@ -76,7 +90,7 @@ class Rig(ExitStack):
     def _server(self, name, **script):
         (folder := self.folder / name).mkdir(exist_ok=True)
         tools = tool("echo"), tool("erase"), tool("large", "large")
-        server = ScriptedServer(folder, *tools, versions=self._versions[name], **script)
+        server = KillableServer(folder, *tools, versions=self._versions[name], **script)
         self.servers[name] = self.enter_context(closing(server))
         return server
 
