@@ -17,8 +17,11 @@ from gateway.protocol import Json
 
 MAX_TWO_WAY_PATHS = 4
 MAX_VALUES = 50_000
+MAX_KEYS = 250_000
 MAX_DEPTH = 32
 
+_MAX_BULK = 32 << 20
+_BULK_OF_AN_ITEM = 100
 _LONG_LIMIT = 1 << 63
 _DECIMAL_STEP = Decimal("0.0001")
 _ESCAPES = ("__entity", "__extn", "__expr")
@@ -44,20 +47,24 @@ def contexts(reads: Read, arguments: Json, input_schema: Any) -> Iterator[Json]:
     first = _Reading(frozenset())
     yield first.context(reads, arguments, input_schema)
     doubts = list(first.doubts)
-    if doubts and first.values * 2 ** len(doubts) > MAX_VALUES:  # Each reading converts them all.
+    readings = 2 ** len(doubts)  # Each converts it all.
+    if doubts and (first.values * readings > MAX_VALUES or first.bulk * readings > _MAX_BULK):
         raise first.unusable(doubts[0][1], "has two readings, in a call too large to judge twice")
     for count in range(1, len(doubts) + 1):
         for chosen in itertools.combinations(doubts, count):
-            yield _Reading(frozenset(chosen)).context(reads, arguments, input_schema)
+            yield _Reading(frozenset(chosen), first.shape).context(reads, arguments, input_schema)
 
 
 class _Reading:
     """One pass over the arguments, taking the second reading at the places in `second`."""
 
-    def __init__(self, second: frozenset[Doubt]) -> None:
+    def __init__(self, second: frozenset[Doubt], shape: Shape | None = None) -> None:
+        self.shape = shape
         self.doubts: dict[Doubt, None] = {}
         self._second = second
         self.values = 0
+        self.keys = 0  # Those looked at, which may be null or absent and so hold no value.
+        self.bulk = 0  # The cost of this reading, in characters.
         self._as_decimal = False
         self._rule = ""
 
@@ -67,7 +74,8 @@ class _Reading:
             if read := reads.keys.get(view):
                 self._as_decimal, self._rule = view == DECIMAL_VIEW, read.rule
                 try:
-                    context[view] = self._record(arguments, read, Shape(input_schema), (), False)
+                    self.shape = self.shape or Shape(input_schema)
+                    context[view] = self._record(arguments, read, self.shape, (), False)
                 except SchemaTooComplex:
                     raise self.unusable((), "has an input schema too complex to read") from None
         return context
@@ -86,18 +94,24 @@ class _Reading:
         if not whole:
             return True  # Only its presence is read, or it lacks the keys that are.
         if isinstance(value, list):
+            self.bulk += _BULK_OF_AN_ITEM * len(value)
             element, item_shape = read.element or _NOTHING_KNOWN, shape.item()
             return [
                 self._value(item, element, item_shape, (*path, position), True)
                 for position, item in enumerate(value)
                 if item is not None
             ]
+        self.bulk += len(value) if isinstance(value, str) else 0
         return self._number(value, path) if json_type(value) == "number" else value
 
     def _record(self, given: Json, read: Read, shape: Shape, path: Path, whole: bool) -> Json:
         whole = whole or read.whole
-        declared = shape.keys
-        self._check_letter_case(given, [*read.keys, *(declared if whole else ())], declared, path)
+        declared = shape.keys if whole else []
+        self.keys += len(given) + len(declared) if whole else 0
+        self.bulk += sum(len(key) + _BULK_OF_AN_ITEM for key in itertools.chain(given, declared))
+        if self.keys > MAX_KEYS:
+            raise self.unusable(path[:1], f"has more than {MAX_KEYS:,} keys, given or declared")
+        self._check_letter_case(given, [*read.keys, *declared], shape, path)
         record = {}
         for key in dict.fromkeys([*read.keys, *given, *declared] if whole else read.keys):
             if key in _ESCAPES and key in given:
@@ -150,15 +164,15 @@ class _Reading:
             raise self.unusable(path, f"must be of type {wanted}, not {json_type(value)}")
 
     def _check_letter_case(
-        self, given: Json, read_keys: list[str], declared: list[str], path: Path
+        self, given: Json, read_keys: list[str], shape: Shape, path: Path
     ) -> None:
         # Go servers match keys in any letter case, so they would act on a key that no rule saw.
         spellings: dict[str, set[str]] = defaultdict(set)
         for key in read_keys:
             spellings[key.casefold()].add(key)
         for key in given:
-            others = spellings.get(key.casefold(), set()) - {key}
-            if others and key not in declared:
+            others = (alike := spellings.get(key.casefold())) and alike - {key}
+            if others and not shape.declares(key):
                 problem = f'differs only in letter case from "{min(others)}"'
                 raise self.unusable((*path, key), problem)
 

@@ -1,6 +1,7 @@
 """Reads what a tool's input schema declares at one place: its types, default, keys and items."""
 
 from collections.abc import Iterable
+from types import EllipsisType
 from typing import Any
 from urllib.parse import unquote
 
@@ -8,10 +9,22 @@ from gateway.protocol import Json, as_object
 
 _MAX_NODES = 500
 _MAX_DEPTH = 32
+_MAX_STEPS = 200_000
 
 
 class SchemaTooComplex(Exception):
     pass
+
+
+class _Work:
+    """Shared by the places of one schema, whose references can multiply the work of reading it."""
+
+    steps = 0
+
+    def spend(self, steps: int) -> None:
+        self.steps += steps
+        if self.steps > _MAX_STEPS:
+            raise SchemaTooComplex
 
 
 def json_type(value: Any) -> str:
@@ -29,20 +42,30 @@ def json_type(value: Any) -> str:
 class Shape:
     """The schemas that describe one place in the arguments, with `$ref` and unions followed."""
 
-    def __init__(self, root: Any, alternatives: Iterable[Any] | None = None) -> None:
+    def __init__(
+        self, root: Any, alternatives: Iterable[Any] | None = None, work: _Work | None = None
+    ) -> None:
         self._root = root
+        self._work = work or _Work()
         self._nodes: list[Json] = []
         self._types_of: dict[int, set[str] | None] = {}
+        self._below: dict[str | EllipsisType | None, Shape] = {}  # Each row of a list asks again.
         self.types = self._union([root] if alternatives is None else list(alternatives), 0)
-
-    @property
-    def default(self) -> Any:
-        defaults = (node.get("default") for node in self._nodes)
-        return next((default for default in defaults if default is not None), None)
+        self.default: Any = None
+        self._properties: dict[str, list[Any]] = {}
+        for node in self._nodes:
+            if self.default is None:
+                self.default = node.get("default")
+            for name, schema in as_object(node.get("properties")).items():
+                self._properties.setdefault(name, []).append(schema)
+        self._work.spend(sum(map(len, self._properties.values())))
 
     @property
     def keys(self) -> list[str]:
-        return [key for node in self._nodes for key in as_object(node.get("properties"))]
+        return list(self._properties)
+
+    def declares(self, name: str) -> bool:
+        return name in self._properties
 
     def admits(self, value: Any) -> bool:
         kind = json_type(value)
@@ -51,19 +74,27 @@ class Shape:
         return kind == "number" and "integer" in self.types and value % 1 == 0
 
     def key(self, name: str) -> "Shape":
-        properties = (as_object(node.get("properties")) for node in self._nodes)
-        named = [declared[name] for declared in properties if name in declared]
-        return Shape(self._root, named or self._all("additionalProperties"))
+        named = self._properties.get(name)
+        place = name if named else None
+        if place not in self._below:
+            alternatives = named or self._all("additionalProperties")
+            self._below[place] = Shape(self._root, alternatives, self._work)
+        return self._below[place]
 
     def item(self) -> "Shape":
-        return Shape(self._root, self._all("items") + self._all("prefixItems"))
+        if ... not in self._below:
+            alternatives = self._all("items") + self._all("prefixItems")
+            self._below[...] = Shape(self._root, alternatives, self._work)
+        return self._below[...]
 
     def _all(self, keyword: str) -> list[Any]:
         found = [node.get(keyword) for node in self._nodes]
         flat = [one for value in found for one in (value if isinstance(value, list) else [value])]
+        self._work.spend(len(flat))
         return [schema for schema in flat if isinstance(schema, dict)]
 
     def _union(self, alternatives: list[Any], depth: int) -> set[str] | None:
+        self._work.spend(len(alternatives))
         # An alternative that names no type does not lift the others': it may only add a constraint.
         declared = [types for one in alternatives if (types := self._visit(one, depth))]
         return set().union(*declared) if declared else None
@@ -82,6 +113,8 @@ class Shape:
             if isinstance(node.get(keyword), list):
                 branches += node[keyword]
         inherited = self._union(branches, depth + 1)
+        for listed in (node.get("type"), node.get("enum")):
+            self._work.spend(len(listed) // 10 if isinstance(listed, list) else 0)
         self._types_of[id(node)] = types = _own_types(node) or inherited
         return types
 
@@ -89,9 +122,11 @@ class Shape:
         if not isinstance(reference, str) or not (reference == "#" or reference.startswith("#/")):
             return None
         node = self._root
+        self._work.spend(len(reference) // 10)
         for step in reference.split("/")[1:]:
             key = unquote(step).replace("~1", "/").replace("~0", "~")
             if isinstance(node, list):
+                self._work.spend(len(node))
                 node = {str(position): item for position, item in enumerate(node)}
             node = as_object(node).get(key)
         return node

@@ -2,7 +2,7 @@ import copy
 
 import pytest
 
-from gateway.policy.arguments import MAX_VALUES
+from gateway.policy.arguments import MAX_KEYS, MAX_VALUES
 from gateway.protocol import decode
 from tests.policy.support import approve, call, forbid, permit, policy_of
 
@@ -128,11 +128,27 @@ def test_judging_leaves_the_arguments_as_they_were():
         ([1] * (MAX_VALUES + 1), "more than 50,000 values"),
         ([1] * (MAX_VALUES // 10) + [0.5] * 4, "too large"),
         (decode("[" * 40 + "]" * 40), "more than 32 levels"),
+        ([dict.fromkeys(map(str, range(MAX_KEYS + 1)))], "more than 250,000 keys"),
+        (["x" * (3 << 20), *[0.5] * 4], "too large"),
+        ([None] * 30_000 + [0.5] * 4, "too large"),
     ],
-    ids=["values", "readings", "depth"],
+    ids=["values", "readings", "depth", "keys", "readings of text", "readings of nulls"],
 )
 def test_work_is_bounded(value, problem):
     assert problem in call(policy_of(permit("!context.args.x.isEmpty()")), {"x": value}).reason
+
+
+def test_a_schema_cannot_multiply_the_work():
+    policy, names = policy_of(permit("!context.args.x.isEmpty()")), list(map(str, range(1000)))
+
+    def reason(rows, column):
+        row = {"properties": dict.fromkeys(names, column)}
+        schema = {"properties": {"x": {"items": row}}, "wide": {"anyOf": [NUMBER] * 1000}}
+        return call(policy, {"x": [{}] * rows}, schema).reason
+
+    assert reason(20, NUMBER) == ""
+    assert "more than 250,000 keys" in reason(300, NUMBER)
+    assert "too complex" in reason(1, {"$ref": "#/wide"})
 
 
 def test_a_schema_that_refers_to_itself_ends():
