@@ -4,6 +4,9 @@ Messages stay plain JSON and are never rebuilt from typed models, which would dr
 A server's result is decoded one level deep; the values below are relayed as the bytes they were.
 """
 
+import gc
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, Literal
 
 import msgspec
@@ -43,6 +46,9 @@ META_SUBSCRIPTION = META_PREFIX + "subscriptionId"
 META_DECISION = "cedargate/decision"
 
 LOG_LEVELS = ("debug", "info", "notice", "warning", "error", "critical", "alert", "emergency")
+
+# Decoded, a value of three bytes takes seventy. What is only relayed may hold any number.
+MAX_SERVER_MARKS = 2_000_000
 
 encode = msgspec.json.Encoder().encode
 decode = msgspec.json.Decoder().decode
@@ -97,26 +103,46 @@ def response(request_id: RequestId | None, outcome: Json | RpcError) -> bytes:
 
 def decode_within(content: bytes, max_depth: int) -> Any:
     """Raises RecursionError if the JSON nests more deeply than that."""
-    value = decode(content)
     if content.count(b"[") + content.count(b"{") <= max_depth:
-        return value
-    level = [value] if isinstance(value, dict | list) else []
-    for _ in range(max_depth):
-        level = [
-            child
-            for container in level
-            for child in (container.values() if type(container) is dict else container)
-            if type(child) in (dict, list)
-        ]
-        if not level:
+        return decode(content)
+    with collector_paused():
+        level = [value := decode(content)]
+        for _ in range(max_depth):
+            level = gc.get_referents(*level)  # The items of each list and dict, at C's speed.
+            if not level:
+                return value
+        if {dict, list}.isdisjoint(map(type, level)):
             return value
     raise RecursionError
+
+
+@contextmanager
+def collector_paused() -> Iterator[None]:
+    """JSON has no cycles, and looking for them takes most of the time of decoding many arrays."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
+
+
+def marks_in(content: bytes) -> int:
+    """Commas and opening brackets: a bound on the values in JSON, found without decoding it."""
+    return sum(map(content.count, (b",", b"[", b"{")))
+
+
+def is_dense(content: bytes | msgspec.Raw) -> bool:
+    return len(content) > MAX_SERVER_MARKS and marks_in(bytes(content)) > MAX_SERVER_MARKS
 
 
 def field(result: Json, key: str) -> Any:
     """One field of a result, decoded if it is still raw."""
     value = result.get(key)
-    return decode(value) if isinstance(value, msgspec.Raw) else value
+    if not isinstance(value, msgspec.Raw):
+        return value
+    if is_dense(value):
+        raise msgspec.DecodeError(f'"{key}" holds too many values')
+    return decode(value)
 
 
 def asks_for_input(result: Json) -> bool:

@@ -3,6 +3,7 @@
 import subprocess
 import sys
 from collections.abc import Mapping
+from itertools import islice
 
 import msgspec
 
@@ -31,7 +32,8 @@ def check_limits(files: Mapping[str, str], settings: Settings) -> None:
     if sum(len(text.encode()) for text in files.values()) > settings.max_revision_bytes:
         raise settings.exceeded("max_revision_bytes", "the revision has too many bytes")
     texts = files_in_role(files, "rules").values()
-    if sum(1 for text in texts for _ in source.statements(text)) > settings.max_revision_rules:
+    rules = (rule for text in texts for rule in source.statements(text))
+    if any(islice(rules, settings.max_revision_rules, None)):  # Counting millions would be slow.
         raise settings.exceeded("max_revision_rules", "the revision has too many rules")
 
 

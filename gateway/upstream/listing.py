@@ -48,11 +48,13 @@ async def fetch_kind(
     found: dict[str, Json] = {}
     cursors: set[str] = set()
     params: Json = {}
-    problem, size, empty_pages = "", 0, 0
+    problem, size, marks, empty_pages = "", 0, 0, 0
     while True:
         try:
             result = await fetch(method, params)
-            page, cursor = protocol.field(result, kind), protocol.field(result, "nextCursor")
+            marks += protocol.marks_in(bytes(result.get(kind, b"")))
+            page = protocol.field(result, kind) if marks <= protocol.MAX_SERVER_MARKS else []
+            cursor = protocol.field(result, "nextCursor")
         except RpcError as error:
             if error.code == protocol.METHOD_NOT_FOUND and not params:
                 return [], ""
@@ -69,7 +71,7 @@ async def fetch_kind(
                 problem = f"{method} gave an entry with no {key}, which was left out"
         size += len(result.get(kind, b""))
         empty_pages += len(found) == before
-        if excess := _excess(kind, len(found), size, settings):
+        if excess := _excess(kind, len(found), size, marks, settings):
             if kind == "tools":
                 raise BadAnswer(server, excess)
             return list(found.values())[: settings.max_server_tools], excess
@@ -81,9 +83,11 @@ async def fetch_kind(
         params = {"cursor": cursor}
 
 
-def _excess(kind: str, count: int, size: int, settings: Settings) -> str:
+def _excess(kind: str, count: int, size: int, marks: int, settings: Settings) -> str:
     if count > settings.max_server_tools:
         return settings.exceeded("max_server_tools", f"lists too many {kind}").message
     if size > settings.max_server_message_bytes:
         return settings.exceeded("max_server_message_bytes", "lists too many bytes").message
+    if marks > protocol.MAX_SERVER_MARKS:
+        return f"lists {kind} with more than {protocol.MAX_SERVER_MARKS:,} commas and brackets"
     return ""

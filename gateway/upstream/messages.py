@@ -7,10 +7,13 @@ from typing import Any
 
 import msgspec
 
-from gateway.protocol import MALFORMED, Json, RequestId, as_object
+from gateway.protocol import MALFORMED, Json, RequestId, as_object, is_dense
 
-# An escaped backslash, a whole surrogate pair, or (captured) half of one.
-_HALF_PAIR = re.compile(rb"\\\\|\\ud[89ab]..\\ud[c-f]..|(\\ud[89a-f]..)", re.IGNORECASE)
+_MAX_BATCH = 1000
+# The first half of a surrogate pair with no second after it, or the second with no first before it.
+_HALF_PAIR = re.compile(
+    rb"\\u(?i:d[89ab]\w\w(?!\\ud[c-f])|d[c-f](?<!\\ud[89ab]\w\w\\u..)\w\w)",
+)
 
 
 class Message(msgspec.Struct):
@@ -27,6 +30,18 @@ class Unreadable(msgspec.Struct):
     is_request: bool
 
 
+class _Outline(msgspec.Struct):
+    """What can be read of a message without decoding its values."""
+
+    id: RequestId | None = None
+    method: str | None = None
+
+
+class _Answer(_Outline):
+    result: dict[str, msgspec.Raw] | None = None
+    error: None = None
+
+
 _decode = msgspec.json.Decoder(Message).decode
 _decode_batch = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
@@ -35,14 +50,39 @@ def messages_in(raw: bytes) -> list[Message | Unreadable]:
     """Several, if it is a batch of version 2025-03-26. None, if it is not JSON-RPC at all."""
     # Results are relayed as bytes, and clients refuse a reply that is not UTF-8.
     raw = raw.decode("utf-8-sig", "replace").encode()
+    if is_dense(raw):
+        return _read_dense(raw)
     with suppress(*MALFORMED):
         return [_decode(raw)]
-    # JavaScript leaves half a pair when it cuts a text through an emoji.
-    raw = _HALF_PAIR.sub(lambda found: rb"\ufffd" if found[1] else found[0], raw)
+    raw = _without_half_pairs(raw)
     parts = [raw]
     with suppress(*MALFORMED):
-        parts = [bytes(part) for part in _decode_batch(raw)]
+        batch = _decode_batch(raw)
+        parts = list(map(bytes, batch)) if len(batch) <= _MAX_BATCH else []
     return [message for message in map(_read, parts) if message]
+
+
+def _without_half_pairs(raw: bytes) -> bytes:
+    """JavaScript leaves half a pair when it cuts a text through an emoji."""
+    if not _HALF_PAIR.search(raw) and rb"\\u" not in raw:
+        return raw
+    hidden = raw.replace(rb"\\", b"\xff")  # UTF-8 never holds that byte.
+    return _HALF_PAIR.sub("\ufffd".encode(), hidden).replace(b"\xff", rb"\\")
+
+
+def _read_dense(raw: bytes) -> list[Message | Unreadable]:
+    """It has too many values to decode, so only a result is taken: that is relayed as bytes."""
+    raw = _without_half_pairs(raw)
+    with suppress(*MALFORMED):
+        answer = msgspec.json.decode(raw, type=_Answer)
+        if answer.method is None and answer.result is not None:
+            return [Message(id=answer.id, result=answer.result)]
+    with suppress(*MALFORMED):
+        finite = raw.replace(b"NaN", b"0").replace(b"Infinity", b"0")
+        outline = msgspec.json.decode(finite, type=_Outline)
+        if outline.id is not None:
+            return [Unreadable(outline.id, outline.method is not None)]
+    return []
 
 
 def _read(raw: bytes) -> Message | Unreadable | None:
