@@ -64,6 +64,7 @@ def _counts(evidence):
         "refused, cut off or unread": sum(not call.was_served for call in calls),
         "records": len(evidence.log),
         "processes": len(evidence.process_ids),
+        "children that escaped a kill during their server's start": evidence.escaped_children,
     } | Counter(fault.kind for fault in evidence.faults)
 
 

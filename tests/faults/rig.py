@@ -1,7 +1,9 @@
 """What one round runs on: a gateway in a new home, its servers, and its sandboxes."""
 
 import json
+import os
 import re
+import signal
 import socket
 from contextlib import ExitStack, closing, suppress
 
@@ -10,6 +12,7 @@ import psutil
 from tests.harness.client import HANDSHAKE, STATELESS
 from tests.harness.gateway import ALLOW_ALL, Gateway
 from tests.harness.scripted import ScriptedServer, tool
+from tests.harness.support import is_running
 
 SERVERS = ("shared", "forking", "remote")
 _SETTINGS = {
@@ -86,6 +89,21 @@ class Rig(ExitStack):
         """Every process that the gateway is known to have started, directly or not."""
         forked = map(int, self._forked.read_text().split())
         return {*self._descendants, *forked, *self.servers["shared"].starts()}
+
+    def end_escaped_children(self):
+        """Ends and counts the children of servers that a killed gateway had not yet spoken to.
+
+        The reaper may not have heard of these, which is a documented limit.
+        """
+        greeted = {entry["pid"] for entry in self.servers["forking"].journal() if "raw" in entry}
+        escaped = 0
+        for line in self._forked.read_text().splitlines():
+            server, child = map(int, line.split())
+            with suppress(ProcessLookupError):
+                if server not in greeted and is_running(child) and os.getpgid(child) == server:
+                    os.kill(child, signal.SIGKILL)
+                    escaped += 1
+        return escaped
 
     def _server(self, name, **script):
         (folder := self.folder / name).mkdir(exist_ok=True)

@@ -33,6 +33,7 @@ class Evidence:
     public_key: str
     stored_verdict: dict
     process_ids: set[int]
+    escaped_children: int
     output: str
     exit_status: int
 
@@ -62,6 +63,7 @@ def run_round(folder, seed, number, kinds=None):
         public_key, verdict = gateway.api("GET", "/audit/key")["pem"], gateway.verify()
         rig.children()
         exit_status = gateway.stop()
+        escaped = rig.end_escaped_children() if "kill_gateway" in kinds else 0
         _allow_time(lambda: not any(map(is_running, rig.process_ids())))
         return Evidence(
             faults=faults,
@@ -76,6 +78,7 @@ def run_round(folder, seed, number, kinds=None):
             public_key=public_key,
             stored_verdict=verdict,
             process_ids=rig.process_ids(),
+            escaped_children=escaped,
             output=gateway.output(),
             exit_status=exit_status,
         )
