@@ -5,6 +5,7 @@ import os
 import re
 import signal
 import socket
+import subprocess
 from contextlib import ExitStack, closing, suppress
 
 import psutil
@@ -33,6 +34,15 @@ _FORK_FIRST = 'sleep 60 & echo $$ $! >> "$0"; exec "$@"'
 
 
 class KillableServer(ScriptedServer):
+    def serve_http(self):
+        """Its errors go to a file: a request that a kill cuts short makes it print a traceback."""
+        with (self.folder / "errors.log").open("ab") as errors:
+            pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": errors}
+            self.process = subprocess.Popen([*self._command, "http"], **pipes)
+        self.url = self.process.stdout.readline().decode().strip()
+        assert self.url, "the HTTP server did not start"
+        return self
+
     def journal(self):
         """Without what a kill cut short: an entry, or the request in it. Neither was acted on."""
         entries = []
@@ -75,7 +85,7 @@ class Rig(ExitStack):
         self.edition += 1
 
     def start_remote(self):
-        return self._server("remote", http=True, port=self._remote_port)
+        return self._server("remote", port=self._remote_port).serve_http()
 
     def children(self):
         """The gateway's processes now. They are remembered, since a kill makes them orphans."""
