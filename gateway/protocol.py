@@ -113,6 +113,7 @@ def decode_within(content: bytes, max_depth: int) -> Any:
                 return value
         if {dict, list}.isdisjoint(map(type, level)):
             return value
+        del value, level  # Or the traceback would keep them, for the collector to walk.
     raise RecursionError
 
 

@@ -1,5 +1,6 @@
 """Stores what sandboxes' connections find out about a server, for its operators to see."""
 
+from collections import Counter
 from collections.abc import Callable
 
 from msgspec import structs
@@ -41,15 +42,15 @@ class Observations:
 
         def change(stored: Server) -> tuple[Json, Json] | None:
             # Bounded, because a server can invent definitions without end.
-            known = [tool["name"] for tool in stored.unreviewed.values()]
+            known = Counter(tool["name"] for tool in stored.unreviewed.values())
             new = {
                 digest: tool
                 for digest, tool in seen.items()
                 if digest not in (stored.pinned or {})
                 and digest not in stored.unreviewed
-                and known.count(tool["name"]) < _MAX_VERSIONS_OF_A_TOOL
+                and known[tool["name"]] < _MAX_VERSIONS_OF_A_TOOL
             }
-            if not new or len(known) >= self._settings.max_server_tools:
+            if not new or known.total() >= self._settings.max_server_tools:
                 return None
             names = sorted(tool["name"][:128] for tool in new.values())[:100]
             return {"unreviewed": stored.unreviewed | new}, {"change": "changed", "tools": names}
