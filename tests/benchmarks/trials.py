@@ -24,7 +24,7 @@ SLOWEST_REFUSAL = 5
 TOOLS = ("take", "read", "pay", "send", "hold")
 POLICY = f"""{ALLOW_ALL}
 forbid (principal, action, resource == MCP::Tool::"take") when {{ context.args has never }};
-forbid (principal, action, resource == MCP::Tool::"read") when {{ context.args == {{a: 0}} }};
+forbid (principal, action, resource == MCP::Tool::"read") when {{ context.args == {{never: 0}} }};
 @requireApproval("why") permit (principal, action, resource == MCP::Tool::"pay");
 """
 
