@@ -158,11 +158,13 @@ class Admission:
     async def _decide(self, client: Client, method: Method, params: Json) -> tuple[Use, Ruling]:
         if method.kind in ("resources", ""):
             await sdk.load("mcp.shared.uri_template")
-        view = await self._views.of(client.sandbox.id, client.era)
-        client.sandbox = view.sandbox
+        view, judged_on = await self._views.of(client.sandbox.id, client.era), None
         try:
-            use = resolve(view, self._routes, method, params)
-            ruling = self._judge.on_use(view, client, use)
+            while view is not judged_on:  # A change may come while the decision waits its turn.
+                client.sandbox, judged_on = view.sandbox, view
+                use = resolve(view, self._routes, method, params)
+                ruling = await self._judge.on_use(view, client, use)
+                view = await self._views.of(client.sandbox.id, client.era)
             may_go_on = ruling.proceeds or ruling.decision.outcome is Outcome.APPROVAL
             if may_go_on and client.check_headers and method is CALL_TOOL:
                 client.check_headers(use.input_schema, use.arguments)

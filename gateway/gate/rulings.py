@@ -8,6 +8,7 @@ from gateway import protocol
 from gateway.audit import records
 from gateway.audit.records import Record
 from gateway.gate.client import Client
+from gateway.gate.docket import Docket
 from gateway.gate.methods import CALL_TOOL
 from gateway.gate.uses import Use
 from gateway.gate.view import View
@@ -76,14 +77,15 @@ class Judge:
     def __init__(self, keys: Keys, vault: Vault) -> None:
         self._keys = keys
         self._vault = vault
+        self._docket = Docket()
 
-    def on_use(self, view: View, client: Client, use: Use) -> Ruling:
+    async def on_use(self, view: View, client: Client, use: Use) -> Ruling:
         decisions = []
         for action in use.actions:
             request = Request(
                 view.sandbox.entity, action, use.entity, use.arguments, use.input_schema
             )
-            decisions.append((request, decide(view.policy, request)))
+            decisions.append((request, await self._docket.decide(view.policy, request)))
         request, decision = max(decisions, key=lambda pair: pair[1].outcome.strictness)
         details, place = self._arguments(view, use.arguments), [use.name]
         if use.server:

@@ -3,18 +3,20 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
+from itertools import islice
 from typing import Any
 
 from gateway import clock
 from gateway.policy import arguments
 from gateway.policy.decision import Decision, DenialCode, Outcome
-from gateway.policy.evaluation import EvaluationFailed, evaluate, without_values
+from gateway.policy.evaluation import Evaluation, EvaluationFailed, evaluate_all, without_values
 from gateway.policy.rules import Rule
 from gateway.policy.selection import Policy, Selection
 from gateway.policy.vocabulary import ACTIONS, Entity
 from gateway.protocol import Json, encode
 
 _KEPT_CONCLUSIONS = 16
+_FAILURES = (EvaluationFailed, ValueError)  # cedarpy raises ValueError for entities it refuses.
 
 
 @dataclass(slots=True)
@@ -27,19 +29,51 @@ class Request:
     time: datetime = field(default_factory=clock.now)
 
 
+@dataclass(slots=True)
+class Question:
+    """A request, put into Cedar's terms."""
+
+    revision: str
+    action: str
+    selection: Selection
+    readings: list[Json]
+
+
 def decide(policy: Policy, request: Request) -> Decision:
+    posed = pose(policy, request)
+    return posed if isinstance(posed, Decision) else answer([posed])[0]
+
+
+def pose(policy: Policy, request: Request) -> Question | Decision:
+    """The first half of `decide`. It gives the decision itself where Cedar is not needed."""
     try:
         selection = policy.select(request.principal, request.action, request.resource)
-        decision = selection.fixed_decision or _strictest(policy.revision, selection, request)
+        if selection.fixed_decision:
+            return selection.fixed_decision
+        contexts = cedar_contexts(selection, request, with_time=selection.reads_time)
+        readings = [selection.request | {"context": encode(one).decode()} for one in contexts]
     except arguments.Unusable as problem:
         rules, code = (problem.rule,), DenialCode.INVALID_REQUEST
         return Decision(Outcome.DENY, policy.revision, rules, str(problem), code=code)
-    except (EvaluationFailed, ValueError):  # cedarpy raises ValueError for entities it refuses.
-        reason, code = "the policy could not be evaluated", DenialCode.EVALUATION_FAILED
-        return Decision(Outcome.DENY, policy.revision, reason=reason, code=code)
+    except _FAILURES:
+        return _failed(policy.revision)
+    return Question(policy.revision, request.action, selection, readings)
+
+
+def answer(questions: Sequence[Question]) -> list[Decision]:
+    """The second half, for questions with one selection. Entering Cedar once is much cheaper."""
+    selection = questions[0].selection
+    readings = [reading for question in questions for reading in question.readings]
+    try:
+        results = iter(evaluate_all(readings, selection.policies, selection.entities))
+    except _FAILURES:
+        if len(questions) > 1:  # Only the one at fault is denied.
+            return [answer([question])[0] for question in questions]
+        return [_failed(questions[0].revision)]
+    decisions = [_strictest(one, list(islice(results, len(one.readings)))) for one in questions]
     if not selection.varies:
-        selection.fixed_decision = decision
-    return decision
+        selection.fixed_decision = decisions[0]
+    return decisions
 
 
 def cedar_contexts(selection: Selection, request: Request, *, with_time: bool = True) -> list[Json]:
@@ -53,15 +87,18 @@ def cedar_contexts(selection: Selection, request: Request, *, with_time: bool = 
     return contexts
 
 
-def _strictest(revision: str, selection: Selection, request: Request) -> Decision:
-    decisions = []
-    for context in cedar_contexts(selection, request, with_time=selection.reads_time):
-        cedar_request = selection.request | {"context": encode(context).decode()}
-        matched, errors = evaluate(cedar_request, selection.policies, selection.entities)
+def _failed(revision: str) -> Decision:
+    reason, code = "the policy could not be evaluated", DenialCode.EVALUATION_FAILED
+    return Decision(Outcome.DENY, revision, reason=reason, code=code)
+
+
+def _strictest(question: Question, evaluations: list[Evaluation]) -> Decision:
+    selection, decisions = question.selection, []
+    for matched, errors in evaluations:
         if errors or (decision := selection.conclusions.get(matched)) is None:
             decision = _conclude(
-                revision,
-                request.action,
+                question.revision,
+                question.action,
                 [selection.rules[position] for position in matched],
                 {selection.rules[position]: errors[position] for position in sorted(errors)},
             )

@@ -6,6 +6,10 @@ import cedarpy
 
 from gateway.protocol import Json
 
+# The positions of the deciding policies, and the errors by position. The deciding policies are
+# the forbids that match or, if there is none, the permits that do.
+Evaluation = tuple[tuple[int, ...], dict[int, str]]
+
 _RULE_ERROR = re.compile(r"error while evaluating policy `(\d+)`: (.*)", re.DOTALL)
 # Cedar's other messages quote the operands, and those may be the values of arguments.
 _VALUE_FREE = re.compile(
@@ -19,23 +23,27 @@ class EvaluationFailed(Exception):
     """Cedar could not evaluate the request as a whole."""
 
 
-def evaluate(
-    request: Json, policies: cedarpy.PolicySet, entities: cedarpy.Entities
-) -> tuple[tuple[int, ...], dict[int, str]]:
-    """The positions of the deciding policies, and the errors by position.
+def evaluate(request: Json, policies: cedarpy.PolicySet, entities: cedarpy.Entities) -> Evaluation:
+    return evaluate_all([request], policies, entities)[0]
 
-    The deciding policies are the forbids that match or, if there is none, the permits that do.
-    """
-    result = cedarpy.is_authorized(request, policies, entities)
+
+def evaluate_all(
+    requests: list[Json], policies: cedarpy.PolicySet, entities: cedarpy.Entities
+) -> list[Evaluation]:
+    """Raises EvaluationFailed if any one of them fails."""
+    return list(map(_read, cedarpy.is_authorized_batch(requests, policies, entities)))
+
+
+def _read(result: cedarpy.AuthzResult) -> Evaluation:
     if result.decision is cedarpy.Decision.NoDecision:
         raise EvaluationFailed
-    errors = {}
-    for text in result.diagnostics.errors:
+    errors, diagnostics = {}, result.diagnostics
+    for text in diagnostics.errors:
         match = _RULE_ERROR.fullmatch(text)
         if match is None:
             raise EvaluationFailed
         errors[int(match[1])] = match[2]
-    return tuple(sorted(map(int, result.diagnostics.reasons))), errors
+    return tuple(sorted(map(int, diagnostics.reasons))), errors
 
 
 def without_values(error: str) -> str:

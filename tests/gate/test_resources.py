@@ -213,3 +213,14 @@ def test_a_subscription_outlives_its_servers_process(gateway, docs, make_server)
     assert "exited" in client.call("crash").error["message"]
 
     wait_for(lambda: len(server.received("resources/subscribe")) == 2, "a new subscription")
+
+
+def test_a_subscription_gets_the_stricter_of_its_two_decisions(gateway, docs):
+    asks = '@requireApproval permit (principal, action == MCP::Action::"readResource", resource);'
+    gateway.apply_policy(POLICY + asks)
+    try:
+        client = gateway.create_sandbox("docs").client()
+        reply = client.request("resources/subscribe", {"uri": "docs://unlisted"})
+    finally:
+        gateway.apply_policy(POLICY)
+    assert reply.error["data"]["outcome"] == "deny"
