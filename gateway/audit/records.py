@@ -17,13 +17,15 @@ _DECISION_OF = {
     Outcome.DENY: "AUDIT_DECISION_DENY",
 }
 _MAX_SEARCH_CHARACTERS = 256
+_RANDOM_BITS = ~(0xF << 76 | 0x3 << 62)
+_VERSION_BITS = 0x7 << 76 | 0x2 << 62
 
 
 def new_event_id() -> str:
     """A version 7 UUID. These sort by time, which keeps the index on them cheap to write."""
     # An id need not be secret, so it is not worth a system call.
-    rest = random.getrandbits(80) & ~(0xF << 76 | 0x3 << 62) | 0x7 << 76 | 0x2 << 62
-    text = f"{time.time_ns() // 1_000_000:012x}{rest:020x}"
+    bits = time.time_ns() // 1_000_000 << 80 | random.getrandbits(80) & _RANDOM_BITS | _VERSION_BITS
+    text = bits.to_bytes(16).hex()
     return f"{text[:8]}-{text[8:12]}-{text[12:16]}-{text[16:20]}-{text[20:]}"
 
 

@@ -7,12 +7,13 @@ from collections.abc import Awaitable, Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import cache
 from ipaddress import IPv4Address, IPv6Address, IPv6Network, ip_address
-from typing import Any
+from typing import Any, cast
 
 import httpcore2
 import httpx2
 
 from gateway.errors import InvalidInput
+from gateway.upstream.joining import JoiningNetwork
 
 Resolver = Callable[[str], Awaitable[Sequence[str]]]
 _LOOKUP_SECONDS = 10
@@ -74,14 +75,14 @@ def guarded_client(
     """With `public_only` it uses no proxy, since a proxy would resolve the name anew."""
     options.setdefault("verify", tls_context())
     if public_only:
-        transport = httpx2.AsyncHTTPTransport(
-            **{name: options[name] for name in _TRANSPORT_OPTIONS if name in options}
-        )
-        # httpx2 has no option for this. Reading it first fails loudly if it is ever renamed.
-        pool = transport._pool
-        pool._network_backend = PublicNetwork(pool._network_backend, resolver)
-        options["transport"] = transport
-    return httpx2.AsyncClient(**options)
+        own = {name: options[name] for name in _TRANSPORT_OPTIONS if name in options}
+        options["transport"] = httpx2.AsyncHTTPTransport(**own)
+    client, network = httpx2.AsyncClient(**options), JoiningNetwork()
+    # httpx2 has no option for this. Deleting it first fails loudly if it is ever renamed.
+    pool = cast(httpx2.AsyncHTTPTransport, client._transport)._pool
+    del pool._network_backend
+    pool._network_backend = PublicNetwork(network, resolver) if public_only else network
+    return client
 
 
 class PublicNetwork(httpcore2.AsyncNetworkBackend):

@@ -2,8 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Collection, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Collection
+from contextlib import suppress
 
 from msgspec import structs
 
@@ -34,6 +34,23 @@ _LIST_CHANGED = {
 _RELIST_PAUSE_SECONDS = 0.2
 
 
+class _Leases:
+    def __init__(self) -> None:
+        self.count = 0
+        self.ended = asyncio.Event()
+        self.ended_at = time.monotonic()
+
+    def __enter__(self) -> None:
+        self.count += 1
+        self.ended.clear()
+
+    def __exit__(self, *_: object) -> None:
+        self.count -= 1
+        if not self.count:
+            self.ended_at = time.monotonic()
+            self.ended.set()
+
+
 class Connection:
     def __init__(
         self, target: Target, owner: Peer, processes: Processes, settings: Settings
@@ -44,7 +61,6 @@ class Connection:
         self.on_listing: Callable[[], None] = lambda: None
         self.on_health: Callable[[ServerFailure | None], None] = lambda _: None
         self.has_served = False
-        self.idle_since: float | None = time.monotonic()
         self._owner = owner
         self._settings = settings
         self._timeout = target.timeout or settings.call_timeout
@@ -56,14 +72,17 @@ class Connection:
         self._relisting: asyncio.Task[None] | None = None
         self._relisted_at = 0.0
         self._was_reached = True
-        self._leases = 0
-        self._unleased = asyncio.Event()
+        self._leases = _Leases()
         self._tasks = Tasks()
         self.failure = self._channel.failure
 
     @property
     def era(self) -> Era:
         return self._speaking.era
+
+    @property
+    def idle_since(self) -> float | None:
+        return None if self._leases.count else self._leases.ended_at
 
     @property
     def is_current(self) -> bool:
@@ -97,19 +116,9 @@ class Connection:
         if self._relisting:
             await asyncio.shield(self._relisting)
 
-    @contextmanager
-    def lease(self) -> Iterator[None]:
+    def lease(self) -> "_Leases":
         """Keeps the connection from being closed as idle or outdated."""
-        self._leases += 1
-        self.idle_since = None
-        self._unleased.clear()
-        try:
-            yield
-        finally:
-            self._leases -= 1
-            if not self._leases:
-                self.idle_since = time.monotonic()
-                self._unleased.set()
+        return self._leases
 
     async def call(self, method: str, params: Json, caller: Caller) -> Json:
         try:
@@ -139,8 +148,8 @@ class Connection:
             await self._channel.notify("notifications/roots/list_changed")
 
     async def drain(self) -> None:
-        if self._leases:
-            await self._unleased.wait()
+        if self._leases.count:
+            await self._leases.ended.wait()
 
     async def close(self, reason: str = "was disconnected") -> None:
         self._channel.lost(ServerFailure(self.target.name, reason))

@@ -1,0 +1,47 @@
+"""Sends a request's head together with its body: one system call, and one wake-up, fewer."""
+
+import ssl
+from typing import Any
+
+from httpcore2 import AnyIOBackend, AsyncNetworkStream
+
+_SMALL_BYTES = 64 << 10
+
+
+class JoiningNetwork(AnyIOBackend):
+    async def connect_tcp(self, *args: Any, **options: Any) -> AsyncNetworkStream:
+        return _JoiningStream(await super().connect_tcp(*args, **options))
+
+
+class _JoiningStream(AsyncNetworkStream):
+    def __init__(self, stream: AsyncNetworkStream) -> None:
+        self._stream = stream
+        self._head = b""
+
+    async def write(self, buffer: bytes, timeout: float | None = None) -> None:
+        head, self._head = self._head, b""
+        # HTTP/1.1 always writes again after a head, if only to end an empty body.
+        if not head and buffer.startswith(b"POST /") and buffer.endswith(b"\r\n\r\n"):
+            self._head = buffer
+        elif len(buffer) < _SMALL_BYTES:
+            await self._stream.write(head + buffer, timeout)
+        else:
+            await self._stream.write(head, timeout)
+            await self._stream.write(buffer, timeout)
+
+    async def read(self, max_bytes: int, timeout: float | None = None) -> bytes:
+        return await self._stream.read(max_bytes, timeout)
+
+    async def aclose(self) -> None:
+        await self._stream.aclose()
+
+    async def start_tls(
+        self,
+        ssl_context: ssl.SSLContext,
+        server_hostname: str | None = None,
+        timeout: float | None = None,
+    ) -> AsyncNetworkStream:
+        return _JoiningStream(await self._stream.start_tls(ssl_context, server_hostname, timeout))
+
+    def get_extra_info(self, info: str) -> Any:
+        return self._stream.get_extra_info(info)
