@@ -52,6 +52,7 @@ class Settings(BaseSettings):
     max_server_message_bytes: PositiveInt = 32 * MIB
     max_server_tools: PositiveInt = 10_000
     max_calls_in_flight: PositiveInt = 256
+    max_bytes_in_flight: PositiveInt = 16 * MIB
     max_requests_per_second: PositiveInt = 5000
     max_open_streams: PositiveInt = 64
     max_unread_bytes: PositiveInt = 64 * MIB

@@ -13,6 +13,7 @@ from gateway.tasks import Interruptible
 
 # Room for the answers and cancellations that let calls at the limit finish.
 _SPARE_REQUESTS = 64
+_SPARE_BYTES = 16 << 10
 STOPPING = "the gateway is stopping"
 
 
@@ -29,6 +30,7 @@ class Exchange:
     access: Interruptible = field(default_factory=Interruptible)  # Ended when the token is.
     standing: Interruptible | None = None
     silent_since: float | None = None  # Set while it waits for more of the body.
+    size: int = 0  # Of its body, once that is large enough to count.
 
 
 class Meter:
@@ -55,6 +57,14 @@ class Meter:
         self._allowance -= 1
         if len(self.exchanges) - self._streams > settings.max_calls_in_flight + _SPARE_REQUESTS:
             raise settings.exceeded("max_calls_in_flight", "too many calls are in flight")
+
+    def count_bytes(self, exchange: Exchange, size: int) -> None:
+        """Decoded, a body can take thirty times its size, for as long as its call lasts."""
+        if size > max(exchange.size, _SPARE_BYTES):
+            others = sum(one.size for one in self.exchanges if one is not exchange)
+            if others and others + size > self._settings.max_bytes_in_flight:
+                raise self._settings.exceeded("max_bytes_in_flight", "too many bytes are in flight")
+            exchange.size = size
 
     def stop(self) -> None:
         """End its standing streams, and open no more."""

@@ -179,7 +179,8 @@ class McpRoute:
     async def _read(self, exchange: Exchange, receive: Receive) -> bytes:
         limit, declared = self._settings.max_request_bytes, exchange.headers.get("content-length")
         chunks, size = [], 0
-        while max(size, int(declared or 0)) <= limit:
+        while (expected := max(size, int(declared or 0))) <= limit:
+            exchange.meter.count_bytes(exchange, expected)
             exchange.silent_since = time.monotonic()
             part = await receive()
             exchange.silent_since = None
@@ -188,6 +189,7 @@ class McpRoute:
             chunks.append(part["body"])
             size += len(part["body"])
             if not part.get("more_body") and size <= limit:
+                exchange.meter.count_bytes(exchange, size)
                 return b"".join(chunks)
         problem = self._settings.exceeded("max_request_bytes", "the request has too many bytes")
         raise Refusal(413, problem.message)

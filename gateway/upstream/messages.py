@@ -10,6 +10,8 @@ import msgspec
 from gateway.protocol import MALFORMED, Json, RequestId, as_object, is_dense
 
 _MAX_BATCH = 1000
+_MAX_FIELDS = 200_000
+_FIELD_BYTES = len(b'"":0,')
 # The first half of a surrogate pair with no second after it, or the second with no first before it.
 _HALF_PAIR = re.compile(
     rb"\\u(?i:d[89ab]\w\w(?!\\ud[c-f])|d[c-f](?<!\\ud[89ab]\w\w\\u..)\w\w)",
@@ -42,6 +44,14 @@ class _Answer(_Outline):
     error: None = None
 
 
+class _Field:
+    """Stands for a key of a result, so that the keys are counted and none is kept."""
+
+
+class _Counted(msgspec.Struct):
+    result: dict[_Field, msgspec.Raw] | None = None
+
+
 _decode = msgspec.json.Decoder(Message).decode
 _decode_batch = msgspec.json.Decoder(list[msgspec.Raw]).decode
 
@@ -53,6 +63,8 @@ def messages_in(raw: bytes) -> list[Message | Unreadable]:
         raw = raw.decode("utf-8-sig", "replace").encode()
     if is_dense(raw):
         return _read_dense(raw)
+    if _has_too_many_fields(raw):
+        return _outline_of(raw)
     with suppress(*MALFORMED):
         return [_decode(raw)]
     raw = _without_half_pairs(raw)
@@ -74,10 +86,33 @@ def _without_half_pairs(raw: bytes) -> bytes:
 def _read_dense(raw: bytes) -> list[Message | Unreadable]:
     """It has too many values to decode, so only a result is taken: that is relayed as bytes."""
     raw = _without_half_pairs(raw)
+    if _has_too_many_fields(raw):
+        return _outline_of(raw)
     with suppress(*MALFORMED):
         answer = msgspec.json.decode(raw, type=_Answer)
         if answer.method is None and answer.result is not None:
             return [Message(id=answer.id, result=answer.result)]
+    return _outline_of(raw)
+
+
+def _has_too_many_fields(raw: bytes) -> bool:
+    """The fields of a result are what is decoded of it, and then copied several times."""
+    if len(raw) < _MAX_FIELDS * _FIELD_BYTES:
+        return False
+    seen, field = 0, _Field()
+
+    def count(_kind: type, _key: object) -> _Field:
+        nonlocal seen
+        if (seen := seen + 1) > _MAX_FIELDS:
+            raise ValueError
+        return field
+
+    with suppress(*MALFORMED):
+        msgspec.json.decode(raw, type=_Counted, dec_hook=count)
+    return seen > _MAX_FIELDS
+
+
+def _outline_of(raw: bytes) -> list[Message | Unreadable]:
     with suppress(*MALFORMED):
         finite = raw.replace(b"NaN", b"0").replace(b"Infinity", b"0")
         outline = msgspec.json.decode(finite, type=_Outline)

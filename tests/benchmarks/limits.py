@@ -121,6 +121,21 @@ def calls(trial):
         trial.refuses("MAX_CALLS_IN_FLIGHT", client.call, "take")
 
 
+def bytes_in_flight(trial):
+    sandbox, size = trial.sandbox(), DEFAULT.max_request_bytes - 1000
+    client, arguments = sandbox.client(STATELESS), {"a": [[]] * (size // len("[], "))}
+
+    def allowed():
+        return len(trial.gateway.records("tool_invocation", sandbox=sandbox.name, wait=False))
+
+    with ExitStack() as held:
+        for count in range(1, DEFAULT.max_bytes_in_flight // size + 1):
+            held.enter_context(unread(client, call_message(client, "hold", arguments)))
+            wait_for(lambda count=count: allowed() == count, "the call to be forwarded")
+        trial.works(client, "take")
+        trial.refuses("MAX_BYTES_IN_FLIGHT", client.call, "take", {"a": "x" * 100_000})
+
+
 def silence(trial):
     client, limit = trial.sandbox().client(), DEFAULT.call_timeout
     client.http.timeout, began = None, time.perf_counter()
@@ -253,7 +268,7 @@ TRIALS = {
     "request: 128 levels, throughout 8 MiB": (depth,),
     "message: one string": (message, ANSWER % f'{{{OK},"a":"…"}}', "x"),
     "message: a result of tiny arrays": (message, ANSWER % f'{{{OK},"a":[…0]}}', "[],"),
-    "message: a result of distinct keys": (message, ANSWER % f"{{…{OK}}}", '"#":0,'),
+    "message: a result of distinct keys": (message, ANSWER % f"{{…{OK}}}", '"#":0,', "not valid"),
     "message: tiny arrays in `_meta`": (
         message,
         ANSWER % f'{{{OK},"_meta":{{"a":[…0]}}}}',
@@ -269,6 +284,7 @@ TRIALS = {
     "tools: a schema of tiny arrays": (dense_list,),
     "revision: 10,000 rules in 10 MiB": (revision,),
     "256 calls in flight": (calls,),
+    "16 MiB of tiny arrays in flight": (bytes_in_flight,),
     "5,000 requests a second": (rate,),
     "64 streams": (streams,),
     "64 MiB unread": (unread_replies,),

@@ -18,6 +18,7 @@ RATE = 100
 def gateway_settings():
     return {
         "max_request_bytes": 100_000,
+        "max_bytes_in_flight": 120_000,
         "max_json_depth": 16,
         "max_server_tools": 5,
         "max_calls_in_flight": 3,
@@ -54,6 +55,15 @@ def test_a_request_that_is_too_large_or_too_deep(sandbox, server, bystander, era
     assert server.calls()[before:] == []
     assert "too many bytes" in refusals(sandbox)
     assert bystander()
+
+
+def test_large_requests_count_together(sandbox, bystander):
+    client, large = sandbox.client(), {"text": "x" * 70_000}
+    with unread(client, call_message(client, "echo", large), withheld=1):
+        assert bystander()
+        assert "CEDARGATE_MAX_BYTES_IN_FLIGHT" in failure_of(client.call("echo", large))
+        assert client.call("echo", {"text": "small"}).status == 200
+    wait_for(lambda: client.call("echo", large).status == 200, "the bytes to be given back")
 
 
 def test_a_body_without_a_length_is_cut_off_too(sandbox):

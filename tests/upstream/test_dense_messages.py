@@ -47,3 +47,13 @@ async def test_the_pages_of_a_list_count_together():
 
     with pytest.raises(BadAnswer, match="more than 2,000,000 commas and brackets"):
         await fetch_kind("server", "tools", fetch, Settings())
+
+
+@pytest.mark.parametrize("more", [b"0", DENSE], ids=["sparse", "dense"])
+def test_the_fields_of_a_result_are_bounded(more):
+    def read(count):
+        fields = b"".join(b'"%d":0,' % number for number in range(count - 1))
+        return messages_in(b'{"id":1,"result":{%b"more":%b}}' % (fields, more))[0]
+
+    assert len(read(200_000).result) == 200_000
+    assert read(200_001) == Unreadable(1, False)
