@@ -4,6 +4,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from fastapi import FastAPI
+from fastapi.telemetry import TelemetryConfig
 from starlette.types import Receive, Scope, Send
 
 from gateway import __version__
@@ -15,11 +16,20 @@ from gateway.services import Services
 from gateway.settings import Settings
 from gateway.tasks import Tasks
 
+# FastAPI's own would hold URLs and errors' text, and those can hold secrets.
+_NO_TELEMETRY = TelemetryConfig(tracing=False, metrics=False, logs=False, auto_configure=False)
+
 
 class Application:
     def __init__(self, settings: Settings) -> None:
         self.services = Services(settings)
-        self.asgi = FastAPI(title="Cedargate", version=__version__, docs_url=None, redoc_url=None)
+        self.asgi = FastAPI(
+            title="Cedargate",
+            version=__version__,
+            docs_url=None,
+            redoc_url=None,
+            telemetry=_NO_TELEMETRY,
+        )
         self._mcp = _mcp_route(self.services)
         self._identities = install_admin(self.asgi, self.services)
         install_console(self.asgi, self.services, self._identities)
@@ -49,7 +59,13 @@ def _mcp_route(services: Services) -> McpRoute:
     gate, audience = services.gate.gate, services.gate.audience
     sessions = Sessions(services.keys, services.database, audience, gate)
     route = McpRoute(
-        services.settings, services.sandboxes, gate, audience, sessions, services.floods
+        services.settings,
+        services.sandboxes,
+        gate,
+        audience,
+        sessions,
+        services.floods,
+        services.telemetry,
     )
     services.snapshot.on_change(route.end_revoked)
     return route

@@ -14,6 +14,7 @@ from gateway.errors import Unavailable
 from gateway.home import read_or_create
 
 KEY_BYTES = 32
+KEY_FILES = ("integrity.key", "audit-signing.pem", "master.key")
 _NONCE_BYTES = 12
 
 
@@ -43,10 +44,14 @@ class Keys:
         root = parse_key(path, read_or_create(path, new_key_line))
         self._head_key = hmac.digest(root, b"audit head", "sha256")
         self._digest_key = hmac.digest(root, b"digests", "sha256")
+        self._backup_key = hmac.digest(root, b"backups", "sha256")
         self.state = Sealer(hmac.digest(root, b"client state", "sha256"))
 
     def head_mac(self, *fields: object) -> str:
         return _mac(self._head_key, "\n".join(map(str, fields)).encode())
+
+    def backup_mac(self, content: bytes) -> str:
+        return _mac(self._backup_key, content)
 
     def digest(self, content: bytes) -> str:
         """Keyed, so that a reader of the log cannot test guesses at what was digested."""

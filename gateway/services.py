@@ -1,6 +1,7 @@
 """The one place where the parts are wired together, started and stopped."""
 
 import asyncio
+from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -10,6 +11,7 @@ from gateway.audit.chain import Chain
 from gateway.audit.evidence import Evidence
 from gateway.audit.floods import FloodRecorder
 from gateway.audit.log import AuditLog
+from gateway.backups.dump import Backups
 from gateway.errors import Unavailable
 from gateway.gate.links import Links
 from gateway.gate.wiring import GateParts
@@ -33,6 +35,7 @@ from gateway.store.database import Database
 from gateway.store.documents import Documents
 from gateway.store.snapshot import Snapshot
 from gateway.tasks import Tasks
+from gateway.telemetry.steps import Telemetry
 from gateway.upstream.pool import Pool
 from gateway.upstream.processes import Processes
 from gateway.workbench.service import Workbench
@@ -41,20 +44,25 @@ from gateway.workbench.service import Workbench
 class Services:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
+        self.telemetry = Telemetry()
         self.home = Home(settings.home)
         self.home.create()
-        self.keys = Keys(settings.keys_dir or self.home.keys)
+        self.keys = Keys(settings.keys_folder)
         self.database = Database(settings.database_place, settings.database_timeout)
         self.snapshot = Snapshot(self.database)
         self.chain = Chain(self.keys)
-        self.log = AuditLog(self.database, self.chain, self.snapshot)
+        self.log = AuditLog(self.database, self.chain, self.snapshot, self.telemetry.metrics)
         self.evidence = Evidence(self.log, self.database, self.chain)
         self.reporting = Reporting(self.database, self.log, self.evidence)
+        self.backups = Backups(self.database, self.chain, self.log, self.keys)
         self.floods = FloodRecorder(self.log)
         self.revisions = Revisions(settings, self.database, self.snapshot, self.log)
 
         self._processes = Processes(settings)
         self._pool = Pool(self._processes, settings)
+        self.telemetry.metrics.connections.read = lambda: Counter(
+            (key.server,) for key, _ in self._pool.connections()
+        )
         self.servers = RegistryParts(
             settings=settings,
             home=self.home,
@@ -85,6 +93,7 @@ class Services:
             names=Names(self.database),
             observations=self.servers.observations,
             pool=self._pool,
+            telemetry=self.telemetry,
             links=Links(
                 self._pool, self.servers.targets, self.servers.oauth, registry, self.sandboxes
             ),

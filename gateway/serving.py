@@ -7,6 +7,7 @@ import os
 import resource
 import signal
 import socket
+import ssl
 import threading
 from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import Future
@@ -17,8 +18,11 @@ import uvloop
 
 from gateway.app import Application
 from gateway.endpoint.sockets import http_protocol
+from gateway.endpoint.tls import server_context
 from gateway.errors import InvalidInput
 from gateway.settings import Settings
+from gateway.telemetry.exporting import exporting
+from gateway.telemetry.logs import start_logging
 
 # Longer than the idle time of common clients and load balancers, so that they hang up first.
 _KEEP_ALIVE_SECONDS = 75
@@ -27,8 +31,8 @@ _LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 def serve(settings: Settings, host: str, port: int, on_ready: Callable[[str], None]) -> None:
     """Serve until SIGTERM or SIGINT."""
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    logging.getLogger("gateway").setLevel(logging.INFO)
+    start_logging(settings)
+    tls = server_context(settings)
     _raise_open_files_limit()
     gc.set_threshold(10_000)  # A call leaves almost no cycles, so collecting often finds nothing.
     gc.freeze()  # What is imported stays, so no collection need walk it, nor the one at exit.
@@ -37,8 +41,8 @@ def serve(settings: Settings, host: str, port: int, on_ready: Callable[[str], No
         stop = asyncio.Event()
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
-        application, url = Application(settings), url_of(listener)
-        async with serving(application, listener):
+        application, url = Application(settings), url_of(listener, "https" if tls else "http")
+        async with exporting(application.services.telemetry), serving(application, listener, tls):
             with application.services.home.announce(url):
                 on_ready(url)
                 await stop.wait()
@@ -78,20 +82,26 @@ def in_background(settings: Settings) -> Iterator[str]:
 
 
 @asynccontextmanager
-async def serving(application: Application, listener: socket.socket) -> AsyncIterator[None]:
+async def serving(
+    application: Application, listener: socket.socket, tls: ssl.SSLContext | None = None
+) -> AsyncIterator[None]:
     """Answer requests inside this. On leaving, calls in flight get time to finish."""
+    settings = application.services.settings
     config = uvicorn.Config(
         application,
-        http=http_protocol(application.services.settings.stall_timeout),
+        http=http_protocol(settings.stall_timeout),
         ws="none",
         lifespan="off",
         log_config=None,
         access_log=False,
         server_header=False,
-        proxy_headers=False,  # A sandbox on this host could otherwise choose its recorded address.
+        # By default not even loopback is trusted: a sandbox could choose its recorded address.
+        proxy_headers=bool(settings.trusted_proxies),
+        forwarded_allow_ips=settings.trusted_proxies,
         timeout_keep_alive=_KEEP_ALIVE_SECONDS,
     )
     config.load()
+    config.ssl = tls
     # Server.serve() would take the signals, and die of them before the log is signed.
     server = uvicorn.Server(config)
     server.lifespan = config.lifespan_class(config)
@@ -140,10 +150,10 @@ def listen(host: str, port: int) -> socket.socket:
         raise InvalidInput(f"{problem}; choose another --port or --host") from None
 
 
-def url_of(listener: socket.socket) -> str:
+def url_of(listener: socket.socket, scheme: str = "http") -> str:
     host, port = listener.getsockname()[:2]
     host = _LOOPBACK_OF.get(host, host)
-    return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+    return f"{scheme}://[{host}]:{port}" if ":" in host else f"{scheme}://{host}:{port}"
 
 
 def _raise_open_files_limit() -> None:

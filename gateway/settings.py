@@ -1,11 +1,14 @@
 """Settings, read from CEDARGATE_* environment variables. docs/settings.md describes each."""
 
+from ipaddress import ip_network
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
+from urllib.parse import urlsplit
 
 from platformdirs import user_data_path
 from pydantic import (
     AfterValidator,
+    BeforeValidator,
     Field,
     PositiveFloat,
     PositiveInt,
@@ -19,6 +22,20 @@ from gateway.home import Home
 
 MIB = 1 << 20
 Folder = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute())]
+_AnyCase = BeforeValidator(lambda text: text.strip().lower())
+
+
+def _web_address(text: str) -> str:
+    parts = urlsplit(url := text.strip().rstrip("/"))
+    is_web = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
+    if not is_web or any(mark in url for mark in "@?# ") or parts.path.lower().endswith("/mcp"):
+        raise ValueError("it must be like https://HOST, with no user name, query or /mcp")
+    return url
+
+
+def _networks(text: str) -> str:
+    parts = (part.strip() for part in text.split(","))
+    return ",".join(str(ip_network(part)) for part in parts if part)
 
 
 class Settings(BaseSettings):
@@ -32,8 +49,13 @@ class Settings(BaseSettings):
     database_url: SecretStr | None = None
     url: str | None = None
     token: SecretStr | None = None
-    public_url: str | None = None
+    public_url: Annotated[str, AfterValidator(_web_address)] | None = None
     allowed_hosts: str = ""
+    trusted_proxies: Annotated[str, AfterValidator(_networks)] = ""
+    tls_cert_file: Path | None = None
+    tls_key_file: Path | None = None
+    log_format: Annotated[Literal["text", "json"], _AnyCase] = "text"
+    log_level: Annotated[Literal["debug", "info", "warning", "error"], _AnyCase] = "info"
     dhi_registry_url: str = "https://dhi.io"
 
     oidc_issuer: str | None = None
@@ -49,6 +71,7 @@ class Settings(BaseSettings):
 
     max_request_bytes: PositiveInt = 8 * MIB
     max_json_depth: PositiveInt = 128
+    max_json_brackets: PositiveInt = 1_000_000
     max_server_message_bytes: PositiveInt = 32 * MIB
     max_server_tools: PositiveInt = 10_000
     max_calls_in_flight: PositiveInt = 256
@@ -85,6 +108,10 @@ class Settings(BaseSettings):
         return (
             self.database_url.get_secret_value() if self.database_url else Home(self.home).database
         )
+
+    @property
+    def keys_folder(self) -> Path:
+        return self.keys_dir or Home(self.home).keys
 
     @property
     def owner_token_file(self) -> Path:

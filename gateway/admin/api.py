@@ -5,10 +5,12 @@ from fastapi import FastAPI
 from gateway.admin import (
     approvals,
     audit,
+    backups,
     evidence,
     health,
     imports,
     installs,
+    metrics,
     oauth,
     policy,
     reviews,
@@ -51,6 +53,8 @@ def install_admin(app: FastAPI, services: Services) -> Identities:
         workbench.routes(services.workbench),
         audit.routes(services.reporting),
         evidence.routes(services.evidence),
+        backups.routes(services.backups),
+        metrics.routes(services.telemetry.metrics),
     ):
         app.include_router(router)
     return identities

@@ -96,11 +96,7 @@ class OperatorTokens:
 
     async def ensure_owner(self) -> None:
         """Make the token in the file the owner's. Deleting the file thus replaces it."""
-        path = self._owner_file
-        content = read_or_create(path, lambda: new_token(TOKEN_PREFIX).encode() + b"\n")
-        token = content.decode("utf-8-sig", errors="replace").strip()
-        if not token.startswith(f"{TOKEN_PREFIX}_"):
-            raise Unavailable(f"{path} does not hold a token; delete it to have a new one made")
+        token = read_owner_token(self._owner_file)
         if self.holder_of(token_hash(token)):
             return  # Without a write, so that a gateway with a damaged log still starts.
         owner = OperatorToken(
@@ -115,6 +111,15 @@ class OperatorTokens:
             return [_change_record("rotated" if stored else "created", owner, SYSTEM_USER)]
 
         await self._log.change(store)
+
+
+def read_owner_token(path: Path) -> str:
+    """Makes one if there is no such file."""
+    content = read_or_create(path, lambda: new_token(TOKEN_PREFIX).encode() + b"\n")
+    token = content.decode("utf-8-sig", errors="replace").strip()
+    if not token.startswith(f"{TOKEN_PREFIX}_"):
+        raise Unavailable(f"{path} does not hold a token; delete it to have a new one made")
+    return token
 
 
 def _change_record(change: str, token: OperatorToken, username: str) -> Record:

@@ -13,11 +13,12 @@ Permission = Literal[
     "policies.manage",
     "approvals.decide",
     "audit.read",
+    "metrics.read",
     "gateway.manage",
 ]
-Role = Literal["admin", "operator", "provisioner", "security", "auditor"]
+Role = Literal["admin", "operator", "provisioner", "security", "auditor", "monitor"]
 
-_READ: set[Permission] = {"mcp_servers.read", "sandboxes.read", "policies.read"}
+_READ: set[Permission] = {"mcp_servers.read", "sandboxes.read", "policies.read", "metrics.read"}
 
 PERMISSIONS: dict[Role, set[Permission]] = {
     "admin": set(get_args(Permission)),
@@ -25,4 +26,5 @@ PERMISSIONS: dict[Role, set[Permission]] = {
     "provisioner": _READ | {"sandboxes.manage", "sandboxes.assign"},
     "security": _READ | {"policies.manage", "approvals.decide", "audit.read"},
     "auditor": _READ | {"audit.read"},
+    "monitor": {"metrics.read"},
 }

@@ -144,9 +144,9 @@ class _AdminRoute(APIRoute):
         return guarded
 
 
-def admin_router(noun: str) -> APIRouter:
+def admin_router(noun: str, prefix: str = "/api/v1") -> APIRouter:
     return APIRouter(
-        prefix="/api/v1",
+        prefix=prefix,
         tags=[noun],
         route_class=_AdminRoute,
         responses=RESPONSES,

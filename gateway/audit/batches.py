@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import time
+from collections.abc import Iterable
 from functools import partial
 
 from sqlalchemy import Connection
@@ -12,11 +13,13 @@ from gateway.audit.chain import Chain
 from gateway.audit.records import Record
 from gateway.errors import GatewayError, Unavailable
 from gateway.store.database import Database
+from gateway.telemetry.metrics import Metrics
 
 logger = logging.getLogger(__name__)
 
 # An outcome waits this long for a decision to share its sync with. The promise is 100 ms.
 _LINGER_SECONDS = 0.02
+_LABELS = {records.DECISION_PREFIX + name: name.lower() for name in records.DECISIONS}
 
 
 class _Batch:
@@ -34,12 +37,13 @@ class _Batch:
 
 
 class Batches:
-    def __init__(self, database: Database, chain: Chain) -> None:
+    def __init__(self, database: Database, chain: Chain, metrics: Metrics) -> None:
         self.problem: str | None = None
         self.last_attempt = 0.0
         self.unsigned = True  # The last run may have been killed before its checkpoint.
         self._database = database
         self._chain = chain
+        self._metrics = metrics
         self._next = _Batch()
         self._is_writing = False
         self._linger: asyncio.TimerHandle | None = None
@@ -64,6 +68,11 @@ class Batches:
             loop = asyncio.get_running_loop()
             self._linger = loop.call_later(_LINGER_SECONDS, self._stop_lingering)
 
+    def count_decisions(self, committed: Iterable[Record]) -> None:
+        for entry in committed:
+            if decision := entry.get("decision"):
+                self._metrics.decisions.add((entry["action_type"], _LABELS[decision]))
+
     def _stop_lingering(self) -> None:
         self._linger = None
         if self._next.trailing:
@@ -77,19 +86,26 @@ class Batches:
 
     def _write(self) -> None:
         batch, self._next = self._next, _Batch()
-        entries = batch.entries()
+        entries, began = batch.entries(), time.monotonic()
 
         def append(connection: Connection) -> None:
             self._chain.append(connection, self._chain.head(connection, lock=True), entries)
 
         writing = self._database.submit_short(append)
-        writing.add_done_callback(partial(self._settle, batch, bool(entries)))
+        writing.add_done_callback(partial(self._settle, batch, entries, began))
 
-    def _settle(self, batch: _Batch, had_records: bool, writing: asyncio.Future[None]) -> None:
+    def _settle(
+        self, batch: _Batch, entries: list[Record], began: float, writing: asyncio.Future[None]
+    ) -> None:
         self.last_attempt, self._is_writing = time.monotonic(), False
-        if (error := writing.exception()) is not None:
+        error = writing.exception()
+        if entries:
+            kind = type(error).__name__ if error else None
+            self._metrics.commits.observe((kind,), self.last_attempt - began)
+        if error:
             return self._fail(batch, error)
-        self.problem, self.unsigned = None, self.unsigned or had_records
+        self.problem, self.unsigned = None, self.unsigned or bool(entries)
+        self.count_decisions(entries)
         for done in batch.waiters:
             if not done.cancelled():
                 done.set_result(None)

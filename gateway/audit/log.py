@@ -18,6 +18,7 @@ from gateway.protocol import encode
 from gateway.store.database import Database
 from gateway.store.snapshot import Snapshot
 from gateway.store.tables import audit_records
+from gateway.telemetry.metrics import Metrics
 
 logger = logging.getLogger(__name__)
 
@@ -29,11 +30,13 @@ _PROBE_SECONDS = 0.5
 
 
 class AuditLog:
-    def __init__(self, database: Database, chain: Chain, snapshot: Snapshot) -> None:
+    def __init__(
+        self, database: Database, chain: Chain, snapshot: Snapshot, metrics: Metrics | None = None
+    ) -> None:
         self._database = database
         self._chain = chain
         self._snapshot = snapshot
-        self._batches = Batches(database, chain)
+        self._batches = Batches(database, chain, metrics or Metrics())
         self._key_missing = False
 
     async def commit(self, entry: Record) -> None:
@@ -47,13 +50,14 @@ class AuditLog:
     async def change(self, change: Change) -> None:
         """Commit a change together with the records that it returns, and put it in force."""
 
-        def write(connection: Connection) -> None:
+        def write(connection: Connection) -> Sequence[Record]:
             # Locking the head first also makes changes take turns, across processes.
             head = self._chain.head(connection, lock=True)
-            self._chain.append(connection, head, change(connection))
+            self._chain.append(connection, head, entries := change(connection))
+            return entries
 
         try:
-            await self._database.write(write)
+            self._batches.count_decisions(await self._database.write(write))
         finally:
             self._batches.unsigned = True  # The write goes on even if its caller is cancelled.
         await self._snapshot.refresh()

@@ -4,7 +4,6 @@ import dataclasses
 import hashlib
 import json
 import os
-import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Annotated, Any, BinaryIO
@@ -14,8 +13,9 @@ from typer import Option
 
 from gateway.cli.client import Api, connect
 from gateway.cli.commands import Force, Report, confirm, reports
+from gateway.cli.new_files import new_file, require_new
 from gateway.cli.progress import follow, progress_bar
-from gateway.errors import Conflict, GatewayError, InvalidInput
+from gateway.errors import GatewayError, InvalidInput
 
 app = typer.Typer()
 
@@ -88,10 +88,7 @@ def prune(
     force: Force = False,
 ) -> Report:
     """Move the oldest records from the log to an archive."""
-    if os.path.lexists(archive):
-        raise Conflict(f"{archive} exists, and an archive is never overwritten; name a new file")
-    if not archive.parent.is_dir():
-        raise InvalidInput(f"there is no folder {archive.parent} for the archive")
+    require_new(archive, "an archive")
     with connect() as api:
         if (span := api.get("/audit/prune", before=before)["span"]) is None:
             return Report({"records": 0}, [f"Nothing to prune: no checkpoint is before {before}."])
@@ -110,7 +107,7 @@ def prune(
 def _write_archive(api: Api, span: dict[str, int], path: Path) -> str:
     """The file gets its name only when it is whole, synced and verified. Gives its SHA-256."""
     first, last = span["first_seq"], span["last_seq"]
-    with tempfile.NamedTemporaryFile(dir=path.parent, suffix=".partial") as draft:
+    with new_file(path) as draft:
         with (
             api.stream("GET", "/audit/export", from_seq=first, to_seq=last) as export,
             progress_bar("Archiving") as advance,
@@ -121,19 +118,12 @@ def _write_archive(api: Api, span: dict[str, int], path: Path) -> str:
                 written += chunk.count(b"\n")
                 advance(written, last - first + 1)
         draft.flush()
-        os.fsync(draft.fileno())
         verdict = _verify_file(Path(draft.name), api.get("/audit/key")["pem"].encode(), [])
         if (verdict["first_seq"], verdict["last_seq"]) != (first, last):
             raise GatewayError(
                 f"nothing was pruned, since records {first} to {last} do not verify as a whole "
                 f"({verdict['message']}); run `cedargate audit verify`"
             )
-        os.link(draft.name, path)  # Unlike a rename, this replaces nothing.
-    folder = os.open(path.parent, os.O_RDONLY)
-    try:
-        os.fsync(folder)
-    finally:
-        os.close(folder)
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 

@@ -107,6 +107,8 @@ def connect(settings: "Settings | None" = None) -> Iterator[Api]:
             headers={"Authorization": f"Bearer {_token(settings)}"},
             timeout=httpx2.Timeout(_ANSWER_SECONDS, connect=_CONNECT_SECONDS),
             trust_env=settings.url is not None,  # A proxy must not see the owner's token.
+            # The lock on the home's note proves who listens there, and no certificate names it.
+            verify=settings.url is not None,
         ) as http,
     ):
         yield Api(http, url, is_local=settings.url is None)
@@ -124,7 +126,8 @@ def _locate(settings: "Settings") -> Iterator[str]:
         from gateway.serving import in_background
 
         # Sandboxes will use the address that `serve` takes later, not this passing one.
-        public_url = settings.public_url or f"http://{DEFAULT_HOST}:{DEFAULT_PORT}"
+        scheme = "https" if settings.tls_cert_file else "http"
+        public_url = settings.public_url or f"{scheme}://{DEFAULT_HOST}:{DEFAULT_PORT}"
         passing = settings.model_copy(
             update={"public_url": public_url, "shutdown_timeout": 1, "config": None}
         )
@@ -141,7 +144,6 @@ def _hosted_url(text: str) -> str:
 
 
 def _token(settings: "Settings") -> str:
-
     if settings.token:
         source, token = "CEDARGATE_TOKEN", settings.token.get_secret_value().strip()
     elif settings.url:

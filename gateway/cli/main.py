@@ -10,6 +10,7 @@ from gateway import __version__
 from gateway.cli import (
     approval,
     audit,
+    backup,
     console,
     demo,
     mcp,
@@ -32,6 +33,9 @@ app.command()(serve.serve)
 app.command()(console.console)
 app.command(context_settings={"allow_interspersed_args": False})(run.run)
 app.command()(proxy.proxy)
+app.command()(backup.backup)
+app.command()(backup.restore)
+app.command()(backup.init_keys)
 app.add_typer(mcp.app, name="mcp")
 app.add_typer(secret.app, name="secret")
 app.add_typer(sandbox.app, name="sandbox")

@@ -52,7 +52,9 @@ def run(
         api = stack.enter_context(connect(settings))
         signals = stack.enter_context(_held_signals())
         sandbox = stack.enter_context(_temporary_sandbox(api, spec))
-        direct_url = f"{api.url}/mcp"
+        # A certificate names the public address, not the one that commands find in the home.
+        is_secure_here = api.is_local and api.url.startswith("https:")
+        direct_url = sandbox["url"] if is_secure_here else f"{api.url}/mcp"
         if proxy:
             from gateway.proxy.server import in_background
 

@@ -19,7 +19,7 @@ Name = Annotated[str, Argument(metavar="NAME", help="Who holds it, as the log wi
 def create(
     name: Name,
     role: Annotated[
-        Literal["admin", "operator", "provisioner", "security", "auditor"],
+        Literal["admin", "operator", "provisioner", "security", "auditor", "monitor"],
         Option(case_sensitive=False, help="What its holder may do."),
     ],
     ttl: Annotated[str | None, Option(help="How long it lasts, such as 12h or 90d.")] = None,

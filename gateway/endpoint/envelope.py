@@ -26,6 +26,10 @@ class Message:
 
 
 def parse_json(body: bytes, settings: Settings) -> Any:
+    limit = settings.max_json_brackets  # Arrays and objects are what is costly to decode.
+    if len(body) > limit and body.count(b"[") + body.count(b"{") > limit:
+        problem = settings.exceeded("max_json_brackets", "the JSON has too many opening brackets")
+        raise Refusal(413, problem.message)
     try:
         return protocol.decode_within(body, settings.max_json_depth)
     except RecursionError:

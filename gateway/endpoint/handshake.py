@@ -5,8 +5,8 @@ from contextlib import suppress
 from functools import partial
 
 from gateway import protocol
-from gateway.audit.floods import FloodRecorder
 from gateway.endpoint import answers
+from gateway.endpoint.answers import Answers
 from gateway.endpoint.envelope import Message
 from gateway.endpoint.lines import SessionLine, StatelessLine
 from gateway.endpoint.meters import Exchange
@@ -25,17 +25,19 @@ _BATCHING_VERSION = "2025-03-26"
 
 class HandshakeEndpoint:
     def __init__(
-        self, gate: Gate, audience: Audience, sessions: Sessions, floods: FloodRecorder
+        self, gate: Gate, audience: Audience, sessions: Sessions, answers: Answers
     ) -> None:
         self._gate = gate
         self._audience = audience
         self._sessions = sessions
-        self._floods = floods
+        self._answers = answers
 
     async def post(self, exchange: Exchange, message: Message) -> tuple[bytes | None, int]:
         if message.method == "initialize":
-            work = partial(self._initialize, exchange, message.params)
-            outcome = await answers.outcome_of(work, exchange, self._floods)
+            client = Client(exchange.sandbox, "handshake", {}, StatelessLine(exchange))
+            client.read_meta(message.params, exchange.headers)
+            work = partial(self._initialize, exchange, client, message.params)
+            outcome = await self._answers.outcome_of(work, exchange, client, message)
             return protocol.response(message.id, outcome), answers.status_of(outcome)
         return await self._take(exchange, await self._session_of(exchange), message)
 
@@ -79,13 +81,12 @@ class HandshakeEndpoint:
         sealed = exchange.headers.get("mcp-session-id")
         return await self._sessions.find(exchange.sandbox.id, sealed)
 
-    async def _initialize(self, exchange: Exchange, params: Json) -> Json:
+    async def _initialize(self, exchange: Exchange, client: Client, params: Json) -> Json:
         wanted = params.get("protocolVersion")
         if not isinstance(wanted, str):
             raise RpcError(protocol.INVALID_PARAMS, '"protocolVersion" must be a string')
         version = wanted if wanted in HANDSHAKE_VERSIONS else HANDSHAKE_VERSIONS[-1]
         sandbox = exchange.sandbox
-        client = Client(sandbox, "handshake", {}, StatelessLine(exchange))
         greeting = answers.greeting(await self._gate.instructions(client))
         capabilities = protocol.as_object(params.get("capabilities"))
         sealed = self._sessions.begin(sandbox.id, version, capabilities)
@@ -102,14 +103,14 @@ class HandshakeEndpoint:
         client = Client(
             exchange.sandbox, "handshake", session.capabilities, line, session.log_level
         )
-        client.read_meta(message.params)
+        client.read_meta(message.params, exchange.headers)
         # In these versions a client that hangs up has not cancelled, but it will answer nothing.
         exchange.reply.on_disconnect = line.withdraw_questions
         with Interruptible() as mine:
             session.requests[message.id] = mine
             try:
                 work = partial(self._answer, client, session, message)
-                outcome = await answers.outcome_of(work, exchange, self._floods)
+                outcome = await self._answers.outcome_of(work, exchange, client, message)
                 return protocol.response(message.id, outcome), answers.status_of(outcome)
             finally:
                 if session.requests.get(message.id) is mine:

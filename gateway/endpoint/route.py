@@ -13,6 +13,7 @@ from starlette.types import Receive, Scope, Send
 from gateway import protocol
 from gateway.audit.floods import FloodRecorder
 from gateway.endpoint import envelope
+from gateway.endpoint.answers import Answers
 from gateway.endpoint.handshake import HandshakeEndpoint
 from gateway.endpoint.hosts import Hosts
 from gateway.endpoint.meters import STOPPING, Exchange, Meter
@@ -28,6 +29,8 @@ from gateway.protocol import HANDSHAKE_VERSIONS, RpcError, as_object
 from gateway.sandboxes.sandbox import Sandbox
 from gateway.sandboxes.service import Sandboxes
 from gateway.settings import Settings
+from gateway.telemetry.metrics import Labels
+from gateway.telemetry.steps import Telemetry
 
 Answer = tuple[bytes | None, int]  # A body, and its status.
 
@@ -49,6 +52,7 @@ class McpRoute:
         audience: Audience,
         sessions: Sessions,
         floods: FloodRecorder,
+        telemetry: Telemetry,
     ) -> None:
         self._settings = settings
         self._sandboxes = sandboxes
@@ -56,10 +60,12 @@ class McpRoute:
         self._sessions = sessions
         self._floods = floods
         self._hosts = Hosts(settings.own_hosts)
-        self._handshake = HandshakeEndpoint(gate, audience, sessions, floods)
-        self._stateless = StatelessEndpoint(gate, audience, floods)
+        answers = Answers(floods, telemetry)
+        self._handshake = HandshakeEndpoint(gate, audience, sessions, answers)
+        self._stateless = StatelessEndpoint(gate, audience, answers)
         self._meters: dict[str, Meter] = {}
         self._is_stopping = False
+        telemetry.metrics.exchanges.read = self._count_exchanges
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = {name.decode(): value.decode("latin-1") for name, value in scope["headers"]}
@@ -115,6 +121,11 @@ class McpRoute:
             for meter in self._meters.values():
                 meter.end_silent(long_ago)
             self._sessions.drop(is_left)
+
+    def _count_exchanges(self) -> dict[Labels, int]:
+        found = [one for meter in self._meters.values() for one in meter.exchanges]
+        streams = sum(one.standing is not None for one in found)
+        return {("request",): len(found) - streams, ("stream",): streams}
 
     def _authenticate(self, headers: dict[str, str], address: str) -> Sandbox:
         if problem := self._hosts.problem(headers):

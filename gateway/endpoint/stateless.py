@@ -6,8 +6,8 @@ from functools import partial
 from typing import Any
 
 from gateway import protocol, sdk
-from gateway.audit.floods import FloodRecorder
 from gateway.endpoint import answers
+from gateway.endpoint.answers import Answers
 from gateway.endpoint.envelope import Message
 from gateway.endpoint.lines import StatelessLine
 from gateway.endpoint.meters import Exchange
@@ -31,10 +31,10 @@ _HTTP_STATUS = {
 
 
 class StatelessEndpoint:
-    def __init__(self, gate: Gate, audience: Audience, floods: FloodRecorder) -> None:
+    def __init__(self, gate: Gate, audience: Audience, answers: Answers) -> None:
         self._gate = gate
         self._audience = audience
-        self._floods = floods
+        self._answers = answers
 
     async def post(self, exchange: Exchange, message: Message) -> tuple[bytes | None, int]:
         if message.id is None or not message.method:
@@ -44,7 +44,7 @@ class StatelessEndpoint:
         with Interruptible() as request:
             exchange.reply.on_disconnect = request.interrupt  # Hanging up is how a client cancels.
             work = partial(self._answer, exchange, client, message)
-            outcome = await answers.outcome_of(work, exchange, self._floods)
+            outcome = await self._answers.outcome_of(work, exchange, client, message)
             if isinstance(outcome, RpcError):
                 status = _HTTP_STATUS.get(outcome.code) or answers.status_of(outcome)
                 return protocol.response(message.id, outcome), status
@@ -131,5 +131,5 @@ def _client_of(exchange: Exchange, message: Message) -> Client:
     capabilities = {name: declared[name] for name in declared if name not in _NOT_RELAYED}
     client = Client(exchange.sandbox, "stateless", capabilities, StatelessLine(exchange))
     client.check_headers = check_headers
-    client.read_meta(message.params)
+    client.read_meta(message.params, exchange.headers)
     return client

@@ -1,13 +1,16 @@
 """Who is asking, and the way back to them."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from gateway import protocol
 from gateway.protocol import Era, Json, RequestId, as_object
 from gateway.sandboxes.sandbox import Sandbox
+
+if TYPE_CHECKING:
+    from gateway.telemetry.spans import Span
 
 _TRACEPARENT = re.compile(r"00-(?!0{32})[0-9a-f]{32}-(?!0{16})[0-9a-f]{16}-[0-9a-f]{2}")
 _MAX_TRACESTATE = 512
@@ -31,20 +34,22 @@ class Client:
     log_level: str | None = None
     progress_token: RequestId | None = None
     trace: Json = field(default_factory=dict)
+    span: "Span | None" = None  # That of its request. A call inside another has none.
     parent_event_id: str | None = None
     depth: int = 0  # How many calls this one is inside.
     in_script: bool = False
     # Given a tool's schema and arguments, raises if the request's headers say something else.
     check_headers: Callable[[Any, Json], None] | None = None
 
-    def read_meta(self, params: Json) -> None:
+    def read_meta(self, params: Json, headers: Mapping[str, str]) -> None:
         """Take from a request's `_meta` the keys that the gateway speaks for."""
         meta = as_object(params.get("_meta"))
         if isinstance(token := meta.get("progressToken"), int | str):
             self.progress_token = token
-        if isinstance(parent := meta.get("traceparent"), str) and _TRACEPARENT.fullmatch(parent):
+        given = meta if "traceparent" in meta else headers
+        if isinstance(parent := given.get("traceparent"), str) and _TRACEPARENT.fullmatch(parent):
             self.trace = {"traceparent": parent}
-            if isinstance(state := meta.get("tracestate"), str) and len(state) <= _MAX_TRACESTATE:
+            if isinstance(state := given.get("tracestate"), str) and len(state) <= _MAX_TRACESTATE:
                 self.trace["tracestate"] = state
 
     def within(self, event_id: str) -> "Client":

@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import dataclass, replace
 
 from gateway import protocol
-from gateway.gate import translation
+from gateway.gate import attributes, translation
 from gateway.gate.admission import Pass
 from gateway.gate.client import Client
 from gateway.gate.continuations import Continuation, invalid_state
@@ -13,8 +13,10 @@ from gateway.gate.parking import ParkedCall, Parking
 from gateway.gate.questions import ELICITATION, ROOTS, SAMPLING, CallPeer, Questions
 from gateway.gate.uris import ResourceRoutes
 from gateway.protocol import Json, RpcError, as_object, asks_for_input
+from gateway.telemetry.steps import Telemetry
 from gateway.upstream.dialects import Caller
 from gateway.upstream.failures import BadAnswer
+from gateway.upstream.target import Local
 
 _MAX_QUESTIONS = 64
 # The fields of a result that the gateway looks at. The others are relayed without being decoded.
@@ -33,10 +35,13 @@ class Call:
 
 
 class Rounds:
-    def __init__(self, questions: Questions, routes: ResourceRoutes, parking: Parking) -> None:
+    def __init__(
+        self, questions: Questions, routes: ResourceRoutes, parking: Parking, telemetry: Telemetry
+    ) -> None:
         self._questions = questions
         self._routes = routes
         self._parking = parking
+        self._telemetry = telemetry
 
     async def send(self, call: Call, admitted: Pass) -> Json:
         connection, params = admitted.connection, admitted.use.params
@@ -45,8 +50,6 @@ class Rounds:
         if call.method is COMPLETE and "completions" not in connection.listing.capabilities:
             return dict(_NO_COMPLETIONS)  # The gateway declares completions for all its servers.
         client = call.client.within(admitted.ruling.id)
-        if client.trace:
-            params = params | {"_meta": params.get("_meta", {}) | client.trace}
         try:
             if connection.era == "stateless":
                 params = params | await self._continued(call, admitted, client)
@@ -83,15 +86,23 @@ class Rounds:
         peer = CallPeer(self._questions, client, admitted.server)
         wants_progress = client.progress_token is not None
         caller = Caller(peer, client.capabilities, level, wants_progress, use.input_schema)
-        result = await connection.call(use.method.name, params, caller)
-        if connection.era == "handshake":
-            result.pop("resultType", None)  # It could otherwise put questions that nobody judged.
-        try:
-            return result | {key: protocol.field(result, key) for key in _READ_HERE & result.keys()}
-        except protocol.MALFORMED:
-            raise BadAnswer(
-                admitted.server.name, "answered with JSON that cannot be read"
-            ) from None
+        method, server = use.method.name, admitted.server.name
+        with self._telemetry.server_call(method, server, client.trace) as step:
+            if step.span:
+                step.span.describe(*attributes.of_use(use))
+                is_local = isinstance(connection.target.address, Local)
+                step.span.describe({"network.transport": "pipe" if is_local else "tcp"})
+            if trace := step.span.carrier if step.span else client.trace:
+                params = params | {"_meta": params.get("_meta", {}) | trace}
+            result = await connection.call(method, params, caller)
+            if connection.era == "handshake":
+                result.pop("resultType", None)  # It could otherwise put unjudged questions.
+            try:
+                result |= {key: protocol.field(result, key) for key in _READ_HERE & result.keys()}
+            except protocol.MALFORMED:
+                raise BadAnswer(server, "answered with JSON that cannot be read") from None
+            step.gave(result)
+            return result
 
     async def _continued(self, call: Call, admitted: Pass, client: Client) -> Json:
         """What a stateless server needs in order to go on where its last round ended."""

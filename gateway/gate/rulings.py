@@ -7,6 +7,7 @@ from typing import TypeVar
 from gateway import protocol
 from gateway.audit import records
 from gateway.audit.records import Record
+from gateway.gate import attributes
 from gateway.gate.client import Client
 from gateway.gate.docket import Docket
 from gateway.gate.methods import CALL_TOOL
@@ -19,6 +20,7 @@ from gateway.policy.vocabulary import Entity
 from gateway.protocol import Json, RpcError
 from gateway.registry.server import Server
 from gateway.secrets.vault import Vault
+from gateway.telemetry.steps import Telemetry
 
 T = TypeVar("T")
 
@@ -74,12 +76,24 @@ class Denied(RpcError):
 
 
 class Judge:
-    def __init__(self, keys: Keys, vault: Vault) -> None:
+    def __init__(self, keys: Keys, vault: Vault, telemetry: Telemetry) -> None:
         self._keys = keys
         self._vault = vault
+        self._telemetry = telemetry
         self._docket = Docket()
 
     async def on_use(self, view: View, client: Client, use: Use) -> Ruling:
+        if self._telemetry.tracer is None:
+            return await self._rule_on(view, client, use)
+        if client.span:
+            client.span.describe(*attributes.of_use(use))
+        with self._telemetry.decision(client.trace) as step:
+            ruling = await self._rule_on(view, client, use)
+            if step.span:
+                step.span.describe(attributes.of_decision(ruling.decision, ruling.entry))
+            return ruling
+
+    async def _rule_on(self, view: View, client: Client, use: Use) -> Ruling:
         decisions = []
         for action in use.actions:
             request = Request(

@@ -33,6 +33,7 @@ from gateway.settings import Settings
 from gateway.store.database import Database
 from gateway.store.once import OnceOnly
 from gateway.store.snapshot import Snapshot
+from gateway.telemetry.steps import Telemetry
 from gateway.upstream.pool import Pool
 
 
@@ -53,6 +54,7 @@ class GateParts:
         observations: Observations,
         pool: Pool,
         links: Links,
+        telemetry: Telemetry,
     ) -> None:
         self._sandboxes = sandboxes
         self._links = links
@@ -66,13 +68,13 @@ class GateParts:
         self._parking = Parking()
         self.views = views = Views(snapshot, revisions, sandboxes, links, names)
         self.audience = Audience(views)
-        judge = Judge(keys, vault)
+        judge = Judge(keys, vault, telemetry)
         questions = Questions(views, judge, log)
         self.approvals = ApprovalQueue(database, log, keys, settings)
         approvals = Approvals(self.approvals, judge, log, keys, settings)
         self.admission = Admission(views, self._routes, judge, approvals, links, log)
         self.subscriptions = Subscriptions(self.admission, self.audience, views, links, pool)
-        rounds = Rounds(questions, self._routes, self._parking)
+        rounds = Rounds(questions, self._routes, self._parking, telemetry)
         continuations = Continuations(keys, OnceOnly(database))
         self._calls = calls = Calls(self.admission, rounds, continuations, self._parking)
         self.gate = Gate(

@@ -136,7 +136,7 @@ def _postgres(url: str, timeout: float) -> Backend:
     try:
         from gateway.store.postgres import Postgres
     except ImportError:
-        advice = 'install it with `pip install "cedargate[postgres]"`'
+        advice = 'run `pip install ".[postgres]"` in Cedargate\'s folder'
         raise InvalidInput(f"CEDARGATE_DATABASE_URL needs a PostgreSQL driver; {advice}") from None
     return Postgres(url, timeout)
 

@@ -11,6 +11,7 @@ from gateway.protocol import MALFORMED, Json, RequestId, as_object, is_dense
 
 _MAX_BATCH = 1000
 _MAX_FIELDS = 200_000
+_MAX_HALF_PAIRS = 100_000
 _FIELD_BYTES = len(b'"":0,')
 # The first half of a surrogate pair with no second after it, or the second with no first before it.
 _HALF_PAIR = re.compile(
@@ -80,7 +81,7 @@ def _without_half_pairs(raw: bytes) -> bytes:
     if not _HALF_PAIR.search(raw) and rb"\\u" not in raw:
         return raw
     hidden = raw.replace(rb"\\", b"\xff")  # UTF-8 never holds that byte.
-    return _HALF_PAIR.sub("\ufffd".encode(), hidden).replace(b"\xff", rb"\\")
+    return _HALF_PAIR.sub("\ufffd".encode(), hidden, _MAX_HALF_PAIRS).replace(b"\xff", rb"\\")
 
 
 def _read_dense(raw: bytes) -> list[Message | Unreadable]:
@@ -115,7 +116,8 @@ def _has_too_many_fields(raw: bytes) -> bool:
 def _outline_of(raw: bytes) -> list[Message | Unreadable]:
     with suppress(*MALFORMED):
         finite = raw.replace(b"NaN", b"0").replace(b"Infinity", b"0")
-        outline = msgspec.json.decode(finite, type=_Outline)
+        paired = finite.replace(rb"\ud", rb"\u0").replace(rb"\uD", rb"\u0")
+        outline = msgspec.json.decode(paired, type=_Outline)
         if outline.id is not None:
             return [Unreadable(outline.id, outline.method is not None)]
     return []

@@ -33,22 +33,31 @@ def filled(template, unit, size):
 
 def request(trial, template, unit, tool="take", cause=None, schema=None):
     listed = schema and json.dumps([{"name": tool, "inputSchema": schema}])
-    client, limit = trial.sandbox(listed).client(), DEFAULT.max_request_bytes
+    client, limit, setting = trial.sandbox(listed).client(), *first_limit(unit)
     under = filled(template, unit, 120_000 if schema else limit - 200)
     if cause:
         return trial.refuses(cause, client.call_with_text, tool, under)
     trial.works(client, tool, under)
-    return trial.refuses("MAX_REQUEST_BYTES", client.call_with_text, tool, under + " " * 400)
+    return trial.refuses(setting, client.call_with_text, tool, filled(template, unit, limit + 400))
+
+
+def first_limit(unit):
+    """The size at which a request made of this unit is refused, and the setting that says so."""
+    brackets = unit.count("[") + unit.count("{")
+    size = brackets and DEFAULT.max_json_brackets // brackets * len(unit)
+    if 0 < size < DEFAULT.max_request_bytes:
+        return size, "MAX_JSON_BRACKETS"
+    return DEFAULT.max_request_bytes, "MAX_REQUEST_BYTES"
 
 
 def depth(trial):
     def nested(levels):  # The message, its params and its arguments are three.
-        inner = levels - 4
-        return filled('{"a":[…0]}', "[" * inner + "]" * inner + ",", 8 * MIB - 200)
+        unit = "[" * (levels - 4) + "]" * (levels - 4) + ","
+        return filled('{"a":[…0]}', unit, first_limit(unit)[0])
 
     client, limit = trial.sandbox().client(), DEFAULT.max_json_depth
     trial.works(client, "take", nested(limit))
-    for levels in (limit + 1, 4_000_000):
+    for levels in (limit + 1, 400_000):
         trial.refuses("MAX_JSON_DEPTH", client.call_with_text, "take", nested(levels))
 
 
@@ -95,7 +104,7 @@ def revision(trial):
     client, rules = trial.sandbox().client(), DEFAULT.max_revision_rules
     plain = POLICY + rigs.policy(rules - POLICY.count(";"))
     padding = "x" * ((DEFAULT.max_revision_bytes - len(plain)) // rules - 1)
-    text = plain.replace("secret-", padding * 4 + "-").ljust(DEFAULT.max_revision_bytes)
+    text = plain.replace('"rule ', f'"{padding * 4} ').ljust(DEFAULT.max_revision_bytes)
     with trial.timed("applied in"):
         put(text).raise_for_status()
     trial.works(client, "take")
@@ -123,7 +132,7 @@ def calls(trial):
 
 def bytes_in_flight(trial):
     sandbox, size = trial.sandbox(), DEFAULT.max_request_bytes - 1000
-    client, arguments = sandbox.client(STATELESS), {"a": [[]] * (size // len("[], "))}
+    client, arguments = sandbox.client(STATELESS), {"a": [["xxx"]] * (size // len('["xxx"], '))}
 
     def allowed():
         return len(trial.gateway.records("tool_invocation", sandbox=sandbox.name, wait=False))
@@ -265,7 +274,7 @@ TRIALS = {
     "request: tiny arrays, read by a rule": (request, *ARRAYS, "read", "50,000 values"),
     "request: nulls, read by a rule": (request, '{"a":[…0]}', "null,", "read"),
     "request: empty rows of a wide schema": (request, ARRAYS[0], "{},", "read", "0 keys", ROWS),
-    "request: 128 levels, throughout 8 MiB": (depth,),
+    "request: 128 levels throughout": (depth,),
     "message: one string": (message, ANSWER % f'{{{OK},"a":"…"}}', "x"),
     "message: a result of tiny arrays": (message, ANSWER % f'{{{OK},"a":[…0]}}', "[],"),
     "message: a result of distinct keys": (message, ANSWER % f"{{…{OK}}}", '"#":0,', "not valid"),
@@ -275,7 +284,12 @@ TRIALS = {
         "[],",
         "cannot be read",
     ),
-    "message: half surrogate pairs": (message, ANSWER % f'{{{OK},"a":"…"}}', r"\\\ud83d"),
+    "message: half surrogate pairs": (
+        message,
+        ANSWER % f'{{{OK},"a":"…"}}',
+        r"\\\ud83d",
+        "not valid",
+    ),
     "message: tiny arrays and a NaN": (message, ANSWER % '{"a":[…NaN]}', "[],", "not valid"),
     "message: a notification of tiny arrays": (message, NOTICE + THEN_OK, "[],"),
     "message: a batch of numbers": (message, "[…0]" + THEN_OK, "0,"),

@@ -20,6 +20,7 @@ def gateway_settings():
         "max_request_bytes": 100_000,
         "max_bytes_in_flight": 120_000,
         "max_json_depth": 16,
+        "max_json_brackets": 45_000,
         "max_server_tools": 5,
         "max_calls_in_flight": 3,
         "max_requests_per_second": RATE,
@@ -52,6 +53,8 @@ def test_a_request_that_is_too_large_or_too_deep(sandbox, server, bystander, era
     for depth in (16, 40_000):
         deep = client.call_with_text("echo", '{"a": ' + "[" * depth + "]" * depth + "}")
         assert "CEDARGATE_MAX_JSON_DEPTH" in failure_of(deep)
+    nested = client.call_with_text("echo", '{"a": [' + ("[" * 9 + "]" * 9 + ",") * 5000 + "0]}")
+    assert "CEDARGATE_MAX_JSON_BRACKETS" in failure_of(nested)
     assert server.calls()[before:] == []
     assert "too many bytes" in refusals(sandbox)
     assert bystander()

@@ -57,3 +57,12 @@ def test_the_fields_of_a_result_are_bounded(more):
 
     assert len(read(200_000).result) == 200_000
     assert read(200_001) == Unreadable(1, False)
+
+
+@pytest.mark.parametrize("more", [b"0", DENSE], ids=["sparse", "dense"])
+def test_half_pairs_are_mended_up_to_a_bound(more):
+    def read(count):
+        return messages_in(b'{"id":1,"result":{"a":"%b","b":%b}}' % (rb"\ud83d" * count, more))[0]
+
+    assert protocol.field(read(100_000).result, "a") == "\ufffd" * 100_000
+    assert read(100_001) == Unreadable(1, False)

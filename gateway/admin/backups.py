@@ -1,0 +1,25 @@
+"""The route that gives a backup. There is none to restore: that needs a database not yet in use."""
+
+from fastapi import APIRouter
+from fastapi.responses import StreamingResponse
+
+from gateway.admin.routing import Caller, admin_router, needs
+from gateway.backups.dump import Backups
+
+_JSON_LINES = "application/x-ndjson"
+
+
+def routes(backups: Backups) -> APIRouter:
+    router = admin_router("backup")
+
+    @router.post(
+        "/backup",
+        dependencies=[needs("gateway.manage")],
+        response_class=StreamingResponse,
+        responses={200: {"content": {_JSON_LINES: {}}}},
+    )
+    async def make_backup(caller: Caller) -> StreamingResponse:
+        """The database, without the keys. It is whole if its last line has `seal`, not `error`."""
+        return StreamingResponse(await backups.begin(caller.name), media_type=_JSON_LINES)
+
+    return router

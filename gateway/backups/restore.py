@@ -1,0 +1,98 @@
+"""Fills an empty database from a backup, wholly or not at all."""
+
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from sqlalchemy import Connection, delete, insert, select
+
+from gateway.audit import records
+from gateway.audit.chain import Chain
+from gateway.audit.stored import verify_stored
+from gateway.backups import format
+from gateway.errors import Conflict, InvalidInput
+from gateway.home import Home
+from gateway.keys import KEY_FILES, Keys
+from gateway.protocol import Json, decode
+from gateway.revisions.service import SYSTEM_USER
+from gateway.secrets.keyring import Keyring
+from gateway.settings import Settings
+from gateway.store import tables
+from gateway.store.database import Database
+
+_ROWS_AT_ONCE = 500
+
+
+@dataclass
+class Restored:
+    created_at: str
+    last_seq: int
+    unreadable_secrets: int  # Sealed with a master key that is not at hand.
+
+
+async def restore(path: Path, settings: Settings) -> Restored:
+    keys = _existing_keys(settings.keys_folder)
+    with path.open("rb") as file:
+        if not file.seekable():
+            raise InvalidInput(f"{path} is read twice, so it must be a file and not a pipe")
+        values = format.read(file, keys)
+        heading = next(values)
+        for _ in values:  # Nothing is written, nor a database made, until the seal has held.
+            pass
+        if heading["schema"] != tables.SCHEMA_REVISION:
+            advice = f"restore it with that release ({heading['version']}), and then upgrade"
+            raise InvalidInput(f"another release of Cedargate made this backup; {advice}")
+        file.seek(0)
+        Home(settings.home).create()
+        with closing(Database(settings.database_place, settings.database_timeout)) as database:
+            return await database.write(lambda c: _fill(c, format.read(file, keys), keys))
+
+
+def _existing_keys(folder: Path) -> Keys:
+    if missing := [name for name in KEY_FILES if not (folder / name).exists()]:
+        raise InvalidInput(
+            f"a backup holds no keys, and {folder} lacks {', '.join(missing)}; copy the keys of "
+            "the gateway that made it there, or set CEDARGATE_KEYS_DIR"
+        )
+    return Keys(folder)
+
+
+def _fill(connection: Connection, values: Iterator[Any], keys: Keys) -> Restored:
+    for table in set(tables.metadata.sorted_tables) - {tables.generation}:
+        if connection.execute(select(table).limit(1)).first():
+            raise Conflict(
+                "a gateway has already used this database, and a restore overwrites nothing; "
+                "point CEDARGATE_DATABASE_URL or CEDARGATE_HOME at a new one"
+            )
+    connection.execute(delete(tables.generation))
+    heading, chain = next(values), Chain(keys)
+    for name, rows in _batches(values):
+        connection.execute(insert(tables.metadata.tables[name]), rows)
+    if not (verdict := verify_stored(connection, chain)).ok:
+        raise InvalidInput(f"nothing was restored, since the backup's log fails: {verdict.message}")
+    details = {"change": "restored", "created_at": heading["created_at"]}
+    head = chain.head(connection, lock=True)
+    chain.append(
+        connection, head, [records.management("backup", SYSTEM_USER, "gateway", **details)]
+    )
+    chain.checkpoint(connection, head)
+    keyring, secrets = Keyring(keys.folder / "master.key"), select(tables.secrets.c.body)
+    lost = sum(not keyring.find(decode(body)["key_id"]) for body in connection.scalars(secrets))
+    return Restored(heading["created_at"], heading["last_seq"], lost)
+
+
+def _batches(values: Iterator[Any]) -> Iterator[tuple[str, list[Json]]]:
+    title: Json = {}
+    rows: list[Json] = []
+    for value in values:
+        if rows and (isinstance(value, dict) or len(rows) == _ROWS_AT_ONCE):
+            yield title["table"], rows
+            rows = []
+        if isinstance(value, dict):
+            title = value
+        else:
+            rows.append(dict(zip(title["columns"], value, strict=True)))
+    if rows:
+        yield title["table"], rows

@@ -1,0 +1,92 @@
+"""`cedargate backup`, `restore` and `init-keys`."""
+
+import dataclasses
+import json
+from contextlib import suppress
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument
+
+from gateway.cli.client import connect
+from gateway.cli.commands import Report, reports
+from gateway.cli.new_files import new_file, require_new
+from gateway.cli.output import note
+from gateway.cli.progress import progress_bar
+from gateway.errors import Conflict, GatewayError, InvalidInput
+from gateway.text import count_of
+
+_LAST_LINE_BYTES = 4096
+
+
+@reports
+def backup(file: Annotated[Path, Argument(help="A new file.")]) -> Report:
+    """Copy the gateway's database, with its audit log, while it goes on serving."""
+    require_new(file, "a backup")
+    with connect() as api, new_file(file) as draft, progress_bar("Backing up"):
+        tail = b""
+        with api.stream("POST", "/backup") as answer:
+            for chunk in answer.iter_bytes():
+                draft.write(chunk)
+                tail = (tail + chunk)[-_LAST_LINE_BYTES:]
+        _require_seal(tail)
+        draft.seek(0)
+        heading = json.loads(draft.readline())
+    made = {"file": str(file), "created_at": heading["created_at"], "last_seq": heading["last_seq"]}
+    lines = [
+        f"Wrote {file}, with the audit log up to record {made['last_seq']}.",
+        "It holds no keys, and cannot be restored without them. Keep a copy of the gateway's keys "
+        "folder in another place.",
+    ]
+    return Report(made, lines)
+
+
+def _require_seal(tail: bytes) -> None:
+    last = {}
+    with suppress(ValueError, TypeError):
+        last = dict(json.loads(tail.rstrip().rpartition(b"\n")[2]))
+    if "seal" not in last:
+        raise GatewayError(f"no backup was written: {last.get('error', 'the answer was cut off')}")
+
+
+@reports
+def restore(file: Annotated[Path, Argument(help="From `cedargate backup`.")]) -> Report:
+    """Fill a new database, SQLite or PostgreSQL, from a backup. It needs that gateway's keys."""
+    import asyncio
+
+    from gateway.backups import restore as restoring
+    from gateway.settings import load_settings
+
+    settings = load_settings()
+    if settings.url:
+        raise InvalidInput("a restore writes to the database itself, so unset CEDARGATE_URL")
+    with progress_bar("Restoring"):
+        done = asyncio.run(restoring.restore(file, settings))
+    if done.unreadable_secrets:
+        note(
+            f"warning: {count_of(done.unreadable_secrets, 'secret')} cannot be opened. Add the "
+            "master key of the backup's time as the last line of master.key, and run "
+            "`cedargate secret rotate-key`."
+        )
+    lines = [
+        f"Restored the backup of {done.created_at}. Its log verifies to record {done.last_seq}.",
+        "What was revoked or forbidden after that time works again: check tokens and the policy.",
+    ]
+    return Report(dataclasses.asdict(done), lines)
+
+
+@reports
+def init_keys(folder: Annotated[Path, Argument(metavar="DIR")]) -> Report:
+    """Make the keys and the owner's token that replicas share, for CEDARGATE_KEYS_DIR."""
+    from gateway.admin.operator_tokens import read_owner_token
+    from gateway.audit.chain import Chain
+    from gateway.keys import KEY_FILES, Keys
+    from gateway.secrets.keyring import Keyring
+
+    names = [*KEY_FILES, "owner-token"]
+    if any((folder / name).exists() for name in names):
+        raise Conflict(f"{folder} already holds keys; name a new folder")
+    Chain(Keys(folder))
+    Keyring(folder / "master.key")
+    read_owner_token(folder / "owner-token")
+    return Report({"files": names}, [f"Wrote {', '.join(names)} to {folder}."])

@@ -1,0 +1,96 @@
+"""Starts the exporters that the standard OTEL_* variables ask for. Without those, there is none."""
+
+import asyncio
+import importlib
+import os
+import socket
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+from typing import TYPE_CHECKING, Any
+
+from gateway import __version__
+from gateway.errors import InvalidInput
+from gateway.telemetry.steps import Telemetry
+
+if TYPE_CHECKING:
+    from opentelemetry.sdk.resources import Resource
+
+_PACKAGES = {"http/protobuf": "http", "grpc": "grpc"}
+_EXPORTERS = {
+    "TRACES": ("trace_exporter", "OTLPSpanExporter"),
+    "METRICS": ("metric_exporter", "OTLPMetricExporter"),
+}
+
+
+@asynccontextmanager
+async def exporting(telemetry: Telemetry) -> AsyncIterator[None]:
+    """The providers are not made global: libraries' own spans would hold URLs and errors' text."""
+    spans, metrics = _exporter("TRACES"), _exporter("METRICS")
+    stops = []
+    if spans:
+        stops.append(_start_traces(telemetry, spans))
+    if metrics:
+        stops.append(_start_metrics(telemetry, metrics))
+    try:
+        yield
+    finally:
+        await asyncio.gather(*map(asyncio.to_thread, stops))
+
+
+def _exporter(signal: str) -> Any:
+    if _variable("OTEL_SDK_DISABLED") == "true":
+        return None
+    has_endpoint = _variable(f"OTEL_EXPORTER_OTLP_{signal}_ENDPOINT", "OTEL_EXPORTER_OTLP_ENDPOINT")
+    chosen = _variable(f"OTEL_{signal}_EXPORTER") or ("otlp" if has_endpoint else "none")
+    if chosen == "none" or (signal, chosen) == ("METRICS", "prometheus"):  # /metrics is always on.
+        return None
+    if chosen != "otlp":
+        raise InvalidInput(f"OTEL_{signal}_EXPORTER must be otlp or none")
+    variables = f"OTEL_EXPORTER_OTLP_{signal}_PROTOCOL", "OTEL_EXPORTER_OTLP_PROTOCOL"
+    if (package := _PACKAGES.get(_variable(*variables) or "http/protobuf")) is None:
+        raise InvalidInput(f"{' or '.join(variables)} must be {' or '.join(_PACKAGES)}")
+    module, name = _EXPORTERS[signal]
+    try:
+        found = importlib.import_module(f"opentelemetry.exporter.otlp.proto.{package}.{module}")
+    except ImportError:
+        advice = 'run `pip install ".[telemetry]"` in Cedargate\'s folder'
+        raise InvalidInput(f"the OTEL_* variables ask for OTLP; {advice}") from None
+    return getattr(found, name)()
+
+
+def _variable(*names: str) -> str:
+    """The first that is set."""
+    return next(filter(None, (os.environ.get(name, "").strip().lower() for name in names)), "")
+
+
+def _start_traces(telemetry: Telemetry, exporter: Any) -> Callable[[], object]:
+    from opentelemetry.sdk.trace import TracerProvider
+    from opentelemetry.sdk.trace.export import BatchSpanProcessor
+
+    from gateway.telemetry.spans import Tracer
+
+    provider = TracerProvider(resource=_resource(), shutdown_on_exit=False)
+    provider.add_span_processor(BatchSpanProcessor(exporter))
+    telemetry.tracer = Tracer(provider.get_tracer("cedargate", __version__))
+    return provider.shutdown
+
+
+def _start_metrics(telemetry: Telemetry, exporter: Any) -> Callable[[], object]:
+    from opentelemetry.sdk.metrics import MeterProvider
+    from opentelemetry.sdk.metrics.export import PeriodicExportingMetricReader
+
+    from gateway.telemetry.otlp_metrics import Producer
+
+    reader = PeriodicExportingMetricReader(exporter, metric_producers=[Producer(telemetry.metrics)])
+    return MeterProvider([reader], _resource(), shutdown_on_exit=False).shutdown
+
+
+def _resource() -> "Resource":
+    from opentelemetry.sdk.resources import OTELResourceDetector, Resource
+
+    own = {
+        "service.name": "cedargate",
+        "service.version": __version__,
+        "service.instance.id": f"{socket.gethostname()}:{os.getpid()}",
+    }
+    return Resource.create(own).merge(OTELResourceDetector().detect())
