@@ -61,6 +61,7 @@ def _mcp_route(services: Services) -> McpRoute:
     route = McpRoute(
         services.settings,
         services.sandboxes,
+        services.snapshot,
         gate,
         audience,
         sessions,

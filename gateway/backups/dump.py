@@ -74,4 +74,4 @@ class Backups:
 
 
 def _title(table: Table) -> Json:
-    return {"table": table.name, "columns": [column.name for column in stored_columns(table)]}
+    return {"table": str(table.name), "columns": [str(one.name) for one in stored_columns(table)]}

@@ -29,6 +29,7 @@ from gateway.protocol import HANDSHAKE_VERSIONS, RpcError, as_object
 from gateway.sandboxes.sandbox import Sandbox
 from gateway.sandboxes.service import Sandboxes
 from gateway.settings import Settings
+from gateway.store.snapshot import Snapshot
 from gateway.telemetry.metrics import Labels
 from gateway.telemetry.steps import Telemetry
 
@@ -48,6 +49,7 @@ class McpRoute:
         self,
         settings: Settings,
         sandboxes: Sandboxes,
+        snapshot: Snapshot,
         gate: Gate,
         audience: Audience,
         sessions: Sessions,
@@ -56,6 +58,7 @@ class McpRoute:
     ) -> None:
         self._settings = settings
         self._sandboxes = sandboxes
+        self._snapshot = snapshot
         self._gate = gate
         self._sessions = sessions
         self._floods = floods
@@ -72,7 +75,7 @@ class McpRoute:
         reply = Reply(receive, send, headers.get("accept", "*/*"))
         address = (scope.get("client") or [""])[0]
         try:
-            sandbox = self._authenticate(headers, address)
+            sandbox = await self._authenticate(headers, address)
         except Refusal as refusal:
             return await _finish(reply, (protocol.response(None, refusal), refusal.status))
         meter = self._meters.get(sandbox.id)
@@ -127,19 +130,24 @@ class McpRoute:
         streams = sum(one.standing is not None for one in found)
         return {("request",): len(found) - streams, ("stream",): streams}
 
-    def _authenticate(self, headers: dict[str, str], address: str) -> Sandbox:
+    async def _authenticate(self, headers: dict[str, str], address: str) -> Sandbox:
         if problem := self._hosts.problem(headers):
             self._floods.note("request_refusal", "mcp", problem, address)
             raise Refusal(403, problem)
         scheme, _, token = headers.get("authorization", "").partition(" ")
         if scheme.lower() != "bearer":
             problem = "send the sandbox's token as `Authorization: Bearer TOKEN`"
-        elif sandbox := self._sandboxes.by_token(token.strip()):
+        elif sandbox := self._sandboxes.by_token(token := token.strip()) or await self._new(token):
             return sandbox
         else:
             problem = "the token is not that of a sandbox, or it has expired or was revoked"
         self._floods.note("authentication", "mcp", problem, address)
         raise Refusal(401, problem)
+
+    async def _new(self, token: str) -> Sandbox | None:
+        """Another replica may have made the token a moment ago."""
+        await self._snapshot.look_again()
+        return self._sandboxes.by_token(token)
 
     async def _answer(self, exchange: Exchange, verb: str, receive: Receive) -> Answer:
         value = None

@@ -98,8 +98,11 @@ def _conninfo(url: str, timeout: float) -> str:
     except psycopg.Error:  # Its message could quote the password.
         problem = "CEDARGATE_DATABASE_URL must be like postgresql://USER:PASSWORD@HOST/DATABASE"
         raise InvalidInput(problem) from None
-    if "@" in str(given.get("host", "")):
-        raise InvalidInput('in the password of CEDARGATE_DATABASE_URL, write "@" as %40')
+    # Part of the password would be taken for an address, looked up, and quoted in the error.
+    if any("@" in str(given.get(part, "")) for part in ("host", "port", "dbname")):
+        raise InvalidInput(
+            'in the password of CEDARGATE_DATABASE_URL, write "@" as %40 and "/" as %2F'
+        )
     defaults: dict[str, Any] = {
         "application_name": "cedargate",
         "client_encoding": "utf8",

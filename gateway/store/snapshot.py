@@ -17,6 +17,8 @@ from gateway.store.tables import generation
 logger = logging.getLogger(__name__)
 
 _SILENCE_ALLOWED_SECONDS = 2  # On top of the database's own timeout.
+_LOOK_SECONDS = 1
+_PAUSE_SECONDS = 0.02
 
 
 class Follower(Protocol):
@@ -38,6 +40,8 @@ class Snapshot:
         self._followers: list[Follower] = []
         self._listeners: list[Callable[[], None]] = []
         self._refreshing = asyncio.Lock()
+        self._news = asyncio.Event()
+        self._next_look: asyncio.Event | None = None
         self._problem: str | None = None
         self._asked_at: float | None = None  # Set while the database has yet to answer.
         self.is_behind = False  # A change is known, and is being loaded.
@@ -61,6 +65,14 @@ class Snapshot:
         async with self._refreshing:
             pass
 
+    async def look_again(self) -> None:
+        """Wait briefly for changes that were committed by now. All who ask share one query."""
+        self._next_look = self._next_look or asyncio.Event()
+        self._news.set()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_LOOK_SECONDS):
+                await self._next_look.wait()
+
     async def refresh(self) -> None:
         async with self._refreshing:
             self._asked_at = time.monotonic()
@@ -82,7 +94,7 @@ class Snapshot:
 
     async def follow(self) -> None:
         """Pick up other processes' changes, until cancelled."""
-        backend, news = self._database.backend, asyncio.Event()
+        backend, news = self._database.backend, self._news
         async with asyncio.TaskGroup() as group:
             group.create_task(backend.listen(news.set))
             while True:
@@ -90,7 +102,11 @@ class Snapshot:
                     async with asyncio.timeout(backend.poll_seconds):
                         await news.wait()
                 news.clear()
+                look, self._next_look = self._next_look, None
                 await self._refresh_and_report()
+                if look:
+                    look.set()
+                    await asyncio.sleep(_PAUSE_SECONDS)  # Anyone can cause a look.
 
     async def _refresh_and_report(self) -> None:
         was_current = self._problem is None
