@@ -6,13 +6,17 @@ READY := $(VENV)/.installed
 # Tests start hundreds of Python processes, and each would compile the package anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test bench faults lint lock
+.PHONY: demo test test-postgres bench faults lint lock
 
 demo: $(READY)
 	@$(BIN)/cedargate demo
 
 test: $(READY)
 	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+
+test-postgres: $(READY)
+	TEST_DATABASE=postgres $(BIN)/pytest -n 2 --dist loadfile \
+		tests/store tests/audit tests/reporting tests/end_to_end $(ARGS)
 
 bench: $(READY)
 	@$(BIN)/python -m tests.benchmarks $(ARGS)

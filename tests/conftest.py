@@ -6,8 +6,15 @@ import pytest
 
 pytest.register_assert_rewrite("tests.harness")
 
+from tests.harness import databases  # noqa: E402
 from tests.harness.gateway import Gateway  # noqa: E402
 from tests.harness.scripted import ScriptedServer  # noqa: E402
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _stop_postgres():
+    with databases.started:
+        yield
 
 
 @pytest.fixture(scope="session")

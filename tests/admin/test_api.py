@@ -37,7 +37,7 @@ ROUTES_BY_ROLES = {
         GET /audit/key, POST /audit/checkpoint, POST /audit/verify, POST /policy/replay""",
     frozenset(): """
         GET /tokens, POST /tokens, DELETE /tokens/{name}, POST /keys/master/rotate,
-        POST /keys/audit/rotate, GET /audit/prune, POST /audit/prune""",
+        POST /keys/audit/rotate, GET /audit/prune, POST /audit/prune, POST /backup""",
 }
 ROLES_BESIDE_ADMIN = {
     tuple(route.split()): roles
@@ -81,7 +81,7 @@ def test_every_route_refuses_a_stranger_before_reading_the_body(gateway):
     assert b"cgo_" not in gateway.export()
 
 
-@pytest.mark.parametrize("role", ["admin", *sorted(EVERYONE)])
+@pytest.mark.parametrize("role", ["admin", "monitor", *sorted(EVERYONE)])
 def test_a_role_reaches_only_its_routes(sign_in, role):
     client = sign_in(role)
     for route, roles in ROLES_BESIDE_ADMIN.items():

@@ -5,8 +5,6 @@ import base64
 import hashlib
 import json
 import runpy
-import sqlite3
-from contextlib import closing
 from pathlib import Path
 
 from gateway.audit import records, signatures, stored
@@ -17,6 +15,7 @@ from gateway.audit.verify import verify_lines
 from gateway.keys import Keys
 from gateway.store.database import Database
 from gateway.store.snapshot import Snapshot
+from tests.harness import databases
 
 ROOT = Path(__file__).parents[2]
 STANDALONE = ROOT / "audit" / "verify.py"
@@ -25,9 +24,9 @@ standalone = runpy.run_path(str(STANDALONE))
 
 class Store:
     def __init__(self, folder, timeout=3):
-        self.path = folder / "cedargate.db"
+        self.place = databases.place_in(folder)
         self.keys = Keys(folder / "keys")
-        self.database = Database(self.path, timeout)
+        self.database = Database(self.place, timeout)
         self.snapshot = Snapshot(self.database)
         self.chain = Chain(self.keys)
         self.log = AuditLog(self.database, self.chain, self.snapshot)
@@ -57,9 +56,7 @@ class Store:
         return restore
 
     def sql(self, statement, *values):
-        """Go round the gateway, as someone with access to the file can."""
-        with closing(sqlite3.connect(self.path)) as connection, connection:
-            return connection.execute(statement, values).fetchall()
+        return databases.sql(self.place, statement, *values)
 
     def lines(self):
         return [

@@ -7,6 +7,7 @@ import subprocess
 import sys
 
 from tests.audit.support import STANDALONE, verify_both
+from tests.harness.databases import only_sqlite
 
 
 def test_rotate_prune_and_verify(gateway, tmp_path):
@@ -44,6 +45,7 @@ def test_the_api_sends_progress_only_when_asked(gateway):
     assert (refused.status_code, "line 1" in refused.text) == (422, True)
 
 
+@only_sqlite
 def test_a_restored_database_file_is_caught(make_gateway, tmp_path):
     gateway = make_gateway().start()
     gateway.stop()

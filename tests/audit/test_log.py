@@ -1,7 +1,5 @@
 import asyncio
-import sqlite3
 import time
-from contextlib import closing
 from datetime import datetime
 
 import pytest
@@ -11,12 +9,25 @@ from gateway.audit import floods
 from gateway.errors import Conflict, InvalidInput, Unavailable
 from gateway.store import tables
 from tests.audit.support import Store, note
+from tests.harness.databases import ON_POSTGRES, locked, only_sqlite
 
 pytestmark = pytest.mark.anyio
 
-REFUSE_RECORDS = (
-    "CREATE TRIGGER refuse BEFORE INSERT ON audit_records BEGIN SELECT RAISE(FAIL, 'full'); END"
-)
+
+def add_trigger(store, event, on_sqlite, on_postgres):
+    """Gives a function that drops it."""
+    if not ON_POSTGRES:
+        store.sql(f"CREATE TRIGGER added {event} BEGIN {on_sqlite}; END")
+        return lambda: store.sql("DROP TRIGGER added")
+    body = f"$$ BEGIN {on_postgres}; RETURN new; END $$ LANGUAGE plpgsql"
+    store.sql(f"CREATE FUNCTION added() RETURNS trigger AS {body}")
+    store.sql(f"CREATE TRIGGER added {event} FOR EACH ROW EXECUTE FUNCTION added()")
+    return lambda: store.sql("DROP FUNCTION added CASCADE")
+
+
+def refuse_records(store):
+    event = "BEFORE INSERT ON audit_records"
+    return add_trigger(store, event, "SELECT RAISE(FAIL, 'full')", "RAISE 'full'")
 
 
 async def until(condition):
@@ -27,9 +38,9 @@ async def until(condition):
 
 async def test_concurrent_commits_share_a_transaction(store):
     await store.log.commit(note())
-    store.sql("CREATE TABLE moves (seq)")
+    store.sql("CREATE TABLE moves (seq integer)")
     count = "INSERT INTO moves VALUES (new.seq)"
-    store.sql(f"CREATE TRIGGER count AFTER UPDATE ON audit_head BEGIN {count}; END")
+    add_trigger(store, "AFTER UPDATE ON audit_head", count, count)
     await asyncio.gather(*(store.log.commit(note()) for _ in range(100)))
     assert store.sql("SELECT seq FROM moves") == [(101,)]
     assert len(store.lines()) == 101
@@ -63,24 +74,24 @@ async def test_a_change_and_its_record_commit_together_or_not_at_all(store):
 
     with pytest.raises(Conflict):
         await store.log.change(failing_change)
-    store.sql(REFUSE_RECORDS)
+    allow_records = refuse_records(store)
     with pytest.raises(Unavailable):
         await store.log.change(change)
     assert stored() == (0, 0)
-    store.sql("DROP TRIGGER refuse")
+    allow_records()
     await store.log.change(change)
     assert stored() == (1, 1)
 
 
 async def test_an_unwritable_log_raises_and_then_recovers(store):
-    store.sql(REFUSE_RECORDS)
+    allow_records = refuse_records(store)
     store.log.follow_with(note("kept"))
     for _ in range(2):
         with pytest.raises(Unavailable, match="audit log cannot be written"):
             await store.log.commit(note("refused"))
     with pytest.raises(Unavailable):
         await store.log.require_writable()
-    store.sql("DROP TRIGGER refuse")
+    allow_records()
     await store.log.commit(note("later"))
     await store.log.require_writable()
     await store.log.close()
@@ -89,13 +100,16 @@ async def test_an_unwritable_log_raises_and_then_recovers(store):
     assert store.verify().ok
 
 
-async def test_a_locked_or_deleted_database_is_unwritable(store):
-    with closing(sqlite3.connect(store.path)) as other:
-        other.execute("BEGIN IMMEDIATE")
-        with pytest.raises(Unavailable, match="locked"):
-            await store.log.commit(note())
+async def test_a_locked_database_is_unwritable(store):
+    with locked(store.place), pytest.raises(Unavailable, match="lock"):
+        await store.log.commit(note())
     await store.log.commit(note())
-    store.path.unlink()
+    assert len(store.lines()) == 2  # The other one tells of the outage.
+
+
+@only_sqlite
+async def test_a_deleted_database_is_unwritable(store):
+    store.place.unlink()
     with pytest.raises(Unavailable, match="removed or replaced"):
         await store.log.commit(note())
 

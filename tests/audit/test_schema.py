@@ -3,7 +3,6 @@
 import ast
 import hashlib
 import json
-import sqlite3
 from contextlib import closing
 
 import pytest
@@ -13,6 +12,7 @@ from gateway.gate.methods import METHODS
 from tests.audit.support import ROOT
 from tests.gate.support import CAPABLE, ROOTS, SAMPLE
 from tests.harness.client import http_client
+from tests.harness.databases import locked
 from tests.harness.gateway import ALLOW_ALL
 from tests.harness.scripted import tool
 from tests.harness.support import wait_for
@@ -59,8 +59,7 @@ def act_as_an_agent(gateway, server, name):
         gateway.api("POST", f"/approvals/{waiting['id']}/{answer}")
         unattended.call("pay", {"answer": answer})
 
-    with closing(sqlite3.connect(gateway.home.database)) as database:
-        database.execute("BEGIN IMMEDIATE")
+    with locked(gateway.database):
         assert client.call("echo").error
     server.configure(exit=1)
     gateway.restart()
@@ -89,6 +88,7 @@ def act_as_an_operator(gateway, name):
             client.post("/sign-in", data={"token": token}, headers={"Origin": gateway.url})
             client.post("/mcp", headers={"Origin": "http://other.invalid"})
     gateway.api("DELETE", "/tokens/ann")
+    gateway.admin.post("/backup")
 
 
 @pytest.fixture(scope="module")

@@ -14,7 +14,7 @@ from pathlib import Path
 import psutil
 
 from tests.harness.gateway import ALLOW_REGISTER, Gateway
-from tests.harness.support import wait_for
+from tests.harness.support import free_port, wait_for
 
 HERE = Path(__file__).parent
 SECONDS = float(os.environ.get("BENCH_SECONDS", "5"))
@@ -74,7 +74,7 @@ def echo_command(tools=1):
 
 @contextmanager
 def http_echo():
-    port = _free_port()
+    port = free_port()
     with _listening([*echo_command(), "--port", str(port)], port):
         yield f"http://127.0.0.1:{port}/mcp"
 
@@ -110,7 +110,7 @@ def cedargate(server, rules=10):
 
 @contextmanager
 def mcp_proxy(server):
-    port = _free_port()
+    port = free_port()
     flags = ["--host", "127.0.0.1", "--port", str(port), "--log-level", "WARNING"]
     with _listening([_peer("mcp-proxy") / "mcp-proxy", *flags, "--", *server], port) as pid:
         yield Endpoint(f"http://127.0.0.1:{port}/mcp", pid)
@@ -118,7 +118,7 @@ def mcp_proxy(server):
 
 @contextmanager
 def fastmcp(server):
-    port, target = _free_port(), [server] if isinstance(server, str) else server
+    port, target = free_port(), [server] if isinstance(server, str) else server
     command = [_peer("fastmcp") / "python", HERE / "fastmcp_proxy.py", str(port), *target]
     quiet = {"FASTMCP_CHECK_FOR_UPDATES": "off", "FASTMCP_TELEMETRY_MODE": "off"}
     with _listening(command, port, quiet) as pid:
@@ -160,11 +160,6 @@ def _peer(name):
             [*uv, "pip", "install", "--compile-bytecode", "-p", folder, *packages], check=True
         )
     return folder / "bin"
-
-
-def _free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
 
 
 @contextmanager

@@ -3,13 +3,13 @@
 import hashlib
 import itertools
 import json
-import sqlite3
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, suppress
+from contextlib import suppress
 
 import httpx2
 import pytest
 
+from tests.harness.databases import locked, sql
 from tests.harness.gateway import ALLOW_ALL
 from tests.harness.scripted import tool
 from tests.harness.support import is_running, wait_for
@@ -27,10 +27,6 @@ def sandbox(make_gateway, server):
     gateway = make_gateway(database_timeout=0.5).start()
     gateway.apply_policy(ALLOW_ALL)
     return gateway.create_sandbox(gateway.add_server(server))
-
-
-def database_of(gateway):
-    return closing(sqlite3.connect(gateway.home.database, timeout=20, isolation_level=None))
 
 
 def test_after_kill_9_every_call_that_the_server_received_has_a_record(sandbox, server):
@@ -69,11 +65,11 @@ def test_after_kill_9_every_call_that_the_server_received_has_a_record(sandbox, 
 def rechain(database, edit):
     """What someone who can write to the database, but has no keys, can make of the log."""
     previous = "0" * 64
-    for seq, line in database.execute("SELECT seq, line FROM audit_records ORDER BY 1").fetchall():
+    for seq, line in sql(database, "SELECT seq, line FROM audit_records ORDER BY 1"):
         forged = edit(line).replace(json.loads(line)["prev_hash"], previous)
-        database.execute("UPDATE audit_records SET line = ? WHERE seq = ?", (forged, seq))
+        sql(database, "UPDATE audit_records SET line = ? WHERE seq = ?", forged, seq)
         previous = hashlib.sha256(forged.encode()).hexdigest()
-    database.execute("UPDATE audit_head SET seq = ?, hash = ?", (seq, previous))
+    sql(database, "UPDATE audit_head SET seq = ?, hash = ?", seq, previous)
 
 
 @pytest.mark.parametrize("checkpoints", ["kept", "removed"])
@@ -82,10 +78,9 @@ def test_a_rechained_database_fails_verification_and_forwards_nothing(sandbox, s
     client.call("echo", {"incriminating": 1})
     [call] = sandbox.records("tool_invocation")
     gateway.stop()
-    with database_of(gateway) as database:
-        if checkpoints == "removed":  # Then no signature covers the edit, until a new one is made.
-            database.execute("DELETE FROM audit_records WHERE seq > ?", (call["seq"],))
-        rechain(database, lambda line: line.replace("incriminating", "harmless"))
+    if checkpoints == "removed":  # Then no signature covers the edit, until a new one is made.
+        sql(gateway.database, "DELETE FROM audit_records WHERE seq > ?", call["seq"])
+    rechain(gateway.database, lambda line: line.replace("incriminating", "harmless"))
 
     gateway.start()
     assert "audit log" in client.call("echo").raw.decode()
@@ -98,8 +93,7 @@ def test_a_rechained_database_fails_verification_and_forwards_nothing(sandbox, s
 def test_with_the_log_unwritable_nothing_is_forwarded_until_it_recovers(sandbox, server):
     gateway, client = sandbox.gateway, sandbox.client()
     client.call("echo", {"when": "before"})
-    with database_of(gateway) as database:
-        database.execute("BEGIN IMMEDIATE")
+    with locked(gateway.database):
         assert "audit log" in client.call("echo", {"when": "during"}).raw.decode()
         assert not gateway.is_ready()
 

@@ -12,6 +12,7 @@ import httpx2
 
 from gateway.home import Home
 from tests.harness.client import HANDSHAKE, McpClient, http_client
+from tests.harness.databases import place_in
 from tests.harness.forked import Forked
 from tests.harness.support import unique, wait_for
 
@@ -43,7 +44,9 @@ class Gateway:
     def __init__(self, folder, **settings):
         """Each setting becomes a variable: `call_timeout=1` is CEDARGATE_CALL_TIMEOUT=1."""
         self.home = Home(folder / "home")
-        self.settings = settings
+        self.database = settings.get("database_url") or place_in(self.home.path)
+        is_url = isinstance(self.database, str)
+        self.settings = settings | ({"database_url": self.database} if is_url else {})
         self.extra_environment = {}
         self.process = self.url = self.admin = None
         self._output_file = folder / "output.log"
@@ -89,14 +92,14 @@ class Gateway:
             self.check_output()
 
     def environment(self):
-        outside = {k: v for k, v in os.environ.items() if not k.startswith("CEDARGATE_")}
+        outside = {k: v for k, v in os.environ.items() if not k.startswith(("CEDARGATE_", "OTEL_"))}
         settings = {"home": self.home.path, **self.settings}
         own = {f"CEDARGATE_{name.upper()}": str(value) for name, value in settings.items()}
         return outside | own | self.extra_environment
 
     @property
     def owner_token(self):
-        return self.home.owner_token.read_text().strip()
+        return (self.settings.get("keys_dir", self.home.path) / "owner-token").read_text().strip()
 
     def api(self, method, path, body=None, **query):
         """The JSON of an admin request that must succeed. `admin` gives whole responses."""

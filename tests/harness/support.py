@@ -3,6 +3,7 @@
 import itertools
 import os
 import shutil
+import socket
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -33,9 +34,14 @@ def is_running(pid):
     return False
 
 
-def needs(program):
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def needs(program, *more_folders):
     """The program's path. Without it the test is skipped, or fails under CI=true."""
-    path = shutil.which(program)
+    path = shutil.which(program, path=os.pathsep.join([*os.get_exec_path(), *more_folders]))
     if path is None:
         reason = f"{program} is not installed"
     elif program == "node" and not (NODE_FOLDER / "node_modules").is_dir():

@@ -134,10 +134,5 @@ def consent(url):
     return response.headers["location"]
 
 
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return listener.getsockname()[1]
-
-
 def _marked():
     return f"{MARKER}-{secrets.token_hex(8)}"

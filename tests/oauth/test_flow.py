@@ -12,7 +12,8 @@ import httpx2
 import pytest
 
 from tests.harness.gateway import ALLOW_ALL
-from tests.oauth.provider import MARKER, consent, free_port
+from tests.harness.support import free_port
+from tests.oauth.provider import MARKER, consent
 
 PORT = 4711  # Only named in redirects. Nothing listens or connects there.
 

@@ -13,6 +13,7 @@ from gateway.audit.verify import Verdict
 from gateway.reporting import report
 from gateway.reporting.activity import over_time
 from gateway.reporting.paging import page
+from tests.harness.databases import only_sqlite
 from tests.reporting.support import append, call
 
 VALUES = {
@@ -53,6 +54,7 @@ def test_every_combination_of_filters_pages_both_ways(store, monkeypatch):
             assert all(one.older for one in pages[1:])
 
 
+@only_sqlite
 def test_common_values_that_never_meet_cost_no_more_in_a_longer_log(store):
     def steps():
         counted = []

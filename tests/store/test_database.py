@@ -1,5 +1,4 @@
 import asyncio
-import sqlite3
 import subprocess
 import sys
 from contextlib import closing
@@ -10,21 +9,22 @@ from alembic.migration import MigrationContext
 from sqlalchemy import inspect
 
 from gateway.errors import Unavailable
-from gateway.store import tables
+from gateway.store import schema, tables
 from gateway.store.database import Database
 from gateway.store.documents import Documents
 from gateway.store.snapshot import Snapshot
+from tests.harness.databases import only_sqlite, place_in, sql
 
 WRITE_A_DOCUMENT = """
 import asyncio, pathlib, sys
 from gateway.keys import Keys
 from gateway.store import database, documents, snapshot, tables
 
-folder, name = pathlib.Path(sys.argv[1]), sys.argv[2]
+folder, place, name = pathlib.Path(sys.argv[1]), *sys.argv[2:]
 print("ready", flush=True)
 sys.stdin.read()
 digest = Keys(folder / "keys").digest(b"")
-opened = database.Database(folder / "cedargate.db", 30)
+opened = database.Database(place if "://" in place else pathlib.Path(place), 30)
 servers = documents.Documents(tables.servers, str, snapshot.Snapshot(opened))
 asyncio.run(opened.write(lambda connection: servers.put(connection, name, digest)))
 """
@@ -32,7 +32,7 @@ asyncio.run(opened.write(lambda connection: servers.put(connection, name, digest
 
 def write_from_processes(folder, names):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
-    command = [sys.executable, "-c", WRITE_A_DOCUMENT, folder]
+    command = [sys.executable, "-c", WRITE_A_DOCUMENT, folder, place_in(folder)]
     children = [subprocess.Popen([*command, name], **pipes) for name in names]
     for child in children:
         with child.stdout:
@@ -43,10 +43,11 @@ def write_from_processes(folder, names):
 
 
 def opened(folder):
-    return closing(Database(folder / "cedargate.db", 3))
+    return closing(Database(place_in(folder), 3))
 
 
-def test_the_migration_gives_exactly_the_declared_tables(tmp_path):
+def test_the_migration_gives_exactly_the_declared_tables(tmp_path, monkeypatch):
+    monkeypatch.setattr(schema, "make_current", schema.upgrade)
     with opened(tmp_path) as database, database.reading() as connection:
         context = MigrationContext.configure(connection)
         assert compare_metadata(context, tables.metadata) == []
@@ -56,6 +57,7 @@ def test_the_migration_gives_exactly_the_declared_tables(tmp_path):
             assert stored == table.primary_key.columns.keys()
 
 
+@only_sqlite
 def test_the_database_is_private_and_synced(tmp_path):
     with opened(tmp_path) as database, database.reading() as connection:
         assert connection.exec_driver_sql("PRAGMA journal_mode").scalar() == "wal"
@@ -97,12 +99,13 @@ def test_racing_first_starts_share_one_database_and_one_key(tmp_path):
 
 
 def test_a_database_from_a_newer_release_is_refused(tmp_path):
-    with opened(tmp_path), closing(sqlite3.connect(tmp_path / "cedargate.db")) as other, other:
-        other.execute("UPDATE alembic_version SET version_num = '9999'")
+    with opened(tmp_path):
+        sql(place_in(tmp_path), "UPDATE alembic_version SET version_num = '9999'")
     with pytest.raises(Unavailable, match="format 9999, which a newer Cedargate wrote"):
         opened(tmp_path)
 
 
+@only_sqlite
 def test_a_file_that_is_no_database_is_refused_and_kept(tmp_path):
     (tmp_path / "cedargate.db").write_text("notes " * 100)
     with pytest.raises(Unavailable, match="not a database"):
