@@ -38,6 +38,7 @@ class Meter:
         self.exchanges: set[Exchange] = set()
         self.writers: set[Reply] = set()
         self.is_stopping = False
+        self.checked: Sandbox | None = None  # As it was when its exchanges' tokens were checked.
         self._settings = settings
         self._allowance = float(settings.max_requests_per_second)
         self._counted_at = time.monotonic()

@@ -101,6 +101,9 @@ class McpRoute:
         """A token that is no longer valid also ends what it has under way."""
         for sandbox_id, meter in list(self._meters.items()):
             sandbox = self._sandboxes.by_id(sandbox_id)
+            if sandbox and sandbox is meter.checked and sandbox.expires_at is None:
+                continue
+            meter.checked = sandbox
             for exchange in meter.exchanges:
                 if sandbox is None or not sandbox.accepts(exchange.sandbox.token_hash):
                     exchange.silent_since = None

@@ -55,7 +55,8 @@ class Views:
 
     def forget_removed(self) -> None:
         for key in [key for key in self._kept if self._sandboxes.by_id(key[0]) is None]:
-            del self._kept[key]
+            if view := self._kept.pop(key).view:
+                view.policy.forget(view.sandbox.entity)
 
     async def of(self, sandbox_id: str, era: Era) -> View:
         """The view as it is when this returns, so a decision that follows at once is current."""

@@ -1,7 +1,8 @@
 """A compiled revision, which picks the rules that can still apply to a principal and a resource."""
 
+from collections import OrderedDict
 from collections.abc import Sequence
-from functools import cached_property, lru_cache
+from functools import cached_property
 
 import cedarpy
 
@@ -61,7 +62,7 @@ class Selection:
 
 
 class Policy:
-    def __init__(self, revision: str, compiled: Compiled) -> None:
+    def __init__(self, revision: str, compiled: Compiled, kept: int = _KEPT_SELECTIONS) -> None:
         self.revision = revision
         self.rules = compiled.rules
         self.profiles = compiled.profiles
@@ -70,7 +71,22 @@ class Policy:
         named = frozenset().union(*self._literals.values())
         self.entities = EntityStore(compiled.entities, named)
         self._indexes: dict[tuple[str, str, bool], _ActionIndex] = {}
-        self.select = lru_cache(_KEPT_SELECTIONS)(self._select)
+        self._kept = kept
+        self._selections: OrderedDict[tuple[Entity, str, Entity], Selection] = OrderedDict()
+
+    def select(self, principal: Entity, action: str, resource: Entity) -> Selection:
+        # Taken out and put back, so that the least recently used is first, whatever threads do.
+        key = (principal, action, resource)
+        selection = self._selections[key] = self._selections.pop(key, None) or self._select(*key)
+        if len(self._selections) > self._kept:
+            self._selections.popitem(last=False)
+        return selection
+
+    def forget(self, principal: Entity) -> None:
+        """Free what was worked out for a sandbox that is gone."""
+        for key in list(self._selections):
+            if key[0].uid == principal.uid:
+                self._selections.pop(key, None)
 
     def prospects(
         self, principal: Entity, action: str, resource: Entity, *, any_uri: bool = False

@@ -3,7 +3,7 @@
 import json
 from collections.abc import Callable, Mapping, Sequence
 from enum import IntEnum
-from functools import cached_property, lru_cache
+from functools import cached_property
 
 from msgspec import structs
 
@@ -57,9 +57,8 @@ def copy_of(policy: Policy, change: Callable[[Expression], Expression] | None = 
         structs.replace(rule, condition=change(rule.condition)) if change else rule
         for rule in policy.rules
     ]
-    copy = Policy(policy.revision, Compiled(rules=rules, profiles=policy.profiles))
+    copy = Policy(policy.revision, Compiled(rules=rules, profiles=policy.profiles), KEPT)
     copy.entities = policy.entities
-    copy.select = lru_cache(KEPT)(copy.select.__wrapped__)
     return copy
 
 

@@ -14,6 +14,8 @@ from hypothesis import strategies as st
 from gateway.policy import vocabulary
 from gateway.policy.decide import Request, decide
 from gateway.policy.listing import hidden_because
+from gateway.policy.revision import compile_revision
+from gateway.policy.selection import Policy
 from tests.policy import generated, support
 from tests.policy.generated import DECLARED, SANDBOXES, TIMES, TOOLS, Generated, entity, uid
 
@@ -135,3 +137,20 @@ def check_against_oracle(rule_list, calls):
             if hidden and expected != "deny":
                 for verdict, forbids in oracle.readings("listTools", arguments, time):
                     assert verdict == "deny" and forbids, hidden
+
+
+def test_selections_are_kept_until_their_sandbox_goes_or_room_is_needed():
+    compiled = compile_revision({"policies/main.cedar": "permit (principal, action, resource);"})
+    policy, item = Policy("revision", compiled, kept=2), vocabulary.server("srv")
+    ann, bob, cat = map(vocabulary.sandbox, ("ann", "bob", "cat"))
+
+    def select(principal):
+        return policy.select(principal, "sample", item)
+
+    of_ann, of_bob = select(ann), select(bob)
+    assert select(ann) is of_ann
+    of_cat = select(cat)
+    assert select(ann) is of_ann
+    policy.forget(ann)
+    assert select(cat) is of_cat
+    assert (select(ann) is of_ann, select(bob) is of_bob) == (False, False)
