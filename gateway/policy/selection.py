@@ -77,7 +77,8 @@ class Policy:
     def select(self, principal: Entity, action: str, resource: Entity) -> Selection:
         # Taken out and put back, so that the least recently used is first, whatever threads do.
         key = (principal, action, resource)
-        selection = self._selections[key] = self._selections.pop(key, None) or self._select(*key)
+        known = self._selections.pop(key, None)
+        selection = self._selections[key] = known or self._select(*key)
         if len(self._selections) > self._kept:
             self._selections.popitem(last=False)
         return selection
