@@ -73,6 +73,11 @@ def write_private(path: Path, content: bytes, *, replace: bool = True) -> None:
 def read_or_create(path: Path, make: Callable[[], bytes]) -> bytes:
     """Read a private file, making it first if need be. Racing processes agree on one content."""
     if not path.exists():
-        with suppress(FileExistsError):
+        try:
             write_private(path, make(), replace=False)
+        except FileExistsError:
+            pass
+        except OSError as error:
+            problem = f"it is missing, and cannot be made ({error.strerror})"
+            raise OSError(error.errno, problem, path) from None
     return path.read_bytes()

@@ -58,6 +58,10 @@ class Keys:
         return _mac(self._digest_key, content)
 
 
+def missing_keys(folder: Path) -> str:
+    return ", ".join(name for name in KEY_FILES if not (folder / name).exists())
+
+
 def new_key_line() -> bytes:
     return base64.b64encode(os.urandom(KEY_BYTES)) + b"\n"
 

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
-from sqlalchemy import Connection
+from sqlalchemy import Connection, select
 
 from gateway.audit.chain import Chain
 from gateway.audit.evidence import Evidence
@@ -16,7 +16,7 @@ from gateway.errors import Unavailable
 from gateway.gate.links import Links
 from gateway.gate.wiring import GateParts
 from gateway.home import Home
-from gateway.keys import Keys
+from gateway.keys import Keys, missing_keys
 from gateway.primordials.calling import CallingTools
 from gateway.primordials.scripts.runner import Scripts
 from gateway.primordials.servers import ServerTools
@@ -47,8 +47,8 @@ class Services:
         self.telemetry = Telemetry()
         self.home = Home(settings.home)
         self.home.create()
-        self.keys = Keys(settings.keys_folder)
         self.database = Database(settings.database_place, settings.database_timeout)
+        self.keys = _keys_for(self.database, settings)
         self.snapshot = Snapshot(self.database)
         self.chain = Chain(self.keys)
         self.log = AuditLog(self.database, self.chain, self.snapshot, self.telemetry.metrics)
@@ -156,3 +156,18 @@ class Services:
         self.gate.approvals.forget_sandbox(connection, sandbox.id)
         if sandbox.user is None:  # A user's tokens also serve their other sandboxes.
             self.servers.oauth.forget_holder(connection, sandbox.holder)
+
+
+def _keys_for(database: Database, settings: Settings) -> Keys:
+    """A replica that made a missing key for itself would take the log over from the others."""
+    folder = settings.keys_folder
+    if settings.keys_dir or settings.database_url:
+        with database.reading() as connection:
+            is_in_use = connection.execute(select(tables.audit_head)).first()
+        if is_in_use and (missing := missing_keys(folder)):
+            raise Unavailable(
+                f"the database is in use, and {folder} lacks its {missing}; set "
+                "CEDARGATE_KEYS_DIR to the gateway's keys, or replace a key that is lost for good "
+                "with one from `cedargate init-keys`"
+            )
+    return Keys(folder)

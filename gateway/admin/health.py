@@ -24,8 +24,8 @@ def routes(log: AuditLog, snapshot: Snapshot) -> APIRouter:
     @router.get("/readyz", responses={503: RESPONSES["5XX"]})
     async def ready() -> Health:
         """Fails whenever calls would be refused."""
-        await log.require_writable()
         snapshot.require_current()
+        await log.require_writable()
         return Health(status="ok")
 
     return router

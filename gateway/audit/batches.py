@@ -19,6 +19,7 @@ logger = logging.getLogger(__name__)
 
 # An outcome waits this long for a decision to share its sync with. The promise is 100 ms.
 _LINGER_SECONDS = 0.02
+_OVERDUE = "the audit log cannot be written: the database does not answer"
 _LABELS = {records.DECISION_PREFIX + name: name.lower() for name in records.DECISIONS}
 
 
@@ -46,6 +47,7 @@ class Batches:
         self._metrics = metrics
         self._next = _Batch()
         self._is_writing = False
+        self._is_overdue = False
         self._linger: asyncio.TimerHandle | None = None
 
     @property
@@ -58,7 +60,9 @@ class Batches:
         batch.waiters.append(done)
         if entry:
             batch.decisions.append(entry)
-        if not batch.is_due:
+        if self._is_overdue:
+            self._refuse_waiting(_OVERDUE)
+        elif not batch.is_due:
             self._make_due()
         return done
 
@@ -92,12 +96,14 @@ class Batches:
             self._chain.append(connection, self._chain.head(connection, lock=True), entries)
 
         writing = self._database.submit_short(append)
+        deadline = writing.get_loop().call_later(self._database.patience, self._give_up, batch)
+        writing.add_done_callback(lambda _: deadline.cancel())
         writing.add_done_callback(partial(self._settle, batch, entries, began))
 
     def _settle(
         self, batch: _Batch, entries: list[Record], began: float, writing: asyncio.Future[None]
     ) -> None:
-        self.last_attempt, self._is_writing = time.monotonic(), False
+        self.last_attempt, self._is_writing, self._is_overdue = time.monotonic(), False, False
         error = writing.exception()
         if entries:
             kind = type(error).__name__ if error else None
@@ -107,9 +113,9 @@ class Batches:
         self.problem, self.unsigned = None, self.unsigned or bool(entries)
         self.count_decisions(entries)
         for done in batch.waiters:
-            if not done.cancelled():
+            if not done.done():
                 done.set_result(None)
-        if self._next.is_due:
+        if self._next.is_due or self._next.refused:
             self._make_due()
         return None
 
@@ -118,11 +124,22 @@ class Batches:
         problem = f"the audit log cannot be written: {error if expected else 'internal error'}"
         if problem != self.problem:
             logger.error("%s; calls are refused", problem, exc_info=None if expected else error)
+        self._next.trailing[:0] = batch.trailing
+        self._next.refused += batch.refused + len(batch.decisions)
+        self._refuse_waiting(problem, batch)
+
+    def _give_up(self, batch: _Batch) -> None:
+        """The write may yet succeed, so its records are left to it. Their calls are never sent."""
+        logger.error("%s; calls are refused", _OVERDUE)
+        self._is_overdue = True
+        self._refuse_waiting(_OVERDUE, batch)
+
+    def _refuse_waiting(self, problem: str, failed: _Batch | None = None) -> None:
+        """Those who queued behind a failing write are refused now, not a timeout later."""
         self.problem = problem
-        # Those who queued behind a failing write are refused now, not a timeout later.
         behind, self._next = self._next, _Batch()
-        self._next.trailing = batch.trailing + behind.trailing
-        self._next.refused = batch.refused + len(batch.decisions) + len(behind.decisions)
-        for done in batch.waiters + behind.waiters:
-            if not done.cancelled():
+        self._next.trailing = behind.trailing
+        self._next.refused = behind.refused + len(behind.decisions)
+        for done in behind.waiters + (failed.waiters if failed else []):
+            if not done.done():
                 done.set_exception(Unavailable(problem))

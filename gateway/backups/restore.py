@@ -14,7 +14,7 @@ from gateway.audit.stored import verify_stored
 from gateway.backups import format
 from gateway.errors import Conflict, InvalidInput
 from gateway.home import Home
-from gateway.keys import KEY_FILES, Keys
+from gateway.keys import Keys, missing_keys
 from gateway.protocol import Json, decode
 from gateway.revisions.service import SYSTEM_USER
 from gateway.secrets.keyring import Keyring
@@ -51,9 +51,9 @@ async def restore(path: Path, settings: Settings) -> Restored:
 
 
 def _existing_keys(folder: Path) -> Keys:
-    if missing := [name for name in KEY_FILES if not (folder / name).exists()]:
+    if missing := missing_keys(folder):
         raise InvalidInput(
-            f"a backup holds no keys, and {folder} lacks {', '.join(missing)}; copy the keys of "
+            f"a backup holds no keys, and {folder} lacks {missing}; copy the keys of "
             "the gateway that made it there, or set CEDARGATE_KEYS_DIR"
         )
     return Keys(folder)

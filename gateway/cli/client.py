@@ -21,10 +21,18 @@ _ANSWER_SECONDS = 600  # Verifying a long log is one request.
 class Api:
     """Paths are those under /api/v1. A problem is raised as the error that it was."""
 
-    def __init__(self, http: "httpx2.Client", url: str, *, is_local: bool) -> None:
+    def __init__(
+        self,
+        http: "httpx2.Client",
+        url: str,
+        *,
+        is_local: bool,
+        token_source: str = "CEDARGATE_TOKEN",
+    ) -> None:
         self.url = url
         self.is_local = is_local
         self._http = http
+        self._token_source = token_source
 
     def get(self, path: str, **query: Any) -> Any:
         return self._call("GET", path, None, query)
@@ -81,7 +89,7 @@ class Api:
         if not isinstance(problem, dict) or not {"title", "detail"} <= problem.keys():
             return self._not_a_gateway(response)
         if response.status_code == 401:
-            return GatewayError(f"{self.url} does not accept the token; check CEDARGATE_TOKEN")
+            return GatewayError(f"{self.url} does not accept the token; check {self._token_source}")
         kind = Unreachable if response.status_code == Unreachable.status else GatewayError
         error = kind(str(problem["detail"]))
         error.details = problem
@@ -111,7 +119,7 @@ def connect(settings: "Settings | None" = None) -> Iterator[Api]:
             verify=settings.url is not None,
         ) as http,
     ):
-        yield Api(http, url, is_local=settings.url is None)
+        yield Api(http, url, is_local=settings.url is None, token_source=_token_source(settings))
 
 
 @contextmanager
@@ -143,14 +151,17 @@ def _hosted_url(text: str) -> str:
     return url
 
 
+def _token_source(settings: "Settings") -> str:
+    return "CEDARGATE_TOKEN" if settings.token else str(settings.owner_token_file)
+
+
 def _token(settings: "Settings") -> str:
     if settings.token:
-        source, token = "CEDARGATE_TOKEN", settings.token.get_secret_value().strip()
+        token = settings.token.get_secret_value().strip()
     elif settings.url:
         raise InvalidInput("CEDARGATE_URL is set, so set CEDARGATE_TOKEN to an operator's token")
     else:
-        path = settings.owner_token_file
-        source, token = str(path), path.read_text("utf-8-sig", errors="replace").strip()
+        token = settings.owner_token_file.read_text("utf-8-sig", errors="replace").strip()
     if not (token and token.isascii() and token.isprintable()):
-        raise InvalidInput(f"{source} does not hold a token")
+        raise InvalidInput(f"{_token_source(settings)} does not hold a token")
     return token

@@ -16,6 +16,8 @@ from gateway.store.sqlite import Sqlite
 
 T = TypeVar("T")
 
+_SILENCE_SECONDS = 5
+
 
 class Database:
     def __init__(self, place: Path | str, timeout: float) -> None:
@@ -23,7 +25,7 @@ class Database:
         self.backend = (
             Sqlite(place, timeout) if isinstance(place, Path) else _postgres(place, timeout)
         )
-        self.timeout = timeout
+        self.patience = timeout + _SILENCE_SECONDS  # After this it counts as not answering.
         self._failures = (exc.DBAPIError, exc.TimeoutError, self.backend.driver_error)
         # One writing thread: writers would only queue on the database's lock anyway.
         self._writer = ThreadPoolExecutor(1, thread_name_prefix="database-writer")

@@ -16,7 +16,6 @@ from gateway.store.tables import generation
 
 logger = logging.getLogger(__name__)
 
-_SILENCE_ALLOWED_SECONDS = 2  # On top of the database's own timeout.
 _LOOK_SECONDS = 1
 _PAUSE_SECONDS = 0.02
 
@@ -54,11 +53,10 @@ class Snapshot:
 
     def require_current(self) -> None:
         """A process that may have missed a revocation must not decide."""
-        problem, patience = self._problem, self._database.timeout + _SILENCE_ALLOWED_SECONDS
-        if self._asked_at and time.monotonic() - self._asked_at > patience:
-            problem = "the database does not answer"
-        if problem:
-            raise Unavailable(f"the gateway cannot confirm that it is current: {problem}")
+        if self._problem:
+            raise _not_current(self._problem)
+        if self._asked_at:
+            self._require_answering()
 
     async def caught_up(self) -> None:
         """Wait for the change that is being loaded. Compiling a large policy can take seconds."""
@@ -74,6 +72,7 @@ class Snapshot:
                 await self._next_look.wait()
 
     async def refresh(self) -> None:
+        self._require_answering()  # Rather than queue behind a question that hangs.
         async with self._refreshing:
             self._asked_at = time.monotonic()
             try:
@@ -108,6 +107,10 @@ class Snapshot:
                     look.set()
                     await asyncio.sleep(_PAUSE_SECONDS)  # Anyone can cause a look.
 
+    def _require_answering(self) -> None:
+        if self._asked_at and time.monotonic() - self._asked_at > self._database.patience:
+            raise _not_current("the database does not answer")
+
     async def _refresh_and_report(self) -> None:
         was_current = self._problem is None
         try:
@@ -127,3 +130,7 @@ class Snapshot:
             return latest, []
         self.is_behind = True
         return latest, [follower.load(connection) for follower in self._followers]
+
+
+def _not_current(problem: str) -> Unavailable:
+    return Unavailable(f"the gateway cannot confirm that it is current: {problem}")

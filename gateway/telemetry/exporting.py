@@ -2,7 +2,9 @@
 
 import asyncio
 import importlib
+import logging
 import os
+import re
 import socket
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
@@ -15,6 +17,7 @@ from gateway.telemetry.steps import Telemetry
 if TYPE_CHECKING:
     from opentelemetry.sdk.resources import Resource
 
+_HEADER = re.compile(r"\s*([\w.-]+\s*=.*)?")
 _PACKAGES = {"http/protobuf": "http", "grpc": "grpc"}
 _EXPORTERS = {
     "TRACES": ("trace_exporter", "OTLPSpanExporter"),
@@ -25,13 +28,15 @@ _EXPORTERS = {
 @asynccontextmanager
 async def exporting(telemetry: Telemetry) -> AsyncIterator[None]:
     """The providers are not made global: libraries' own spans would hold URLs and errors' text."""
-    spans, metrics = _exporter("TRACES"), _exporter("METRICS")
     stops = []
-    if spans:
-        stops.append(_start_traces(telemetry, spans))
-    if metrics:
-        stops.append(_start_metrics(telemetry, metrics))
     try:
+        try:
+            if spans := _exporter("TRACES"):
+                stops.append(_start_traces(telemetry, spans))
+            if metrics := _exporter("METRICS"):
+                stops.append(_start_metrics(telemetry, metrics))
+        except ValueError as error:
+            raise InvalidInput(f"an OTEL_* variable is not valid: {error}") from None
         yield
     finally:
         await asyncio.gather(*map(asyncio.to_thread, stops))
@@ -40,8 +45,8 @@ async def exporting(telemetry: Telemetry) -> AsyncIterator[None]:
 def _exporter(signal: str) -> Any:
     if _variable("OTEL_SDK_DISABLED") == "true":
         return None
-    has_endpoint = _variable(f"OTEL_EXPORTER_OTLP_{signal}_ENDPOINT", "OTEL_EXPORTER_OTLP_ENDPOINT")
-    chosen = _variable(f"OTEL_{signal}_EXPORTER") or ("otlp" if has_endpoint else "none")
+    endpoint = _variable(f"OTEL_EXPORTER_OTLP_{signal}_ENDPOINT", "OTEL_EXPORTER_OTLP_ENDPOINT")
+    chosen = _variable(f"OTEL_{signal}_EXPORTER") or ("otlp" if endpoint else "none")
     if chosen == "none" or (signal, chosen) == ("METRICS", "prometheus"):  # /metrics is always on.
         return None
     if chosen != "otlp":
@@ -49,6 +54,16 @@ def _exporter(signal: str) -> Any:
     variables = f"OTEL_EXPORTER_OTLP_{signal}_PROTOCOL", "OTEL_EXPORTER_OTLP_PROTOCOL"
     if (package := _PACKAGES.get(_variable(*variables) or "http/protobuf")) is None:
         raise InvalidInput(f"{' or '.join(variables)} must be {' or '.join(_PACKAGES)}")
+    if package == "http" and endpoint and not endpoint.startswith(("http://", "https://")):
+        raise InvalidInput(
+            "the endpoint in OTEL_EXPORTER_OTLP_* must begin with http:// or https://"
+        )
+    for variable in (f"OTEL_EXPORTER_OTLP_{signal}_HEADERS", "OTEL_EXPORTER_OTLP_HEADERS"):
+        if not all(map(_HEADER.fullmatch, _variable(variable).split(","))):
+            raise InvalidInput(f"{variable} must be like NAME=VALUE,NAME=VALUE")
+    logging.getLogger(
+        "opentelemetry.util.re"
+    ).disabled = True  # It quotes a header that it refuses.
     module, name = _EXPORTERS[signal]
     try:
         found = importlib.import_module(f"opentelemetry.exporter.otlp.proto.{package}.{module}")

@@ -1,4 +1,5 @@
 import asyncio
+import threading
 import time
 from datetime import datetime
 
@@ -184,3 +185,21 @@ async def test_closing_writes_what_waits_and_one_checkpoint(store):
     await store.log.close()
     assert await store.log.checkpoint() == 2
     assert store.verify().last_seq == 2
+
+
+async def test_a_write_that_hangs_refuses_its_callers_and_those_behind(store):
+    await store.log.commit(note())
+    store.database.patience, thawed = 0.05, threading.Event()
+    frozen = store.database.submit(lambda _: thawed.wait(30))
+    for name in ("in doubt", "refused"):
+        with pytest.raises(Unavailable, match="does not answer"):
+            await store.log.commit(note(name))
+    store.log.follow_with(note("kept"))
+    store.database.patience = 30
+    thawed.set()
+    await frozen
+    await until(lambda: store.records("log_outage") and not store.log.failing)
+    await store.log.commit(note("later"))
+    names = [entry["username"] for entry in store.records("note")]
+    assert names == ["ann", "in doubt", "kept", "later"]
+    assert store.records("log_outage")[0]["log_outage"] == {"requests_refused": 1}

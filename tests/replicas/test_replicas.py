@@ -1,6 +1,7 @@
 """What two replicas must share, and what must survive the loss of one, or of the database."""
 
 import itertools
+import shutil
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, suppress
@@ -213,3 +214,12 @@ def test_calls_are_refused_while_the_database_is_down(cluster, postgres, server)
     assert all(client.call("echo", {"when": "after"}).text for client in clients)
     assert [call["arguments"]["when"] for call in server.calls()] == ["before"] * 2 + ["after"] * 2
     assert [len(sandbox.records("tool_execution")) for sandbox in sandboxes] == [2, 2]
+
+
+def test_a_replica_that_lacks_a_key_does_not_start(cluster, make_gateway, tmp_path):
+    settings = cluster.replicas[0].settings
+    shutil.copy(settings["keys_dir"] / "integrity.key", tmp_path)
+    third = make_gateway(**settings | {"keys_dir": tmp_path})
+    with pytest.raises(AssertionError, match=r"lacks its audit-signing\.pem, master\.key"):
+        third.start()
+    assert [path.name for path in tmp_path.iterdir()] == ["integrity.key"]

@@ -198,10 +198,23 @@ def test_grpc_and_what_is_left_is_sent_on_stopping(make_gateway, make_server):
     assert "cedargate.decisions" in collector.metrics()
 
 
-def test_an_unknown_protocol_is_named(make_gateway):
+@pytest.mark.parametrize(
+    ("variable", "value", "cause"),
+    [
+        ("EXPORTER_OTLP_PROTOCOL", "x", "must be http/protobuf or grpc"),
+        ("EXPORTER_OTLP_HEADERS", f"Authorization: Bearer {MARKER}=", "NAME=VALUE"),
+        ("EXPORTER_OTLP_ENDPOINT", "127.0.0.1:1", "must begin with http"),
+        ("BSP_MAX_QUEUE_SIZE", "100", "max_queue_size"),
+    ],
+)
+def test_a_bad_variable_is_named(make_gateway, collector, variable, value, cause):
     gateway = make_gateway()
-    gateway.extra_environment = {"OTEL_TRACES_EXPORTER": "otlp", "OTEL_EXPORTER_OTLP_PROTOCOL": "x"}
-    assert "must be http/protobuf or grpc" in gateway.cli("serve", "--port", 0, status=1).stderr
+    gateway.extra_environment = {"OTEL_EXPORTER_OTLP_ENDPOINT": collector.url}
+    gateway.extra_environment[f"OTEL_{variable}"] = value
+    with pytest.raises(AssertionError, match="the gateway exited"):
+        gateway.start()
+    assert cause in gateway.output()
+    assert MARKER not in gateway.output()
 
 
 def test_series_are_bounded():
