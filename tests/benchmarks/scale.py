@@ -67,19 +67,26 @@ def _partial_evaluations(text, tools):
 
 
 def large_results():
-    def measure(size):
-        with tempfile.TemporaryDirectory() as folder, rigs.running_gateway() as gateway:
-            server = ScriptedServer(Path(folder), tool("large", "large", read_only=True))
-            client = gateway.create_sandbox(gateway.add_server(server)).client()
-            client.call("large", {"size": 1})
-            Path(f"/proc/{gateway.process.pid}/clear_refs").write_text("5")  # Resets the peak.
-            before = resident_mib(gateway.process.pid)
-            times = [timed(client.call, "large", {"size": size}) for _ in range(15)]
-            return statistics.median(times) * 1000, peak_mib(gateway.process) - before
+    def prepare(size):
+        folder = running.enter_context(tempfile.TemporaryDirectory())
+        gateway = running.enter_context(rigs.running_gateway())
+        server = ScriptedServer(Path(folder), tool("large", "large", read_only=True))
+        client = gateway.create_sandbox(gateway.add_server(server)).client()
+        client.call("large", {"size": 1})
+        Path(f"/proc/{gateway.process.pid}/clear_refs").write_text("5")  # Resets the peak.
+        before = resident_mib(gateway.process.pid)
+        return (
+            lambda: timed(client.call, "large", {"size": size}) * 1000,
+            lambda: peak_mib(gateway.process) - before,
+        )
 
-    small, large = measure(10**6), measure(10**7)
-    yield _growth("a 10 MB result against 1 MB: time", small[0], large[0], "ms")
-    yield _growth("a 10 MB result against 1 MB: added memory", small[1], large[1], "MiB")
+    with ExitStack() as running:
+        calls, memories = zip(prepare(10**6), prepare(10**7), strict=True)
+        turns = [[call() for call in calls] for _ in range(30)]
+        added = [memory() for memory in memories]
+    times = map(statistics.median, zip(*turns, strict=True))
+    yield _growth("a 10 MB result against 1 MB: time", *times, "ms")
+    yield _growth("a 10 MB result against 1 MB: added memory", *added, "MiB")
 
 
 def _growth(work, small, large, unit):
