@@ -3,14 +3,17 @@
 import ssl
 from typing import Any
 
-from httpcore2 import AnyIOBackend, AsyncNetworkStream
+from httpcore2 import AnyIOBackend, AsyncNetworkStream, ConnectError
 
 _SMALL_BYTES = 64 << 10
 
 
 class JoiningNetwork(AnyIOBackend):
     async def connect_tcp(self, *args: Any, **options: Any) -> AsyncNetworkStream:
-        return _JoiningStream(await super().connect_tcp(*args, **options))
+        try:
+            return _JoiningStream(await super().connect_tcp(*args, **options))
+        except AttributeError:  # Under uvloop, AnyIO finds no socket if the peer reset it at once.
+            raise ConnectError("the connection was reset") from None
 
 
 class _JoiningStream(AsyncNetworkStream):

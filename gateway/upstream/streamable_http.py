@@ -97,6 +97,10 @@ class StreamableHttpTransport:
             return
         except GatewayError as error:
             failure = error
+        except Exception:  # Or the call would wait out its whole timeout.
+            problem = "could not be called; see the gateway's log"
+            self._receiver.fail(request_id, ServerFailure(self._http.name, problem))
+            raise
         if position.event_id:
             await self._resume(request_id, position)
         self._receiver.fail(request_id, failure)

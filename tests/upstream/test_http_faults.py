@@ -1,0 +1,31 @@
+"""A fault inside the HTTP client ends its call at once."""
+
+import asyncio
+
+import httpcore2
+import pytest
+
+from gateway.settings import Settings
+from gateway.upstream.channel import Channel
+from gateway.upstream.failures import ServerFailure
+from gateway.upstream.masking import Masker
+from gateway.upstream.streamable_http import StreamableHttpTransport
+from gateway.upstream.target import Remote
+from gateway.upstream.web import ServerHttp
+
+
+@pytest.mark.anyio
+@pytest.mark.parametrize(
+    ("fault", "cause"), [(AttributeError, "was reset"), (RuntimeError, "gateway's log")]
+)
+async def test_a_fault_while_connecting(monkeypatch, make_server, fault, cause):
+    async def connect(*args, **options):
+        raise fault
+
+    monkeypatch.setattr(httpcore2.AnyIOBackend, "connect_tcp", connect)
+    address = Remote(url=make_server(http=True).url)
+    transport = StreamableHttpTransport(ServerHttp("far", address, Masker(), Settings()))
+    await transport.open(channel := Channel("far", transport, Masker(), owner=None))
+    with pytest.raises(ServerFailure, match=cause):
+        await asyncio.wait_for(channel.request("ping", {}, None), 20)
+    await transport.close()
