@@ -18,7 +18,7 @@ from gateway.upstream.web import ServerHttp
 @pytest.mark.parametrize(
     ("fault", "cause"), [(AttributeError, "was reset"), (RuntimeError, "gateway's log")]
 )
-async def test_a_fault_while_connecting(monkeypatch, make_server, fault, cause):
+async def test_a_fault_while_connecting(monkeypatch, make_server, caplog, fault, cause):
     async def connect(*args, **options):
         raise fault
 
@@ -29,3 +29,5 @@ async def test_a_fault_while_connecting(monkeypatch, make_server, fault, cause):
     with pytest.raises(ServerFailure, match=cause):
         await asyncio.wait_for(channel.request("ping", {}, None), 20)
     await transport.close()
+    assert ("failed with RuntimeError" in caplog.text) == (fault is RuntimeError)
+    caplog.clear()  # That crash was expected.
