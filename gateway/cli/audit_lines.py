@@ -70,7 +70,8 @@ def _inner_rows(call: _Json, depth: int) -> Iterator[tuple[object, ...]]:
 
 def _row(entry: _Json, result: str | None = None, indent: str = "") -> tuple[object, ...]:
     details = entry.get(entry["action_type"], {})
-    who = entry.get("sandbox") or entry.get("username")
+    is_change = entry["category"].endswith("MANAGEMENT")  # Its sandbox is what was changed.
+    who = entry.get("username") if is_change else entry.get("sandbox") or entry.get("username")
     return (
         entry["seq"],
         entry["timestamp"],

@@ -163,3 +163,9 @@ def test_following_outlasts_a_restart(make_gateway, tmp_path):
         finally:
             process.kill()
     assert followed() == names
+
+
+def test_a_change_to_a_sandbox_names_who_made_it(gateway):
+    name = gateway.create_sandbox().name
+    header, row = gateway.cli("audit", "log", "--sandbox", name).stdout.splitlines()
+    assert dict(zip(header.split(), row.split(), strict=True))["WHO"] == "owner"
