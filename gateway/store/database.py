@@ -25,7 +25,8 @@ class Database:
         self.backend = (
             Sqlite(place, timeout) if isinstance(place, Path) else _postgres(place, timeout)
         )
-        self.patience = timeout + _SILENCE_SECONDS  # After this it counts as not answering.
+        self.timeout = timeout
+        self.patience = timeout + _SILENCE_SECONDS  # After this, a commit is given up on.
         self._failures = (exc.DBAPIError, exc.TimeoutError, self.backend.driver_error)
         # One writing thread: writers would only queue on the database's lock anyway.
         self._writer = ThreadPoolExecutor(1, thread_name_prefix="database-writer")

@@ -16,6 +16,7 @@ from gateway.store.tables import generation
 
 logger = logging.getLogger(__name__)
 
+_SILENCE_ALLOWED_SECONDS = 2  # On top of the database's own timeout.
 _LOOK_SECONDS = 1
 _PAUSE_SECONDS = 0.02
 
@@ -108,7 +109,8 @@ class Snapshot:
                     await asyncio.sleep(_PAUSE_SECONDS)  # Anyone can cause a look.
 
     def _require_answering(self) -> None:
-        if self._asked_at and time.monotonic() - self._asked_at > self._database.patience:
+        allowed = self._database.timeout + _SILENCE_ALLOWED_SECONDS
+        if self._asked_at and time.monotonic() - self._asked_at > allowed:
             raise _not_current("the database does not answer")
 
     async def _refresh_and_report(self) -> None:
