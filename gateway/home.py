@@ -6,6 +6,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import IO
 
 
 class Home:
@@ -52,17 +53,22 @@ class Home:
 
 
 def write_private(path: Path, content: bytes, *, replace: bool = True) -> None:
-    """Write a file that only its owner can read, whole or not at all."""
     path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-    handle, draft = tempfile.mkstemp(dir=path.parent)
-    try:
-        with os.fdopen(handle, "wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(handle)
-        (os.replace if replace else os.link)(draft, path)
-    finally:
-        Path(draft).unlink(missing_ok=True)
+    with private_file(path, replace=replace) as file:
+        file.write(content)
+
+
+@contextmanager
+def private_file(path: Path, *, replace: bool) -> Iterator[IO[bytes]]:
+    """A file that only its owner can read. It gets its name once it is whole and synced."""
+    with tempfile.NamedTemporaryFile(dir=path.parent, suffix=".partial", delete=False) as draft:
+        try:
+            yield draft
+            draft.flush()
+            os.fsync(draft.fileno())
+            (os.replace if replace else os.link)(draft.name, path)
+        finally:
+            Path(draft.name).unlink(missing_ok=True)
     folder = os.open(path.parent, os.O_RDONLY)
     try:
         os.fsync(folder)

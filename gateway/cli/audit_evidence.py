@@ -13,9 +13,10 @@ from typer import Option
 
 from gateway.cli.client import Api, connect
 from gateway.cli.commands import Force, Report, confirm, reports
-from gateway.cli.new_files import new_file, require_new
+from gateway.cli.new_files import require_new
 from gateway.cli.progress import follow, progress_bar
 from gateway.errors import GatewayError, InvalidInput
+from gateway.home import private_file
 
 app = typer.Typer()
 
@@ -107,7 +108,7 @@ def prune(
 def _write_archive(api: Api, span: dict[str, int], path: Path) -> str:
     """The file gets its name only when it is whole, synced and verified. Gives its SHA-256."""
     first, last = span["first_seq"], span["last_seq"]
-    with new_file(path) as draft:
+    with private_file(path, replace=False) as draft:
         with (
             api.stream("GET", "/audit/export", from_seq=first, to_seq=last) as export,
             progress_bar("Archiving") as advance,

@@ -10,10 +10,11 @@ from typer import Argument
 
 from gateway.cli.client import connect
 from gateway.cli.commands import Report, reports
-from gateway.cli.new_files import new_file, require_new
+from gateway.cli.new_files import require_new
 from gateway.cli.output import note
 from gateway.cli.progress import progress_bar
 from gateway.errors import Conflict, GatewayError, InvalidInput
+from gateway.home import private_file
 from gateway.text import count_of
 
 _LAST_LINE_BYTES = 4096
@@ -23,7 +24,7 @@ _LAST_LINE_BYTES = 4096
 def backup(file: Annotated[Path, Argument(help="A new file.")]) -> Report:
     """Copy the gateway's database, with its audit log, while it goes on serving."""
     require_new(file, "a backup")
-    with connect() as api, new_file(file) as draft, progress_bar("Backing up"):
+    with connect() as api, private_file(file, replace=False) as draft, progress_bar("Backing up"):
         tail = b""
         with api.stream("POST", "/backup") as answer:
             for chunk in answer.iter_bytes():
