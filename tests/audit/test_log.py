@@ -102,7 +102,8 @@ async def test_an_unwritable_log_raises_and_then_recovers(store):
 
 
 async def test_a_locked_database_is_unwritable(store):
-    with locked(store.place), pytest.raises(Unavailable, match="lock"):
+    cause = "lock timeout" if ON_POSTGRES else "locked"
+    with locked(store.place), pytest.raises(Unavailable, match=cause):
         await store.log.commit(note())
     await store.log.commit(note())
     assert len(store.lines()) == 2  # The other one tells of the outage.
