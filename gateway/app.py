@@ -56,16 +56,16 @@ class Application:
 
 
 def _mcp_route(services: Services) -> McpRoute:
-    gate, audience = services.gate.gate, services.gate.audience
-    sessions = Sessions(services.keys, services.database, audience, gate)
+    gate, notifier = services.gate.gate, services.gate.notifier
+    sessions = Sessions(services.keys, services.database, notifier, gate)
     route = McpRoute(
         services.settings,
         services.sandboxes,
         services.snapshot,
         gate,
-        audience,
+        notifier,
         sessions,
-        services.floods,
+        services.refusals,
         services.telemetry,
     )
     services.snapshot.on_change(route.end_revoked)

@@ -8,19 +8,19 @@ from contextlib import asynccontextmanager
 from sqlalchemy import Connection, select
 
 from gateway.audit.chain import Chain
-from gateway.audit.evidence import Evidence
-from gateway.audit.floods import FloodRecorder
+from gateway.audit.integrity import LogIntegrity
 from gateway.audit.log import AuditLog
+from gateway.audit.refusals import RefusalAggregator
 from gateway.backups.dump import Backups
+from gateway.builtins.calling import CallingTools
+from gateway.builtins.scripts.runner import Scripts
+from gateway.builtins.servers import ServerTools
+from gateway.builtins.service import BuiltInTools
 from gateway.errors import Unavailable
-from gateway.gate.links import Links
+from gateway.gate.links import SandboxConnections
 from gateway.gate.wiring import GateParts
 from gateway.home import Home
 from gateway.keys import Keys, missing_keys
-from gateway.primordials.calling import CallingTools
-from gateway.primordials.scripts.runner import Scripts
-from gateway.primordials.servers import ServerTools
-from gateway.primordials.service import Primordials
 from gateway.registry.wiring import RegistryParts
 from gateway.reporting.feed import Feed
 from gateway.reporting.service import Reporting
@@ -37,7 +37,7 @@ from gateway.store.snapshot import Snapshot
 from gateway.tasks import Tasks
 from gateway.telemetry.steps import Telemetry
 from gateway.upstream.pool import Pool
-from gateway.upstream.processes import Processes
+from gateway.upstream.process.supervisor import Processes
 from gateway.workbench.service import Workbench
 
 
@@ -52,10 +52,10 @@ class Services:
         self.snapshot = Snapshot(self.database)
         self.chain = Chain(self.keys)
         self.log = AuditLog(self.database, self.chain, self.snapshot, self.telemetry.metrics)
-        self.evidence = Evidence(self.log, self.database, self.chain)
-        self.reporting = Reporting(self.database, self.log, self.evidence)
+        self.log_integrity = LogIntegrity(self.log, self.database, self.chain)
+        self.reporting = Reporting(self.database, self.log, self.log_integrity)
         self.backups = Backups(self.database, self.chain, self.log, self.keys)
-        self.floods = FloodRecorder(self.log)
+        self.refusals = RefusalAggregator(self.log)
         self.revisions = Revisions(settings, self.database, self.snapshot, self.log)
 
         self._processes = Processes(settings)
@@ -91,10 +91,10 @@ class Services:
             registry=registry,
             sandboxes=self.sandboxes,
             names=Names(self.database),
-            observations=self.servers.observations,
+            status_recorder=self.servers.status_recorder,
             pool=self._pool,
             telemetry=self.telemetry,
-            links=Links(
+            links=SandboxConnections(
                 self._pool, self.servers.targets, self.servers.oauth, registry, self.sandboxes
             ),
         )
@@ -126,7 +126,7 @@ class Services:
             await self.revisions.ensure_starter()
             background.start(self.snapshot.follow())
             background.start(self.log.keep_signed())
-            background.start(self.evidence.finish_interrupted())
+            background.start(self.log_integrity.finish_interrupted())
             background.start(self._pool.close_idle())
             if feed:
                 background.start(feed.follow(self.home.serving_url))
@@ -137,25 +137,27 @@ class Services:
             await self.servers.npx.close()
             await self._pool.close()
             await self.gate.close()
-            await self.servers.observations.settled()
-            self.floods.close()
+            await self.servers.status_recorder.settled()
+            self.refusals.close()
             await self.log.close()
             if feed:
                 await feed.close()
             await asyncio.to_thread(self._processes.close)
             self.database.close()
 
-    def _primordials(self) -> Primordials:
+    def _primordials(self) -> BuiltInTools:
         gate, views, registry = self.gate.gate, self.gate.views, self.servers
         servers = ServerTools(
             gate, views, self.sandboxes, registry.registrations, registry.oauth, self.own_url
         )
-        return Primordials(views, servers, CallingTools(gate, views, self.sandboxes, self._scripts))
+        return BuiltInTools(
+            views, servers, CallingTools(gate, views, self.sandboxes, self._scripts)
+        )
 
     def _forget_sandbox(self, connection: Connection, sandbox: Sandbox) -> None:
         self.gate.approvals.forget_sandbox(connection, sandbox.id)
         if sandbox.user is None:  # A user's tokens also serve their other sandboxes.
-            self.servers.oauth.forget_holder(connection, sandbox.holder)
+            self.servers.oauth.forget_token_owner(connection, sandbox.token_owner)
 
 
 def _keys_for(database: Database, settings: Settings) -> Keys:

@@ -17,8 +17,7 @@ import uvicorn
 import uvloop
 
 from gateway.app import Application
-from gateway.endpoint.sockets import http_protocol
-from gateway.endpoint.tls import server_context
+from gateway.endpoint.sockets import http_protocol, server_context
 from gateway.errors import InvalidInput
 from gateway.settings import Settings
 from gateway.telemetry.exporting import exporting

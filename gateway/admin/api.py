@@ -6,24 +6,20 @@ from gateway.admin import (
     approvals,
     audit,
     backups,
-    evidence,
-    health,
-    imports,
-    installs,
-    metrics,
+    integrity,
+    monitoring,
     oauth,
     policy,
-    reviews,
     sandboxes,
     secrets,
     servers,
     tokens,
     workbench,
 )
-from gateway.admin.identities import Identities
-from gateway.admin.operator_tokens import OperatorToken, OperatorTokens
 from gateway.admin.problems import install_problems
-from gateway.admin.routing import Door
+from gateway.admin.routing import AdminAuth
+from gateway.operators.identities import Identities
+from gateway.operators.tokens import OperatorToken, OperatorTokens
 from gateway.services import Services
 from gateway.store import tables
 from gateway.store.documents import Documents
@@ -34,27 +30,29 @@ def install_admin(app: FastAPI, services: Services) -> Identities:
     identities = Identities(
         OperatorTokens(stored, services.log, services.settings.owner_token_file), services.settings
     )
-    app.state.door = Door(identities, services.snapshot, services.floods, services.settings)
+    app.state.door = AdminAuth(identities, services.snapshot, services.refusals, services.settings)
     install_problems(app)
     registry = services.servers.registry
     for router in (
-        health.routes(services.log, services.snapshot),
+        monitoring.health_routes(services.log, services.snapshot),
         servers.routes(registry, services.servers.statuses),
-        imports.routes(registry, services.servers.sources, services.servers.statuses),
-        reviews.routes(registry, services.servers.surveys),
-        oauth.routes(services.servers.oauth, registry, services.servers.surveys),
-        oauth.callback_routes(services.servers.oauth, services.servers.surveys, services.snapshot),
+        servers.import_routes(registry, services.servers.sources, services.servers.statuses),
+        servers.review_routes(registry, services.servers.refresher),
+        oauth.routes(services.servers.oauth, registry, services.servers.refresher),
+        oauth.callback_routes(
+            services.servers.oauth, services.servers.refresher, services.snapshot
+        ),
         secrets.routes(services.servers.credentials, registry),
         sandboxes.routes(services.sandboxes, services.gate.views, services.settings),
         approvals.routes(services.gate.approvals),
-        installs.routes(services.servers.npx),
+        servers.install_routes(services.servers.npx),
         tokens.routes(identities.tokens),
         policy.routes(services.revisions),
         workbench.routes(services.workbench),
         audit.routes(services.reporting),
-        evidence.routes(services.evidence),
+        integrity.routes(services.log_integrity),
         backups.routes(services.backups),
-        metrics.routes(services.telemetry.metrics),
+        monitoring.metrics_routes(services.telemetry.metrics),
     ):
         app.include_router(router)
     return identities

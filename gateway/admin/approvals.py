@@ -4,7 +4,7 @@ from fastapi import APIRouter
 from pydantic import BaseModel
 
 from gateway.admin.routing import Caller, admin_router, needs
-from gateway.gate.approval_queue import Approval, ApprovalQueue
+from gateway.gate.approvals.queue import Approval, ApprovalQueue
 
 
 class ApprovalList(BaseModel):

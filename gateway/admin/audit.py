@@ -9,14 +9,14 @@ from pydantic import BaseModel, ConfigDict, Field
 from gateway.admin.routing import admin_router, needs
 from gateway.audit.queries import Filters
 from gateway.reporting.exports import Format
-from gateway.reporting.paging import Page
+from gateway.reporting.paging import RecordPage
 from gateway.reporting.service import Reporting
 from gateway.reporting.trail import Trail
 
 Seq = Annotated[int, Field(ge=1, le=2**53)]
 
 
-class Selection(BaseModel):
+class RecordFilters(BaseModel):
     # A misspelt filter would otherwise select everything.
     model_config = ConfigDict(extra="forbid")
 
@@ -32,16 +32,16 @@ class Selection(BaseModel):
     to_seq: Seq | None = None
 
     def filters(self) -> Filters:
-        return Filters(**self.model_dump(include=set(Selection.model_fields)))
+        return Filters(**self.model_dump(include=set(RecordFilters.model_fields)))
 
 
-class Search(Selection):
+class Search(RecordFilters):
     limit: int = Field(100, ge=1, le=10_000)
     before: Seq | None = None
     after: int | None = Field(None, ge=0, le=2**53)
 
 
-class ExportRequest(Selection):
+class ExportRequest(RecordFilters):
     format: Format = "jsonl"
 
 
@@ -54,7 +54,7 @@ def routes(reporting: Reporting) -> APIRouter:
     may_read = [needs("audit.read")]
 
     @router.get("/audit/records", dependencies=may_read)
-    async def search_records(search: Annotated[Search, Query()]) -> Page:
+    async def search_records(search: Annotated[Search, Query()]) -> RecordPage:
         """The newest matches, or those next to a `seq`. Checkpoints only come by `type`."""
         return await reporting.search(
             search.filters(), search.limit, before=search.before, after=search.after
@@ -81,7 +81,7 @@ def routes(reporting: Reporting) -> APIRouter:
         return JsonLines(export.chunks, headers=headers, media_type=export.media_type)
 
     @router.get("/audit/report", response_class=HTMLResponse, dependencies=may_read)
-    async def make_report(selection: Annotated[Selection, Query()]) -> HTMLResponse:
+    async def make_report(selection: Annotated[RecordFilters, Query()]) -> HTMLResponse:
         """One self-contained page about a period. The log is verified for it."""
         return HTMLResponse(await reporting.report(selection.filters()))
 

@@ -6,11 +6,11 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from gateway.admin.routing import Caller, admin_router, needs
 from gateway.errors import GatewayError
+from gateway.registry.listings import ListingRefresher
 from gateway.registry.oauth.service import CALLBACK_PATH, AuthState, OAuth
 from gateway.registry.server import Server
 from gateway.registry.service import Registry
 from gateway.registry.spec import Port
-from gateway.registry.surveys import Surveys
 from gateway.store.snapshot import Snapshot
 from gateway.text import printable
 
@@ -51,7 +51,7 @@ class AuthRemoval(BaseModel):
     revoked: bool
 
 
-def routes(oauth: OAuth, registry: Registry, surveys: Surveys) -> APIRouter:
+def routes(oauth: OAuth, registry: Registry, refresher: ListingRefresher) -> APIRouter:
     router = admin_router("oauth")
     manage = [needs("mcp_servers.manage")]
 
@@ -74,7 +74,7 @@ def routes(oauth: OAuth, registry: Registry, surveys: Surveys) -> APIRouter:
     async def finish_authorization(name: str, body: AuthCallback, caller: Caller) -> AuthView:
         """Take the URL that the browser was redirected to, get tokens, and list the server."""
         await oauth.finish(body.callback_url.strip(), (registry.get(name).name, caller.name))
-        await surveys.refresh(name, caller.name)
+        await refresher.refresh(name, caller.name)
         return view_of(registry.get(name))
 
     @router.delete("/servers/{name}/auth", dependencies=manage)
@@ -86,7 +86,7 @@ def routes(oauth: OAuth, registry: Registry, surveys: Surveys) -> APIRouter:
     return router
 
 
-def callback_routes(oauth: OAuth, surveys: Surveys, snapshot: Snapshot) -> APIRouter:
+def callback_routes(oauth: OAuth, refresher: ListingRefresher, snapshot: Snapshot) -> APIRouter:
     """A browser has no operator's token, so these trust only the single-use `state`."""
     router = APIRouter(include_in_schema=False)
 
@@ -96,7 +96,7 @@ def callback_routes(oauth: OAuth, surveys: Surveys, snapshot: Snapshot) -> APIRo
         try:
             await snapshot.refresh()  # Another process may have begun it.
             ticket = await oauth.finish(str(request.url))
-            await surveys.refresh(ticket.server, ticket.username, ticket.holder)
+            await refresher.refresh(ticket.server, ticket.username, ticket.holder)
         except GatewayError as error:
             return PlainTextResponse(printable(error.message), error.status, _PAGE_HEADERS)
         text = f'"{ticket.server}" is authorized for {ticket.holder}. You can close this page.'

@@ -17,12 +17,11 @@ from fastapi.security import HTTPBearer
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 
-from gateway.admin.identities import Identities
-from gateway.admin.operators import Operator, PermissionMissing
-from gateway.admin.permissions import Permission
 from gateway.admin.problems import RESPONSES, problem
-from gateway.audit.floods import FloodRecorder
+from gateway.audit.refusals import RefusalAggregator
 from gateway.errors import GatewayError, InvalidInput, LimitExceeded, Unauthenticated
+from gateway.operators.identities import Identities
+from gateway.operators.permissions import Operator, Permission, PermissionMissing
 from gateway.protocol import MALFORMED, decode
 from gateway.settings import Settings
 from gateway.store.snapshot import Snapshot
@@ -32,7 +31,7 @@ _bearer = HTTPBearer(auto_error=False, scheme_name="OperatorToken")
 
 
 @dataclass(frozen=True)
-class Need:
+class RequiredPermission:
     permission: Permission
     carries_revision: bool
 
@@ -41,7 +40,7 @@ class Need:
 
 
 def needs(permission: Permission, *, carries_revision: bool = False) -> params.Depends:
-    return params.Depends(Need(permission, carries_revision))
+    return params.Depends(RequiredPermission(permission, carries_revision))
 
 
 async def _caller(request: Request) -> Operator:
@@ -60,17 +59,24 @@ class _ReadRequest(Request):
         self._body = content
 
 
-class Door:
+class AdminAuth:
     def __init__(
-        self, identities: Identities, snapshot: Snapshot, floods: FloodRecorder, settings: Settings
+        self,
+        identities: Identities,
+        snapshot: Snapshot,
+        refusals: RefusalAggregator,
+        settings: Settings,
     ) -> None:
         self._identities = identities
         self._snapshot = snapshot
-        self._floods = floods
+        self._refusals = refusals
         self._settings = settings
 
     async def admit(
-        self, request: Request, need: Need, handle: Callable[[Request], Awaitable[Response]]
+        self,
+        request: Request,
+        need: RequiredPermission,
+        handle: Callable[[Request], Awaitable[Response]],
     ) -> Response:
         await self._snapshot.refresh()  # Another process may just have changed something.
         address = request.client.host if request.client else ""
@@ -80,7 +86,7 @@ class Door:
             return await handle(_ReadRequest(request, await self._read(request, need)))
         except PermissionMissing as refusal:
             who = {"username": operator.name}
-            self._floods.note("authorization", "admin", refusal.message, address, who)
+            self._refusals.note("authorization", "admin", refusal.message, address, who)
             raise
 
     async def _identify(self, request: Request, address: str) -> Operator:
@@ -89,11 +95,11 @@ class Door:
                 raise Unauthenticated("there is no token")
             return await self._identities.of_bearer(given.credentials)
         except Unauthenticated as refusal:
-            self._floods.note("authentication", "admin", refusal.message, address)
+            self._refusals.note("authentication", "admin", refusal.message, address)
             advice = "send an operator's token as `Authorization: Bearer`"
             raise Unauthenticated(f"{refusal.message}; {advice}") from None
 
-    async def _read(self, request: Request, need: Need) -> bytes:
+    async def _read(self, request: Request, need: RequiredPermission) -> bytes:
         setting, limit = "max_request_bytes", self._settings.max_request_bytes
         if need.carries_revision:  # It has a limit of its own, and grows when written as JSON.
             setting, limit = "max_revision_bytes", 2 * self._settings.max_revision_bytes + limit
@@ -125,12 +131,16 @@ async def read_body(request: Request, limit: int, too_large: LimitExceeded) -> b
 class _AdminRoute(APIRoute):
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
-        found = [one.dependency for one in self.dependencies if isinstance(one.dependency, Need)]
+        found = [
+            one.dependency
+            for one in self.dependencies
+            if isinstance(one.dependency, RequiredPermission)
+        ]
         if len(found) != 1:
             raise TypeError(f"{self.path} must name one permission with needs()")
 
         async def guarded(request: Request) -> Response:
-            door: Door = request.app.state.door
+            door: AdminAuth = request.app.state.door
             try:
                 response = await door.admit(request, found[0], handle)
             except (GatewayError, HTTPException, RequestValidationError):

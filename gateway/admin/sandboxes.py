@@ -3,10 +3,10 @@
 from fastapi import APIRouter, Request
 from pydantic import BaseModel, ConfigDict
 
-from gateway.admin.operators import Operator
 from gateway.admin.routing import Caller, admin_router, needs
 from gateway.gate.views import Views
-from gateway.policy.profiles import Mode
+from gateway.operators.permissions import Operator
+from gateway.policy.compile.profiles import Mode
 from gateway.sandboxes.agents import AgentConfig, agent_config
 from gateway.sandboxes.sandbox import Sandbox
 from gateway.sandboxes.service import Sandboxes
@@ -40,7 +40,7 @@ class SandboxWithToken(SandboxView):
     token: str
 
 
-class Rotation(BaseModel):
+class TokenRotation(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     ttl: str | None = None
@@ -91,7 +91,7 @@ def routes(sandboxes: Sandboxes, views: Views, settings: Settings) -> APIRouter:
 
     @router.post("/sandboxes/{name}/token", dependencies=manage)
     async def rotate_sandbox_token(
-        name: str, caller: Caller, request: Request, body: Rotation | None = None
+        name: str, caller: Caller, request: Request, body: TokenRotation | None = None
     ) -> SandboxWithToken:
         """The old token stops working at once. The new one is in this answer only."""
         ttl = body.ttl if body else None

@@ -3,8 +3,8 @@
 from fastapi import APIRouter
 from pydantic import BaseModel, ConfigDict, Field
 
-from gateway.admin.operators import Operator
 from gateway.admin.routing import Caller, admin_router, needs
+from gateway.operators.permissions import Operator
 from gateway.registry.credentials import Credentials, server_of_secret
 from gateway.registry.service import Registry
 
@@ -28,7 +28,7 @@ class SecretList(BaseModel):
     secrets: list[SecretView]
 
 
-class Rotation(BaseModel):
+class MasterKeyRotation(BaseModel):
     resealed: int
     discarded: int
     old_key_removed: bool
@@ -66,9 +66,11 @@ def routes(credentials: Credentials, registry: Registry) -> APIRouter:
         await credentials.remove(name, caller.name)
 
     @router.post("/keys/master/rotate", dependencies=[needs("gateway.manage")])
-    async def rotate_master_key(caller: Caller, discard_unreadable: bool = False) -> Rotation:
+    async def rotate_master_key(
+        caller: Caller, discard_unreadable: bool = False
+    ) -> MasterKeyRotation:
         """Seal every secret under a new master key."""
         done = await credentials.rotate_key(caller.name, discard_unreadable=discard_unreadable)
-        return Rotation.model_validate(done)
+        return MasterKeyRotation.model_validate(done)
 
     return router

@@ -1,15 +1,123 @@
-"""Routes for registered servers."""
+"""A server as the API shows it. Headers and variables show only their names.
 
-from typing import Literal
+Routes for registered servers.
+
+Routes for reviewing the tools that a server has added or changed since they were pinned.
+
+The route that registers the servers of another client's config.
+
+The route that shows which npx packages are being installed.
+"""
+
+import time
+from collections.abc import Sequence
+from typing import Any, Literal
 
 from fastapi import APIRouter
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict, Field
 
 from gateway.admin.routing import Caller, admin_router, needs
-from gateway.admin.server_views import ServerSummary, ServerView, summary_of, view_of
+from gateway.errors import InvalidInput
+from gateway.protocol import as_object
+from gateway.registry import pins
+from gateway.registry.listings import ListingRefresher
+from gateway.registry.npx.cache import NpxCache
+from gateway.registry.server import Server, tools_by_digest
 from gateway.registry.service import Registry
+from gateway.registry.sources.configs import read_config, rehearse
+from gateway.registry.sources.service import Sources
 from gateway.registry.spec import ServerSpec, ServerUpdate
-from gateway.registry.status import Statuses
+from gateway.registry.status import State, Status, Statuses
+
+
+class ServerSummary(BaseModel):
+    name: str
+    transport: Literal["remote http", "local stdio"]
+    type: Literal["remote", "local"]
+    status: State
+    detail: str
+    next_step: str
+
+
+class ToolView(BaseModel):
+    name: str
+    description: str
+    read_only: bool
+    reviewed: bool
+
+
+class ServerView(ServerSummary):
+    description: str
+    enabled: bool
+    url: str | None
+    command: list[str] | None
+    dir: str | None
+    source: str | None
+    identity_url: str
+    shared: bool
+    timeout: float | None
+    requires_oauth: bool
+    has_env: bool
+    has_headers: bool
+    env_names: list[str]
+    header_names: list[str]
+    config_keys: dict[str, str]
+    repos: list[str]
+    revision: int
+    tools: list[ToolView]
+    stderr: list[str]
+    notes: list[str]
+
+
+def summary_of(server: Server, status: Status) -> ServerSummary:
+    remote = server.definition.url is not None
+    return ServerSummary(
+        name=server.name,
+        transport="remote http" if remote else "local stdio",
+        type="remote" if remote else "local",
+        **status._asdict(),
+    )
+
+
+def view_of(server: Server, status: Status, notes: Sequence[str] = ()) -> ServerView:
+    definition = server.definition
+    return ServerView(
+        **summary_of(server, status).model_dump(),
+        description=definition.description,
+        enabled=server.enabled,
+        url=definition.url,
+        command=[definition.command, *definition.args] if definition.command else None,
+        dir=definition.dir,
+        source=definition.source,
+        identity_url=definition.identity_url,
+        shared=definition.shared,
+        timeout=definition.timeout,
+        requires_oauth=definition.oauth is not None,
+        has_env=bool(definition.env),
+        has_headers=bool(definition.headers),
+        env_names=list(definition.env),
+        header_names=list(definition.headers),
+        config_keys=definition.config_keys,
+        repos=list(definition.repos),
+        revision=server.revision,
+        tools=_tools(server),
+        stderr=server.failure.stderr if server.failure else server.stderr,
+        notes=list(notes),
+    )
+
+
+def _tools(server: Server) -> list[ToolView]:
+    unreviewed = {tool["name"] for tool in server.unreviewed.values()}
+    by_name = {tool["name"]: tool for tool in tools_by_digest(server.listings.values()).values()}
+    return [
+        ToolView(
+            name=name,
+            description=str(tool.get("description") or ""),
+            read_only=as_object(tool.get("annotations")).get("readOnlyHint") is True,
+            reviewed=name not in unreviewed,
+        )
+        for name, tool in by_name.items()
+    ]
 
 
 class GatewayView(BaseModel):
@@ -58,5 +166,125 @@ def routes(registry: Registry, statuses: Statuses) -> APIRouter:
     async def remove_server(name: str, caller: Caller) -> None:
         """Remove the server, detach it from every sandbox, and delete its OAuth tokens."""
         await registry.remove(name, caller.name)
+
+    return router
+
+
+class ChangeView(BaseModel):
+    tool: str
+    change: Literal["new", "changed"]
+    pinned: dict[str, Any] | None
+    seen: dict[str, Any]
+    diff: list[str]
+
+
+class ToolChanges(BaseModel):
+    name: str
+    digest: str
+    changes: list[ChangeView]
+
+
+class Acceptance(BaseModel):
+    """With the `digest` of the changes that were seen, any others get a conflict."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    digest: str | None = None
+
+
+class Accepted(BaseModel):
+    name: str
+    accepted: list[str]
+
+
+def review_routes(registry: Registry, refresher: ListingRefresher) -> APIRouter:
+    router = admin_router("servers")
+
+    @router.get("/servers/{name}/changes", dependencies=[needs("mcp_servers.read")])
+    async def read_changes(name: str, caller: Caller, fresh: bool = False) -> ToolChanges:
+        """With `fresh`, the server is listed again first, if the caller may manage or accept it."""
+        if fresh and (caller.may("mcp_servers.manage") or caller.may("policies.manage")):
+            await refresher.refresh(name, caller.name)
+        server = registry.get(name)
+        changes = [
+            ChangeView(change="changed" if one.pinned else "new", diff=one.diff(), **one._asdict())
+            for one in pins.changes(server)
+        ]
+        return ToolChanges(name=name, digest=pins.digest_of_changes(server), changes=changes)
+
+    @router.post("/servers/{name}/accept", dependencies=[needs("policies.manage")])
+    async def accept_changes(name: str, caller: Caller, body: Acceptance | None = None) -> Accepted:
+        digest = body.digest if body else None
+        return Accepted(
+            name=name, accepted=await refresher.accept(registry.get(name), digest, caller.name)
+        )
+
+    return router
+
+
+class ImportRequest(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    text: str | None = Field(None, repr=False, description="The config itself.")
+    url: str | None = Field(None, description="Where the gateway fetches the config.")
+    dir: str | None = Field(None, description="The project's folder on the gateway's host.")
+    skip_ssrf_check: bool = False
+
+
+class Imported(BaseModel):
+    servers: list[ServerView]
+
+
+def import_routes(registry: Registry, sources: Sources, statuses: Statuses) -> APIRouter:
+    router = admin_router("servers")
+
+    @router.post("/server-imports", status_code=201, dependencies=[needs("mcp_servers.manage")])
+    async def import_servers(given: ImportRequest, caller: Caller) -> Imported:
+        """Register every server of an mcpServers, VS Code or OpenCode config or bundle, or none."""
+        if (given.text is None) == (given.url is None):
+            raise InvalidInput("give either the config's text or its URL", field="text")
+        text, public_only, skip_check = given.text or "", False, given.skip_ssrf_check
+        if given.url is not None:
+            text, public_only = await sources.fetch_config(given.url, skip_check=skip_check)
+        specs = read_config(text, given.dir, public_only=public_only, skip_ssrf_check=skip_check)
+        for spec in specs:
+            rehearse(spec, caller.vet_server)
+        added = await registry.add(specs, caller.entity, caller.vet_server)
+        views = (
+            view_of(server, statuses.of(server), [*spec.notes, *notes])
+            for spec, (server, notes) in zip(specs, added, strict=True)
+        )
+        return Imported(servers=list(views))
+
+    return router
+
+
+class InstallView(BaseModel):
+    packages: list[str]
+    servers: list[str]
+    seconds: float
+    requests: int
+
+
+class InstallList(BaseModel):
+    installs: list[InstallView]
+
+
+def install_routes(npx: NpxCache) -> APIRouter:
+    router = admin_router("servers")
+
+    @router.get("/installs", dependencies=[needs("mcp_servers.read")])
+    async def list_installs() -> InstallList:
+        """The installs under way in this process, with npm's requests to its registry so far."""
+        views = [
+            InstallView(
+                packages=list(map(str, run.packages)),
+                servers=sorted(run.servers),
+                seconds=round(time.monotonic() - run.started, 1),
+                requests=run.requests,
+            )
+            for run in npx.under_way()
+        ]
+        return InstallList(installs=views)
 
     return router

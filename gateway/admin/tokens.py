@@ -3,9 +3,9 @@
 from fastapi import APIRouter
 from pydantic import BaseModel, ConfigDict, Field
 
-from gateway.admin.operator_tokens import OperatorTokens
-from gateway.admin.permissions import Role
 from gateway.admin.routing import Caller, admin_router, needs
+from gateway.operators.permissions import Role
+from gateway.operators.tokens import OperatorTokens
 
 
 class TokenSpec(BaseModel):

@@ -17,7 +17,7 @@ from gateway.workbench.replay import Replay
 from gateway.workbench.service import Explanation, Workbench
 
 
-class Question(BaseModel):
+class ExplainRequest(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
     sandbox: str
@@ -34,7 +34,7 @@ def routes(workbench: Workbench) -> APIRouter:
     router = admin_router("policy")
 
     @router.post("/policy/explain", dependencies=[needs("policies.read")])
-    async def explain_call(body: Question) -> Explanation:
+    async def explain_call(body: ExplainRequest) -> Explanation:
         """Decide a call without making or recording it."""
         time = None if body.time is None else clock.parse_time(body.time)
         return await workbench.explain(body.sandbox, body.tool, body.arguments, time)

@@ -10,10 +10,9 @@ from sqlalchemy import Connection, delete, func, select
 from gateway import clock
 from gateway.audit import records
 from gateway.audit.chain import Chain, Head
-from gateway.audit.lines import Damage
 from gateway.audit.log import AuditLog
 from gateway.audit.stored import checked_lines
-from gateway.audit.verify import Verifier
+from gateway.audit.verify import Damage, Verifier
 from gateway.errors import Conflict
 from gateway.store.database import Database
 from gateway.store.tables import audit_records
@@ -23,13 +22,13 @@ _column = audit_records.c
 
 
 @dataclass(frozen=True)
-class Span:
+class RecordRange:
     first_seq: int
     last_seq: int
 
 
 @dataclass(frozen=True)
-class Archive(Span):
+class Archive(RecordRange):
     archive_name: str
     archive_sha256: str
 
@@ -40,11 +39,11 @@ class Pruning:
         self._database = database
         self._chain = chain
 
-    async def plan(self, before: str) -> Span | None:
+    async def plan(self, before: str) -> RecordRange | None:
         """From the end of the last archive to the last checkpoint with nothing newer before it."""
         is_newer = _column.timestamp >= clock.timestamp(clock.parse_time(before))
 
-        def find(connection: Connection) -> Span | None:
+        def find(connection: Connection) -> RecordRange | None:
             head = self._chain.head(connection, lock=False)
             kept = connection.scalar(select(func.min(_column.seq)).where(is_newer)) or head.seq + 1
             cut = connection.scalar(
@@ -54,7 +53,7 @@ class Pruning:
                 .order_by(_column.seq.desc())
                 .limit(1)
             )
-            return Span(head.pruned_seq + 1, cut) if cut else None
+            return RecordRange(head.pruned_seq + 1, cut) if cut else None
 
         return await self._database.read(find)
 

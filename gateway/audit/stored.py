@@ -6,8 +6,7 @@ from sqlalchemy import Connection, func, select
 
 from gateway.audit import records
 from gateway.audit.chain import Chain, Head, HeadTampered
-from gateway.audit.lines import Damage
-from gateway.audit.verify import Verdict, Verifier
+from gateway.audit.verify import Damage, Verdict, Verifier
 from gateway.protocol import Json
 from gateway.store.tables import audit_records
 

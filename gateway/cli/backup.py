@@ -9,10 +9,8 @@ from typing import Annotated
 from typer import Argument
 
 from gateway.cli.client import connect
-from gateway.cli.commands import Report, reports
-from gateway.cli.new_files import require_new
-from gateway.cli.output import note
-from gateway.cli.progress import progress_bar
+from gateway.cli.commands import Report, reports, require_new
+from gateway.cli.output import note, progress_bar
 from gateway.errors import Conflict, GatewayError, InvalidInput
 from gateway.home import private_file
 from gateway.text import count_of
@@ -79,9 +77,9 @@ def restore(file: Annotated[Path, Argument(help="From `cedargate backup`.")]) ->
 @reports
 def init_keys(folder: Annotated[Path, Argument(metavar="DIR")]) -> Report:
     """Make the keys and the owner's token that replicas share, for CEDARGATE_KEYS_DIR."""
-    from gateway.admin.operator_tokens import read_owner_token
     from gateway.audit.chain import Chain
     from gateway.keys import KEY_FILES, Keys
+    from gateway.operators.tokens import read_owner_token
     from gateway.secrets.keyring import Keyring
 
     names = [*KEY_FILES, "owner-token"]

@@ -1,15 +1,21 @@
-"""What commands share: groups, `--json`, `--force` and lists of names."""
+"""What commands share: groups, `--json`, `--force` and lists of names.
+
+Files that hold an only copy: they replace nothing, which is checked before the work begins.
+"""
 
 import functools
 import inspect
+import os
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
 import typer
 
 from gateway.cli.output import say, say_json
+from gateway.errors import Conflict, InvalidInput
 from gateway.text import check_name, printable
 
 T = TypeVar("T")
@@ -107,3 +113,10 @@ def confirm(question: str, force: bool) -> None:
 
 def comma_separated(values: Sequence[str]) -> list[str]:
     return [name for value in values for part in value.split(",") if (name := part.strip())]
+
+
+def require_new(path: Path, what: str) -> None:
+    if os.path.lexists(path):
+        raise Conflict(f"{path} exists, and {what} is never overwritten; name a new file")
+    if not path.parent.is_dir():
+        raise InvalidInput(f"there is no folder {path.parent} for {what}")

@@ -7,28 +7,17 @@ from typing import Annotated
 import typer
 
 from gateway import __version__
-from gateway.cli import (
-    approval,
-    audit,
-    backup,
-    console,
-    demo,
-    mcp,
-    policy,
-    proxy,
-    run,
-    sandbox,
-    secret,
-    serve,
-    token,
-)
+from gateway.cli import approval, backup, console, demo, proxy, run, sandbox, secret, serve, token
+from gateway.cli.audit import search
 from gateway.cli.commands import group
+from gateway.cli.mcp import servers
 from gateway.cli.output import note, report_failure, say
+from gateway.cli.policy import revisions
 from gateway.errors import GatewayError, Unreachable
 
 app = group("A policy-centric MCP gateway: Cedar decides every call, and an audit log proves it.")
 app.command()(demo.demo)
-app.command()(policy.init)
+app.command()(revisions.init)
 app.command()(serve.serve)
 app.command()(console.console)
 app.command(context_settings={"allow_interspersed_args": False})(run.run)
@@ -36,12 +25,12 @@ app.command()(proxy.proxy)
 app.command()(backup.backup)
 app.command()(backup.restore)
 app.command()(backup.init_keys)
-app.add_typer(mcp.app, name="mcp")
+app.add_typer(servers.app, name="mcp")
 app.add_typer(secret.app, name="secret")
 app.add_typer(sandbox.app, name="sandbox")
 app.add_typer(approval.app, name="approval")
-app.add_typer(policy.app, name="policy")
-app.add_typer(audit.app, name="audit")
+app.add_typer(revisions.app, name="policy")
+app.add_typer(search.app, name="audit")
 app.add_typer(token.app, name="token")
 
 

@@ -1,11 +1,15 @@
-"""How commands print. All text passes through `printable`, since servers and agents wrote some."""
+"""How commands print. All text passes through `printable`, since servers and agents wrote some.
+
+A progress bar on stderr, if that is a terminal.
+"""
 
 import json
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
-from gateway.errors import GatewayError
+from gateway.errors import GatewayError, Unreachable
 from gateway.text import printable
 
 _MAX_FINDINGS = 20
@@ -55,3 +59,31 @@ def report_failure(error: GatewayError) -> None:
         note(*(f"  {line}" for line in finding_lines(others)))
     if stderr := error.details.get("stderr"):
         note("The server's stderr:", *(f"  {line}" for line in stderr))
+
+
+@contextmanager
+def progress_bar(label: str) -> Iterator[Callable[[int, int], None]]:
+    """Gives a function to call with the amount done and the total."""
+    if not sys.stderr.isatty():
+        yield lambda done, total: None
+        return
+    from rich.console import Console
+    from rich.progress import MofNCompleteColumn, Progress
+
+    columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+    console = Console(stderr=True)
+    with Progress(*columns, console=console, transient=True, redirect_stdout=False) as bar:
+        task = bar.add_task(label, total=None)
+        yield lambda done, total: bar.update(task, completed=done, total=total)
+
+
+def follow_progress(label: str, lines: Iterable[str]) -> Any:
+    """The `result` of a route that first sends lines of `progress`."""
+    with progress_bar(label) as advance:
+        for event in map(json.loads, lines):
+            if "result" in event:
+                return event["result"]
+            if "error" in event:
+                raise GatewayError(event["error"])
+            advance(event["progress"]["done"], event["progress"]["total"])
+    raise Unreachable("the gateway's answer ended early; see its log")

@@ -9,7 +9,7 @@ from typer import Argument, Option
 
 from gateway.cli.client import connect
 from gateway.cli.commands import Force, Report, confirm, group, reports
-from gateway.cli.installs import showing_installs
+from gateway.cli.mcp.installs import showing_installs
 from gateway.cli.output import table
 from gateway.errors import InvalidInput
 from gateway.text import count_of

@@ -2,23 +2,22 @@
 
 from starlette.responses import Response
 
-from gateway.console.routing import Pages
-from gateway.console.visits import Visit
-from gateway.gate.approval_queue import ApprovalQueue
+from gateway.console.routing import PageRequest, Pages
+from gateway.gate.approvals.queue import ApprovalQueue
 
 
 def add_pages(pages: Pages, queue: ApprovalQueue) -> None:
     @pages.get("/approvals", "approvals.decide")
-    async def show_all(visit: Visit) -> Response:
+    async def show_all(visit: PageRequest) -> Response:
         return visit.page("approvals.html", approvals=await queue.pending(), is_queue=True)
 
     @pages.get("/approvals/{id}", "approvals.decide")
-    async def show(visit: Visit) -> Response:
+    async def show(visit: PageRequest) -> Response:
         approval = await queue.get(visit.path("id"))
         return visit.page("approvals.html", approvals=[approval], is_queue=False)
 
     @pages.post("/approvals/{id}", "approvals.decide")
-    async def decide(visit: Visit) -> Response:
+    async def decide(visit: PageRequest) -> Response:
         with visit.attempt():
             approve = visit.text("answer") == "approve"
             decided = await queue.decide(visit.path("id"), approve, visit.operator.name)

@@ -7,23 +7,22 @@ from starlette.responses import Response, StreamingResponse
 
 from gateway import clock
 from gateway.admin.audit import ExportRequest, Search
-from gateway.audit.evidence import Evidence
+from gateway.audit.integrity import LogIntegrity
 from gateway.audit.signatures import to_pem
 from gateway.audit.verify import Verdict
-from gateway.console.routing import Pages
-from gateway.console.visits import Form, Visit, about_field
+from gateway.console.routing import Form, PageRequest, Pages, about_field
 from gateway.reporting.service import Reporting
 
 _FILTERS = ("sandbox", "user", "server", "tool", "decision", "type", "since", "until")
 _PAGE_RECORDS = 50
 
 
-def add_pages(pages: Pages, reporting: Reporting, evidence: Evidence) -> None:
+def add_pages(pages: Pages, reporting: Reporting, log_integrity: LogIntegrity) -> None:
     # Verifying reads the whole log, so the last verdict is shown until somebody asks again.
     verified: list[tuple[str, Verdict]] = []
 
     @pages.get("/audit", "audit.read")
-    async def show_all(visit: Visit) -> Response:
+    async def show_all(visit: PageRequest) -> Response:
         filters, page = _given(visit, *_FILTERS), None
         visit.form = Form(filters)
         with visit.attempt():
@@ -43,19 +42,19 @@ def add_pages(pages: Pages, reporting: Reporting, evidence: Evidence) -> None:
         )
 
     @pages.post("/audit/verify", "audit.read")
-    async def verify(visit: Visit) -> Response:
-        verdict = await evidence.verify()
+    async def verify(visit: PageRequest) -> Response:
+        verdict = await log_integrity.verify()
         verified[:] = [(clock.timestamp(), verdict)]
         return visit.go("/audit")
 
     @pages.get("/audit/records/{reference}", "audit.read")
-    async def show(visit: Visit) -> Response:
+    async def show(visit: PageRequest) -> Response:
         trail = await reporting.show(visit.path("reference"))
         whole = json.dumps(trail.call.record, indent=2, ensure_ascii=False)
         return visit.page("audit_record.html", trail=trail, whole=whole)
 
     @pages.get("/audit/export", "audit.read")
-    async def export(visit: Visit) -> Response:
+    async def export(visit: PageRequest) -> Response:
         with visit.attempt():
             wanted = ExportRequest.model_validate(_given(visit, *_FILTERS, "format"))
             export = await reporting.export(wanted.filters(), wanted.format)
@@ -66,16 +65,18 @@ def add_pages(pages: Pages, reporting: Reporting, evidence: Evidence) -> None:
         return visit.page("problem.html")
 
     @pages.get("/audit/report", "audit.read")
-    async def report(visit: Visit) -> Response:
+    async def report(visit: PageRequest) -> Response:
         text = await reporting.report(Search.model_validate(_given(visit, *_FILTERS)).filters())
         return Response(text, headers=_download("cedargate-report.html"), media_type="text/html")
 
     @pages.get("/audit/key", "audit.read")
-    async def key(visit: Visit) -> Response:
-        return Response(to_pem(await evidence.signers()), headers=_download("cedargate-key.pem"))
+    async def key(visit: PageRequest) -> Response:
+        return Response(
+            to_pem(await log_integrity.signers()), headers=_download("cedargate-key.pem")
+        )
 
 
-def _given(visit: Visit, *names: str) -> dict[str, str]:
+def _given(visit: PageRequest, *names: str) -> dict[str, str]:
     query = visit.request.query_params
     return {name: text for name in names if (text := query.get(name, "").strip())}
 

@@ -14,9 +14,9 @@ import httpx2
 import msgspec
 from starlette.responses import RedirectResponse, Response
 
-from gateway.admin.oidc import Oidc, provider_client
-from gateway.console.visits import Visit
+from gateway.console.routing import PageRequest
 from gateway.errors import Unauthenticated, Unavailable
+from gateway.operators.oidc import Oidc, provider_client
 from gateway.protocol import Json, as_object
 from gateway.settings import Settings
 
@@ -41,7 +41,7 @@ class CodeFlow:
         self._client_id = client_id
         self._settings = settings
 
-    async def begin(self, visit: Visit, redirect_uri: str) -> Response:
+    async def begin(self, visit: PageRequest, redirect_uri: str) -> Response:
         back = visit.request.query_params.get("next", "/")[:1000]
         attempt = _Attempt(redirect_uri, back, time.time() + _LIFETIME_SECONDS)
         challenge = base64.urlsafe_b64encode(hashlib.sha256(attempt.verifier.encode()).digest())
@@ -61,7 +61,7 @@ class CodeFlow:
         visit.set_cookie(response, _COOKIE, sealed, _LIFETIME_SECONDS)
         return response
 
-    async def finish(self, visit: Visit) -> tuple[Json, str]:
+    async def finish(self, visit: PageRequest) -> tuple[Json, str]:
         """The ID token's claims, and the page to go back to."""
         query = visit.request.query_params
         plain = visit.keys.state.open(visit.request.cookies.get(_COOKIE, ""), _COOKIE)

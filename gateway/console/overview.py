@@ -5,9 +5,8 @@ from datetime import timedelta
 from starlette.responses import Response
 
 from gateway import clock
-from gateway.console.routing import Pages
-from gateway.console.visits import Visit
-from gateway.gate.approval_queue import ApprovalQueue
+from gateway.console.routing import PageRequest, Pages
+from gateway.gate.approvals.queue import ApprovalQueue
 from gateway.registry.service import Registry
 from gateway.registry.status import Statuses
 from gateway.reporting.activity import over_time
@@ -28,7 +27,7 @@ def add_pages(
     database: Database,
 ) -> None:
     @pages.get("/", "mcp_servers.read")
-    async def show(visit: Visit) -> Response:
+    async def show(visit: PageRequest) -> Response:
         operator, asked = visit.operator, visit.request.query_params.get("period", "")
         period, now = asked if asked in _PERIODS else "24h", clock.now()
         activity = None

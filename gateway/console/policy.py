@@ -3,8 +3,7 @@
 from starlette.responses import Response
 
 from gateway import clock, protocol
-from gateway.console.routing import Pages
-from gateway.console.visits import Form, Visit, about_field
+from gateway.console.routing import Form, PageRequest, Pages, about_field
 from gateway.errors import InvalidInput
 from gateway.protocol import Json
 from gateway.revisions.service import Revisions
@@ -20,7 +19,7 @@ def add_pages(
 ) -> None:
     @pages.get("/policy", "policies.read")
     @pages.get("/policy/revisions/{revision}", "policies.read")
-    async def show(visit: Visit) -> Response:
+    async def show(visit: PageRequest) -> Response:
         active = revisions.policy.revision
         revision, files = await revisions.files_of(
             visit.request.path_params.get("revision", active)
@@ -35,7 +34,7 @@ def add_pages(
         )
 
     @pages.post("/policy/revisions/{revision}", "policies.manage")
-    async def roll_back(visit: Visit) -> Response:
+    async def roll_back(visit: PageRequest) -> Response:
         with visit.attempt():
             based_on = visit.text("revision")
             applied = await revisions.roll_back(
@@ -47,7 +46,7 @@ def add_pages(
         return await show(visit)
 
     @pages.get("/policy/matrix", "policies.read")
-    async def show_matrix(visit: Visit) -> Response:
+    async def show_matrix(visit: PageRequest) -> Response:
         visit.form = Form(visit.request.query_params.multi_items())
         matrix, part = await workbench.matrix(), visit.text("tool").casefold()
         rows = [row for row in matrix.rows if part in row.tool.casefold()]
@@ -58,7 +57,7 @@ def add_pages(
     # Posted, since arguments in a URL would end up in histories and proxies' logs.
     @pages.get("/policy/explain", "policies.read")
     @pages.post("/policy/explain", "policies.read")
-    async def explain(visit: Visit) -> Response:
+    async def explain(visit: PageRequest) -> Response:
         explanation = None
         if visit.request.method == "GET":
             visit.form = Form(visit.request.query_params.multi_items())

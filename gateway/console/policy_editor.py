@@ -8,17 +8,16 @@ from typing import Any
 from starlette.responses import Response
 
 from gateway.console.policy import file_order
-from gateway.console.routing import Pages
-from gateway.console.visits import Form, Visit, about_field
+from gateway.console.routing import Form, PageRequest, Pages, about_field
 from gateway.errors import Conflict, InvalidInput
 from gateway.revisions import folder
 from gateway.revisions.service import Revisions
-from gateway.workbench.editions import Edition
+from gateway.workbench.normalized import NormalizedRevision
 from gateway.workbench.service import Workbench
 
 
 def add_pages(pages: Pages, revisions: Revisions, workbench: Workbench) -> None:
-    def editor(visit: Visit, **preview: Any) -> Response:
+    def editor(visit: PageRequest, **preview: Any) -> Response:
         findings = visit.error.details.get("findings", []) if visit.error else []
         shown = {"findings": findings, "diff": None, "replayed": None} | preview
         files = list(zip_longest(visit.texts("path"), visit.texts("text"), fillvalue=""))
@@ -27,7 +26,7 @@ def add_pages(pages: Pages, revisions: Revisions, workbench: Workbench) -> None:
         )
 
     @pages.get("/policy/edit", "policies.manage")
-    async def show(visit: Visit) -> Response:
+    async def show(visit: PageRequest) -> Response:
         if revisions.followed:
             return visit.go("/policy")  # It shows the files, and says why they are read-only.
         revision, files = await revisions.files_of(revisions.policy.revision)
@@ -38,7 +37,7 @@ def add_pages(pages: Pages, revisions: Revisions, workbench: Workbench) -> None:
         return editor(visit)
 
     @pages.post("/policy/edit", "policies.manage")
-    async def submit(visit: Visit) -> Response:
+    async def submit(visit: PageRequest) -> Response:
         revisions.require_unfollowed()
         with visit.attempt():
             files, based_on = _files(visit), visit.text("rebase") or visit.text("revision")
@@ -54,9 +53,9 @@ def add_pages(pages: Pages, revisions: Revisions, workbench: Workbench) -> None:
             return editor(visit, **await preview_of(visit, files))
         return editor(visit)
 
-    async def preview_of(visit: Visit, files: dict[str, str]) -> dict[str, Any]:
+    async def preview_of(visit: PageRequest, files: dict[str, str]) -> dict[str, Any]:
         checked = await revisions.check(files, run_tests=True)
-        candidate = await asyncio.to_thread(Edition, checked.policy, checked.files)
+        candidate = await asyncio.to_thread(NormalizedRevision, checked.policy, checked.files)
         preview = {"findings": checked.warnings, "diff": await workbench.diff(candidate)}
         if visit.text("since") and visit.operator.may("audit.read"):
             with about_field("since"):
@@ -66,7 +65,7 @@ def add_pages(pages: Pages, revisions: Revisions, workbench: Workbench) -> None:
         return preview
 
 
-def _files(visit: Visit) -> dict[str, str]:
+def _files(visit: PageRequest) -> dict[str, str]:
     files: dict[str, str] = {}
     for typed, text in zip_longest(visit.texts("path"), visit.texts("text"), fillvalue=""):
         if (path := typed.strip()) in files:

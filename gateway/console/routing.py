@@ -1,28 +1,127 @@
-"""What each page passes before its code runs: host, session, permission, size and CSRF."""
+"""One request for a page: who makes it, what they sent, and the ways to answer.
+
+What each page passes before its code runs: host, session, permission, size and CSRF.
+"""
 
 import hmac
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from typing import Any
 from urllib.parse import parse_qsl, quote, urlsplit
 
+from pydantic import ValidationError
+from starlette.datastructures import ImmutableMultiDict
 from starlette.requests import Request
-from starlette.responses import Response
+from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 
-from gateway.admin.operators import PermissionMissing
-from gateway.admin.permissions import Permission
 from gateway.admin.routing import read_body
-from gateway.audit.floods import FloodRecorder
-from gateway.console.rendering import HEADERS
-from gateway.console.sessions import SESSION, Sessions
-from gateway.console.visits import SESSION_COOKIE, Form, Visit
-from gateway.endpoint.hosts import Hosts
+from gateway.audit.refusals import RefusalAggregator
+from gateway.console.rendering import HEADERS, render
+from gateway.console.sessions import SESSION, ConsoleSessions
+from gateway.endpoint.auth import AllowedHosts
 from gateway.errors import Forbidden, GatewayError, InvalidInput, Unavailable
 from gateway.keys import Keys
+from gateway.operators.permissions import Operator, Permission, PermissionMissing
 from gateway.settings import Settings
 from gateway.store.snapshot import Snapshot
 from gateway.tasks import log_crash
 
-Handler = Callable[[Visit], Awaitable[Response]]
+Form = ImmutableMultiDict[str, str]
+
+SESSION_COOKIE = "cedargate_session"
+_NEWS_COOKIE = "cedargate_news"
+_NOBODY = Operator("", ())
+
+
+@dataclass
+class PageRequest:
+    request: Request
+    keys: Keys
+    is_secure: bool
+    operator: Operator = _NOBODY
+    csrf_token: str = ""
+    form: Form = field(default_factory=Form)
+    error: GatewayError | None = None
+
+    def path(self, name: str) -> str:
+        return str(self.request.path_params[name])
+
+    def text(self, name: str) -> str:
+        return str(self.form.get(name, "")).strip()
+
+    def texts(self, name: str) -> list[str]:
+        return [str(value) for value in self.form.getlist(name)]
+
+    def names(self, name: str) -> list[str]:
+        """A field that holds several names, with commas or lines between."""
+        parts = self.text(name).replace(",", "\n").splitlines()
+        return [part.strip() for part in parts if part.strip()]
+
+    @contextmanager
+    def attempt(self) -> Iterator[None]:
+        """If the block fails, go on after it, and show the form again with the fault marked."""
+        try:
+            yield
+        except PermissionMissing:
+            raise
+        except GatewayError as error:
+            self.error = error
+        except ValidationError as error:
+            fault = error.errors()[0]
+            name = str(fault["loc"][0])
+            self.error = InvalidInput(f"{name}: {fault['msg']}", field=name)
+
+    def page(self, template: str, /, **values: Any) -> Response:
+        sealed = self.request.cookies.get(_NEWS_COOKIE, "")
+        is_poll = "x-live" in self.request.headers
+        news = None if is_poll else self.keys.state.open(sealed, _NEWS_COOKIE)
+        common = {
+            "operator": self.operator,
+            "csrf_token": self.csrf_token,
+            "here": self.request.url.path,
+            "form": self.form,
+            "error": self.error,
+            "fault": self.error.details.get("field") if self.error else None,
+            "news": news and news.decode(),
+        }
+        response = render(template, self.error.status if self.error else 200, common | values)
+        if news:
+            response.delete_cookie(_NEWS_COOKIE)
+        return response
+
+    def go(self, path: str, news: str = "") -> Response:
+        """Redirect after a change. The next page shows the news, once."""
+        response: Response = RedirectResponse(path, 303)
+        if "x-keeps-values" in self.request.headers:  # The script goes there by itself.
+            response = Response(status_code=204, headers={"Location": path})
+        if news:
+            sealed = self.keys.state.seal(news[:600].encode(), _NEWS_COOKIE)
+            self.set_cookie(response, _NEWS_COOKIE, sealed, max_age=60)
+        return response
+
+    def set_cookie(
+        self, response: Response, name: str, value: str, max_age: int | None = None
+    ) -> None:
+        # Lax, not Strict: a provider's redirect must arrive with the session. No GET changes state
+        # without a single-use value of its own.
+        response.set_cookie(
+            name, value, max_age, secure=self.is_secure, httponly=True, samesite="lax"
+        )
+
+
+@contextmanager
+def about_field(name: str) -> Iterator[None]:
+    """Blames this field for a failure that does not name one."""
+    try:
+        yield
+    except GatewayError as error:
+        error.details.setdefault("field", name)
+        raise
+
+
+Handler = Callable[[PageRequest], Awaitable[Response]]
 
 _MAX_FIELDS = 5000
 _MAX_SIGN_IN_BYTES = 64 << 10
@@ -31,19 +130,19 @@ _MAX_SIGN_IN_BYTES = 64 << 10
 class Pages:
     def __init__(
         self,
-        sessions: Sessions,
+        sessions: ConsoleSessions,
         snapshot: Snapshot,
-        floods: FloodRecorder,
+        refusals: RefusalAggregator,
         keys: Keys,
         settings: Settings,
     ) -> None:
         self.routes: list[Route] = []
         self._sessions = sessions
         self._snapshot = snapshot
-        self._floods = floods
+        self._refusals = refusals
         self._keys = keys
         self._settings = settings
-        self._hosts = Hosts(settings.own_hosts)
+        self._hosts = AllowedHosts(settings.own_hosts)
 
     def get(self, path: str, permission: Permission | None) -> Callable[[Handler], Handler]:
         return self._route("GET", path, permission)
@@ -51,13 +150,13 @@ class Pages:
     def post(self, path: str, permission: Permission | None) -> Callable[[Handler], Handler]:
         return self._route("POST", path, permission)
 
-    def base_url(self, visit: Visit) -> str:
+    def base_url(self, visit: PageRequest) -> str:
         return (self._settings.public_url or str(visit.request.base_url)).rstrip("/")
 
-    def note_refusal(self, visit: Visit, action_type: str, reason: str) -> None:
+    def note_refusal(self, visit: PageRequest, action_type: str, reason: str) -> None:
         client, name = visit.request.client, visit.operator.name
         who = {"username": name} if name else None
-        self._floods.note(action_type, "console", reason, client.host if client else "", who)
+        self._refusals.note(action_type, "console", reason, client.host if client else "", who)
 
     def _route(
         self, verb: str, path: str, permission: Permission | None
@@ -79,7 +178,7 @@ class Pages:
         self, request: Request, permission: Permission | None, handle: Handler
     ) -> Response:
         is_secure = (self._settings.public_url or str(request.url)).lower().startswith("https")
-        visit = Visit(request, self._keys, is_secure)
+        visit = PageRequest(request, self._keys, is_secure)
         try:
             if problem := self._hosts.problem({"host": request.headers.get("host", "")}):
                 raise Forbidden(problem)
@@ -101,7 +200,7 @@ class Pages:
             visit.error = Unavailable("the gateway failed; see its log")
         return visit.page("problem.html")
 
-    async def _identify(self, visit: Visit, permission: Permission) -> bool:
+    async def _identify(self, visit: PageRequest, permission: Permission) -> bool:
         opened = await self._sessions.open(visit.request.cookies.get(SESSION_COOKIE, ""), SESSION)
         if opened is None:
             return False
@@ -110,7 +209,7 @@ class Pages:
         visit.operator.require(permission)
         return True
 
-    async def _read_form(self, visit: Visit, permission: Permission | None) -> None:
+    async def _read_form(self, visit: PageRequest, permission: Permission | None) -> None:
         request, settings = visit.request, self._settings
         limit, setting = settings.max_request_bytes, "max_request_bytes"
         if permission is None:

@@ -2,8 +2,7 @@
 
 from starlette.responses import Response
 
-from gateway.console.routing import Pages
-from gateway.console.visits import Visit
+from gateway.console.routing import PageRequest, Pages
 from gateway.gate.views import Views
 from gateway.registry.service import Registry
 from gateway.revisions.service import Revisions
@@ -16,12 +15,12 @@ from gateway.sandboxes.spec import SandboxSpec
 def add_pages(
     pages: Pages, sandboxes: Sandboxes, views: Views, registry: Registry, revisions: Revisions
 ) -> None:
-    def managed(visit: Visit) -> Sandbox:
+    def managed(visit: PageRequest) -> Sandbox:
         sandbox = sandboxes.get(visit.path("name"))
         visit.operator.require_to_manage(sandbox)
         return sandbox
 
-    def token_page(visit: Visit, sandbox: Sandbox, token: str) -> Response:
+    def token_page(visit: PageRequest, sandbox: Sandbox, token: str) -> Response:
         url = f"{pages.base_url(visit)}/mcp"
         agents = sorted(AGENTS, key=lambda agent: agent != sandbox.agent.lower())
         configs = [agent_config(agent, url, token) for agent in agents]
@@ -30,17 +29,17 @@ def add_pages(
         )
 
     @pages.get("/sandboxes", "sandboxes.read")
-    async def show_all(visit: Visit) -> Response:
+    async def show_all(visit: PageRequest) -> Response:
         return visit.page("sandboxes.html", sandboxes=sandboxes.all.values())
 
     @pages.get("/create-sandbox", "sandboxes.manage")
-    async def show_create(visit: Visit) -> Response:
+    async def show_create(visit: PageRequest) -> Response:
         servers = [name for name, server in registry.servers.items() if server.enabled]
         profiles = revisions.policy.profiles
         return visit.page("sandbox_form.html", profiles=profiles, servers=servers, agents=AGENTS)
 
     @pages.post("/create-sandbox", "sandboxes.manage")
-    async def create(visit: Visit) -> Response:
+    async def create(visit: PageRequest) -> Response:
         with visit.attempt():
             spec = SandboxSpec(
                 name=visit.text("name"),
@@ -57,7 +56,7 @@ def add_pages(
         return await show_create(visit)
 
     @pages.get("/sandboxes/{name}", "sandboxes.read")
-    async def show(visit: Visit) -> Response:
+    async def show(visit: PageRequest) -> Response:
         sandbox = sandboxes.get(visit.path("name"))
         view = await views.of(sandbox.id, "handshake")
         attachable = [server.name for server in sandboxes.attachable_servers(sandbox)]
@@ -71,7 +70,7 @@ def add_pages(
         )
 
     @pages.post("/sandboxes/{name}/load", "sandboxes.manage")
-    async def load(visit: Visit) -> Response:
+    async def load(visit: PageRequest) -> Response:
         sandbox, server = managed(visit), visit.text("server")
         with visit.attempt():
             await sandboxes.contents.load(sandbox, server, visit.operator.name)
@@ -79,7 +78,7 @@ def add_pages(
         return await show(visit)
 
     @pages.post("/sandboxes/{name}/unload", "sandboxes.manage")
-    async def unload(visit: Visit) -> Response:
+    async def unload(visit: PageRequest) -> Response:
         sandbox, server = managed(visit), visit.text("server")
         with visit.attempt():
             await sandboxes.contents.unload(sandbox, server, visit.operator.name)
@@ -87,7 +86,7 @@ def add_pages(
         return await show(visit)
 
     @pages.get("/sandboxes/{name}/token", "sandboxes.manage")
-    async def ask_to_rotate(visit: Visit) -> Response:
+    async def ask_to_rotate(visit: PageRequest) -> Response:
         name = managed(visit).name
         return visit.page(
             "confirm.html",
@@ -98,12 +97,12 @@ def add_pages(
         )
 
     @pages.post("/sandboxes/{name}/token", "sandboxes.manage")
-    async def rotate(visit: Visit) -> Response:
+    async def rotate(visit: PageRequest) -> Response:
         rotated = await sandboxes.rotate_token(managed(visit), None, visit.operator.name)
         return token_page(visit, *rotated)
 
     @pages.get("/sandboxes/{name}/revoke", "sandboxes.manage")
-    async def ask_to_revoke(visit: Visit) -> Response:
+    async def ask_to_revoke(visit: PageRequest) -> Response:
         name = managed(visit).name
         return visit.page(
             "confirm.html",
@@ -114,7 +113,7 @@ def add_pages(
         )
 
     @pages.post("/sandboxes/{name}/revoke", "sandboxes.manage")
-    async def revoke(visit: Visit) -> Response:
+    async def revoke(visit: PageRequest) -> Response:
         sandbox = managed(visit)
         await sandboxes.remove(sandbox, visit.operator.name)
         return visit.go("/sandboxes", f"{sandbox.name} is revoked.")

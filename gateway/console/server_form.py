@@ -5,7 +5,7 @@ from collections.abc import Collection
 from itertools import zip_longest
 from typing import Any
 
-from gateway.console.visits import Form, Visit
+from gateway.console.routing import Form, PageRequest
 from gateway.errors import InvalidInput
 from gateway.registry.server import Definition, Server
 from gateway.registry.spec import ServerSpec, ServerUpdate
@@ -32,16 +32,16 @@ def filled_from(server: Server) -> Form:
     )
 
 
-def new_server(visit: Visit) -> ServerSpec:
+def new_server(visit: PageRequest) -> ServerSpec:
     return ServerSpec(name=visit.text("name"), **_changes(visit, _NOTHING_STORED))
 
 
-def update_of(visit: Visit, stored: Definition) -> ServerUpdate:
+def update_of(visit: PageRequest, stored: Definition) -> ServerUpdate:
     fields = _changes(visit, stored) | {"revision": visit.text("revision")}
     return ServerUpdate.model_validate(fields)
 
 
-def _changes(visit: Visit, stored: Definition) -> dict[str, Any]:
+def _changes(visit: PageRequest, stored: Definition) -> dict[str, Any]:
     """Only what differs is sent on, so that an edit of the description restarts nothing."""
     fields: dict[str, Any] = {"description": visit.text("description"), "repos": _repos(visit)}
     if visit.text("kind") == "remote":
@@ -74,7 +74,7 @@ def _words(command_line: str) -> list[str]:
     return words
 
 
-def _repos(visit: Visit) -> list[str]:
+def _repos(visit: PageRequest) -> list[str]:
     if visit.text("scope") != "selected":
         return []
     if not (repos := visit.names("repos")):
@@ -82,7 +82,7 @@ def _repos(visit: Visit) -> list[str]:
     return repos
 
 
-def _rows(visit: Visit, field: str, stored: Collection[str]) -> dict[str, str | None]:
+def _rows(visit: PageRequest, field: str, stored: Collection[str]) -> dict[str, str | None]:
     """A stored row with no new value is kept, and one that is gone is removed."""
     names = [name.strip() for name in visit.texts(f"{field}_name")]
     rows: dict[str, str | None] = {}

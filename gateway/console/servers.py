@@ -2,18 +2,17 @@
 
 from starlette.responses import Response
 
-from gateway.admin.server_views import view_of
+from gateway.admin.servers import view_of
 from gateway.console import server_form
-from gateway.console.routing import Pages
-from gateway.console.visits import Visit
+from gateway.console.routing import PageRequest, Pages
 from gateway.errors import InvalidInput
 from gateway.registry import pins
 from gateway.registry.credentials import Credentials
+from gateway.registry.listings import ListingRefresher
 from gateway.registry.oauth.service import OAuth
 from gateway.registry.service import Registry
 from gateway.registry.spec import ServerUpdate
 from gateway.registry.status import Statuses
-from gateway.registry.surveys import Surveys
 from gateway.text import count_of
 
 
@@ -21,11 +20,11 @@ def add_pages(
     pages: Pages,
     registry: Registry,
     statuses: Statuses,
-    surveys: Surveys,
+    refresher: ListingRefresher,
     credentials: Credentials,
     oauth: OAuth,
 ) -> None:
-    def detail(visit: Visit, **more: str) -> Response:
+    def detail(visit: PageRequest, **more: str) -> Response:
         server = registry.get(visit.path("name"))
         return visit.page(
             "server.html",
@@ -38,20 +37,20 @@ def add_pages(
             auth_url=more.get("auth_url"),
         )
 
-    def back(visit: Visit, news: str) -> Response:
+    def back(visit: PageRequest, news: str) -> Response:
         return visit.go(f"/servers/{registry.get(visit.path('name')).name}", news)
 
     @pages.get("/servers", "mcp_servers.read")
-    async def show_all(visit: Visit) -> Response:
+    async def show_all(visit: PageRequest) -> Response:
         views = [view_of(server, statuses.of(server)) for server in registry.servers.values()]
         return visit.page("servers.html", servers=views)
 
     @pages.get("/add-server", "mcp_servers.manage")
-    async def show_add(visit: Visit) -> Response:
+    async def show_add(visit: PageRequest) -> Response:
         return visit.page("server_form.html", stored=None)
 
     @pages.post("/add-server", "mcp_servers.manage")
-    async def add(visit: Visit) -> Response:
+    async def add(visit: PageRequest) -> Response:
         with visit.attempt():
             spec, operator = server_form.new_server(visit), visit.operator
             [(server, notes)] = await registry.add([spec], operator.entity, operator.vet_server)
@@ -61,18 +60,18 @@ def add_pages(
         return await show_add(visit)
 
     @pages.get("/servers/{name}", "mcp_servers.read")
-    async def show(visit: Visit) -> Response:
+    async def show(visit: PageRequest) -> Response:
         return detail(visit)
 
     @pages.get("/servers/{name}/edit", "mcp_servers.manage")
-    async def show_edit(visit: Visit) -> Response:
+    async def show_edit(visit: PageRequest) -> Response:
         server = registry.get(visit.path("name"))
         visit.operator.vet_server(server.definition)
         visit.form = visit.form or server_form.filled_from(server)
         return visit.page("server_form.html", stored=server.definition)
 
     @pages.post("/servers/{name}/edit", "mcp_servers.manage")
-    async def edit(visit: Visit) -> Response:
+    async def edit(visit: PageRequest) -> Response:
         server, operator = registry.get(visit.path("name")), visit.operator
         with visit.attempt():
             update = server_form.update_of(visit, server.definition)
@@ -81,7 +80,7 @@ def add_pages(
         return await show_edit(visit)
 
     @pages.post("/servers/{name}/enabled", "mcp_servers.manage")
-    async def switch(visit: Visit) -> Response:
+    async def switch(visit: PageRequest) -> Response:
         update, operator = ServerUpdate(enabled=visit.text("enabled") == "true"), visit.operator
         server, _ = await registry.edit(
             visit.path("name"), update, operator.entity, operator.vet_server
@@ -91,7 +90,7 @@ def add_pages(
         )
 
     @pages.get("/servers/{name}/delete", "mcp_servers.manage")
-    async def ask_to_delete(visit: Visit) -> Response:
+    async def ask_to_delete(visit: PageRequest) -> Response:
         name = registry.get(visit.path("name")).name
         return visit.page(
             "confirm.html",
@@ -103,12 +102,12 @@ def add_pages(
         )
 
     @pages.post("/servers/{name}/delete", "mcp_servers.manage")
-    async def delete(visit: Visit) -> Response:
+    async def delete(visit: PageRequest) -> Response:
         await registry.remove(visit.path("name"), visit.operator.name)
         return visit.go("/servers", f"{visit.path('name')} is deleted.")
 
     @pages.post("/servers/{name}/secret", "mcp_servers.manage")
-    async def set_secret(visit: Visit) -> Response:
+    async def set_secret(visit: PageRequest) -> Response:
         definition = registry.get(visit.path("name")).definition
         visit.operator.vet_secrets_of(definition)
         with visit.attempt():
@@ -120,15 +119,15 @@ def add_pages(
         return detail(visit)
 
     @pages.post("/servers/{name}/accept", "policies.manage")
-    async def accept(visit: Visit) -> Response:
+    async def accept(visit: PageRequest) -> Response:
         with visit.attempt():
             server = registry.get(visit.path("name"))
-            names = await surveys.accept(server, visit.text("digest"), visit.operator.name)
+            names = await refresher.accept(server, visit.text("digest"), visit.operator.name)
             return back(visit, f"{count_of(len(names), 'tool')} accepted.")
         return detail(visit)
 
     @pages.post("/servers/{name}/authorize", "mcp_servers.manage")
-    async def authorize(visit: Visit) -> Response:
+    async def authorize(visit: PageRequest) -> Response:
         server = registry.get(visit.path("name"))
         with visit.attempt():
             callback = f"{pages.base_url(visit)}/servers/{server.name}/authorized"
@@ -138,10 +137,10 @@ def add_pages(
 
     @pages.get("/servers/{name}/authorized", "mcp_servers.manage")
     @pages.get("/servers/{name}/authorized/{issuer_hash}", "mcp_servers.manage")
-    async def authorized(visit: Visit) -> Response:
+    async def authorized(visit: PageRequest) -> Response:
         name, username = registry.get(visit.path("name")).name, visit.operator.name
         with visit.attempt():
             await oauth.finish(str(visit.request.url), (name, username))
-            await surveys.refresh(name, username)
+            await refresher.refresh(name, username)
             return back(visit, f"{name} is authorized.")
         return detail(visit)

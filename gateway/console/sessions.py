@@ -6,10 +6,9 @@ from datetime import timedelta
 import msgspec
 
 from gateway import clock
-from gateway.admin.identities import Identities
-from gateway.admin.operators import Operator
-from gateway.admin.permissions import Role
 from gateway.keys import Keys
+from gateway.operators.identities import Identities
+from gateway.operators.permissions import Operator, Role
 from gateway.store.once import OnceOnly
 
 SESSION = "console session"
@@ -21,7 +20,7 @@ _OIDC_SESSION = timedelta(hours=1)
 _LINK = timedelta(minutes=5)
 
 
-class Ticket(msgspec.Struct, frozen=True):
+class SessionClaims(msgspec.Struct, frozen=True):
     name: str
     roles: tuple[Role, ...]
     teams: tuple[str, ...]
@@ -30,7 +29,7 @@ class Ticket(msgspec.Struct, frozen=True):
     nonce: str
 
 
-class Sessions:
+class ConsoleSessions:
     def __init__(self, identities: Identities, keys: Keys, once: OnceOnly) -> None:
         self._identities = identities
         self._keys = keys
@@ -39,7 +38,7 @@ class Sessions:
     def issue(self, operator: Operator, purpose: str) -> str:
         token = self._identities.tokens.all.get(operator.name)
         lifetime = _LINK if purpose == LINK else _TOKEN_SESSION if token else _OIDC_SESSION
-        ticket = Ticket(
+        ticket = SessionClaims(
             operator.name,
             operator.roles,
             operator.teams,
@@ -49,22 +48,22 @@ class Sessions:
         )
         return self._keys.state.seal(msgspec.json.encode(ticket), purpose)
 
-    async def open(self, sealed: str, purpose: str) -> tuple[Ticket, Operator] | None:
+    async def open(self, sealed: str, purpose: str) -> tuple[SessionClaims, Operator] | None:
         if (plain := self._keys.state.open(sealed, purpose)) is None:
             return None
-        ticket = msgspec.json.decode(plain, type=Ticket)
+        ticket = msgspec.json.decode(plain, type=SessionClaims)
         operator = self._holder(ticket)
         is_over = ticket.expires_at <= clock.timestamp() or await self._once.is_spent(ticket.nonce)
         return None if is_over or operator is None else (ticket, operator)
 
-    async def end(self, ticket: Ticket) -> bool:
+    async def end(self, ticket: SessionClaims) -> bool:
         """False if it had ended already."""
         return await self._once.spend(ticket.nonce, ticket.expires_at)
 
-    def csrf_token(self, ticket: Ticket) -> str:
+    def csrf_token(self, ticket: SessionClaims) -> str:
         return self._keys.digest(f"csrf\n{ticket.nonce}".encode())
 
-    def _holder(self, ticket: Ticket) -> Operator | None:
+    def _holder(self, ticket: SessionClaims) -> Operator | None:
         if ticket.token_hash:
             return self._identities.tokens.holder_of(ticket.token_hash)
         if self._identities.oidc is None or self._identities.tokens.is_taken(ticket.name):

@@ -6,16 +6,15 @@ from fastapi import APIRouter, Request
 from pydantic import BaseModel
 from starlette.responses import Response
 
-from gateway.admin.identities import Identities
-from gateway.admin.operators import Operator
 from gateway.admin.routing import Caller, admin_router, needs
 from gateway.audit import records
 from gateway.audit.log import AuditLog
 from gateway.console.code_flow import CodeFlow
-from gateway.console.routing import Pages
-from gateway.console.sessions import LINK, SESSION, Sessions
-from gateway.console.visits import SESSION_COOKIE, Visit
+from gateway.console.routing import SESSION_COOKIE, PageRequest, Pages
+from gateway.console.sessions import LINK, SESSION, ConsoleSessions
 from gateway.errors import Forbidden, NotFound, Unauthenticated
+from gateway.operators.identities import Identities
+from gateway.operators.permissions import Operator
 from gateway.settings import Settings
 
 _OWN_PATH = re.compile(r"/(?![/\\])[!-~]*")
@@ -25,7 +24,7 @@ class ConsoleLink(BaseModel):
     url: str
 
 
-def link_routes(sessions: Sessions, settings: Settings) -> APIRouter:
+def link_routes(sessions: ConsoleSessions, settings: Settings) -> APIRouter:
     router = admin_router("console")
 
     @router.post("/console-links", status_code=201, dependencies=[needs("policies.read")])
@@ -38,9 +37,13 @@ def link_routes(sessions: Sessions, settings: Settings) -> APIRouter:
 
 
 def add_pages(
-    pages: Pages, sessions: Sessions, identities: Identities, flow: CodeFlow | None, log: AuditLog
+    pages: Pages,
+    sessions: ConsoleSessions,
+    identities: Identities,
+    flow: CodeFlow | None,
+    log: AuditLog,
 ) -> None:
-    async def welcome(visit: Visit, operator: Operator, method: str, back: str) -> Response:
+    async def welcome(visit: PageRequest, operator: Operator, method: str, back: str) -> Response:
         if not operator.roles:
             raise Forbidden(f"{operator.name} is in no group that has a role on this gateway")
         await log.commit(records.management("sign_in", operator.name, "console", method=method))
@@ -48,7 +51,7 @@ def add_pages(
         visit.set_cookie(response, SESSION_COOKIE, sessions.issue(operator, SESSION))
         return response
 
-    def form(visit: Visit) -> Response:
+    def form(visit: PageRequest) -> Response:
         if isinstance(visit.error, Unauthenticated | Forbidden):
             reason = visit.error.message if visit.error.status == 401 else "the user has no role"
             pages.note_refusal(visit, "authentication", reason)
@@ -56,18 +59,18 @@ def add_pages(
         return visit.page("sign_in.html", back=back, has_oidc=flow is not None)
 
     @pages.get("/sign-in", None)
-    async def show(visit: Visit) -> Response:
+    async def show(visit: PageRequest) -> Response:
         return form(visit)
 
     @pages.post("/sign-in", None)
-    async def with_token(visit: Visit) -> Response:
+    async def with_token(visit: PageRequest) -> Response:
         with visit.attempt():
             operator = await identities.of_bearer(visit.text("token"))
             return await welcome(visit, operator, "token", visit.text("next"))
         return form(visit)
 
     @pages.get("/sign-in/link", None)
-    async def with_link(visit: Visit) -> Response:
+    async def with_link(visit: PageRequest) -> Response:
         with visit.attempt():
             opened = await sessions.open(visit.request.query_params.get("code", ""), LINK)
             if opened is None or not await sessions.end(opened[0]):
@@ -76,13 +79,13 @@ def add_pages(
         return form(visit)
 
     @pages.get("/sign-in/oidc", None)
-    async def go_to_provider(visit: Visit) -> Response:
+    async def go_to_provider(visit: PageRequest) -> Response:
         if flow is None:
             raise NotFound("single sign-on is not set up; set CEDARGATE_OIDC_CLIENT_ID")
         return await flow.begin(visit, f"{pages.base_url(visit)}/sign-in/oidc/callback")
 
     @pages.get("/sign-in/oidc/callback", None)
-    async def back_from_provider(visit: Visit) -> Response:
+    async def back_from_provider(visit: PageRequest) -> Response:
         if flow is None:
             raise NotFound("single sign-on is not set up")
         with visit.attempt():
@@ -91,7 +94,7 @@ def add_pages(
         return form(visit)
 
     @pages.post("/sign-out", "policies.read")
-    async def sign_out(visit: Visit) -> Response:
+    async def sign_out(visit: PageRequest) -> Response:
         if opened := await sessions.open(visit.request.cookies[SESSION_COOKIE], SESSION):
             await sessions.end(opened[0])
         response = visit.go("/sign-in", "You are signed out.")

@@ -4,7 +4,6 @@ from fastapi import FastAPI
 from starlette.responses import FileResponse
 from starlette.staticfiles import StaticFiles
 
-from gateway.admin.identities import Identities
 from gateway.console import (
     approvals,
     audit,
@@ -18,7 +17,8 @@ from gateway.console import (
 from gateway.console.code_flow import CodeFlow
 from gateway.console.rendering import REPORTING, STATIC
 from gateway.console.routing import Pages
-from gateway.console.sessions import Sessions
+from gateway.console.sessions import ConsoleSessions
+from gateway.operators.identities import Identities
 from gateway.services import Services
 from gateway.store.once import OnceOnly
 
@@ -26,8 +26,8 @@ from gateway.store.once import OnceOnly
 def install_console(app: FastAPI, services: Services, identities: Identities) -> None:
     settings, parts, gate = services.settings, services.servers, services.gate
     registry, revisions = parts.registry, services.revisions
-    sessions = Sessions(identities, services.keys, OnceOnly(services.database))
-    pages = Pages(sessions, services.snapshot, services.floods, services.keys, settings)
+    sessions = ConsoleSessions(identities, services.keys, OnceOnly(services.database))
+    pages = Pages(sessions, services.snapshot, services.refusals, services.keys, settings)
     oidc, client_id = identities.oidc, settings.oidc_client_id
     flow = CodeFlow(oidc, client_id, settings) if oidc and client_id else None
 
@@ -42,12 +42,12 @@ def install_console(app: FastAPI, services: Services, identities: Identities) ->
         services.database,
     )
     servers.add_pages(
-        pages, registry, parts.statuses, parts.surveys, parts.credentials, parts.oauth
+        pages, registry, parts.statuses, parts.refresher, parts.credentials, parts.oauth
     )
     sandboxes.add_pages(pages, services.sandboxes, gate.views, registry, revisions)
     policy.add_pages(pages, revisions, services.workbench, services.sandboxes)
     policy_editor.add_pages(pages, revisions, services.workbench)
-    audit.add_pages(pages, services.reporting, services.evidence)
+    audit.add_pages(pages, services.reporting, services.log_integrity)
     approvals.add_pages(pages, gate.approvals)
 
     app.include_router(sign_in.link_routes(sessions, settings))

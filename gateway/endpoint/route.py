@@ -11,20 +11,19 @@ from typing import Any
 from starlette.types import Receive, Scope, Send
 
 from gateway import protocol
-from gateway.audit.floods import FloodRecorder
-from gateway.endpoint import envelope
-from gateway.endpoint.answers import Answers
+from gateway.audit.refusals import RefusalAggregator
+from gateway.endpoint import jsonrpc
+from gateway.endpoint.auth import AllowedHosts
 from gateway.endpoint.handshake import HandshakeEndpoint
-from gateway.endpoint.hosts import Hosts
-from gateway.endpoint.meters import STOPPING, Exchange, Meter
-from gateway.endpoint.refusals import Refusal
-from gateway.endpoint.reply import Reply
+from gateway.endpoint.jsonrpc import HttpError, RequestRunner
+from gateway.endpoint.limits import STOPPING, Exchange, SandboxLimiter
+from gateway.endpoint.response import Response
 from gateway.endpoint.sessions import Session, Sessions
 from gateway.endpoint.stateless import StatelessEndpoint
 from gateway.errors import GatewayError, LimitExceeded
-from gateway.gate.audience import Audience
-from gateway.gate.gate import Gate
 from gateway.gate.methods import is_authorized
+from gateway.gate.notifications.subscribers import Notifier
+from gateway.gate.pipeline import Gate
 from gateway.protocol import HANDSHAKE_VERSIONS, RpcError, as_object
 from gateway.sandboxes.sandbox import Sandbox
 from gateway.sandboxes.service import Sandboxes
@@ -51,9 +50,9 @@ class McpRoute:
         sandboxes: Sandboxes,
         snapshot: Snapshot,
         gate: Gate,
-        audience: Audience,
+        notifier: Notifier,
         sessions: Sessions,
-        floods: FloodRecorder,
+        refusals: RefusalAggregator,
         telemetry: Telemetry,
     ) -> None:
         self._settings = settings
@@ -61,55 +60,55 @@ class McpRoute:
         self._snapshot = snapshot
         self._gate = gate
         self._sessions = sessions
-        self._floods = floods
-        self._hosts = Hosts(settings.own_hosts)
-        answers = Answers(floods, telemetry)
-        self._handshake = HandshakeEndpoint(gate, audience, sessions, answers)
-        self._stateless = StatelessEndpoint(gate, audience, answers)
-        self._meters: dict[str, Meter] = {}
+        self._refusals = refusals
+        self._hosts = AllowedHosts(settings.own_hosts)
+        answers = RequestRunner(refusals, telemetry)
+        self._handshake = HandshakeEndpoint(gate, notifier, sessions, answers)
+        self._stateless = StatelessEndpoint(gate, notifier, answers)
+        self._limiters: dict[str, SandboxLimiter] = {}
         self._is_stopping = False
         telemetry.metrics.exchanges.read = self._count_exchanges
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = {name.decode(): value.decode("latin-1") for name, value in scope["headers"]}
-        reply = Reply(receive, send, headers.get("accept", "*/*"))
+        reply = Response(receive, send, headers.get("accept", "*/*"))
         address = (scope.get("client") or [""])[0]
         try:
             sandbox = await self._authenticate(headers, address)
-        except Refusal as refusal:
+        except HttpError as refusal:
             return await _finish(reply, (protocol.response(None, refusal), refusal.status))
-        meter = self._meters.get(sandbox.id)
-        if meter is None:
-            meter = self._meters[sandbox.id] = Meter(self._settings)
-            meter.is_stopping = self._is_stopping
-        exchange = Exchange(sandbox, address, headers, scope["headers"], reply, meter)
-        meter.add(exchange)
+        limiter = self._limiters.get(sandbox.id)
+        if limiter is None:
+            limiter = self._limiters[sandbox.id] = SandboxLimiter(self._settings)
+            limiter.is_stopping = self._is_stopping
+        exchange = Exchange(sandbox, address, headers, scope["headers"], reply, limiter)
+        limiter.add(exchange)
         try:
             await _finish(reply, await self._answer(exchange, scope["method"], receive))
         finally:
             reply.release()
-            meter.exchanges.discard(exchange)
+            limiter.exchanges.discard(exchange)
 
     def close_streams(self) -> None:
         """No new request can come now, so neither can the answer to a question."""
         self._is_stopping = True
-        for meter in self._meters.values():
-            meter.stop()
+        for limiter in self._limiters.values():
+            limiter.stop()
         self._sessions.withdraw_questions(STOPPING)
 
     def end_revoked(self) -> None:
         """A token that is no longer valid also ends what it has under way."""
-        for sandbox_id, meter in list(self._meters.items()):
+        for sandbox_id, limiter in list(self._limiters.items()):
             sandbox = self._sandboxes.by_id(sandbox_id)
-            if sandbox and sandbox is meter.checked and sandbox.expires_at is None:
+            if sandbox and sandbox is limiter.checked and sandbox.expires_at is None:
                 continue
-            meter.checked = sandbox
-            for exchange in meter.exchanges:
+            limiter.checked = sandbox
+            for exchange in limiter.exchanges:
                 if sandbox is None or not sandbox.accepts(exchange.sandbox.token_hash):
                     exchange.silent_since = None
                     exchange.access.interrupt()
             if sandbox is None:
-                del self._meters[sandbox_id]
+                del self._limiters[sandbox_id]
 
     async def sweep(self) -> None:
         """End what has expired or was left, until cancelled."""
@@ -118,25 +117,25 @@ class McpRoute:
             if session.is_busy:
                 session.used_at = time.monotonic()
             is_idle = time.monotonic() - session.used_at > self._settings.idle_timeout
-            return is_idle or self._sandboxes.by_id(session.listener.sandbox_id) is None
+            return is_idle or self._sandboxes.by_id(session.subscriber.sandbox_id) is None
 
         while True:
             await asyncio.sleep(_SWEEP_SECONDS)
             self.end_revoked()
             long_ago = time.monotonic() - self._settings.stall_timeout
-            for meter in self._meters.values():
-                meter.end_silent(long_ago)
+            for limiter in self._limiters.values():
+                limiter.end_silent(long_ago)
             self._sessions.drop(is_left)
 
     def _count_exchanges(self) -> dict[Labels, int]:
-        found = [one for meter in self._meters.values() for one in meter.exchanges]
+        found = [one for limiter in self._limiters.values() for one in limiter.exchanges]
         streams = sum(one.standing is not None for one in found)
         return {("request",): len(found) - streams, ("stream",): streams}
 
     async def _authenticate(self, headers: dict[str, str], address: str) -> Sandbox:
         if problem := self._hosts.problem(headers):
-            self._floods.note("request_refusal", "mcp", problem, address)
-            raise Refusal(403, problem)
+            self._refusals.note("request_refusal", "mcp", problem, address)
+            raise HttpError(403, problem)
         scheme, _, token = headers.get("authorization", "").partition(" ")
         if scheme.lower() != "bearer":
             problem = "send the sandbox's token as `Authorization: Bearer TOKEN`"
@@ -144,8 +143,8 @@ class McpRoute:
             return sandbox
         else:
             problem = "the token is not that of a sandbox, or it has expired or was revoked"
-        self._floods.note("authentication", "mcp", problem, address)
-        raise Refusal(401, problem)
+        self._refusals.note("authentication", "mcp", problem, address)
+        raise HttpError(401, problem)
 
     async def _new(self, token: str) -> Sandbox | None:
         """Another replica may have made the token a moment ago."""
@@ -156,23 +155,23 @@ class McpRoute:
         value = None
         try:
             with exchange.access:
-                exchange.meter.count_request()
+                exchange.limiter.count_request()
                 if verb != "POST":
                     return await self._serve_session(exchange, verb)
-                value = envelope.parse_json(await self._read(exchange, receive), self._settings)
+                value = jsonrpc.parse_json(await self._read(exchange, receive), self._settings)
                 exchange.reply.watch()
                 return await self._post(exchange, value)
             if exchange.silent_since:
-                raise Refusal(408, "the body stopped coming (CEDARGATE_STALL_TIMEOUT)")
-            raise Refusal(401, "the token has expired or was revoked")
-        except (Refusal, GatewayError) as error:
+                raise HttpError(408, "the body stopped coming (CEDARGATE_STALL_TIMEOUT)")
+            raise HttpError(401, "the token has expired or was revoked")
+        except (HttpError, GatewayError) as error:
             await self._record_refusal(exchange, value, error)
-            return protocol.response(envelope.id_of(value), RpcError.of(error)), error.status
+            return protocol.response(jsonrpc.id_of(value), RpcError.of(error)), error.status
 
     async def _serve_session(self, exchange: Exchange, verb: str) -> Answer:
         version = exchange.headers.get("mcp-protocol-version")
         if verb not in ("GET", "DELETE") or version == protocol.STATELESS_VERSION:
-            raise Refusal(405, "send messages by POST")
+            raise HttpError(405, "send messages by POST")
         if verb == "DELETE":
             await self._handshake.end(exchange)
             return b"", 200
@@ -183,14 +182,14 @@ class McpRoute:
     async def _post(self, exchange: Exchange, value: Any) -> Answer:
         headers = exchange.headers
         if headers.get("content-type", "").partition(";")[0].strip().lower() != "application/json":
-            raise Refusal(415, "the Content-Type header must be application/json")
+            raise HttpError(415, "the Content-Type header must be application/json")
         if isinstance(value, list):
-            if not 0 < len(value) <= envelope.MAX_BATCH:
-                problem = f"Invalid request: a batch holds 1 to {envelope.MAX_BATCH} messages"
-                raise Refusal(400, problem)
-            messages = [envelope.parse_message(item) for item in value]
+            if not 0 < len(value) <= jsonrpc.MAX_BATCH:
+                problem = f"Invalid request: a batch holds 1 to {jsonrpc.MAX_BATCH} messages"
+                raise HttpError(400, problem)
+            messages = [jsonrpc.parse_message(item) for item in value]
             return await self._handshake.post_batch(exchange, messages)
-        message = envelope.parse_message(value)
+        message = jsonrpc.parse_message(value)
         is_handshake = message.method == "initialize" or "mcp-session-id" in headers
         if not is_handshake and message.method != "server/discover":
             is_handshake = headers.get("mcp-protocol-version") in (None, *HANDSHAKE_VERSIONS)
@@ -202,34 +201,34 @@ class McpRoute:
         limit, declared = self._settings.max_request_bytes, exchange.headers.get("content-length")
         chunks, size = [], 0
         while (expected := max(size, int(declared or 0))) <= limit:
-            exchange.meter.count_bytes(exchange, expected)
+            exchange.limiter.count_bytes(exchange, expected)
             exchange.silent_since = time.monotonic()
             part = await receive()
             exchange.silent_since = None
             if part["type"] == "http.disconnect":
-                raise Refusal(400, "the client hung up before its body was whole")
+                raise HttpError(400, "the client hung up before its body was whole")
             chunks.append(part["body"])
             size += len(part["body"])
             if not part.get("more_body") and size <= limit:
-                exchange.meter.count_bytes(exchange, size)
+                exchange.limiter.count_bytes(exchange, size)
                 return b"".join(chunks)
         problem = self._settings.exceeded("max_request_bytes", "the request has too many bytes")
-        raise Refusal(413, problem.message)
+        raise HttpError(413, problem.message)
 
     async def _record_refusal(
-        self, exchange: Exchange, value: Any, error: Refusal | GatewayError
+        self, exchange: Exchange, value: Any, error: HttpError | GatewayError
     ) -> None:
         """Each call in a refused request gets a record. Anything else is counted."""
         who, items = exchange.sandbox.who, value if isinstance(value, list) else [value]
         calls = [
             item
-            for item in map(as_object, items[: envelope.MAX_BATCH])
+            for item in map(as_object, items[: jsonrpc.MAX_BATCH])
             if is_authorized(item.get("method"))
         ]
         # A call whose token ended while it ran has its record already.
         if not calls or exchange.access.interrupted or isinstance(error, LimitExceeded):
             reason = error.message.partition(":")[0]
-            return self._floods.note("request_refusal", "mcp", reason, exchange.address, who)
+            return self._refusals.note("request_refusal", "mcp", reason, exchange.address, who)
         with suppress(GatewayError):  # The log counts what it could not take.
             for call in calls:
                 params = as_object(call.get("params"))
@@ -237,7 +236,7 @@ class McpRoute:
         return None
 
 
-async def _finish(reply: Reply, answer: Answer) -> None:
+async def _finish(reply: Response, answer: Answer) -> None:
     if header := _STATUS_HEADERS.get(answer[1]):
         reply.headers.append(header)
     await reply.finish(*answer)

@@ -13,10 +13,10 @@ from dataclasses import dataclass, field
 from sqlalchemy import Connection, delete, insert, select
 
 from gateway import protocol
-from gateway.endpoint.meters import Exchange
-from gateway.endpoint.refusals import Refusal
-from gateway.gate.audience import Audience, Listener
-from gateway.gate.gate import Gate
+from gateway.endpoint.jsonrpc import HttpError
+from gateway.endpoint.limits import Exchange
+from gateway.gate.notifications.subscribers import Notifier, Subscriber
+from gateway.gate.pipeline import Gate
 from gateway.keys import Keys
 from gateway.protocol import Json, RequestId, RpcError, as_object
 from gateway.store.database import Database
@@ -37,7 +37,7 @@ class Session:
     id: str
     version: str
     capabilities: Json
-    listener: Listener
+    subscriber: Subscriber
     log_level: str | None = None
     stream: Exchange | None = None
     requests: dict[RequestId, Interruptible] = field(default_factory=dict)
@@ -50,10 +50,10 @@ class Session:
 
 
 class Sessions:
-    def __init__(self, keys: Keys, database: Database, audience: Audience, gate: Gate) -> None:
+    def __init__(self, keys: Keys, database: Database, notifier: Notifier, gate: Gate) -> None:
         self._keys = keys
         self._database = database
-        self._audience = audience
+        self._notifier = notifier
         self._gate = gate
         self._kept: dict[str, dict[str, Session]] = {}  # By sandbox id, then by sealed id.
 
@@ -68,20 +68,20 @@ class Sessions:
 
     async def find(self, sandbox_id: str, sealed: str | None) -> Session:
         if not sealed:
-            raise Refusal(400, "the Mcp-Session-Id header is missing; send `initialize` first")
+            raise HttpError(400, "the Mcp-Session-Id header is missing; send `initialize` first")
         session = self._kept.get(sandbox_id, {}).get(sealed) or await self._open(sandbox_id, sealed)
         session.used_at = time.monotonic()
         return session
 
     async def end(self, session: Session) -> None:
-        row = {"sandbox_id": session.listener.sandbox_id, "session_id": session.id}
+        row = {"sandbox_id": session.subscriber.sandbox_id, "session_id": session.id}
 
         def store(connection: Connection) -> None:
             connection.execute(delete(ended_sessions).filter_by(**row))
             connection.execute(insert(ended_sessions).values(row))
 
         await self._database.write(store)
-        self._drop_of(session.listener.sandbox_id, lambda kept: kept.id == session.id)
+        self._drop_of(session.subscriber.sandbox_id, lambda kept: kept.id == session.id)
 
     def drop(self, should_drop: Callable[[Session], bool]) -> None:
         for sandbox_id in list(self._kept):
@@ -95,7 +95,7 @@ class Sessions:
                         answer.set_exception(RpcError(protocol.INTERNAL_ERROR, reason))
 
     async def _open(self, sandbox_id: str, sealed: str) -> Session:
-        unknown = Refusal(404, "Session not found; send `initialize` again", SESSION_NOT_FOUND)
+        unknown = HttpError(404, "Session not found; send `initialize` again", SESSION_NOT_FOUND)
         if (agreed := self._keys.state.open(sealed, f"session\n{sandbox_id}")) is None:
             raise unknown
         session_id, version, capabilities = protocol.decode(agreed)
@@ -106,16 +106,16 @@ class Sessions:
         if len(kept) >= _KEPT_SESSIONS:
             oldest = min(kept.values(), key=lambda session: (session.is_busy, session.used_at))
             self._drop_of(sandbox_id, lambda session: session is oldest and not oldest.is_busy)
-        new = Session(session_id, version, capabilities, Listener(sandbox_id))
+        new = Session(session_id, version, capabilities, Subscriber(sandbox_id))
         session = self._kept.setdefault(sandbox_id, {}).setdefault(sealed, new)
-        self._audience.add(session.listener)
+        self._notifier.add(session.subscriber)
         return session
 
     def _drop_of(self, sandbox_id: str, should_drop: Callable[[Session], bool]) -> None:
         kept = self._kept.get(sandbox_id, {})
         for sealed in [sealed for sealed, session in kept.items() if should_drop(session)]:
             session = kept.pop(sealed)
-            self._gate.dismiss(session.listener)
+            self._gate.dismiss(session.subscriber)
             if session.stream and session.stream.standing:
                 session.stream.standing.interrupt()
             for request in session.requests.values():

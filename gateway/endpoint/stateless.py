@@ -6,18 +6,16 @@ from functools import partial
 from typing import Any
 
 from gateway import protocol, sdk
-from gateway.endpoint import answers
-from gateway.endpoint.answers import Answers
-from gateway.endpoint.envelope import Message
-from gateway.endpoint.lines import StatelessLine
-from gateway.endpoint.meters import Exchange
-from gateway.endpoint.refusals import Refusal
+from gateway.endpoint import jsonrpc
+from gateway.endpoint.jsonrpc import ClientMessage, HttpError, RequestRunner
+from gateway.endpoint.limits import Exchange
+from gateway.endpoint.streams import StatelessStream
 from gateway.errors import Unreachable
-from gateway.gate.audience import LISTS, Audience, Listener
-from gateway.gate.client import Client
-from gateway.gate.gate import Gate
-from gateway.gate.subscriptions import require_room
-from gateway.gate.translation import UNCACHEABLE
+from gateway.gate.compat.translation import UNCACHEABLE
+from gateway.gate.context import RequestContext
+from gateway.gate.notifications.subscribers import LISTS, Notifier, Subscriber
+from gateway.gate.notifications.subscriptions import require_room
+from gateway.gate.pipeline import Gate
 from gateway.protocol import STATELESS_VERSION, Json, RpcError, as_object
 from gateway.tasks import Interruptible
 
@@ -31,43 +29,47 @@ _HTTP_STATUS = {
 
 
 class StatelessEndpoint:
-    def __init__(self, gate: Gate, audience: Audience, answers: Answers) -> None:
+    def __init__(self, gate: Gate, notifier: Notifier, answers: RequestRunner) -> None:
         self._gate = gate
-        self._audience = audience
+        self._notifier = notifier
         self._answers = answers
 
-    async def post(self, exchange: Exchange, message: Message) -> tuple[bytes | None, int]:
+    async def post(self, exchange: Exchange, message: ClientMessage) -> tuple[bytes | None, int]:
         if message.id is None or not message.method:
             return None, 202  # Over HTTP, this version gives a notification nothing to do.
         await sdk.load("mcp.shared.inbound")
-        client = _client_of(exchange, message)
+        context = _context_of(exchange, message)
         with Interruptible() as request:
             exchange.reply.on_disconnect = request.interrupt  # Hanging up is how a client cancels.
-            work = partial(self._answer, exchange, client, message)
-            outcome = await self._answers.outcome_of(work, exchange, client, message)
+            work = partial(self._answer, exchange, context, message)
+            outcome = await self._answers.outcome_of(work, exchange, context, message)
             if isinstance(outcome, RpcError):
-                status = _HTTP_STATUS.get(outcome.code) or answers.status_of(outcome)
+                status = _HTTP_STATUS.get(outcome.code) or jsonrpc.status_of(outcome)
                 return protocol.response(message.id, outcome), status
-            info = {protocol.META_SERVER: answers.server_info(exchange.sandbox)}
+            info = {protocol.META_SERVER: jsonrpc.server_info(exchange.sandbox)}
             meta = as_object(outcome.get("_meta")) | info
             result = {"resultType": "complete", **outcome, "_meta": meta}
             return protocol.response(message.id, result), 200
         return None, 200
 
-    async def _answer(self, exchange: Exchange, client: Client, message: Message) -> Json:
-        method = await self._gate.method(client, message.method)
+    async def _answer(
+        self, exchange: Exchange, context: RequestContext, message: ClientMessage
+    ) -> Json:
+        method = await self._gate.method(context, message.method)
         if (level := message.params["_meta"].get(protocol.META_LOG_LEVEL)) is not None:
-            client.log_level = answers.log_level_in(level)
+            context.log_level = jsonrpc.log_level_in(level)
         if method.handling == "authorized":
-            return await self._gate.call(client, method, message.params)
+            return await self._gate.call(context, method, message.params)
         if method.handling == "filtered":
-            return await self._gate.list(client, method, message.params)
+            return await self._gate.list(context, method, message.params)
         if method.name == "subscriptions/listen":
-            return await self._listen(exchange, client, message)
-        greeting = answers.greeting(await self._gate.instructions(client))
+            return await self._listen(exchange, context, message)
+        greeting = jsonrpc.greeting(await self._gate.instructions(context))
         return {"supportedVersions": [STATELESS_VERSION], **greeting, **UNCACHEABLE}
 
-    async def _listen(self, exchange: Exchange, client: Client, message: Message) -> Json:
+    async def _listen(
+        self, exchange: Exchange, context: RequestContext, message: ClientMessage
+    ) -> Json:
         wanted = message.params.get("notifications")
         uris = as_object(wanted).get("resourceSubscriptions") or []
         if not isinstance(wanted, dict) or not isinstance(uris, list):
@@ -77,49 +79,53 @@ class StatelessEndpoint:
             raise RpcError(
                 protocol.INVALID_REQUEST, "the Accept header must allow text/event-stream"
             )
-        client.line = StatelessLine(exchange, message.id)
+        context.stream = StatelessStream(exchange, message.id)
         lists = [name for name in LISTS if wanted.get(f"{name}ListChanged") is True]
-        listener = Listener(exchange.sandbox.id, lists)
-        with exchange.meter.stream(exchange):
-            self._audience.add(listener)
+        subscriber = Subscriber(exchange.sandbox.id, lists)
+        with exchange.limiter.stream(exchange):
+            self._notifier.add(subscriber)
             try:
-                await self._acknowledge(client, listener, uris)
+                await self._acknowledge(context, subscriber, uris)
                 await asyncio.Future()
             finally:
-                self._gate.dismiss(listener)
+                self._gate.dismiss(subscriber)
         return {"_meta": {protocol.META_SUBSCRIPTION: message.id}}
 
-    async def _acknowledge(self, client: Client, listener: Listener, uris: list[Any]) -> None:
+    async def _acknowledge(
+        self, context: RequestContext, subscriber: Subscriber, uris: list[Any]
+    ) -> None:
         """Say what the client will be told of. Nothing may be sent before that."""
         require_room(len(uris))
         for uri in uris:
             with suppress(RpcError, Unreachable):  # It is recorded, and left out below.
-                await self._gate.subscribe(client, listener, {"uri": uri})
-        await self._audience.catch_up(listener, client)
-        granted: Json = {f"{name}ListChanged": True for name in listener.lists}
-        if listener.subscriptions:
-            granted["resourceSubscriptions"] = list(listener.subscriptions)
-        client.line.notify("notifications/subscriptions/acknowledged", {"notifications": granted})
-        listener.client = client
-        self._audience.check_soon(listener.sandbox_id)
+                await self._gate.subscribe(context, subscriber, {"uri": uri})
+        await self._notifier.catch_up(subscriber, context)
+        granted: Json = {f"{name}ListChanged": True for name in subscriber.lists}
+        if subscriber.subscriptions:
+            granted["resourceSubscriptions"] = list(subscriber.subscriptions)
+        context.stream.notify(
+            "notifications/subscriptions/acknowledged", {"notifications": granted}
+        )
+        subscriber.context = context
+        self._notifier.check_soon(subscriber.sandbox_id)
 
 
-def _client_of(exchange: Exchange, message: Message) -> Client:
+def _context_of(exchange: Exchange, message: ClientMessage) -> RequestContext:
     from mcp.shared import inbound
 
     names = ((name.decode("latin-1"), "") for name, _ in exchange.raw_headers)
     if repeated := inbound.find_duplicated_routing_header(names):
-        raise Refusal(400, f"the {repeated} header is given twice", protocol.HEADER_MISMATCH)
+        raise HttpError(400, f"the {repeated} header is given twice", protocol.HEADER_MISMATCH)
     route = inbound.classify_inbound_request(
         {"method": message.method, "params": message.params},
         headers=exchange.headers,
         supported_modern_versions=[STATELESS_VERSION],
     )
     if isinstance(route, inbound.InboundLadderRejection):
-        raise Refusal(400, route.message, route.code, route.data)
+        raise HttpError(400, route.message, route.code, route.data)
     if not isinstance(route.client_capabilities, dict):
         problem = f"{protocol.META_CAPABILITIES} must be an object"
-        raise Refusal(400, problem, protocol.INVALID_PARAMS)
+        raise HttpError(400, problem, protocol.INVALID_PARAMS)
 
     def check_headers(input_schema: Any, arguments: Json) -> None:
         if mismatch := inbound.validate_mcp_param_headers(
@@ -129,7 +135,7 @@ def _client_of(exchange: Exchange, message: Message) -> Client:
 
     declared = route.client_capabilities
     capabilities = {name: declared[name] for name in declared if name not in _NOT_RELAYED}
-    client = Client(exchange.sandbox, "stateless", capabilities, StatelessLine(exchange))
-    client.check_headers = check_headers
-    client.read_meta(message.params, exchange.headers)
-    return client
+    context = RequestContext(exchange.sandbox, "stateless", capabilities, StatelessStream(exchange))
+    context.check_headers = check_headers
+    context.read_meta(message.params, exchange.headers)
+    return context

@@ -4,13 +4,13 @@ Names are those that a server listed. A URI is the agent's own text, and is left
 """
 
 from gateway.audit.records import Record
-from gateway.gate.uses import Use
+from gateway.gate.resolve import ResolvedRequest
 from gateway.policy.decision import Decision
 
 Attributes = dict[str, str | None]
 
 
-def of_use(use: Use) -> tuple[Attributes, str]:
+def of_request(use: ResolvedRequest) -> tuple[Attributes, str]:
     """Also gives the span's name."""
     method, kind = use.method.name, use.method.kind
     attributes: Attributes = {

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Protocol
 
-from gateway.gate.client import Client
-from gateway.policy.profiles import Profile
+from gateway.gate.context import RequestContext
+from gateway.policy.compile.profiles import Profile
 from gateway.protocol import Json
 from gateway.registry.catalog import Item
 from gateway.registry.server import Server
@@ -17,5 +17,7 @@ class BuiltIns(Protocol):
     ) -> list[Item]:
         """Those that this sandbox has, before the policy filters them."""
 
-    async def run(self, client: Client, name: str, arguments: Json, continued: Json) -> Json:
+    async def run(
+        self, context: RequestContext, name: str, arguments: Json, continued: Json
+    ) -> Json:
         """`continued` holds the `requestState` and `inputResponses` of a later round."""

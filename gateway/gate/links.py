@@ -15,7 +15,7 @@ from gateway.upstream.connection import Connection
 from gateway.upstream.pool import SHARED, Key, Pool
 
 
-class Links:
+class SandboxConnections:
     def __init__(
         self, pool: Pool, targets: Targets, oauth: OAuth, registry: Registry, sandboxes: Sandboxes
     ) -> None:
@@ -31,7 +31,9 @@ class Links:
             return Key(SHARED, server.name, era, server.version)
         config = tuple(sandbox.config_for(server).items()) if sandbox.config else ()
         # A session that began under one person's tokens is not carried on under another's.
-        own_tokens = bool(definition.oauth and self._oauth.has_own_tokens(server, sandbox.holder))
+        own_tokens = bool(
+            definition.oauth and self._oauth.has_own_tokens(server, sandbox.token_owner)
+        )
         return Key(sandbox.id, server.name, era, (server.version, config, own_tokens))
 
     def can_reach(self, sandbox: Sandbox, server: Server) -> bool:
@@ -39,7 +41,7 @@ class Links:
         if server.definition.oauth is None:
             return True
         try:
-            return self._oauth.is_authorized(server, _holder(sandbox, server))
+            return self._oauth.is_authorized(server, _token_owner(sandbox, server))
         except SecretUnusable:
             return False
 
@@ -55,7 +57,7 @@ class Links:
             self._targets.resolve,
             server,
             config=sandbox.config_for(server),
-            holder=_holder(sandbox, server),
+            token_owner=_token_owner(sandbox, server),
         )
         return await self._pool.connect(self.key(sandbox, server, client_era), target)
 
@@ -89,5 +91,5 @@ class Links:
         return sandbox is None or server not in self._sandboxes.usable_servers(sandbox)
 
 
-def _holder(sandbox: Sandbox, server: Server) -> str | None:
-    return None if server.definition.shared else sandbox.holder
+def _token_owner(sandbox: Sandbox, server: Server) -> str | None:
+    return None if server.definition.shared else sandbox.token_owner

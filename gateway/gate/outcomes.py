@@ -16,7 +16,7 @@ from gateway.upstream.failures import ServerFailure
 _INHERITED = ("sandbox_id", "sandbox", "profile", "username", "agent", "resource_id", "trace_id")
 
 
-class Execution:
+class OutcomeRecorder:
     """Use it around what a decision allowed. Leaving it writes the outcome."""
 
     def __init__(self, log: AuditLog, decision: Record) -> None:
@@ -25,7 +25,7 @@ class Execution:
         self._details: Json = {"status": "ok", "size_bytes": 0}
         self._started = time.perf_counter()
 
-    def __enter__(self) -> "Execution":
+    def __enter__(self) -> "OutcomeRecorder":
         return self
 
     def returned(self, result: Json) -> None:
@@ -48,7 +48,7 @@ class Execution:
         fields = {key: decision[key] for key in _INHERITED if key in decision}
         fields["parent_event_id"] = decision["audit_event_id"]
         action_type = "tool_execution" if "tool" in decided else "request_execution"
-        self._log.follow_with(records.record("EXECUTION", action_type, details, fields))
+        self._log.append_nowait(records.record("EXECUTION", action_type, details, fields))
 
 
 def _failure(error: BaseException) -> Json:

@@ -5,25 +5,25 @@ from collections.abc import Callable, Mapping, Sequence
 
 from gateway.audit.log import AuditLog
 from gateway.gate.admission import Admission
-from gateway.gate.approval_queue import ApprovalQueue
-from gateway.gate.approvals import Approvals
-from gateway.gate.audience import Audience
+from gateway.gate.approvals.flow import ApprovalFlow
+from gateway.gate.approvals.queue import ApprovalQueue
+from gateway.gate.authorize import Authorizer
 from gateway.gate.built_ins import BuiltIns
 from gateway.gate.calls import Calls
-from gateway.gate.continuations import Continuations
-from gateway.gate.gate import Gate
-from gateway.gate.links import Links
-from gateway.gate.parking import Parking
-from gateway.gate.questions import Questions
-from gateway.gate.rounds import Rounds
-from gateway.gate.rulings import Judge
-from gateway.gate.subscriptions import Subscriptions
-from gateway.gate.uris import ResourceRoutes
+from gateway.gate.compat.request_state import RequestStateSealer
+from gateway.gate.compat.suspended import SuspendedCalls
+from gateway.gate.forward import Forwarder
+from gateway.gate.links import SandboxConnections
+from gateway.gate.notifications.pool_events import PoolEvents
+from gateway.gate.notifications.server_requests import ServerRequests
+from gateway.gate.notifications.subscribers import Notifier
+from gateway.gate.notifications.subscriptions import Subscriptions
+from gateway.gate.pipeline import Gate
+from gateway.gate.resolve import ResourceRoutes
 from gateway.gate.views import Views
-from gateway.gate.watcher import Watcher
 from gateway.keys import Keys
-from gateway.registry.observations import Observations
 from gateway.registry.service import Registry
+from gateway.registry.status import ServerStatusRecorder
 from gateway.revisions.service import Revisions
 from gateway.sandboxes.names import Names
 from gateway.sandboxes.sandbox import Sandbox
@@ -51,9 +51,9 @@ class GateParts:
         registry: Registry,
         sandboxes: Sandboxes,
         names: Names,
-        observations: Observations,
+        status_recorder: ServerStatusRecorder,
         pool: Pool,
-        links: Links,
+        links: SandboxConnections,
         telemetry: Telemetry,
     ) -> None:
         self._sandboxes = sandboxes
@@ -65,23 +65,23 @@ class GateParts:
         ]
         self._seen: tuple[Sequence[object], Mapping[str, Sandbox]] = ((), {})
         self._routes = ResourceRoutes()
-        self._parking = Parking()
+        self._parking = SuspendedCalls()
         self.views = views = Views(snapshot, revisions, sandboxes, links, names)
-        self.audience = Audience(views)
-        judge = Judge(keys, vault, telemetry)
-        questions = Questions(views, judge, log)
+        self.notifier = Notifier(views)
+        judge = Authorizer(keys, vault, telemetry)
+        questions = ServerRequests(views, judge, log)
         self.approvals = ApprovalQueue(database, log, keys, settings)
-        approvals = Approvals(self.approvals, judge, log, keys, settings)
+        approvals = ApprovalFlow(self.approvals, judge, log, keys, settings)
         self.admission = Admission(views, self._routes, judge, approvals, links, log)
-        self.subscriptions = Subscriptions(self.admission, self.audience, views, links, pool)
-        rounds = Rounds(questions, self._routes, self._parking, telemetry)
-        continuations = Continuations(keys, OnceOnly(database))
+        self.subscriptions = Subscriptions(self.admission, self.notifier, views, links, pool)
+        rounds = Forwarder(questions, self._routes, self._parking, telemetry)
+        continuations = RequestStateSealer(keys, OnceOnly(database))
         self._calls = calls = Calls(self.admission, rounds, continuations, self._parking)
         self.gate = Gate(
             views, self.admission, calls, self.subscriptions, self._parking, links, log, settings
         )
-        pool.observer = Watcher(
-            links, views, self.audience, self.subscriptions, questions, observations
+        pool.observer = PoolEvents(
+            links, views, self.notifier, self.subscriptions, questions, status_recorder
         )
         snapshot.on_change(self._follow_change)
 
@@ -91,7 +91,7 @@ class GateParts:
     async def close(self) -> None:
         self._parking.abandon_all(lambda _: True)
         await self.subscriptions.close()
-        await self.audience.close()
+        await self.notifier.close()
 
     def _follow_change(self) -> None:
         self.views.outdate()
@@ -100,7 +100,7 @@ class GateParts:
         self._parking.abandon_all(self._is_revoked)
         self._links.retire_outdated()
         for sandbox_id in self._affected():
-            self.audience.check_soon(sandbox_id)
+            self.notifier.check_soon(sandbox_id)
 
     def _affected(self) -> list[str | None]:
         """The sandboxes that were changed, or None for all, if what they share was."""

@@ -1,4 +1,7 @@
-"""The decision function. The gateway, the command line and the console all use this one."""
+"""The decision function. The gateway, the command line and the console all use this one.
+
+Says whether an item is listed. Listing grants nothing: each call is decided again in full.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -7,12 +10,18 @@ from itertools import islice
 from typing import Any
 
 from gateway import clock
-from gateway.policy import arguments
+from gateway.policy.compile.rules import Rule
+from gateway.policy.context import arguments
 from gateway.policy.decision import Decision, DenialCode, Outcome
-from gateway.policy.evaluation import Evaluation, EvaluationFailed, evaluate_all, without_values
-from gateway.policy.rules import Rule
-from gateway.policy.selection import Policy, Selection
-from gateway.policy.vocabulary import ACTIONS, Entity
+from gateway.policy.engine.evaluation import (
+    Evaluation,
+    EvaluationFailed,
+    evaluate_all,
+    without_values,
+)
+from gateway.policy.engine.partial import FALSE, TRUE, ResidualRule
+from gateway.policy.engine.policy import Policy, PolicySlice
+from gateway.policy.vocabulary import ACTIONS, PRIMORDIAL, Entity
 from gateway.protocol import Json, encode
 
 _KEPT_CONCLUSIONS = 16
@@ -30,21 +39,21 @@ class Request:
 
 
 @dataclass(slots=True)
-class Question:
+class PreparedRequest:
     """A request, put into Cedar's terms."""
 
     revision: str
     action: str
-    selection: Selection
+    selection: PolicySlice
     readings: list[Json]
 
 
 def decide(policy: Policy, request: Request) -> Decision:
-    posed = pose(policy, request)
-    return posed if isinstance(posed, Decision) else answer([posed])[0]
+    posed = prepare(policy, request)
+    return posed if isinstance(posed, Decision) else evaluate_batch([posed])[0]
 
 
-def pose(policy: Policy, request: Request) -> Question | Decision:
+def prepare(policy: Policy, request: Request) -> PreparedRequest | Decision:
     """The first half of `decide`. It gives the decision itself where Cedar is not needed."""
     try:
         selection = policy.select(request.principal, request.action, request.resource)
@@ -57,10 +66,10 @@ def pose(policy: Policy, request: Request) -> Question | Decision:
         return Decision(Outcome.DENY, policy.revision, rules, str(problem), code=code)
     except _FAILURES:
         return _failed(policy.revision)
-    return Question(policy.revision, request.action, selection, readings)
+    return PreparedRequest(policy.revision, request.action, selection, readings)
 
 
-def answer(questions: Sequence[Question]) -> list[Decision]:
+def evaluate_batch(questions: Sequence[PreparedRequest]) -> list[Decision]:
     """The second half, for questions with one selection. Entering Cedar once is much cheaper."""
     selection = questions[0].selection
     readings = [reading for question in questions for reading in question.readings]
@@ -68,7 +77,7 @@ def answer(questions: Sequence[Question]) -> list[Decision]:
         results = iter(evaluate_all(readings, selection.policies, selection.entities))
     except _FAILURES:
         if len(questions) > 1:  # Only the one at fault is denied.
-            return [answer([question])[0] for question in questions]
+            return [evaluate_batch([question])[0] for question in questions]
         return [_failed(questions[0].revision)]
     decisions = [_strictest(one, list(islice(results, len(one.readings)))) for one in questions]
     if not selection.varies:
@@ -76,7 +85,9 @@ def answer(questions: Sequence[Question]) -> list[Decision]:
     return decisions
 
 
-def cedar_contexts(selection: Selection, request: Request, *, with_time: bool = True) -> list[Json]:
+def cedar_contexts(
+    selection: PolicySlice, request: Request, *, with_time: bool = True
+) -> list[Json]:
     """Every reading of the request that is judged. Raises Unusable."""
     given = request.arguments if ACTIONS[request.action].takes_arguments else {}
     contexts = list(arguments.contexts(selection.reads, given, request.input_schema))
@@ -92,7 +103,7 @@ def _failed(revision: str) -> Decision:
     return Decision(Outcome.DENY, revision, reason=reason, code=code)
 
 
-def _strictest(question: Question, evaluations: list[Evaluation]) -> Decision:
+def _strictest(question: PreparedRequest, evaluations: list[Evaluation]) -> Decision:
     selection, decisions = question.selection, []
     for matched, errors in evaluations:
         if errors or (decision := selection.conclusions.get(matched)) is None:
@@ -144,3 +155,40 @@ def _conclude(
             return decision(Outcome.DENY, approvals, reason, DenialCode.POLICY_DENY)
         return decision(Outcome.APPROVAL, approvals, reason)
     return decision(Outcome.ALLOW, matched)
+
+
+def hidden_because(
+    policy: Policy, principal: Entity, action: str, item: Entity, *, any_uri: bool = False
+) -> str | None:
+    """Why the item is hidden, or None if it is listed.
+
+    With `any_uri`, the item stands for every resource of its server, as a template does.
+    """
+    try:
+        prospects = policy.prospects(principal, action, item, any_uri=any_uri)
+        if reason := sure_denial(prospects):
+            return reason
+        if hider := ACTIONS[action].hidden_by:
+            hiders = policy.prospects(principal, hider, item, any_uri=any_uri)
+            # Rules on listTools are written for tools. One that errs on a built-in is not about it.
+            if item.uid.type == PRIMORDIAL:
+                hiders = [prospect for prospect in hiders if prospect.results == TRUE]
+            return _sure_forbid(hiders)
+    except (EvaluationFailed, ValueError):
+        return "the policy could not be evaluated"
+    return None
+
+
+def sure_denial(prospects: list[ResidualRule]) -> str | None:
+    if reason := _sure_forbid(prospects):
+        return reason
+    if any(one.rule.effect == "permit" and one.results & TRUE for one in prospects):
+        return None
+    return "no rule permits it"
+
+
+def _sure_forbid(prospects: list[ResidualRule]) -> str | None:
+    for prospect in prospects:
+        if prospect.rule.effect == "forbid" and not prospect.results & FALSE:
+            return f"forbidden by rule {prospect.rule.id}"
+    return None

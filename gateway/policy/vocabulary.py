@@ -47,6 +47,27 @@ ATTRIBUTES: dict[str, dict[str, type]] = {
     PRIMORDIAL: {"name": str},
 }
 
+# What an entity of each type can be `in`, besides itself.
+_ANCESTORS = {
+    SANDBOX: {PROFILE, USER, TEAM, REPOSITORY},
+    USER: {TEAM},
+    PROFILE: {TEAM},
+    REPOSITORY: {TEAM},
+    TEAM: set(),
+    SERVER: {SERVER_GROUP},
+    SERVER_GROUP: set(),
+    TOOL: {SERVER, SERVER_GROUP},
+    RESOURCE: {SERVER, SERVER_GROUP},
+    PROMPT: {SERVER, SERVER_GROUP},
+    PRIMORDIAL: set(),
+    ACTION: set(),
+}
+ENTITY_TYPES = tuple(_ANCESTORS)
+
+
+def can_be_in(kind: str, other: str) -> bool:
+    return kind == other or other in _ANCESTORS.get(kind, ())
+
 
 class Action(NamedTuple):
     resource_type: str

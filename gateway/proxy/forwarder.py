@@ -7,7 +7,7 @@ from contextlib import suppress
 from starlette.types import Receive, Scope, Send
 
 from gateway import protocol
-from gateway.endpoint.hosts import Hosts
+from gateway.endpoint.auth import AllowedHosts
 from gateway.errors import Unreachable
 from gateway.protocol import RequestId, RpcError
 from gateway.proxy.link import Link, is_event_stream, request_id_of
@@ -25,7 +25,7 @@ _KEPT_BYTES = 8 << 20
 
 
 class Forwarder:
-    def __init__(self, link: Link, hosts: Hosts) -> None:
+    def __init__(self, link: Link, hosts: AllowedHosts) -> None:
         self._link = link
         self._hosts = hosts
         self._passages: set[Interruptible] = set()

@@ -11,7 +11,7 @@ from contextlib import contextmanager
 import uvicorn
 import uvloop
 
-from gateway.endpoint.hosts import Hosts
+from gateway.endpoint.auth import AllowedHosts
 from gateway.proxy.forwarder import Forwarder
 from gateway.proxy.link import Link
 from gateway.proxy.listeners import listen
@@ -31,7 +31,7 @@ def serve(
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
         with listen(address) as (listener, url):
             on_ready(url)
-            await _serve(link, Hosts(allowed_hosts), listener, stop.wait())
+            await _serve(link, AllowedHosts(allowed_hosts), listener, stop.wait())
 
     uvloop.run(run())
 
@@ -42,7 +42,7 @@ def in_background(link: Link, address: str = "127.0.0.1:0") -> Iterator[str]:
     stop: Future[None] = Future()
 
     async def run() -> None:
-        await _serve(link, Hosts(), listener, asyncio.wrap_future(stop))
+        await _serve(link, AllowedHosts(), listener, asyncio.wrap_future(stop))
 
     with listen(address) as (listener, url):
         thread = threading.Thread(target=lambda: uvloop.run(run()), name="proxy")
@@ -55,7 +55,7 @@ def in_background(link: Link, address: str = "127.0.0.1:0") -> Iterator[str]:
 
 
 async def _serve(
-    link: Link, hosts: Hosts, listener: socket.socket, stop: Awaitable[object]
+    link: Link, hosts: AllowedHosts, listener: socket.socket, stop: Awaitable[object]
 ) -> None:
     forwarder = Forwarder(link, hosts)
     config = uvicorn.Config(

@@ -13,8 +13,8 @@ from gateway.audit.records import Record
 from gateway.errors import InvalidInput, NotFound, did_you_mean
 from gateway.registry import placeholders
 from gateway.registry.drafts import Draft
+from gateway.registry.listings import ListingRefresher
 from gateway.registry.server import Server
-from gateway.registry.surveys import Surveys
 from gateway.registry.targets import fill_values
 from gateway.secrets.vault import Secret, SecretUnusable, Vault
 from gateway.store.documents import Documents
@@ -32,11 +32,11 @@ def server_of_secret(name: str) -> str:
 
 class Credentials:
     def __init__(
-        self, vault: Vault, servers: Documents[Server], surveys: Surveys, log: AuditLog
+        self, vault: Vault, servers: Documents[Server], refresher: ListingRefresher, log: AuditLog
     ) -> None:
         self._vault = vault
         self._servers = servers
-        self._surveys = surveys
+        self._refresher = refresher
         self._log = log
 
     @property
@@ -70,7 +70,7 @@ class Credentials:
             return [_change_record("set", name, username)]
 
         await self._log.change(store)
-        await self._surveys.refresh(server_name, username)
+        await self._refresher.refresh(server_name, username)
 
     async def remove(self, name: str, username: str) -> None:
         server_name = server_of_secret(name)

@@ -1,15 +1,24 @@
-"""What is stored about a server. None of it is secret."""
+"""What is stored about a server. None of it is secret.
+
+Finding a server by name, and naming one in a record.
+"""
 
 import hashlib
 from collections.abc import Iterable, Mapping
 from functools import cached_property
+from typing import Any
 
 from msgspec import Struct
+from sqlalchemy import Connection
 
+from gateway.audit import records
+from gateway.audit.records import Record
+from gateway.errors import NotFound, did_you_mean
 from gateway.policy import vocabulary
 from gateway.policy.vocabulary import Entity
 from gateway.protocol import Era, Json, canonical
 from gateway.registry import placeholders
+from gateway.store.documents import Documents
 from gateway.upstream.listing import Listing
 from gateway.upstream.target import RemoteTransport
 
@@ -129,3 +138,27 @@ def digest_of(tool: Json) -> str:
 
 def tools_by_digest(listings: Iterable[Listing]) -> dict[str, Json]:
     return {digest_of(tool): tool for listing in listings for tool in listing.of("tools")}
+
+
+def no_such_server(name: str, known: Mapping[str, Server]) -> NotFound:
+    advice = did_you_mean(name, known) or "; `cedargate mcp ls` lists them"
+    return NotFound(f'there is no server "{name[:80]}"{advice}')
+
+
+def stored_server(servers: Documents[Server], connection: Connection, name: str) -> Server:
+    if (server := servers.get(connection, name)) is None:
+        raise no_such_server(name, servers.current)
+    return server
+
+
+def change_record(change: str, server: Server, username: str, **more: Any) -> Record:
+    return records.management(
+        "server_change",
+        username,
+        server.name,
+        change=change,
+        server=server.name,
+        revision=server.revision,
+        identity_url=server.definition.identity_url,
+        **more,
+    )

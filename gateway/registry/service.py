@@ -14,14 +14,13 @@ from gateway.protocol import Json
 from gateway.registry import checks, drafts, pins
 from gateway.registry.credentials import Credentials
 from gateway.registry.drafts import Draft
-from gateway.registry.lookup import change_record, no_such_server, stored_server
+from gateway.registry.listings import ListingRefresher
 from gateway.registry.npx.cache import npx_advice
 from gateway.registry.oauth.service import OAuth
 from gateway.registry.registration import Registrations
-from gateway.registry.server import Definition, Server
+from gateway.registry.server import Definition, Server, change_record, no_such_server, stored_server
 from gateway.registry.sources.service import Sources
 from gateway.registry.spec import ServerFields, ServerSpec, ServerUpdate
-from gateway.registry.surveys import Surveys
 from gateway.store.documents import Documents
 from gateway.text import check_name
 
@@ -38,7 +37,7 @@ class Registry:
         oauth: OAuth,
         registrations: Registrations,
         credentials: Credentials,
-        surveys: Surveys,
+        refresher: ListingRefresher,
         log: AuditLog,
     ) -> None:
         # Run in the transaction that removes a server, by whoever else refers to it.
@@ -48,7 +47,7 @@ class Registry:
         self._oauth = oauth
         self._registrations = registrations
         self._credentials = credentials
-        self._surveys = surveys
+        self._refresher = refresher
         self._log = log
 
     @property
@@ -83,7 +82,7 @@ class Registry:
         ready = []
         for draft, decision, enabled in decided:
             server = Server(id=str(uuid.uuid4()), definition=draft.definition, enabled=enabled)
-            probed = await self._surveys.take(server, unstored=draft.literals)
+            probed = await self._refresher.take(server, unstored=draft.literals)
             ready.append((pins.with_listing(server, probed) if probed else server, draft, decision))
 
         def store(connection: Connection) -> list[Record]:
@@ -118,7 +117,7 @@ class Registry:
         probed = None
         if reconnects:
             candidate = structs.replace(before, **changes)
-            probed = await self._surveys.take(candidate, unstored=draft.literals)
+            probed = await self._refresher.take(candidate, unstored=draft.literals)
 
         def store(connection: Connection) -> list[Record]:
             stored = stored_server(self._servers, connection, name)
@@ -163,7 +162,7 @@ class Registry:
 
         await self._log.change(store)
         if not before.listings:
-            await self._surveys.refresh(before.name, username)
+            await self._refresher.refresh(before.name, username)
         return self.get(before.name)
 
     async def _complete(self, draft: Draft, given: ServerFields, vet: Vet, *, is_new: bool) -> None:

@@ -1,14 +1,30 @@
-"""Says how a server is, and what to do about it."""
+"""Says how a server is, and what to do about it.
+
+Stores what sandboxes' connections find out about a server, for its operators to see.
+"""
 
 import os
-from collections.abc import Collection
+from collections import Counter
+from collections.abc import Callable, Collection
 from typing import Literal, NamedTuple
 
+from msgspec import structs
+from sqlalchemy import Connection
+
+from gateway.audit import records
+from gateway.audit.log import AuditLog
+from gateway.audit.records import Record
+from gateway.errors import GatewayError
+from gateway.protocol import Json
 from gateway.registry.oauth.service import OAuth
-from gateway.registry.server import Server
+from gateway.registry.server import Failure, Server, tools_by_digest
 from gateway.registry.targets import cannot_run
 from gateway.secrets.vault import SecretUnusable, Vault
+from gateway.settings import Settings
+from gateway.store.documents import Documents
+from gateway.tasks import Tasks
 from gateway.text import count_of
+from gateway.upstream.listing import Listing
 
 State = Literal["ready", "needs-auth", "needs-secret", "disabled", "changed", "failed"]
 
@@ -41,7 +57,7 @@ class Statuses:
         return Status("ready", "; ".join([count_of(len(tools), "tool"), *sorted(problems)]))
 
     def obstacle(
-        self, server: Server, holder: str | None = None, unstored: Collection[str] = ()
+        self, server: Server, token_owner: str | None = None, unstored: Collection[str] = ()
     ) -> Status | None:
         """What keeps the server from being started or reached at all."""
         name, definition = server.name, server.definition
@@ -55,8 +71,71 @@ class Statuses:
             for secret in definition.secret_names():
                 if secret not in unstored:
                     self._vault.usable(secret, stored.get(secret), definition.destination)
-            if definition.oauth and not self._oauth.is_authorized(server, holder):
+            if definition.oauth and not self._oauth.is_authorized(server, token_owner):
                 return Status("needs-auth", "it needs authorization", f"cedargate mcp auth {name}")
         except SecretUnusable as unusable:
             return Status("needs-secret", unusable.problem, unusable.next_step)
         return None
+
+
+_MAX_VERSIONS_OF_A_TOOL = 4
+
+
+class ServerStatusRecorder:
+    def __init__(self, servers: Documents[Server], log: AuditLog, settings: Settings) -> None:
+        self._servers = servers
+        self._log = log
+        self._settings = settings
+        self._tasks = Tasks()
+
+    def saw_health(self, server: Server, error: GatewayError | None) -> None:
+        failure = Failure(error.message, error.details.get("stderr", [])) if error else None
+
+        def change(stored: Server) -> tuple[Json, Json] | None:
+            if _message(stored.failure) == _message(failure):
+                return None
+            return {"failure": failure}, {"change": "failed" if failure else "recovered"}
+
+        self._store(server, change)
+
+    def saw_listing(self, server: Server, listing: Listing) -> None:
+        seen = tools_by_digest([listing])
+
+        def change(stored: Server) -> tuple[Json, Json] | None:
+            # Bounded, because a server can invent definitions without end.
+            known = Counter(tool["name"] for tool in stored.unreviewed.values())
+            new = {
+                digest: tool
+                for digest, tool in seen.items()
+                if digest not in (stored.pinned or {})
+                and digest not in stored.unreviewed
+                and known[tool["name"]] < _MAX_VERSIONS_OF_A_TOOL
+            }
+            if not new or known.total() >= self._settings.max_server_tools:
+                return None
+            names = sorted(tool["name"][:128] for tool in new.values())[:100]
+            return {"unreviewed": stored.unreviewed | new}, {"change": "changed", "tools": names}
+
+        self._store(server, change)
+
+    async def settled(self) -> None:
+        await self._tasks.wait()
+
+    def _store(self, server: Server, change: Callable[[Server], tuple[Json, Json] | None]) -> None:
+        def write(connection: Connection) -> list[Record]:
+            stored = self._servers.get(connection, server.name)
+            if not stored or stored.version != server.version:
+                return []
+            if (found := change(stored)) is None:
+                return []
+            fields, details = found
+            self._servers.put(connection, server.name, structs.replace(stored, **fields))
+            details = {"server": server.name, **details}
+            return [records.management("server_status", "cedargate", server.name, **details)]
+
+        if change(server) or len(self._tasks):  # With a write under way, `server` may be behind.
+            self._tasks.start(self._log.change(write))
+
+
+def _message(failure: Failure | None) -> str | None:
+    return failure.message if failure else None

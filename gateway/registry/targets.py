@@ -22,7 +22,7 @@ class Targets:
         server: Server,
         *,
         config: Mapping[str, str] = {},
-        holder: str | None = None,
+        token_owner: str | None = None,
         unstored: Mapping[str, str] = {},
     ) -> Target:
         """`holder` is whose own OAuth tokens to prefer. `unstored` are a draft's secrets."""
@@ -36,7 +36,7 @@ class Targets:
         filled = fill_values(definition, secrets, config)
         address: Local | Remote
         if definition.url:
-            bearer = await self._oauth.bearer(server, holder) if definition.oauth else None
+            bearer = await self._oauth.bearer(server, token_owner) if definition.oauth else None
             address = Remote(
                 definition.url,
                 definition.transport,

@@ -4,16 +4,15 @@ from gateway.audit.log import AuditLog
 from gateway.home import Home
 from gateway.keys import Keys
 from gateway.registry.credentials import Credentials
+from gateway.registry.listings import ListingRefresher
 from gateway.registry.npx.cache import NpxCache
 from gateway.registry.oauth.service import OAuth
-from gateway.registry.oauth.shelf import Storage
-from gateway.registry.observations import Observations
+from gateway.registry.oauth.store import Storage
 from gateway.registry.registration import Registrations
 from gateway.registry.server import Server
 from gateway.registry.service import Registry
 from gateway.registry.sources.service import Sources
-from gateway.registry.status import Statuses
-from gateway.registry.surveys import Surveys
+from gateway.registry.status import ServerStatusRecorder, Statuses
 from gateway.registry.targets import Targets
 from gateway.revisions.service import Revisions
 from gateway.secrets.keyring import Keyring
@@ -23,7 +22,7 @@ from gateway.store import tables
 from gateway.store.database import Database
 from gateway.store.documents import Documents
 from gateway.store.snapshot import Snapshot
-from gateway.upstream.processes import Processes
+from gateway.upstream.process.supervisor import Processes
 
 
 class RegistryParts:
@@ -47,16 +46,18 @@ class RegistryParts:
         self.sources = Sources(settings)
         self.targets = Targets(self.vault, self.oauth, self.npx)
         self.statuses = Statuses(self.vault, self.oauth)
-        self.surveys = Surveys(servers, self.statuses, self.targets, processes, log, settings)
-        self.credentials = Credentials(self.vault, servers, self.surveys, log)
+        self.refresher = ListingRefresher(
+            servers, self.statuses, self.targets, processes, log, settings
+        )
+        self.credentials = Credentials(self.vault, servers, self.refresher, log)
         self.registrations = Registrations(revisions, log)
-        self.observations = Observations(servers, log, settings)
+        self.status_recorder = ServerStatusRecorder(servers, log, settings)
         self.registry = Registry(
             servers,
             self.sources,
             self.oauth,
             self.registrations,
             self.credentials,
-            self.surveys,
+            self.refresher,
             log,
         )

@@ -11,7 +11,7 @@ from gateway.protocol import Json
 
 
 @dataclass(frozen=True)
-class Page:
+class RecordPage:
     """Records, oldest first, and by event id how each call ended that was let through.
 
     `older` is the `before` of the page on one side and `newer` the `after` of that on the other,
@@ -32,7 +32,7 @@ def page(
     *,
     before: int | None = None,
     after: int | None = None,
-) -> Page:
+) -> RecordPage:
     """The matches just after a `seq`, just before one, or else the newest."""
     if before is not None and after is not None:
         raise InvalidInput('give "before" or "after", not both')
@@ -55,4 +55,4 @@ def page(
         older = after + 1 if find(first, after, 1, newest=True) else None
         found = found[:limit]
     ended = queries.outcomes(connection, found)
-    return Page(found, ended, older, newer, queries.newest_seq(connection))
+    return RecordPage(found, ended, older, newer, queries.newest_seq(connection))

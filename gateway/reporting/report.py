@@ -26,7 +26,7 @@ _column = audit_records.c
 
 
 @dataclass(frozen=True)
-class Listing:
+class ReportTable:
     rows: list[Any]
     total: int
 
@@ -65,7 +65,7 @@ def render(connection: Connection, filters: Filters, verdict: Verdict) -> str:
 
 def _tally(
     connection: Connection, conditions: list[ColumnElement[bool]], names: tuple[str, ...]
-) -> Listing:
+) -> ReportTable:
     """The busiest groups."""
     keys = _column[names]
     query = select(
@@ -77,15 +77,15 @@ def _tally(
     )
     query = query.where(*conditions).group_by(*keys).order_by(func.count().desc(), *keys)
     rows = list(connection.execute(query.limit(MAX_ROWS)).mappings())
-    return Listing(rows, rows[0]["groups"] if rows else 0)
+    return ReportTable(rows, rows[0]["groups"] if rows else 0)
 
 
-def _newest(connection: Connection, conditions: list[ColumnElement[bool]]) -> Listing:
+def _newest(connection: Connection, conditions: list[ColumnElement[bool]]) -> ReportTable:
     query = select(_column.line).where(*conditions).order_by(_column.seq.desc()).limit(MAX_ROWS)
     rows = [decode(line) for line in connection.scalars(query)]
     if len(rows) < MAX_ROWS:
-        return Listing(rows, len(rows))
-    return Listing(rows, connection.scalar(select(func.count()).where(*conditions)) or 0)
+        return ReportTable(rows, len(rows))
+    return ReportTable(rows, connection.scalar(select(func.count()).where(*conditions)) or 0)
 
 
 def _cell(value: object) -> str:

@@ -1,6 +1,6 @@
 """What the admin API and web pages call to read the log."""
 
-from gateway.audit.evidence import Evidence
+from gateway.audit.integrity import LogIntegrity
 from gateway.audit.log import AuditLog
 from gateway.audit.queries import Filters
 from gateway.reporting import exports, paging, report, trail
@@ -8,10 +8,10 @@ from gateway.store.database import Database
 
 
 class Reporting:
-    def __init__(self, database: Database, log: AuditLog, evidence: Evidence) -> None:
+    def __init__(self, database: Database, log: AuditLog, log_integrity: LogIntegrity) -> None:
         self._database = database
         self._log = log
-        self._evidence = evidence
+        self._log_integrity = log_integrity
 
     async def search(
         self,
@@ -20,7 +20,7 @@ class Reporting:
         *,
         before: int | None = None,
         after: int | None = None,
-    ) -> paging.Page:
+    ) -> paging.RecordPage:
         return await self._database.read(
             lambda connection: paging.page(connection, filters, limit, before=before, after=after)
         )
@@ -36,7 +36,7 @@ class Reporting:
 
     async def report(self, filters: Filters) -> str:
         await self._database.read(filters.conditions)  # A bad filter need not wait for verifying.
-        verdict = await self._evidence.verify()
+        verdict = await self._log_integrity.verify()
         return await self._database.read(
             lambda connection: report.render(connection, filters, verdict)
         )

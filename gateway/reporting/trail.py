@@ -8,9 +8,9 @@ from sqlalchemy import ColumnElement, Connection, select
 
 from gateway.audit import queries
 from gateway.errors import NotFound, Unavailable
-from gateway.policy import source
-from gateway.policy.revision import files_in_role
-from gateway.policy.rules import parse_rule
+from gateway.policy.compile import source
+from gateway.policy.compile.revision import files_in_role
+from gateway.policy.compile.rules import parse_rule
 from gateway.protocol import Json, decode
 from gateway.revisions import history
 from gateway.store.tables import audit_records
@@ -21,13 +21,13 @@ _column = audit_records.c
 
 
 @dataclass(frozen=True)
-class Step:
+class TrailStep:
     """A record. `result` is null unless it let a call through."""
 
     record: Json
     result: str | None
     outcome: Json | None
-    inner: list["Step"]
+    inner: list["TrailStep"]
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Trail:
     `notes` say what is missing, and why.
     """
 
-    call: Step
+    call: TrailStep
     approval: list[Json]
     parents: list[Json]
     rules: list[RuleText]
@@ -65,7 +65,7 @@ def trail(connection: Connection, reference: str) -> Trail:
 
     room = _MAX_RECORDS
 
-    def step(record: Json, depth: int) -> Step:
+    def step(record: Json, depth: int) -> TrailStep:
         nonlocal room
         children = _where(connection, _column.parent_event_id == record["audit_event_id"])
         outcome = next((one for one in children if one["action_type"] in queries.OUTCOMES), None)
@@ -77,7 +77,7 @@ def trail(connection: Connection, reference: str) -> Trail:
         room -= len(shown)
         if len(shown) < len(calls):
             notes.append(f"record {record['seq']} has more inner calls than are shown")
-        return Step(record, result, outcome, [step(one, depth + 1) for one in shown])
+        return TrailStep(record, result, outcome, [step(one, depth + 1) for one in shown])
 
     approval_id = entry.get("approval", {}).get("approval_request_id")
     approval = _of_approval(connection, approval_id) if approval_id else []

@@ -5,7 +5,7 @@ import sys
 
 from gateway.policy.checks import check_revision
 from gateway.policy.checks.formatting import Formatted, format_files
-from gateway.policy.revision import Compiled, compile_revision
+from gateway.policy.compile.revision import Compiled, compile_revision
 from gateway.protocol import Json, decode, encode
 
 # A chain of `||` comes from Cedar as deep as it is long. A crash here costs only this process.

@@ -8,10 +8,10 @@ from itertools import islice
 import msgspec
 
 from gateway.errors import InvalidInput
-from gateway.policy import source
 from gateway.policy.checks.formatting import Formatted
-from gateway.policy.findings import Finding
-from gateway.policy.revision import Compiled, files_in_role
+from gateway.policy.compile import source
+from gateway.policy.compile.findings import Finding
+from gateway.policy.compile.revision import Compiled, files_in_role
 from gateway.protocol import Json, encode
 from gateway.settings import Settings
 from gateway.text import count_of

@@ -9,7 +9,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from gateway.errors import Conflict, InvalidInput
-from gateway.policy.revision import role_of
+from gateway.policy.compile.revision import role_of
 from gateway.protocol import canonical
 from gateway.settings import Settings
 

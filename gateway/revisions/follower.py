@@ -8,7 +8,7 @@ import logging
 from pathlib import Path
 
 from gateway.errors import GatewayError, Unavailable
-from gateway.policy.findings import Finding
+from gateway.policy.compile.findings import Finding
 from gateway.revisions import folder
 from gateway.revisions.compiler import RevisionRejected
 from gateway.revisions.service import SYSTEM_USER, Revisions

@@ -9,7 +9,7 @@ from sqlalchemy import Connection, insert, select
 
 from gateway import clock
 from gateway.errors import InvalidInput, NotFound, Unavailable
-from gateway.policy.findings import Finding
+from gateway.policy.compile.findings import Finding
 from gateway.protocol import decode, encode
 from gateway.revisions import folder
 from gateway.store.snapshot import next_generation

@@ -12,10 +12,10 @@ from gateway.audit import records
 from gateway.audit.log import AuditLog
 from gateway.audit.records import Record
 from gateway.errors import Conflict, InvalidInput, Unavailable
-from gateway.policy.case_runs import run_cases
-from gateway.policy.findings import Finding
-from gateway.policy.revision import files_in_role
-from gateway.policy.selection import Policy
+from gateway.policy.compile.findings import Finding
+from gateway.policy.compile.revision import files_in_role
+from gateway.policy.engine.policy import Policy
+from gateway.policy.testing.runner import run_cases
 from gateway.protocol import Json
 from gateway.revisions import folder, history
 from gateway.revisions.compiler import RevisionRejected, check_limits, compile_in_child

@@ -1,4 +1,7 @@
-"""What is stored about a sandbox."""
+"""What is stored about a sandbox.
+
+Says whether a server may be attached to a sandbox. The policy cannot relax any of this.
+"""
 
 from functools import cached_property
 
@@ -6,7 +9,7 @@ from msgspec import Struct
 
 from gateway import clock
 from gateway.policy import vocabulary
-from gateway.policy.profiles import Mode
+from gateway.policy.compile.profiles import Mode, Profile
 from gateway.policy.vocabulary import Entity
 from gateway.protocol import Json
 from gateway.registry.server import Server
@@ -44,7 +47,7 @@ class Sandbox(Struct, frozen=True, kw_only=True, eq=False, dict=True):
         return self.expires_at is not None and self.expires_at <= clock.timestamp()
 
     @property
-    def holder(self) -> str:
+    def token_owner(self) -> str:
         """Whose OAuth tokens it uses."""
         return f"user:{self.user}" if self.user else f"sandbox:{self.id}"
 
@@ -86,3 +89,22 @@ class Sandbox(Struct, frozen=True, kw_only=True, eq=False, dict=True):
     @cached_property
     def described(self) -> Json:
         return self.entity.to_record()
+
+
+def obstacle(sandbox: Sandbox, profile: Profile | None, server: Server) -> str | None:
+    """Why this sandbox cannot use this server, or None if it can."""
+    if not server.enabled:
+        return f'server "{server.name}" is disabled'
+    if profile is None:
+        return f'the policy in force has no profile "{sandbox.profile}"'
+    if not profile.admits(server.name):
+        return f'profile "{sandbox.profile}" does not admit server "{server.name}"'
+    repos = server.definition.repos
+    if repos and not set(repos) & set(sandbox.repos):
+        return f'server "{server.name}" is out of scope: it is for other repositories'
+    return None
+
+
+def is_dynamic(sandbox: Sandbox, profile: Profile | None) -> bool:
+    """Whether the agent may attach servers. A policy that makes its profile static ends that."""
+    return sandbox.mode == "dynamic" and profile is not None and profile.mode == "dynamic"

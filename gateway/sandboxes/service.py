@@ -11,15 +11,12 @@ from gateway.audit.log import AuditLog
 from gateway.audit.records import Record
 from gateway.errors import Conflict, InvalidInput, NotFound, did_you_mean
 from gateway.keys import new_token, token_hash
-from gateway.policy.profiles import Profile
+from gateway.policy.compile.profiles import Profile
 from gateway.registry.checks import check_repositories
-from gateway.registry.lookup import stored_server
-from gateway.registry.server import Server
+from gateway.registry.server import Server, stored_server
 from gateway.revisions.service import Revisions
-from gateway.sandboxes.access import obstacle
-from gateway.sandboxes.changes import Changes, change_record
-from gateway.sandboxes.contents import Contents
-from gateway.sandboxes.sandbox import Sandbox
+from gateway.sandboxes.contents import Contents, SandboxChanges, change_record
+from gateway.sandboxes.sandbox import Sandbox, obstacle
 from gateway.sandboxes.spec import SandboxSpec, expiry, ttl_seconds
 from gateway.settings import Settings
 from gateway.store import tables
@@ -38,7 +35,7 @@ class Sandboxes:
     ) -> None:
         # Run in the transaction that removes a sandbox, by whoever else refers to it.
         self.on_remove: list[Callable[[Connection, Sandbox], None]] = []
-        self._changes = Changes(sandboxes, log)
+        self._changes = SandboxChanges(sandboxes, log)
         self.contents = Contents(self._changes, servers, revisions, settings)
         self._sandboxes = sandboxes
         self._servers = servers

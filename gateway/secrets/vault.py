@@ -11,8 +11,8 @@ from sqlalchemy import Connection
 from gateway import clock
 from gateway.errors import GatewayError
 from gateway.secrets.keyring import Keyring
+from gateway.secrets.masking import Masker
 from gateway.store.documents import Documents
-from gateway.upstream.masking import Masker
 
 # named: set by `secret set`. literal: typed into a header or variable, and removed with it.
 # oauth: tokens and client registrations, which no operator names.

@@ -9,20 +9,20 @@ from msgspec import structs
 
 from gateway import protocol
 from gateway.protocol import Era, Json, RpcError
+from gateway.secrets.masking import Masker
 from gateway.settings import Settings
 from gateway.tasks import Tasks
-from gateway.upstream.channel import Channel, Peer
-from gateway.upstream.dialects import Caller, Handshake, Stateless
 from gateway.upstream.failures import BadAnswer, NotReached, ServerFailure, TimedOut
 from gateway.upstream.listing import KINDS, Listing, fetch_kind
-from gateway.upstream.masking import Masker
-from gateway.upstream.processes import Processes
-from gateway.upstream.sse import SseTransport
-from gateway.upstream.stdio import StdioTransport
-from gateway.upstream.streamable_http import StreamableHttpTransport
+from gateway.upstream.process.supervisor import Processes
+from gateway.upstream.rpc.channel import Channel, Peer
+from gateway.upstream.rpc.versions import Caller, Handshake, Stateless
 from gateway.upstream.target import Local, Target
-from gateway.upstream.transport import Transport
-from gateway.upstream.web import ServerHttp
+from gateway.upstream.transports.base import Transport
+from gateway.upstream.transports.http_client import ServerHttp
+from gateway.upstream.transports.sse import SseTransport
+from gateway.upstream.transports.stdio import StdioTransport
+from gateway.upstream.transports.streamable_http import StreamableHttpTransport
 
 _LIST_CHANGED = {
     f"notifications/{capability}/list_changed": [

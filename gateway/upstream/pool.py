@@ -10,10 +10,10 @@ from gateway.errors import GatewayError
 from gateway.protocol import Era
 from gateway.settings import Settings
 from gateway.tasks import Tasks
-from gateway.upstream.channel import Peer
 from gateway.upstream.connection import Connection, restore_subscriptions
 from gateway.upstream.failures import NeedsAuth, ServerFailure, SessionLost
-from gateway.upstream.processes import Processes
+from gateway.upstream.process.supervisor import Processes
+from gateway.upstream.rpc.channel import Peer
 from gateway.upstream.target import Target
 
 SHARED = ""

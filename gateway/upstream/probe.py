@@ -11,7 +11,7 @@ from gateway.settings import Settings
 from gateway.upstream.connection import Connection
 from gateway.upstream.failures import BadAnswer, HttpRefusal, ServerFailure
 from gateway.upstream.listing import Listing
-from gateway.upstream.processes import Processes
+from gateway.upstream.process.supervisor import Processes
 from gateway.upstream.target import Remote, RemoteTransport, Target
 
 # A server that was asked for its roots, or has just been greeted, may add tools a moment later.

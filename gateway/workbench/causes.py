@@ -5,12 +5,12 @@ from dataclasses import dataclass
 from typing import Literal
 
 from gateway.policy import expressions
+from gateway.policy.compile.profiles import Profile
+from gateway.policy.compile.rules import Rule
 from gateway.policy.expressions import Expression
-from gateway.policy.profiles import Profile
-from gateway.policy.rules import Rule
 from gateway.policy.vocabulary import Entity, Uid
 from gateway.workbench.coverage import unproven
-from gateway.workbench.editions import Edition, level_of
+from gateway.workbench.normalized import NormalizedRevision, level_of
 
 Direction = Literal["widens", "may widen", "does not widen"]
 
@@ -24,7 +24,7 @@ class Cause:
     change: str
 
 
-def rule_causes(old: Edition, new: Edition) -> Iterator[Cause]:
+def rule_causes(old: NormalizedRevision, new: NormalizedRevision) -> Iterator[Cause]:
     before, after = old.policy.rules, new.policy.rules
     doubtful = set(unproven(old, before, new, after))
     kept = old.meanings_of(before) & new.meanings_of(after)
@@ -50,7 +50,7 @@ def rule_causes(old: Edition, new: Edition) -> Iterator[Cause]:
             yield cause(f"{_KINDS[level_of(rule)]} removed", rule)
 
 
-def profile_causes(old: Edition, new: Edition) -> Iterator[Cause]:
+def profile_causes(old: NormalizedRevision, new: NormalizedRevision) -> Iterator[Cause]:
     before, after = old.policy.profiles, new.policy.profiles
     for name in before | after:
         subject = f"profile {name}"
@@ -81,7 +81,7 @@ def _admits_more(one: Profile, other: Profile) -> bool:
     return not all(map(other.admits, one.servers))
 
 
-def entity_causes(old: Edition, new: Edition) -> Iterator[Cause]:
+def entity_causes(old: NormalizedRevision, new: NormalizedRevision) -> Iterator[Cause]:
     if old.entities == new.entities:
         return
     rules = [*old.policy.rules, *new.policy.rules]

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from gateway.policy import expressions, reads, vocabulary
+from gateway.policy import expressions, vocabulary
+from gateway.policy.context import accessed
 from gateway.policy.decision import DEFAULT_DENY
+from gateway.policy.engine.partial import FALSE, TRUE, ResidualRule
+from gateway.policy.engine.policy import Policy
 from gateway.policy.expressions import CONTEXT, Expression
-from gateway.policy.partial import FALSE, TRUE, Prospect
-from gateway.policy.selection import Policy
-from gateway.workbench.editions import CONNECTIVES, Level, copy_of, level_of
+from gateway.workbench.normalized import CONNECTIVES, Level, copy_of, level_of
 
 Verdict = Literal["allowed", "approval", "depends", "denied"]
 
@@ -31,8 +32,8 @@ class Cell:
     strictest: Level = Level.DENY
 
 
-def cell_of(prospects: Sequence[Prospect], action: str) -> Cell:
-    def level(one: Prospect) -> Level:
+def cell_of(prospects: Sequence[ResidualRule], action: str) -> Cell:
+    def level(one: ResidualRule) -> Level:
         own = level_of(one.rule)
         return Level.DENY if own and action == "register" else own
 
@@ -77,6 +78,6 @@ def _tests_sandbox(expression: Expression) -> bool:
 def _inputs(part: Expression) -> set[str]:
     if part == _SANDBOX_TEST:
         return {"sandbox"}
-    read = reads.Read()
-    reads.collect(part, read, "")
+    read = accessed.AccessedPaths()
+    accessed.collect(part, read, "")
     return {"time" if key == "request_time" else "arguments" for key in read.keys}

@@ -7,14 +7,14 @@ approval is still met by one at least as strict. That holds for tools and sandbo
 from collections.abc import Iterator, Sequence
 
 from gateway.policy import expressions
+from gateway.policy.compile.rules import Rule
 from gateway.policy.expressions import Expression
-from gateway.policy.rules import Rule
 from gateway.policy.vocabulary import ACTIONS
-from gateway.workbench.editions import Edition, Level, conjuncts, level_of
+from gateway.workbench.normalized import Level, NormalizedRevision, conjuncts, level_of
 
 
 def unproven(
-    old: Edition, before: Sequence[Rule], new: Edition, after: Sequence[Rule]
+    old: NormalizedRevision, before: Sequence[Rule], new: NormalizedRevision, after: Sequence[Rule]
 ) -> Iterator[Rule]:
     """Each permit of `after` that may admit more, and restriction of `before` that may lapse."""
     kept = old.meanings_of(before) & new.meanings_of(after)

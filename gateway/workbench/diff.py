@@ -3,26 +3,26 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from gateway.gate.view import action_on
+from gateway.gate.views import action_on
 from gateway.policy import expressions, vocabulary
-from gateway.policy.partial import Prospect
-from gateway.policy.profiles import Profile
-from gateway.policy.rules import Rule
+from gateway.policy.compile.profiles import Profile
+from gateway.policy.compile.rules import Rule
+from gateway.policy.engine.partial import ResidualRule
 from gateway.policy.vocabulary import Entity
-from gateway.sandboxes.access import obstacle
+from gateway.sandboxes.sandbox import obstacle
 from gateway.workbench import causes
 from gateway.workbench.causes import Cause, Direction
 from gateway.workbench.cells import Cell, cell_of
 from gateway.workbench.coverage import unproven
-from gateway.workbench.editions import Edition
 from gateway.workbench.inventory import Inventory, is_built_in, items_of, profile_obstacle
 from gateway.workbench.matrix import Grid
+from gateway.workbench.normalized import NormalizedRevision
 
 MAX_CELLS = 10_000
 _ORDER: tuple[Direction, ...] = ("widens", "may widen", "does not widen")
 
 _ANY_SERVER = Profile()
-_Standing = tuple[Cell, list[Prospect]]
+_Standing = tuple[Cell, list[ResidualRule]]
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,9 @@ class Diff:
 
 
 class Comparison:
-    def __init__(self, old: Edition, new: Edition, inventory: Inventory) -> None:
+    def __init__(
+        self, old: NormalizedRevision, new: NormalizedRevision, inventory: Inventory
+    ) -> None:
         self._old, self._new, self._inventory = old, new, inventory
         self._grids = Grid(old.policy, inventory), Grid(new.policy, inventory)
         self._originals = self._grids[0].originals | self._grids[1].originals
@@ -144,7 +146,7 @@ class Comparison:
     def _for(
         self, who: str, principal: Entity, action: str, label: str, entity: Entity, server: str
     ) -> CellChange | None:
-        def standing(edition: Edition) -> _Standing:
+        def standing(edition: NormalizedRevision) -> _Standing:
             if action != "register":
                 profile = edition.policy.profiles.get(dict(principal.attributes)["profile"])
                 item = self._inventory.tools.get(label)
@@ -179,5 +181,5 @@ class Comparison:
         same_range = (was.loosest, was.strictest) == (now.loosest, now.strictest)
         return None if same_rules and same_range else "does not widen"
 
-    def _rules(self, prospects: Sequence[Prospect]) -> list[Rule]:
+    def _rules(self, prospects: Sequence[ResidualRule]) -> list[Rule]:
         return [self._originals.get(one.rule, one.rule) for one in prospects]

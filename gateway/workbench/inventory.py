@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
+from gateway.builtins import definitions
 from gateway.policy import vocabulary
-from gateway.policy.profiles import Profile
-from gateway.primordials import definitions
+from gateway.policy.compile.profiles import Profile
 from gateway.protocol import Json
 from gateway.registry.catalog import Catalog, Item
 from gateway.registry.server import Server

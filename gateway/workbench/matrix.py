@@ -2,14 +2,14 @@
 
 from dataclasses import dataclass, replace
 
-from gateway.gate.view import action_on
+from gateway.gate.views import action_on
 from gateway.policy import vocabulary
-from gateway.policy.partial import Prospect
-from gateway.policy.selection import Policy
+from gateway.policy.engine.partial import ResidualRule
+from gateway.policy.engine.policy import Policy
 from gateway.registry.catalog import Item
 from gateway.workbench.cells import Cell, cell_of, for_any_sandbox
-from gateway.workbench.editions import Level
 from gateway.workbench.inventory import Inventory, is_built_in, profile_obstacle
+from gateway.workbench.normalized import Level
 
 
 @dataclass(frozen=True)
@@ -47,7 +47,7 @@ class Grid:
         ]
         return Matrix(self._policy.revision, columns, rows)
 
-    def at(self, name: str, item: Item) -> tuple[Cell, list[Prospect]]:
+    def at(self, name: str, item: Item) -> tuple[Cell, list[ResidualRule]]:
         profile, server = self._policy.profiles.get(name), self._inventory.servers.get(item.server)
         problem = profile_obstacle(profile, item.server, item.name if is_built_in(item) else "")
         if problem or profile is None or (server and not server.enabled):

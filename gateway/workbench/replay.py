@@ -9,8 +9,8 @@ from gateway.audit.records import Record
 from gateway.policy.decision import Outcome
 from gateway.protocol import decode
 from gateway.store.database import Database
-from gateway.workbench.editions import Edition
-from gateway.workbench.recalls import Recalls, recorded_outcome
+from gateway.workbench.evaluator import RecordEvaluator, recorded_outcome
+from gateway.workbench.normalized import NormalizedRevision
 
 MAX_GROUPS = 1000
 _KEPT_APPROVALS = 4096
@@ -47,7 +47,12 @@ class Replay:
     """Iterate over `steps`, in a thread, and then read `result`."""
 
     def __init__(
-        self, database: Database, candidate: Edition, recalls: Recalls, first: int, last: int
+        self,
+        database: Database,
+        candidate: NormalizedRevision,
+        recalls: RecordEvaluator,
+        first: int,
+        last: int,
     ) -> None:
         self.result = Replayed()
         self._database = database

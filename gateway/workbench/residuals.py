@@ -6,17 +6,18 @@ from functools import cached_property
 
 import cedarpy
 
-from gateway.policy import expressions, reads, vocabulary
-from gateway.policy.arguments import Unusable
+from gateway.policy import expressions, vocabulary
+from gateway.policy.compile.rules import Rule
+from gateway.policy.context import accessed
+from gateway.policy.context.arguments import Unusable
 from gateway.policy.decide import Request, cedar_contexts, decide
 from gateway.policy.decision import DEFAULT_DENY, Outcome
-from gateway.policy.evaluation import evaluate
+from gateway.policy.engine.evaluation import evaluate
+from gateway.policy.engine.partial import ERROR, FALSE, TRUE
 from gateway.policy.expressions import Expression
-from gateway.policy.partial import ERROR, FALSE, TRUE
-from gateway.policy.rules import Rule
 from gateway.policy.vocabulary import Entity
 from gateway.protocol import canonical
-from gateway.workbench.editions import CONNECTIVES, Edition, Level, leaves, level_of
+from gateway.workbench.normalized import CONNECTIVES, Level, NormalizedRevision, leaves, level_of
 
 # A test's result; the name of a test whose result is unknown; or a connective and its operands.
 Formula = int | bytes | tuple[str, tuple["Formula", ...]]
@@ -55,13 +56,18 @@ class Reducer:
     """For one revision, principal and resource."""
 
     def __init__(
-        self, edition: Edition, principal: Entity, action: str, resource: Entity, entities: bytes
+        self,
+        edition: NormalizedRevision,
+        principal: Entity,
+        action: str,
+        resource: Entity,
+        entities: bytes,
     ) -> None:
         """`entities` is equal for two revisions only if they declare the same entities."""
         self._policy = edition.policy
         self.selection = edition.policy.select(principal, action, resource)
         self._entities = entities
-        views = [read for key, read in self.selection.reads.keys.items() if key in reads.VIEWS]
+        views = [read for key, read in self.selection.reads.keys.items() if key in accessed.VIEWS]
         self._reads_all = any(view.whole for view in views)
         self._read_keys = {key for view in views for key in view.keys}
         self.reads_time = self._reads_all or "request_time" in self.selection.reads.keys
@@ -104,9 +110,9 @@ class Reducer:
         """Each test, its name, and the arguments that it reads (None for all of them)."""
         found = []
         for test in (one for rule in self.selection.rules for one in leaves(rule.condition)):
-            read = reads.Read()
-            reads.collect(test, read, "")
-            views = [read.keys[view] for view in reads.VIEWS if view in read.keys]
+            read = accessed.AccessedPaths()
+            accessed.collect(test, read, "")
+            views = [read.keys[view] for view in accessed.VIEWS if view in read.keys]
             keys = {key for view in views for key in view.keys}
             name = canonical(test) + (self._entities if _reads_entity_files(test) else b"")
             found.append((test, name, None if any(view.whole for view in views) else keys))

@@ -8,26 +8,24 @@ from datetime import datetime
 from gateway import clock
 from gateway.audit.queries import Filters
 from gateway.errors import NotFound, did_you_mean
-from gateway.gate.view import action_on
-from gateway.gate.views import Views
+from gateway.gate.views import Views, action_on
 from gateway.policy.decide import Request, decide
 from gateway.policy.decision import Decision
-from gateway.policy.explain import RuleTrace, trace
-from gateway.policy.selection import Policy
+from gateway.policy.engine.explain import RuleTrace, trace
+from gateway.policy.engine.policy import Policy
 from gateway.protocol import Json
 from gateway.registry.catalog import Item
 from gateway.registry.service import Registry
 from gateway.revisions.history import stored_files
 from gateway.revisions.service import Revisions, compile_stored
-from gateway.sandboxes.access import obstacle
-from gateway.sandboxes.sandbox import Sandbox
+from gateway.sandboxes.sandbox import Sandbox, obstacle
 from gateway.sandboxes.service import Sandboxes
 from gateway.store.database import Database
 from gateway.workbench.diff import Comparison, Diff
-from gateway.workbench.editions import Edition
+from gateway.workbench.evaluator import RecordEvaluator
 from gateway.workbench.inventory import Inventory, is_built_in
 from gateway.workbench.matrix import Grid, Matrix
-from gateway.workbench.recalls import Recalls
+from gateway.workbench.normalized import NormalizedRevision
 from gateway.workbench.replay import Replay
 
 
@@ -99,30 +97,32 @@ class Workbench:
         policy, inventory = self._revisions.policy, self._inventory()
         return await asyncio.to_thread(lambda: Grid(policy, inventory).matrix())
 
-    async def candidate(self, files: Mapping[str, str]) -> Edition:
+    async def candidate(self, files: Mapping[str, str]) -> NormalizedRevision:
         """Raises RevisionRejected. Nothing is stored."""
         checked = await self._revisions.check(files)
-        return await asyncio.to_thread(Edition, checked.policy, checked.files)
+        return await asyncio.to_thread(NormalizedRevision, checked.policy, checked.files)
 
-    async def diff(self, candidate: Edition) -> Diff:
+    async def diff(self, candidate: NormalizedRevision) -> Diff:
         policy, inventory = self._revisions.policy, self._inventory()
         return await asyncio.to_thread(
             lambda: Comparison(self._edition(policy.revision, policy), candidate, inventory).diff()
         )
 
-    async def replay(self, candidate: Edition, since: str) -> Replay:
+    async def replay(self, candidate: NormalizedRevision, since: str) -> Replay:
         """`since` is a time, or a duration such as `7d`."""
         first, last = await self._database.read(Filters(since=since).seq_range)
         policy = self._revisions.policy
-        recalls = Recalls(candidate, self._inventory(), lambda one: self._edition(one, policy))
+        recalls = RecordEvaluator(
+            candidate, self._inventory(), lambda one: self._edition(one, policy)
+        )
         return Replay(self._database, candidate, recalls, first, last)
 
-    def _edition(self, revision: str, at_hand: Policy) -> Edition:
+    def _edition(self, revision: str, at_hand: Policy) -> NormalizedRevision:
         with self._database.reading() as connection:
             policy = (
                 at_hand if at_hand.revision == revision else compile_stored(connection, revision)
             )
-            return Edition(policy, stored_files(connection, revision))
+            return NormalizedRevision(policy, stored_files(connection, revision))
 
     def _inventory(self) -> Inventory:
         return Inventory(dict(self._registry.servers), dict(self._sandboxes.all))

@@ -190,7 +190,7 @@ def _attributes(cls):
     for base in _own_bases(cls):
         names.update(inspect.get_annotations(base))
         for method in filter(inspect.isfunction, vars(base).values()):
-            for before, step in itertools.pairwise(dis.get_instructions(method)):
+            for before, step in itertools.pairwise(dis.get_instructions(inspect.unwrap(method))):
                 loaded = before.argval if isinstance(before.argval, tuple) else (before.argval,)
                 if step.opname == "STORE_ATTR" and loaded[-1:] == ("self",):
                     names.add(step.argval)

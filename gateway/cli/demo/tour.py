@@ -11,7 +11,7 @@ from mcp.client.streamable_http import streamable_http_client
 
 from gateway.audit.signatures import from_pem
 from gateway.audit.verify import verify_lines
-from gateway.cli.audit import record_table
+from gateway.cli.audit.search import record_table
 from gateway.cli.client import Api
 from gateway.cli.output import say
 from gateway.errors import GatewayError

@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping
 
-from gateway.policy.cases import parse_cases
-from gateway.policy.checks import failures, names, outranked, paths
-from gateway.policy.checks.declared import Declared
-from gateway.policy.checks.registry import Registry
-from gateway.policy.findings import Finding
-from gateway.policy.revision import Compiled, compile_revision, files_in_role
+from gateway.policy.checks import flow, names, paths, shadowed
+from gateway.policy.checks.registry import RegistryChecker
+from gateway.policy.checks.request_env import Declared
+from gateway.policy.compile.findings import Finding
+from gateway.policy.compile.revision import Compiled, compile_revision, files_in_role
+from gateway.policy.testing.cases import parse_cases
 from gateway.protocol import Json
 
 
@@ -19,7 +19,7 @@ def check_revision(
     # While a file of entities/ is unreadable, what it declares would be reported as unknown.
     is_whole = not any(finding.file.startswith("entities/") for finding in compiled.errors)
     declared = Declared(compiled.entities, compiled.profiles, is_whole=is_whole)
-    registry = None if known is None else Registry(known, declared)
+    registry = None if known is None else RegistryChecker(known, declared)
     found: list[Finding] = []
     sound = []
     for rule in compiled.rules:
@@ -27,9 +27,9 @@ def check_revision(
         found += unknown
         if all(finding.severity == "warning" for finding in unknown):
             sound.append(rule)
-            found += failures.check(rule, declared)
+            found += flow.check(rule, declared)
             found += registry.check(rule) if registry else ()
-    found += [*paths.check(sound), *outranked.check(sound)]
+    found += [*paths.check(sound), *shadowed.check(sound)]
     if registry and is_whole:
         for path, text in files_in_role(files, "profiles").items():
             found += registry.check_profiles(path, text)

@@ -2,18 +2,25 @@
 
 Whatever depends on the request is followed both ways. An argument starts with every type that its
 schema allows, and each use leaves it those that the operator takes.
+
+Reports the errors that a rule must or can raise, for each kind of request that it covers.
 """
 
+from collections.abc import Iterator
+from functools import cache
 from typing import Literal, NamedTuple
 
-from gateway.policy import expressions
+from gateway.policy import expressions, vocabulary
 from gateway.policy.checks import operators, values
+from gateway.policy.checks.locations import argument_of, finding_at, has_test, listed
 from gateway.policy.checks.operators import ANY, Types
-from gateway.policy.checks.places import argument_of
-from gateway.policy.checks.situation import Member, Path, Situation
+from gateway.policy.checks.request_env import Declared, Member, Path, RequestEnv
 from gateway.policy.checks.values import BOOL, RECORD, Value
+from gateway.policy.compile.findings import Finding
+from gateway.policy.compile.rules import Rule
+from gateway.policy.context.accessed import DECIMAL_VIEW
 from gateway.policy.expressions import Expression
-from gateway.policy.reads import DECIMAL_VIEW
+from gateway.policy.vocabulary import ACTIONS
 
 # The paths that are known to be there, with the types that they can still have.
 Facts = dict[Path, Types]
@@ -22,7 +29,7 @@ Branches = tuple[Facts | None, Facts | None]
 _LOGIC = ("&&", "||", "!")
 
 
-class Problem(NamedTuple):
+class ConditionProblem(NamedTuple):
     """`missing` and `type` raise an error when they are reached."""
 
     kind: Literal["missing", "type", "unguarded", "mismatch"]
@@ -35,8 +42,8 @@ class _Raises(Exception):
 
 
 class Flow:
-    def __init__(self, situation: Situation, condition: Expression) -> None:
-        self.problems: list[Problem] = []
+    def __init__(self, situation: RequestEnv, condition: Expression) -> None:
+        self.problems: list[ConditionProblem] = []
         self.arguments: dict[Path, Expression] = {}  # Those that are read or tested for.
         self._situation = situation
         facts: Facts | None = {}
@@ -153,7 +160,7 @@ class Flow:
         if path is None or member.presence == "always":
             return member.value
         if member.presence == "optional" and _plain(path) not in facts:
-            self.problems.append(Problem("unguarded", node))
+            self.problems.append(ConditionProblem("unguarded", node))
         facts.setdefault(_plain(path), ANY)
         return Value(member.value.types & facts.get(path, ANY))
 
@@ -181,7 +188,7 @@ class Flow:
     def _equal(self, node: Expression, one: Value, other: Value) -> bool | None:
         if values.differ_in_type(one, other):
             both = f"{operators.describe(one.types)} and {operators.describe(other.types)}"
-            self.problems.append(Problem("mismatch", node, both))
+            self.problems.append(ConditionProblem("mismatch", node, both))
         return values.equal(one, other)
 
     def _apply(
@@ -202,7 +209,7 @@ class Flow:
     def _raises(
         self, kind: Literal["missing", "type"], node: Expression, detail: str = ""
     ) -> _Raises:
-        self.problems.append(Problem(kind, node, detail))
+        self.problems.append(ConditionProblem(kind, node, detail))
         return _Raises()
 
 
@@ -231,3 +238,80 @@ def _is_scope(test: Expression) -> bool:
         return False
     path = expressions.path_of(body["left"]) or ()
     return path in (("resource",), ("resource", "server"), ("principal",), ("principal", "profile"))
+
+
+_situation = cache(RequestEnv)
+
+
+def actions_of(rule: Rule) -> list[str]:
+    """The actions that a rule is evaluated for."""
+    return [
+        name
+        for name, action in ACTIONS.items()
+        if name in rule.actions and (action.needs_permit or rule.effect == "forbid")
+    ]
+
+
+def check(rule: Rule, declared: Declared) -> Iterator[Finding]:
+    flows = {name: Flow(_situation(name, declared), rule.condition) for name in actions_of(rule)}
+    met: dict[tuple[str, int], tuple[ConditionProblem, list[str]]] = {}
+    for action, flow in flows.items():
+        for problem in flow.problems:
+            met.setdefault((problem.kind, id(problem.node)), (problem, []))[1].append(action)
+    working = [action for action, flow in flows.items() if flow.can_match]
+    working.sort(key=lambda action: action != "invokeTool")  # The likeliest to be meant.
+    for problem, actions in met.values():
+        if problem.kind == "mismatch":
+            advice = "write both sides as one type"
+            yield finding_at(rule, problem.node, f"{problem.detail} are never equal; {advice}")
+        elif problem.kind == "unguarded":
+            yield finding_at(rule, problem.node, _unguarded(rule, problem))
+        else:
+            certain = [action for action in actions if flows[action].must_raise]
+            where = certain or actions
+            cause = problem.detail or _missing(problem, where, working)
+            how = "raises" if certain else "can raise"
+            message = f"this rule {how} an error on {listed(where)}, {_effect(rule)}: {cause}"
+            is_error = certain and (rule.effect == "forbid" or rule.approval is not None)
+            yield finding_at(rule, problem.node, message, "error" if is_error else "warning")
+
+
+def _effect(rule: Rule) -> str:
+    if rule.effect == "forbid":
+        return "which denies the request"
+    return "which permits nothing" if rule.approval is None else "which asks for approval"
+
+
+def _unguarded(rule: Rule, problem: ConditionProblem) -> str:
+    if name := argument_of(problem.node):
+        what, path = f'the argument "{".".join(name)}"', ("context", "args", *name)
+    else:
+        path = expressions.path_of(problem.node) or ()
+        what = f'the attribute "{path[-1]}"'
+    return (
+        f"{what} is read without `has`, so its absence raises an error, {_effect(rule)}; "
+        f"put `{has_test(path)} &&` before it"
+    )
+
+
+def _missing(problem: ConditionProblem, actions: list[str], working: list[str]) -> str:
+    if "getTag" in problem.node:
+        return "entities/ gives it no such tag; declare it there, or test with `hasTag` first"
+    path = expressions.path_of(problem.node) or ()
+    if name := argument_of(problem.node):
+        cause, path = "there are no arguments", ("context", "args", *name)
+    elif path[0] == "context":
+        cause = f'the context has no "{path[1]}"'
+    else:
+        kinds = (_type_of(path[0], action).removeprefix("MCP::") for action in actions)
+        cause = f'there is no "{path[1]}" on {listed(kinds)}'
+    repair = f"put `{has_test(path)} &&` before it"
+    if spared := [f'{vocabulary.ACTION}::"{name}"' for name in working if name not in actions]:
+        repair = f"narrow the scope, as with `action == {spared[0]}`, or {repair}"
+    return f"{cause}; {repair}"
+
+
+def _type_of(variable: str, action: str) -> str:
+    kind = ACTIONS[action]
+    types = {"principal": kind.principal_type, "resource": kind.resource_type}
+    return types.get(variable, vocabulary.ACTION)

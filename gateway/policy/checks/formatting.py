@@ -5,8 +5,8 @@ from collections.abc import Mapping
 import cedarpy
 from msgspec import Struct
 
-from gateway.policy import rules, source
-from gateway.policy.findings import Finding, Rejected
+from gateway.policy.compile import rules, source
+from gateway.policy.compile.findings import Finding, Rejected
 from gateway.protocol import Json
 
 

@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 from gateway.errors import did_you_mean
 from gateway.policy import expressions, vocabulary
-from gateway.policy.checks.declared import ENTITY_TYPES, Declared
-from gateway.policy.checks.places import finding_at
+from gateway.policy.checks.locations import finding_at
+from gateway.policy.checks.request_env import Declared
+from gateway.policy.compile.findings import Finding
+from gateway.policy.compile.rules import Rule
+from gateway.policy.context.accessed import DECIMAL_VIEW
 from gateway.policy.expressions import Expression
-from gateway.policy.findings import Finding
-from gateway.policy.reads import DECIMAL_VIEW
-from gateway.policy.rules import Rule
-from gateway.policy.vocabulary import ACTIONS, Uid
+from gateway.policy.vocabulary import ACTIONS, ENTITY_TYPES, Uid
 
 _TYPES_OF = {
     "principal": {action.principal_type for action in ACTIONS.values()},

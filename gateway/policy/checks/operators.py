@@ -12,7 +12,7 @@ from typing import Any
 
 import cedarpy
 
-from gateway.policy.reads import DECIMAL_METHODS
+from gateway.policy.context.accessed import DECIMAL_METHODS
 
 Types = frozenset[str]  # The types that a value may have.
 

@@ -6,12 +6,12 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from gateway.policy import expressions
-from gateway.policy.checks.places import argument_of, finding_at
+from gateway.policy.checks.locations import argument_of, finding_at
 from gateway.policy.checks.targets import targets_of
 from gateway.policy.checks.values import pieces_of
+from gateway.policy.compile.findings import Finding
+from gateway.policy.compile.rules import Rule
 from gateway.policy.expressions import Expression
-from gateway.policy.findings import Finding
-from gateway.policy.rules import Rule
 
 _ABSOLUTE = re.compile(r"~?/|[A-Za-z]:[\\/]")
 _ODD_SPELLING = re.compile(r"\.\.|//|/\.(/|$)")

@@ -6,16 +6,15 @@ from functools import cache, cached_property
 
 from gateway.errors import did_you_mean
 from gateway.policy import expressions, vocabulary
-from gateway.policy.checks.declared import Declared
 from gateway.policy.checks.flow import Flow
-from gateway.policy.checks.places import finding_at, listed
-from gateway.policy.checks.situation import Path, Situation
+from gateway.policy.checks.locations import finding_at, listed
+from gateway.policy.checks.request_env import Declared, Path, RequestEnv
 from gateway.policy.checks.targets import compared_with, targets_of
+from gateway.policy.compile.findings import Finding
+from gateway.policy.compile.rules import Rule
+from gateway.policy.compile.yaml_files import Node
+from gateway.policy.context.schemas import SchemaTooComplex, Shape
 from gateway.policy.expressions import Expression
-from gateway.policy.findings import Finding
-from gateway.policy.rules import Rule
-from gateway.policy.schemas import SchemaTooComplex, Shape
-from gateway.policy.yaml_files import Node
 from gateway.protocol import Json
 
 # Both bound the time that a policy of thousands of rules takes.
@@ -35,9 +34,9 @@ class _Tool:
         return Shape(self._definition.get("inputSchema"))
 
     @cached_property
-    def situation(self) -> Situation:
+    def situation(self) -> RequestEnv:
         entity = vocabulary.tool(vocabulary.server(self.server), self._definition, reviewed=True)
-        return Situation("invokeTool", self._declared, entity, self.shape)
+        return RequestEnv("invokeTool", self._declared, entity, self.shape)
 
     def instead_of(self, argument: Path) -> list[str] | None:
         """The names that the schema has in the place of an argument that it lacks."""
@@ -48,13 +47,13 @@ class _Tool:
         return None if is_free_form or argument[-1] in shape.keys else shape.keys
 
 
-class Registry:
+class RegistryChecker:
     def __init__(self, known: Mapping[str, list[Json]], declared: Declared) -> None:
         self._tools = {
             server: {one["name"]: _Tool(server, one, declared) for one in definitions}
             for server, definitions in known.items()
         }
-        self._any_tool = Situation("invokeTool", declared)
+        self._any_tool = RequestEnv("invokeTool", declared)
         self._names_on = cache(self._tool_names)
         self._comparisons = self._suggestions = 0
 

@@ -5,13 +5,13 @@ from functools import cache
 from typing import NamedTuple
 
 from gateway.policy import expressions, vocabulary
+from gateway.policy.compile.rules import Rule
 from gateway.policy.expressions import Expression
-from gateway.policy.rules import Rule
 
 _ATTRIBUTE_OF = {vocabulary.SERVER: "server", vocabulary.TOOL: "name"}
 
 
-class Targets(NamedTuple):
+class RuleTargets(NamedTuple):
     """The only servers and names that a rule can match. None stands for any."""
 
     servers: frozenset[str] | None
@@ -19,8 +19,8 @@ class Targets(NamedTuple):
 
 
 @cache
-def targets_of(rule: Rule) -> Targets:
-    return Targets(_required(rule.condition, "server"), _required(rule.condition, "name"))
+def targets_of(rule: Rule) -> RuleTargets:
+    return RuleTargets(_required(rule.condition, "server"), _required(rule.condition, "name"))
 
 
 def compared_with(node: Expression, attribute: str) -> Iterator[tuple[Expression, str | None]]:

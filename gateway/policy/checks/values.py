@@ -3,9 +3,8 @@
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from gateway.policy.checks.declared import can_be_in
 from gateway.policy.checks.operators import Types, types_of
-from gateway.policy.vocabulary import Uid
+from gateway.policy.vocabulary import Uid, can_be_in
 
 ENTITY: Types = frozenset({"Entity"})
 RECORD: Types = frozenset({"Record"})

@@ -13,13 +13,13 @@ from pathlib import Path
 from gateway.errors import GatewayError
 from gateway.registry.npx.command import parse
 from gateway.registry.npx.folders import Folders, Install
+from gateway.registry.npx.local_overrides import has_local_overrides
 from gateway.registry.npx.npm import NpmRun
-from gateway.registry.npx.surroundings import only_npx_can_tell
 from gateway.registry.server import Definition
 from gateway.settings import Settings
 from gateway.tasks import Tasks
 from gateway.upstream.failures import ServerFailure
-from gateway.upstream.processes import Processes
+from gateway.upstream.process.supervisor import Processes
 from gateway.upstream.target import Local
 
 logger = logging.getLogger(__name__)
@@ -50,7 +50,7 @@ class NpxCache:
     async def prepare(self, server: str, local: Local) -> Local:
         """What to start in place of this command."""
         command = parse(local.executable, local.args)
-        if command is None or only_npx_can_tell(command, local):
+        if command is None or has_local_overrides(command, local):
             return local
         run = NpmRun(command.packages, local)
         install = self._reusable(run) or await self._join(server, run)

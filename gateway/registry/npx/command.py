@@ -15,7 +15,7 @@ _ARCHIVES = (".tgz", ".tar", ".tar.gz")  # npm takes such a name for a file.
 
 
 @dataclass(frozen=True)
-class Package:
+class NpmPackage:
     name: str
     version: str = ""  # Or a tag, or a range.
 
@@ -29,7 +29,7 @@ class Package:
 
 @dataclass(frozen=True)
 class NpxCommand:
-    packages: tuple[Package, ...]
+    packages: tuple[NpmPackage, ...]
     bin: str | None  # None if the only package's manifest decides.
     args: tuple[str, ...]
 
@@ -65,8 +65,8 @@ def default_bin(package_name: str, bins: Mapping[str, str]) -> str | None:
     return unscoped if unscoped in bins else None
 
 
-def _package(spec: str) -> Package | None:
+def _package(spec: str) -> NpmPackage | None:
     found = _SPEC.fullmatch(spec)
     if not found or spec.lower().endswith(_ARCHIVES):
         return None
-    return Package(found["name"], found["version"] or "")
+    return NpmPackage(found["name"], found["version"] or "")

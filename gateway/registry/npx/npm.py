@@ -13,10 +13,10 @@ from contextlib import suppress
 from pathlib import Path
 
 from gateway.protocol import canonical
-from gateway.registry.npx.command import Package, default_bin
+from gateway.registry.npx.command import NpmPackage, default_bin
+from gateway.secrets.masking import Masker
 from gateway.text import printable
-from gateway.upstream.masking import Masker
-from gateway.upstream.processes import Processes, environment
+from gateway.upstream.process.supervisor import Processes, environment
 from gateway.upstream.target import Local
 
 # Not --prefix, which would also move the global npmrc out of npm's sight.
@@ -32,7 +32,7 @@ _PART_OF_VALUE = re.compile(r"[^\s:/@=?&]{8,}")
 
 
 class NpmRun:
-    def __init__(self, packages: tuple[Package, ...], local: Local) -> None:
+    def __init__(self, packages: tuple[NpmPackage, ...], local: Local) -> None:
         self.packages = packages
         self.label = ", ".join(map(str, packages))
         self.servers: set[str] = set()

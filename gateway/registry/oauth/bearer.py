@@ -4,17 +4,19 @@ from collections.abc import Awaitable, Callable, Sequence
 from typing import TYPE_CHECKING
 
 from gateway.registry.oauth.failures import NotAuthorized
-from gateway.registry.oauth.shelf import Shelf
+from gateway.registry.oauth.store import VaultOAuthStore
 
 if TYPE_CHECKING:
-    from gateway.registry.oauth.client import Client
+    from gateway.registry.oauth.client import OAuthClient
 
 
 class StoredBearer:
     """Chooses at each request, so an open connection follows every change of tokens."""
 
     def __init__(
-        self, shelves: Sequence[Shelf], client_for: Callable[[Shelf], Awaitable["Client"]]
+        self,
+        shelves: Sequence[VaultOAuthStore],
+        client_for: Callable[[VaultOAuthStore], Awaitable["OAuthClient"]],
     ) -> None:
         self._shelves = shelves
         self._client_for = client_for

@@ -14,8 +14,8 @@ from gateway.errors import GatewayError, InvalidInput
 from gateway.protocol import as_object, canonical, decode
 from gateway.registry.oauth.discovery import Network
 from gateway.registry.oauth.failures import NotAuthorized
-from gateway.registry.oauth.shelf import TOKENS, Shelf, holder_label
 from gateway.registry.oauth.steps import Steps, challenge_of, secret_destination
+from gateway.registry.oauth.store import TOKENS, VaultOAuthStore, token_owner_label
 from gateway.registry.server import OAuthOptions
 from gateway.upstream.failures import ServerFailure
 
@@ -30,8 +30,8 @@ _ADVICE = {
 }
 
 
-class Client:
-    def __init__(self, shelf: Shelf, to_server: Network, to_issuer: Network) -> None:
+class OAuthClient:
+    def __init__(self, shelf: VaultOAuthStore, to_server: Network, to_issuer: Network) -> None:
         self._shelf = shelf
         self._definition = shelf.server.definition
         self._options = self._definition.oauth or OAuthOptions()
@@ -103,7 +103,7 @@ class Client:
             steps=self._steps,
             http_client_factory=self._network.client,
         )
-        return app.auth(url, user_id=holder_label(self._shelf.holder))
+        return app.auth(url, user_id=token_owner_label(self._shelf.token_owner))
 
     async def _settings(
         self, issuer: str | None, redirect_uri: str | None = None

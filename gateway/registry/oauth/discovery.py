@@ -11,8 +11,8 @@ import httpx2
 
 from gateway.protocol import MALFORMED, Json, as_object, decode
 from gateway.registry.server import Definition
-from gateway.upstream import addresses
-from gateway.upstream.web import USER_AGENT, origin_of
+from gateway.upstream.transports import ssrf
+from gateway.upstream.transports.http_client import USER_AGENT, origin_of
 
 NO_ANSWER = (httpx2.HTTPError, httpx2.InvalidURL, OSError)
 _ANSWER_SECONDS = 10
@@ -25,11 +25,11 @@ _RESOURCE_METADATA = re.compile(r'resource_metadata\s*=\s*"?([^"\s,]+)', re.IGNO
 class Network:
     """How OAuth requests go out. With `public_only`, none reaches a private address."""
 
-    resolver: addresses.Resolver = addresses.resolve_host
+    resolver: ssrf.Resolver = ssrf.resolve_host
     public_only: bool = False
 
     async def is_public(self, url: str) -> bool:
-        return await addresses.is_public(url, resolver=self.resolver)
+        return await ssrf.is_public(url, resolver=self.resolver)
 
     async def towards_server(self, definition: Definition) -> "Network":
         guarded = not definition.skip_ssrf_check and (
@@ -46,7 +46,7 @@ class Network:
         return Network(self.resolver, guarded)
 
     def client(self) -> httpx2.AsyncClient:
-        return addresses.guarded_client(
+        return ssrf.guarded_client(
             public_only=self.public_only, resolver=self.resolver, headers={"User-Agent": USER_AGENT}
         )
 

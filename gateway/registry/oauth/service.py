@@ -10,16 +10,16 @@ from sqlalchemy import Connection
 from gateway import sdk
 from gateway.errors import InvalidInput
 from gateway.registry.drafts import Draft
-from gateway.registry.oauth import tickets
+from gateway.registry.oauth import store
 from gateway.registry.oauth.bearer import StoredBearer
 from gateway.registry.oauth.discovery import NO_ANSWER, Network
-from gateway.registry.oauth.shelf import TOKENS, Shelf, Storage, holder_label
+from gateway.registry.oauth.store import TOKENS, Storage, VaultOAuthStore, token_owner_label
 from gateway.registry.server import Definition, OAuthOptions, Server
 from gateway.secrets.vault import SecretUnusable
 from gateway.upstream.target import Bearer
 
 if TYPE_CHECKING:
-    from gateway.registry.oauth.client import Client
+    from gateway.registry.oauth.client import OAuthClient
 
 AuthState = Literal["authorized", "unauthorized", "needs-refresh"]
 CALLBACK_PATH = "/oauth/callback"
@@ -61,24 +61,24 @@ class OAuth:
             draft.notes.append("the server does not ask for OAuth, so its options were dropped")
         return draft.change(oauth=options if needed else None)
 
-    def is_authorized(self, server: Server, holder: str | None = None) -> bool:
+    def is_authorized(self, server: Server, token_owner: str | None = None) -> bool:
         """Whether the holder has tokens, or there are those of `mcp auth`. Reads only memory."""
-        return any(shelf.grant() for shelf in self._shelves(server, holder))
+        return any(shelf.grant() for shelf in self._shelves(server, token_owner))
 
-    def has_own_tokens(self, server: Server, holder: str) -> bool:
+    def has_own_tokens(self, server: Server, token_owner: str) -> bool:
         with suppress(SecretUnusable):
-            return Shelf(self._storage, server, holder).grant() is not None
+            return VaultOAuthStore(self._storage, server, token_owner).grant() is not None
         return False
 
     def state(self, server: Server) -> AuthState:
         """Of the tokens of `mcp auth`."""
-        if (grant := Shelf(self._storage, server, None).grant()) is None:
+        if (grant := VaultOAuthStore(self._storage, server, None).grant()) is None:
             return "unauthorized"
         return "needs-refresh" if grant.is_expired else "authorized"
 
-    async def bearer(self, server: Server, holder: str | None) -> Bearer | None:
+    async def bearer(self, server: Server, token_owner: str | None) -> Bearer | None:
         """The holder's own tokens, or else those of `mcp auth`."""
-        return StoredBearer(self._shelves(server, holder), self._client)
+        return StoredBearer(self._shelves(server, token_owner), self._client)
 
     async def begin(
         self, server: Server, username: str, port: int, scopes: Sequence[str] | None = None
@@ -93,24 +93,24 @@ class OAuth:
         """The same, for a page that takes the redirect itself."""
         return await self._begin(server, None, username, redirect_uri, None)
 
-    async def begin_for(self, server: Server, holder: str, gateway_url: str) -> str:
+    async def begin_for(self, server: Server, token_owner: str, gateway_url: str) -> str:
         """The URL to open for a holder's own tokens. It redirects to the gateway."""
         if server.definition.shared:
             raise InvalidInput(f'server "{server.name}" is shared, so it takes no per-user tokens')
         redirect_uri = gateway_url.rstrip("/") + CALLBACK_PATH
-        return await self._begin(server, holder, holder, redirect_uri, None)
+        return await self._begin(server, token_owner, token_owner, redirect_uri, None)
 
     async def finish(
         self, callback_url: str, begun_by: tuple[str, str] | None = None
-    ) -> tickets.Ticket:
+    ) -> store.PendingAuthorization:
         """Trade the code for tokens. `begun_by` is the server's and operator's name in `begin`."""
-        ticket, shelf = await tickets.redeem(self._storage, callback_url, begun_by)
+        ticket, shelf = await store.take_pending(self._storage, callback_url, begun_by)
         await (await self._client(shelf)).finish(ticket.issuer, callback_url)
         return ticket
 
     async def remove(self, server: Server, username: str) -> tuple[bool, bool]:
         """Whether there were tokens of `mcp auth`, and whether their issuer has revoked them."""
-        shelf = Shelf(self._storage, server, None)
+        shelf = VaultOAuthStore(self._storage, server, None)
         stored = await shelf.read(TOKENS)
         removed = await shelf.clear(username)
         return removed, stored is not None and await (await self._client(shelf)).revoke(stored)
@@ -119,37 +119,37 @@ class OAuth:
         """Delete every token of a server that is being removed."""
         self._storage.delete(connection, lambda parts: parts[0] == server.id)
 
-    def forget_holder(self, connection: Connection, holder: str) -> None:
+    def forget_token_owner(self, connection: Connection, token_owner: str) -> None:
         """Delete a holder's tokens for every server, in a change that its caller records."""
-        label = holder_label(holder)
+        label = token_owner_label(token_owner)
         self._storage.delete(connection, lambda parts: parts[1] == label)
 
     async def _begin(
         self,
         server: Server,
-        holder: str | None,
+        token_owner: str | None,
         username: str,
         redirect_uri: str,
         scopes: Sequence[str] | None,
     ) -> str:
         if server.definition.oauth is None:
             raise InvalidInput(f'server "{server.name}" does not use OAuth')
-        shelf = Shelf(self._storage, server, holder)
+        shelf = VaultOAuthStore(self._storage, server, token_owner)
         request, issuer = await (await self._client(shelf)).start(redirect_uri, scopes)
-        await tickets.issue(shelf, request.state, username, issuer)
+        await store.store_pending(shelf, request.state, username, issuer)
         return request.url
 
-    def _shelves(self, server: Server, holder: str | None) -> list[Shelf]:
-        holders = [None] if holder is None or server.definition.shared else [holder, None]
-        return [Shelf(self._storage, server, one) for one in holders]
+    def _shelves(self, server: Server, token_owner: str | None) -> list[VaultOAuthStore]:
+        holders = [None] if token_owner is None or server.definition.shared else [token_owner, None]
+        return [VaultOAuthStore(self._storage, server, one) for one in holders]
 
-    async def _client(self, shelf: Shelf) -> "Client":
+    async def _client(self, shelf: VaultOAuthStore) -> "OAuthClient":
         await sdk.load(_SDK)
-        from gateway.registry.oauth.client import Client
+        from gateway.registry.oauth.client import OAuthClient
 
         definition = shelf.server.definition
         to_server = await self._network.towards_server(definition)
-        return Client(shelf, to_server, await self._network.towards_issuer(definition))
+        return OAuthClient(shelf, to_server, await self._network.towards_issuer(definition))
 
     async def _check_options(self, definition: Definition, options: OAuthOptions) -> None:
         _check_scopes(options.scopes)

@@ -20,8 +20,8 @@ from gateway.errors import InvalidInput
 from gateway.registry import checks
 from gateway.registry.oauth.discovery import NO_ANSWER, Network, is_url, well_known
 from gateway.registry.server import OAuthOptions
-from gateway.upstream.addresses import refuse_private
-from gateway.upstream.web import origin_of
+from gateway.upstream.transports.http_client import origin_of
+from gateway.upstream.transports.ssrf import refuse_private
 
 _OFFLINE = "offline_access"
 _USUAL_SCOPES = ("openid", "email", "profile", _OFFLINE)

@@ -7,7 +7,7 @@ from gateway.registry import checks
 from gateway.registry.drafts import Draft
 from gateway.registry.sources import inputs, packages
 from gateway.registry.sources.documents import shown
-from gateway.registry.sources.manifest import Manifest, Package, Transport
+from gateway.registry.sources.manifest import Manifest, ManifestTransport, Package
 from gateway.registry.spec import ServerFields
 
 _MAX_DESCRIPTION = 2000
@@ -49,7 +49,7 @@ def with_only_image(manifest: Manifest, image: str) -> Manifest:
     return manifest.model_copy(update={"remotes": [], "packages": [pinned]})
 
 
-def _reach_remote(draft: Draft, given: ServerFields, remote: Transport) -> None:
+def _reach_remote(draft: Draft, given: ServerFields, remote: ManifestTransport) -> None:
     pieces = list(inputs.expand(remote.url, remote.variables, all_secret=True))
     if wanted := inputs.wanted_in(pieces):
         problem = f"the manifest's URL needs a value for {{{shown(wanted[0].name)}}}"

@@ -17,7 +17,7 @@ _COMMENT = re.compile(rf"{_STRING}|//[^\r\n]*|/\*.*?(?:\*/|\Z)", re.DOTALL)
 _TRAILING_COMMA = re.compile(rf"{_STRING}|,(?=\s*[\]}}])", re.DOTALL)
 
 
-class Shape(BaseModel):
+class ForeignModel(BaseModel):
     """Another product's format. Keys are in camel or snake case, and unknown ones are ignored."""
 
     model_config = ConfigDict(

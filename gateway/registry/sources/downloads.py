@@ -9,8 +9,8 @@ import httpx2
 from gateway.errors import InvalidInput, Unreachable
 from gateway.registry import checks
 from gateway.settings import Settings
-from gateway.upstream.addresses import Resolver, guarded_client, is_public, peer_is_public
-from gateway.upstream.web import USER_AGENT, is_event_stream, origin_of
+from gateway.upstream.transports.http_client import USER_AGENT, is_event_stream, origin_of
+from gateway.upstream.transports.ssrf import Resolver, guarded_client, is_public, peer_is_public
 
 _MAX_REDIRECTS = 5
 

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import AliasChoices, Field
 
 from gateway.errors import InvalidInput
-from gateway.registry.sources.documents import Shape, shaped, shown
+from gateway.registry.sources.documents import ForeignModel, shaped, shown
 from gateway.registry.sources.inputs import Piece, Wanted, template_of, wanted_in
 
 _PLACEHOLDER = re.compile(r"\$\{([^{}]*)\}")
@@ -21,14 +21,14 @@ _SYNONYMS = {"environment": "env", "serverurl": "url", "httpurl": "url"}
 Values = dict[str, str | bool | None]
 
 
-class _OAuth(Shape):
+class _OAuth(ForeignModel):
     client_id: str | None = None
     client_secret: str | None = None
     scope: str | list[str] | None = Field(None, validation_alias=AliasChoices("scope", "scopes"))
     callback_port: int | None = None
 
 
-class _Entry(Shape):
+class _Entry(ForeignModel):
     command: str | list[str] = Field(default=[])
     args: list[str] | None = None
     cwd: str | None = None

@@ -11,7 +11,7 @@ from pydantic import Field
 from gateway.errors import InvalidInput, Unreachable
 from gateway.protocol import as_object
 from gateway.registry import checks
-from gateway.registry.sources.documents import Shape, read_json, shaped, text_of
+from gateway.registry.sources.documents import ForeignModel, read_json, shaped, text_of
 from gateway.registry.sources.downloads import Download, Downloads
 from gateway.registry.sources.manifest import Manifest, is_manifest, read_manifest
 
@@ -32,25 +32,25 @@ _MAX_REQUESTS = 200
 _ANSWER = "the image registry's answer"
 
 
-class _Descriptor(Shape):
+class _Descriptor(ForeignModel):
     digest: Annotated[str, Field(pattern=f"^{_DIGEST}$")]
     media_type: str = ""
     size: int = 0
     annotations: dict[str, str] | None = None
 
 
-class _Listing(Shape):
+class _Listing(ForeignModel):
     """An index or an image manifest."""
 
     manifests: list[_Descriptor] | None = None
     layers: list[_Descriptor] | None = None
 
 
-class _Subject(Shape):
+class _Subject(ForeignModel):
     digest: dict[str, str] = Field(default={})
 
 
-class _Statement(Shape):
+class _Statement(ForeignModel):
     subject: list[_Subject] = Field(default=[])
     predicate: Any = None
 

@@ -6,14 +6,14 @@ from pydantic import AfterValidator, AliasChoices, BeforeValidator, Field
 
 from gateway.errors import InvalidInput
 from gateway.protocol import as_object
-from gateway.registry.sources.documents import Shape, shaped
+from gateway.registry.sources.documents import ForeignModel, shaped
 
 _REGISTRY_META = "io.modelcontextprotocol.registry/official"
 _Few = Field(max_length=200)
 _OrEmpty = BeforeValidator(lambda given: given or [])
 
 
-class Input(Shape):
+class Input(ForeignModel):
     name: str = ""
     type: str = ""  # Of an argument: "positional" or "named".
     value_hint: str = ""
@@ -27,31 +27,31 @@ class Input(Shape):
 Inputs = Annotated[list[Input], _Few, _OrEmpty]
 
 
-class Transport(Shape):
+class ManifestTransport(ForeignModel):
     type: str = Field("", validation_alias=AliasChoices("type", "transport_type"))
     url: str = ""
     headers: Inputs = Field(default=[])
     variables: dict[str, Input] = Field(default={})
 
 
-class Package(Shape):
+class Package(ForeignModel):
     registry_type: Annotated[str, AfterValidator(str.lower)]
     identifier: str
     registry_base_url: str = ""
     version: str = ""
-    transport: Transport = Transport(type="stdio")
+    transport: ManifestTransport = ManifestTransport(type="stdio")
     runtime_arguments: Inputs = Field(default=[])
     package_arguments: Inputs = Field(default=[])
     environment_variables: Inputs = Field(default=[])
 
 
-class Manifest(Shape):
+class Manifest(ForeignModel):
     description: str = ""
     status: str = ""
-    remotes: Annotated[list[Transport], _Few, _OrEmpty] = Field(default=[])
+    remotes: Annotated[list[ManifestTransport], _Few, _OrEmpty] = Field(default=[])
     packages: Annotated[list[Package], _Few, _OrEmpty] = Field(default=[])
 
-    def remote(self) -> Transport | None:
+    def remote(self) -> ManifestTransport | None:
         kinds = ("streamable-http", "sse")
         return next((one for kind in kinds for one in self.remotes if one.type == kind), None)
 

@@ -17,7 +17,7 @@ from gateway.registry.sources.images import HardenedImage
 from gateway.registry.sources.manifest import Manifest, is_manifest, read_manifest
 from gateway.registry.spec import ServerFields
 from gateway.settings import Settings
-from gateway.upstream.addresses import PrivateAddress, Resolver, refuse_private, resolve_host
+from gateway.upstream.transports.ssrf import PrivateAddress, Resolver, refuse_private, resolve_host
 
 _REGISTRY_ENTRY = re.compile(r"/v0(?:\.\d+)?/servers/.+/versions/[^/]+/?$")
 _MANIFEST_FILE = re.compile(r"(?:/server\.json|\.ya?ml)$", re.IGNORECASE)

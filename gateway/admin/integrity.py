@@ -1,0 +1,125 @@
+"""Routes that let a reviewer trust the log, and an administrator rotate its key and prune it."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from typing import Annotated
+
+from fastapi import APIRouter
+from fastapi.responses import StreamingResponse
+from pydantic import BaseModel, ConfigDict, Field
+
+from gateway.admin.routing import Caller, admin_router, needs
+from gateway.audit.integrity import LogIntegrity, SigningKeyRotation
+from gateway.audit.pruning import Archive, RecordRange
+from gateway.audit.signatures import to_pem
+from gateway.audit.verify import Verdict, read_checkpoints
+from gateway.errors import GatewayError, Unavailable
+from gateway.protocol import Json, encode
+
+_JSON_LINES = "application/x-ndjson"
+_PROGRESS_SECONDS = 0.2
+Seq = Annotated[int, Field(ge=1, le=2**53)]
+
+
+class PublicKeys(BaseModel):
+    key_id: str = Field(description="Of the key that signs now.")
+    pem: str = Field(description="Every key that the log needs, and where each was retired.")
+
+
+class Checkpoint(BaseModel):
+    line: str
+
+
+class Saved(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    checkpoints: list[str] = Field(min_length=1, description="Lines that were saved elsewhere.")
+
+
+class PrunePlan(BaseModel):
+    span: RecordRange | None = Field(
+        description="What to export as the archive; null if nothing is due."
+    )
+
+
+class PruneRequest(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    first_seq: Seq
+    last_seq: Seq
+    archive_name: str = Field(min_length=1, max_length=255)
+    archive_sha256: str = Field(pattern="^[0-9a-f]{64}$")
+
+
+class Pruned(BaseModel):
+    seq: int = Field(description="Of the record that says what was removed.")
+
+
+def routes(log_integrity: LogIntegrity) -> APIRouter:
+    router = admin_router("audit")
+    read, manage = [needs("audit.read")], [needs("gateway.manage")]
+
+    @router.get("/audit/key", dependencies=read)
+    async def read_key() -> PublicKeys:
+        signers = await log_integrity.signers()
+        return PublicKeys(key_id=signers[-1].id, pem=to_pem(signers))
+
+    @router.post("/audit/checkpoint", dependencies=read)
+    async def make_checkpoint() -> Checkpoint:
+        return Checkpoint(line=await log_integrity.checkpoint())
+
+    @router.post(
+        "/audit/verify",
+        dependencies=read,
+        response_model=Verdict,
+        responses={200: {"content": {_JSON_LINES: {}}}},
+    )
+    async def verify_log(
+        body: Saved | None = None, progress: bool = False
+    ) -> Verdict | StreamingResponse:
+        """Verify the log where it is stored. Damage is an answer, with `ok` false.
+
+        With `progress`, lines of `{"progress": {"done", "total"}}`, then of `result` or `error`.
+        """
+        saved = read_checkpoints(line.encode() for line in body.checkpoints) if body else []
+        if progress:
+            return StreamingResponse(_verifying(log_integrity, saved), media_type=_JSON_LINES)
+        return await log_integrity.verify(saved)
+
+    @router.post("/keys/audit/rotate", dependencies=manage)
+    async def rotate_audit_key(caller: Caller) -> SigningKeyRotation:
+        return await log_integrity.rotate_key(caller.name)
+
+    @router.get("/audit/prune", dependencies=manage)
+    async def plan_prune(before: str) -> PrunePlan:
+        return PrunePlan(span=await log_integrity.pruning.plan(before))
+
+    @router.post("/audit/prune", dependencies=manage)
+    async def prune_log(body: PruneRequest, caller: Caller) -> Pruned:
+        """Delete the records of an archive, if its digest is that of their export."""
+        return Pruned(
+            seq=await log_integrity.pruning.prune(Archive(**body.model_dump()), caller.name)
+        )
+
+    return router
+
+
+async def _verifying(log_integrity: LogIntegrity, saved: list[Json]) -> AsyncIterator[bytes]:
+    """The work does not wait for the reader, so a slow one holds no transaction open."""
+    step = {"done": 0, "total": 0}
+
+    def advance(done: int, total: int) -> None:
+        if work.cancelled():
+            raise Unavailable("nobody waits for the verdict")
+        step.update(done=done, total=total)
+
+    work = asyncio.create_task(log_integrity.verify(saved, advance))
+    try:
+        while not work.done():
+            await asyncio.wait([work], timeout=_PROGRESS_SECONDS)
+            yield encode({"progress": step}) + b"\n"
+        yield encode({"result": work.result()}) + b"\n"
+    except GatewayError as error:  # The status line has been sent.
+        yield encode({"error": error.message}) + b"\n"
+    finally:
+        work.cancel()

@@ -1,0 +1,78 @@
+"""What lets a reviewer trust the log: verification, checkpoints, keys, and pruning on record."""
+
+import logging
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass
+
+from sqlalchemy import Connection, select
+
+from gateway.audit.chain import Chain, Head
+from gateway.audit.log import AuditLog
+from gateway.audit.pruning import Pruning
+from gateway.audit.signatures import Signer
+from gateway.audit.stored import Progress, verify_stored
+from gateway.audit.verify import Verdict
+from gateway.errors import Unavailable
+from gateway.protocol import Json
+from gateway.store.database import Database
+from gateway.store.tables import audit_records
+
+logger = logging.getLogger(__name__)
+
+
+@dataclass
+class SigningKeyRotation:
+    old_key_id: str
+    new_key_id: str
+    old_key_removed: bool
+
+
+class LogIntegrity:
+    def __init__(self, log: AuditLog, database: Database, chain: Chain) -> None:
+        self._log = log
+        self._database = database
+        self._chain = chain
+        self.pruning = Pruning(log, database, chain)
+
+    async def verify(self, saved: Iterable[Json] = (), progress: Progress | None = None) -> Verdict:
+        """Damage is an answer, with `ok` false. `progress` is called in another thread."""
+        with suppress(Unavailable):  # A damaged log cannot be signed, and must still be examined.
+            await self._log.checkpoint()
+        return await self._database.read(
+            lambda connection: verify_stored(connection, self._chain, saved, progress)
+        )
+
+    async def checkpoint(self) -> str:
+        """The line of a checkpoint that is signed now."""
+        seq = await self._log.checkpoint(fresh=True)
+        query = select(audit_records.c.line).where(audit_records.c.seq == seq)
+        return str(await self._database.read(lambda connection: connection.scalars(query).one()))
+
+    async def signers(self) -> list[Signer]:
+        """Every key that has signed this log, oldest first."""
+        return await self._database.read(
+            lambda connection: self._chain.head(connection, lock=False).signers
+        )
+
+    async def rotate_key(self, username: str) -> SigningKeyRotation:
+        """The file holds both keys until the change is committed, so a crash loses nothing."""
+
+        def rotate(connection: Connection, head: Head) -> list[Signer]:
+            self._chain.rotate(connection, head, username)
+            return head.signers
+
+        *_, old, new = await self._log.with_head(rotate)
+        return SigningKeyRotation(old.id, new.id, await self._log.with_head(self._destroy_retired))
+
+    async def finish_interrupted(self) -> None:
+        """Do what a crash left undone of a rotation or a prune."""
+        with suppress(Unavailable):  # The log's writer reports that.
+            is_rotated = len(await self.signers()) > 1
+            if is_rotated and not await self._log.with_head(self._destroy_retired):
+                logger.warning("%s still holds a retired key", self._chain.key_file.path)
+            await self.pruning.delete_archived()
+
+    def _destroy_retired(self, _: Connection, head: Head) -> bool:
+        # Under the head's lock, so that processes take turns at the file.
+        return self._chain.key_file.destroy([one.id for one in head.signers[:-1]])

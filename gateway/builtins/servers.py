@@ -1,0 +1,118 @@
+"""The built-in tools that find, add, configure and authorize servers."""
+
+import asyncio
+import json
+from collections.abc import Callable
+
+from gateway.builtins.search import Candidate, search
+from gateway.errors import GatewayError, InvalidInput, did_you_mean
+from gateway.gate.context import RequestContext
+from gateway.gate.pipeline import Gate
+from gateway.gate.views import ACTION_OF, View, Views
+from gateway.policy import vocabulary
+from gateway.protocol import Json
+from gateway.registry.oauth.service import OAuth
+from gateway.registry.registration import Registrations
+from gateway.registry.server import Server
+from gateway.registry.targets import fill_values
+from gateway.sandboxes.service import Sandboxes
+
+_MAX_VALUE_CHARACTERS = 4096
+
+
+class ServerTools:
+    def __init__(
+        self,
+        gate: Gate,
+        views: Views,
+        sandboxes: Sandboxes,
+        registrations: Registrations,
+        oauth: OAuth,
+        gateway_url: Callable[[], str],
+    ) -> None:
+        self._gate = gate
+        self._views = views
+        self._sandboxes = sandboxes
+        self._registrations = registrations
+        self._oauth = oauth
+        self._gateway_url = gateway_url
+
+    async def find(self, context: RequestContext, arguments: Json) -> Json:
+        view = await self._views.of_attachable(context.sandbox.id, context.era)
+        candidates = await _candidates(view)
+        return await asyncio.to_thread(search, candidates, arguments.get("query") or "")
+
+    async def add(self, context: RequestContext, arguments: Json) -> Json:
+        name = self._sandboxes.attachable(context.sandbox, arguments["name"]).name
+        await self._sandboxes.contents.attach(context.sandbox, name, context.record_fields())
+        return {"server": name, "added": True, "tools": await self._tools_of(context, name)}
+
+    async def set_config(self, context: RequestContext, arguments: Json) -> Json:
+        sandbox = context.sandbox
+        server = self._sandboxes.attachable(sandbox, arguments["server"])
+        values = _merged(server, sandbox.config_for(server), arguments["config"])
+        fill_values(server.definition, {}, values)
+        who = context.record_fields()
+        user = vocabulary.user(who["username"], sandbox.teams)
+        await self._registrations.require_allowed(server.definition.entity(values), user, who)
+        await self._sandboxes.contents.configure(sandbox, server, values, who)
+        try:
+            await self._gate.reconnect(context, server.name)
+        except GatewayError as error:
+            raise GatewayError(f"the values are set, but with them {error.message}") from None
+        return {"server": server.name, "config": server.definition.config_keys | values}
+
+    async def authorize(self, context: RequestContext, server: Server) -> Json:
+        url = await self._oauth.begin_for(server, context.sandbox.token_owner, self._gateway_url())
+        advice = "Ask the user to open this URL. The server's tools appear once they have agreed."
+        return {"server": server.name, "url": url, "next_step": advice}
+
+    async def _tools_of(self, context: RequestContext, server: str) -> list[Json]:
+        view = await self._views.of(context.sandbox.id, context.era)
+        return [
+            view.definition_of(entry)
+            for entry in await view.entries("tools", server)
+            if entry.hidden_because is None
+        ]
+
+
+async def _candidates(view: View) -> list[Candidate]:
+    candidates = []
+    for name, server in view.servers.items():
+        entries = await view.entries("tools", name)
+        tools = {
+            entry.name: str(entry.item.definition.get("description") or "")
+            for entry in entries
+            if entry.hidden_because is None
+        }
+        if tools or await _shows_anything_else(view, name):
+            facts: Json = {"added": name in view.sandbox.servers}
+            if keys := server.definition.config_keys:
+                facts["config"] = keys | view.sandbox.config_for(server)
+            candidates.append(Candidate(name, server.definition.description, tools, facts))
+    return candidates
+
+
+async def _shows_anything_else(view: View, server: str) -> bool:
+    for kind in ACTION_OF.keys() - {"tools"}:
+        if any(entry.hidden_because is None for entry in await view.entries(kind, server)):
+            return True
+    return False
+
+
+def _merged(server: Server, current: dict[str, str], changes: Json) -> dict[str, str]:
+    declared, values = server.definition.config_keys, dict(current)
+    for key, value in changes.items():
+        if key not in declared:
+            known = f"; its keys are {', '.join(declared)}" if declared else "; it has none"
+            advice = did_you_mean(key[:80], declared) or known
+            raise InvalidInput(f'server "{server.name}" has no config key "{key[:80]}"{advice}')
+        if value is None:
+            values.pop(key, None)
+            continue
+        text = value if isinstance(value, str) else json.dumps(value)
+        if isinstance(value, dict | list) or "\0" in text or len(text) > _MAX_VALUE_CHARACTERS:
+            limit = f"plain text of at most {_MAX_VALUE_CHARACTERS} characters"
+            raise InvalidInput(f'the value of "{key}" must be {limit}')
+        values[key] = text
+    return values

@@ -1,0 +1,1 @@
+"""`cedargate audit`: search, export and verify the log."""

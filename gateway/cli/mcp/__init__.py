@@ -1,0 +1,1 @@
+"""`cedargate mcp`: registered servers."""

@@ -1,0 +1,209 @@
+"""`cedargate mcp auth`: OAuth towards remote servers.
+
+Waits for a browser's OAuth redirect: on a loopback port, or pasted into stdin.
+"""
+
+import os
+import select
+import sys
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from queue import SimpleQueue
+from typing import Annotated, Any
+from urllib.parse import parse_qs
+
+import typer
+from typer import Argument, Option
+
+from gateway.cli.client import Api, connect
+from gateway.cli.commands import Report, comma_separated, reports, server_path
+from gateway.cli.output import note, report_failure, table
+from gateway.errors import GatewayError, InvalidInput
+
+_METADATA = "oauth_authorization_server"
+
+
+@reports
+def auth(
+    words: Annotated[
+        list[str] | None, Argument(metavar="[status|rm] [NAME]", help="The server's name.")
+    ] = None,
+    every: Annotated[bool, Option("--all", help="Every server that uses OAuth.")] = False,
+    scope: Annotated[list[str] | None, Option(help="A scope to ask for. Repeatable.")] = None,
+    no_scope: Annotated[bool, Option("--no-scope", help="Ask for no scope.")] = False,
+    callback_port: Annotated[
+        int | None, Option(min=1, max=65535, help="The loopback port of the redirect.")
+    ] = None,
+) -> Report:
+    """Authorize a server. `auth status` shows its tokens' state, and `auth rm` deletes them."""
+    action, names = "login", words or []
+    # `login NAME` is for a server that is itself named status or rm.
+    if names and (names[0] in ("status", "rm") or (names[0] == "login" and names[1:])):
+        action, *names = names
+    if len(names) + every > 1 or not (names or every or action == "status"):
+        raise typer.BadParameter("give one server's name, or --all")
+    if scope and no_scope:
+        raise typer.BadParameter("give --scope or --no-scope, not both")
+    if action != "login" and (scope or no_scope or callback_port):
+        raise typer.BadParameter(f"`auth {action}` takes no scope or port")
+    with connect() as api:
+        chosen = _select(api, names[0]) if names else api.get("/authorizations")
+        if action == "status":
+            rows = ((one["server_name"], one["status"]) for one in chosen)
+            return Report(list(map(_status, chosen)), table(("NAME", "STATUS"), rows))
+        if action == "rm":
+            return _remove(api, chosen)
+        asked = [word for part in comma_separated(scope or ()) for word in part.split()]
+        return _login(api, chosen, [] if no_scope else asked or None, callback_port, every)
+
+
+def after_add(api: Api, server: dict[str, Any], skip_auth: bool) -> dict[str, Any]:
+    """Go on to authorize a new server, if someone is there to do it. Gives it as it is then."""
+    if skip_auth or server["status"] != "needs-auth" or not sys.stdin.isatty():
+        return server
+    name = server["name"]
+    try:
+        _authorize(api, _select(api, name)[0], None, None)
+    except (GatewayError, KeyboardInterrupt):
+        note(f'MCP server "{name}" is registered; to authorize it, run: cedargate mcp auth {name}')
+        raise
+    return dict(api.get(server_path(name)), notes=server["notes"])
+
+
+def with_metadata_file(fields: dict[str, Any]) -> dict[str, Any]:
+    """The file is on this host, which need not be the gateway's, so its text is sent."""
+    given = fields.get(_METADATA, "")
+    if not given or given.lower().startswith(("http://", "https://", "{")):
+        return fields
+    try:
+        return fields | {_METADATA: Path(given).read_text("utf-8-sig").strip() or "{}"}
+    except OSError as error:
+        raise InvalidInput(f"cannot read {given}: {error.strerror}") from None
+    except UnicodeError:
+        raise InvalidInput(f"{given} is not UTF-8 text; save it as UTF-8") from None
+
+
+def _select(api: Api, name: str) -> list[dict[str, Any]]:
+    api.get(server_path(name))  # Its error suggests the name that was meant.
+    if not (found := [one for one in api.get("/authorizations") if one["server_name"] == name]):
+        raise InvalidInput(f'server "{name}" does not use OAuth')
+    return found
+
+
+def _login(
+    api: Api, chosen: list[dict[str, Any]], scopes: list[str] | None, port: int | None, every: bool
+) -> Report:
+    results, failed = [], False
+    for one in chosen:
+        try:
+            is_done = every and scopes is None and one["status"] != "unauthorized"
+            results.append(one if is_done else _authorize(api, one, scopes, port))
+        except GatewayError as error:
+            if not every:
+                raise
+            report_failure(error)
+            results.append(one)
+            failed = True
+    lines = [f'MCP server "{one["server_name"]}" {one["status"]}' for one in results]
+    return Report(list(map(_status, results)), lines or ["No server uses OAuth"], failed)
+
+
+def _authorize(api: Api, server: dict[str, Any], scopes: list[str] | None, port: int | None) -> Any:
+    import webbrowser
+
+    name = server["server_name"]
+    path = f"{server_path(name)}/auth"
+    with RedirectListener(port or server["callback_port"] or 0) as listener:
+        url = api.post(path, {"callback_port": listener.server_port, "scopes": scopes})["url"]
+        if scopes and not query_value(url, "scope"):
+            note(f'note: "{name}" was added with --no-scope, which wins; `mcp edit` changes that')
+        note(f'To authorize "{name}", open this URL:', url)
+        if sys.stdin.isatty():
+            note("Waiting. If the browser is on another host, paste the address that it ends at.")
+            # Some browsers do not return until they are closed.
+            threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
+        callback_url = listener.wait(query_value(url, "state"))
+    return api.post(f"{path}/finish", {"callback_url": callback_url})
+
+
+def _remove(api: Api, chosen: list[dict[str, Any]]) -> Report:
+    results, lines = [], []
+    for name in (one["server_name"] for one in chosen):
+        with api.stream("DELETE", f"{server_path(name)}/auth") as response:
+            response.read()
+            results.append(done := response.json())
+        what = (
+            "removed and revoked" if done["revoked"] else "removed, but not revoked at its issuer"
+        )
+        lines.append(f'Authorization of "{name}" {what if done["removed"] else "was not there"}')
+    return Report(results, lines or ["No server uses OAuth"])
+
+
+def _status(view: dict[str, Any]) -> dict[str, str]:
+    return {"server_name": view["server_name"], "status": view["status"]}
+
+
+_WAIT_MINUTES = 10
+_POLL_SECONDS = 0.05
+
+
+def query_value(url: str, name: str) -> str:
+    return parse_qs(url.rpartition("?")[2].partition("#")[0]).get(name, [""])[0]
+
+
+class RedirectListener(ThreadingHTTPServer):
+    def __init__(self, port: int) -> None:
+        self.state: str | None = None
+        self.arrived: SimpleQueue[str] = SimpleQueue()
+        try:
+            super().__init__(("127.0.0.1", port), _Page)
+        except OSError as error:
+            problem = f"cannot listen on 127.0.0.1:{port} ({error.strerror})"
+            raise GatewayError(f"{problem}; free it, or give another --callback-port") from None
+
+    def wait(self, state: str) -> str:
+        """The URL of the redirect that carries this state."""
+        self.state, deadline = state, time.monotonic() + _WAIT_MINUTES * 60
+        watched: list[Any] = [self, sys.stdin]
+        typed = b""
+        while self.arrived.empty():
+            if time.monotonic() > deadline:
+                raise GatewayError(f"no redirect came in {_WAIT_MINUTES} minutes; run this again")
+            ready = select.select(watched, [], [], _POLL_SECONDS)[0]
+            if self in ready:
+                self.handle_request()
+            if sys.stdin in ready:
+                if not (chunk := os.read(sys.stdin.fileno(), 65_536)):
+                    watched.remove(sys.stdin)
+                *lines, typed = (typed + (chunk or b"\n")).split(b"\n")
+                for line in lines:
+                    self._take_pasted(line.decode("utf-8-sig", "replace").strip().strip("'\""))
+        return self.arrived.get()
+
+    def _take_pasted(self, url: str) -> None:
+        if query_value(url, "state") == self.state and not query_value(url, "code_challenge"):
+            self.arrived.put(url)
+        elif url:
+            note("That is not this redirect; paste the whole address that the browser ended at.")
+
+
+class _Page(BaseHTTPRequestHandler):
+    server: RedirectListener
+
+    def do_GET(self) -> None:
+        is_ours = query_value(self.path, "state") == self.server.state
+        text = b"Go back to the terminal for the result." if is_ours else b"Not found."
+        try:
+            self.send_response(200 if is_ours else 404)
+            self.send_header("Content-Type", "text/plain")
+            self.send_header("Content-Length", str(len(text)))
+            self.end_headers()
+            self.wfile.write(text)
+        finally:
+            if is_ours:
+                self.server.arrived.put(f"http://127.0.0.1:{self.server.server_port}{self.path}")
+
+    def log_message(self, *_: Any, **__: Any) -> None:
+        """The request line holds the code."""

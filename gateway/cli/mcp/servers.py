@@ -1,0 +1,287 @@
+"""`cedargate mcp`: registered servers.
+
+`cedargate mcp diff` and `accept`: tools that have changed since they were pinned.
+
+`cedargate mcp load` and `unload`: change a sandbox's servers while its agent is connected.
+
+`cedargate mcp import`: the servers of another client's config.
+"""
+
+import shlex
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+from typer import Argument, Option
+
+from gateway.cli.client import connect
+from gateway.cli.commands import (
+    Force,
+    Report,
+    ServerName,
+    comma_separated,
+    confirm,
+    group,
+    reports,
+    server_path,
+    with_flags,
+)
+from gateway.cli.mcp import auth
+from gateway.cli.mcp.flags import server_flags, with_own_folder
+from gateway.cli.mcp.installs import showing_installs
+from gateway.cli.output import labelled, note, table
+from gateway.cli.sandbox import sandbox_path
+from gateway.errors import InvalidInput
+from gateway.text import count_of
+
+app = group("Register MCP servers, and see how they are.")
+
+_SUMMARY_CHARACTERS = 80
+
+
+@app.command()
+@reports
+@with_flags("fields", server_flags)
+def add(
+    name: ServerName,
+    fields: dict[str, Any],
+    disabled: Annotated[bool, Option("--disabled", help="Do not start or enable it yet.")] = False,
+    skip_auth: Annotated[bool, Option("--skip-auth", help="Do not authorize it now.")] = False,
+) -> Report:
+    """Register a server. It is started or reached once, to pin its tools."""
+    if not fields.keys() & {"command", "url"}:
+        raise typer.BadParameter("give exactly one of --command, --url and -- CMD ARG...")
+    with connect() as api, showing_installs(api, name):
+        fields = auth.with_metadata_file(fields)
+        fields = with_own_folder(fields) if api.is_local else fields
+        server = api.post("/servers", {"name": name, "disabled": disabled, **fields})
+        server = auth.after_add(api, server, skip_auth)
+    return _report(server, "registered")
+
+
+@app.command()
+@reports
+@with_flags("fields", server_flags)
+def edit(
+    name: ServerName,
+    fields: dict[str, Any],
+    unset_env: Annotated[list[str] | None, Option(help="A variable to remove.")] = None,
+    unset_header: Annotated[list[str] | None, Option(help="A header to remove.")] = None,
+    unset_config_key: Annotated[list[str] | None, Option(help="A config key to remove.")] = None,
+    all_repos: Annotated[bool, Option("--all-repos", help="Lift its --repo scope.")] = False,
+    revision: Annotated[int | None, Option(help="Refuse unless it is at this revision.")] = None,
+) -> Report:
+    """Change a server. What is not given stays, credentials included."""
+    removals = {"env": unset_env, "headers": unset_header, "config_keys": unset_config_key}
+    for field, names in removals.items():
+        if names:
+            fields[field] = dict.fromkeys(comma_separated(names)) | fields.get(field, {})
+    if all_repos:
+        fields["repos"] = []
+    if not fields:
+        raise typer.BadParameter("give something to change")
+    with connect() as api, showing_installs(api, name):
+        fields = auth.with_metadata_file(fields)
+        fields = with_own_folder(fields) if api.is_local else fields
+        server = api.patch(server_path(name), {"revision": revision, **fields})
+    return _report(server, f"is at revision {server['revision']}")
+
+
+@app.command()
+@reports
+def enable(name: ServerName) -> Report:
+    """Let sandboxes use a server again."""
+    with connect() as api, showing_installs(api, name):
+        return _report(api.patch(server_path(name), {"enabled": True}), "enabled")
+
+
+@app.command()
+@reports
+def disable(name: ServerName) -> Report:
+    """Take a server away from every sandbox at once, and keep its registration."""
+    with connect() as api:
+        server = api.patch(server_path(name), {"enabled": False})
+    return Report(server, [f'MCP server "{name}" disabled'])
+
+
+@app.command()
+@reports
+def ls(quiet: Annotated[bool, Option("--quiet", "-q", help="Print only names.")] = False) -> Report:
+    """List the servers."""
+    with connect() as api:
+        found = api.get("/servers")
+    gateway, servers = found["gateway"], found["servers"]
+    if not api.is_local:
+        gateway |= {"name": api.url, "local": False, "decision": "hosted"}
+    if quiet:
+        return Report(found, [server["name"] for server in servers])
+    rows = (
+        (
+            server["name"],
+            server["transport"],
+            gateway["name"],
+            server["status"],
+            "; run: ".join(filter(None, (server["detail"], server["next_step"]))),
+        )
+        for server in servers
+    )
+    return Report(found, table(("NAME", "TRANSPORT", "GATEWAY", "STATUS", "DETAIL"), rows))
+
+
+@app.command()
+@reports
+def inspect(name: ServerName) -> Report:
+    """Show a server and its pinned tools."""
+    with connect() as api:
+        server = api.get(server_path(name))
+    lines = labelled(
+        {
+            "Name": server["name"],
+            "Description": server["description"],
+            "Transport": server["transport"],
+            "URL": server["url"],
+            "Command": shlex.join(server["command"] or ()),
+            "Folder": server["dir"],
+            "Source": server["source"],
+            "Variables": ", ".join(server["env_names"]),
+            "Headers": ", ".join(server["header_names"]),
+            "OAuth": server["requires_oauth"] and "yes",
+            "Config keys": ", ".join(map("=".join, server["config_keys"].items())),
+            "Repositories": ", ".join(server["repos"]),
+            "Identity": server["identity_url"],
+            "Shared": server["shared"] and "yes",
+            "Timeout": server["timeout"] and f"{server['timeout']:g} s",
+            "Status": f"{server['status']} ({server['detail']})",
+            "Next step": server["next_step"],
+            "Revision": server["revision"],
+        }
+    )
+    rows = [
+        (tool["name"], "yes" if tool["read_only"] else "no", _summary(tool["description"]))
+        for tool in server["tools"]
+    ]
+    lines += ["", *table(("TOOL", "READ-ONLY", "DESCRIPTION"), rows)]
+    if stderr := server["stderr"]:
+        lines += ["", f"Stderr ({count_of(len(stderr), 'line')}):", *(f"  {s}" for s in stderr)]
+    return Report(server, lines)
+
+
+@app.command()
+@reports
+def rm(name: ServerName, force: Force = False) -> Report:
+    """Remove a server, and detach it from every sandbox."""
+    confirm(f'Remove MCP server "{name}" and detach it from every sandbox?', force)
+    with connect() as api:
+        api.delete(server_path(name))
+    return Report({"name": name, "removed": True}, [f'MCP server "{name}" removed'])
+
+
+def _report(server: dict[str, Any], what: str) -> Report:
+    for advice in server["notes"]:
+        note(f"note: {advice}")
+    lines = [f'MCP server "{server["name"]}" {what} ({server["detail"]})']
+    if server["next_step"]:
+        lines.append(f"Its status is {server['status']}. Next: {server['next_step']}")
+    return Report(server, lines)
+
+
+def _summary(description: str) -> str:
+    line = " ".join(description.split())
+    return line if len(line) <= _SUMMARY_CHARACTERS else line[: _SUMMARY_CHARACTERS - 3] + "..."
+
+
+@reports
+def diff(name: ServerName) -> Report:
+    """Show the tools that are new or have changed since they were pinned."""
+    with connect() as api:
+        found = api.get(f"{server_path(name)}/changes", fresh=True)
+    if not found["changes"]:
+        return Report(found, [f'No tool of "{name}" is new or changed'])
+    lines = []
+    for change in found["changes"]:
+        lines += [f"{change['tool']} ({change['change']})", *change["diff"], ""]
+    next_step = f"To accept exactly this: cedargate mcp accept {name} --digest {found['digest']}"
+    return Report(found, [*lines, next_step])
+
+
+@reports
+def accept(
+    name: ServerName,
+    digest: Annotated[
+        str | None, Option(help="From `mcp diff`. Refuse if the changes are no longer those.")
+    ] = None,
+) -> Report:
+    """Pin the new and changed tools, so that they count as reviewed."""
+    with connect() as api:
+        done = api.post(f"{server_path(name)}/accept", {"digest": digest})
+    tools = done["accepted"]
+    line = f'{count_of(len(tools), "tool")} of "{name}" accepted: {", ".join(tools)}'
+    return Report(done, [line if tools else f'No tool of "{name}" is new or changed'])
+
+
+Sandbox = Annotated[str, Option(help="The sandbox's name.")]
+
+
+@reports
+def load(name: ServerName, sandbox: Sandbox) -> Report:
+    """Attach a server to a sandbox. Its connected clients are told."""
+    with connect() as api:
+        api.put(sandbox_path(sandbox) + server_path(name), None)
+    line = f'MCP server "{name}" loaded into sandbox "{sandbox}" (live)'
+    return Report({"name": name, "sandbox": sandbox, "loaded": True}, [line])
+
+
+@reports
+def unload(name: ServerName, sandbox: Sandbox) -> Report:
+    """Detach a server from a sandbox. Its connected clients are told."""
+    with connect() as api:
+        api.delete(sandbox_path(sandbox) + server_path(name))
+    line = f'MCP server "{name}" unloaded from sandbox "{sandbox}" (live)'
+    return Report({"name": name, "sandbox": sandbox, "loaded": False}, [line])
+
+
+_EDITOR_FOLDERS = (".vscode", ".cursor")
+
+
+@reports
+def import_config(
+    source: Annotated[str, Argument(metavar="FILE_OR_URL", help="The config or bundle.")],
+    skip_ssrf_check: Annotated[
+        bool, Option("--skip-ssrf-check", help="Let a public server name private addresses.")
+    ] = False,
+) -> Report:
+    """Register the servers of an mcpServers, VS Code or OpenCode config, or of a bundle."""
+    body: dict[str, Any] = {"url": source} if "://" in source else {"text": _read(Path(source))}
+    folder = Path(source).absolute().parent
+    project = folder.parent if "text" in body and folder.name in _EDITOR_FOLDERS else Path.cwd()
+    with connect() as api, showing_installs(api):
+        body |= {"dir": str(project) if api.is_local else None, "skip_ssrf_check": skip_ssrf_check}
+        imported = api.post("/server-imports", body)
+    servers = imported["servers"]
+    if any(server["command"] for server in servers):
+        note("warning: a local server runs on the gateway's host, with the gateway user's rights")
+    rows = []
+    for server in servers:
+        for advice in server["notes"]:
+            note(f"note: {server['name']}: {advice}")
+        detail = "; run: ".join(filter(None, (server["detail"], server["next_step"])))
+        rows.append((server["name"], server["transport"], server["status"], detail))
+    lines = table(("NAME", "TRANSPORT", "STATUS", "DETAIL"), rows)
+    return Report(imported, [f"{count_of(len(servers), 'MCP server')} imported", *lines])
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise InvalidInput(f"{path} cannot be read: {error.strerror}") from None
+    except UnicodeDecodeError:
+        raise InvalidInput(f"{path} is not UTF-8 text; save it as UTF-8") from None
+
+
+app.command()(load)
+app.command()(unload)
+app.command("import")(import_config)
+app.command()(auth.auth)
+app.command()(diff)
+app.command()(accept)

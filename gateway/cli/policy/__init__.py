@@ -1,0 +1,1 @@
+"""`cedargate policy`: check, test, apply and explain the policy."""

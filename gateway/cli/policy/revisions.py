@@ -1,0 +1,89 @@
+"""`cedargate policy` and `cedargate init`: the folder of rules."""
+
+import shlex
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+from gateway.cli.client import connect
+from gateway.cli.commands import Report, group, reports
+from gateway.cli.output import finding_lines, note, table
+from gateway.cli.policy import check, diff, explain, test
+from gateway.text import count_of
+
+app = group("Put rules in force.")
+app.command()(check.check)
+app.command()(check.fmt)
+app.command()(test.test)
+app.command()(explain.explain)
+app.command()(explain.matrix)
+app.command()(diff.diff)
+
+Folder = Annotated[
+    Path, Argument(metavar="DIR", help="The folder that holds policies/ and entities/.")
+]
+
+
+@reports
+def init(folder: Folder) -> Report:
+    """Write the starter policies/ and entities/."""
+    from gateway.revisions.folder import write_starter
+
+    written = [str(path) for path in write_starter(folder)]
+    next_step = f"Edit the rules, then run: cedargate policy apply {shlex.quote(str(folder))}"
+    examples = str(folder / "policies" / "examples")
+    shown = [*(path for path in written if not path.startswith(examples)), f"{examples}/"]
+    return Report({"files": written}, [*(f"Wrote {path}" for path in shown), next_step])
+
+
+@app.command()
+@reports
+def apply(folder: Folder) -> Report:
+    """Check a folder, run its tests, and activate it whole."""
+    from gateway.revisions.folder import read_folder
+    from gateway.settings import load_settings
+
+    files = read_folder(folder, load_settings())
+    with connect() as api:
+        applied = api.put("/policy", {"files": files})
+    return _in_force(applied)
+
+
+@app.command()
+@reports
+def history(limit: Annotated[int, Option("--limit", "-n", min=1, max=1000)] = 50) -> Report:
+    """List the revisions that were applied or rejected, the newest first."""
+    with connect() as api:
+        found = api.get("/policy/history", limit=limit)
+    events = found["history"]
+    active = next((event for event in events if event["status"] != "rejected"), None)
+    rows = (
+        (
+            event["revision"][:12],
+            event["timestamp"],
+            event["username"],
+            event["status"].replace("_", " "),
+            "in force" if event is active else "".join(finding_lines(event["findings"][:1])),
+        )
+        for event in events
+    )
+    return Report(found, table(("REVISION", "TIME", "BY", "STATUS", "DETAIL"), rows))
+
+
+@app.command()
+@reports
+def rollback(
+    revision: Annotated[str, Argument(metavar="REV", help="An id, or the start of one.")],
+) -> Report:
+    """Put an earlier revision in force again."""
+    with connect() as api:
+        return _in_force(api.post("/policy/rollback", {"to": revision}))
+
+
+def _in_force(applied: dict[str, Any]) -> Report:
+    if applied["warnings"]:
+        note(*finding_lines(applied["warnings"]))
+    state = "is now in force" if applied["changed"] else "was already in force"
+    rules = count_of(applied["rules"], "rule")
+    return Report(applied, [f"Revision {applied['revision']} {state} ({rules})"])

@@ -1,0 +1,108 @@
+"""Each sandbox's share of the endpoint. One that is past a limit is refused, and no other is."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+from gateway.endpoint.response import Response
+from gateway.errors import Unavailable
+from gateway.sandboxes.sandbox import Sandbox
+from gateway.settings import Settings
+from gateway.tasks import Interruptible
+
+# Room for the answers and cancellations that let calls at the limit finish.
+_SPARE_REQUESTS = 64
+_SPARE_BYTES = 16 << 10
+STOPPING = "the gateway is stopping"
+
+
+@dataclass(eq=False, slots=True)
+class Exchange:
+    """One authenticated HTTP request."""
+
+    sandbox: Sandbox
+    address: str
+    headers: dict[str, str]
+    raw_headers: list[tuple[bytes, bytes]]
+    reply: Response
+    limiter: "SandboxLimiter"
+    access: Interruptible = field(default_factory=Interruptible)  # Ended when the token is.
+    standing: Interruptible | None = None
+    silent_since: float | None = None  # Set while it waits for more of the body.
+    size: int = 0  # Of its body, once that is large enough to count.
+
+
+class SandboxLimiter:
+    def __init__(self, settings: Settings) -> None:
+        self.exchanges: set[Exchange] = set()
+        self.writers: set[Response] = set()
+        self.is_stopping = False
+        self.checked: Sandbox | None = None  # As it was when its exchanges' tokens were checked.
+        self._settings = settings
+        self._allowance = float(settings.max_requests_per_second)
+        self._counted_at = time.monotonic()
+        self._streams = 0
+
+    def add(self, exchange: Exchange) -> None:
+        self.exchanges.add(exchange)
+        exchange.reply.writers = self.writers
+
+    def count_request(self) -> None:
+        settings, now = self._settings, time.monotonic()
+        rate = settings.max_requests_per_second
+        self._allowance = min(rate, self._allowance + (now - self._counted_at) * rate)
+        self._counted_at = now
+        if self._allowance < 1:
+            raise settings.exceeded("max_requests_per_second", "too many requests a second")
+        self._allowance -= 1
+        if len(self.exchanges) - self._streams > settings.max_calls_in_flight + _SPARE_REQUESTS:
+            raise settings.exceeded("max_calls_in_flight", "too many calls are in flight")
+
+    def count_bytes(self, exchange: Exchange, size: int) -> None:
+        """Decoded, a body can take thirty times its size, for as long as its call lasts."""
+        if size > max(exchange.size, _SPARE_BYTES):
+            others = sum(one.size for one in self.exchanges if one is not exchange)
+            if others and others + size > self._settings.max_bytes_in_flight:
+                raise self._settings.exceeded("max_bytes_in_flight", "too many bytes are in flight")
+            exchange.size = size
+
+    def stop(self) -> None:
+        """End its standing streams, and open no more."""
+        self.is_stopping = True
+        for exchange in self.exchanges:
+            if exchange.standing:
+                exchange.standing.interrupt()
+
+    def end_silent(self, since: float) -> None:
+        for exchange in self.exchanges:
+            if exchange.silent_since and exchange.silent_since < since:
+                exchange.access.interrupt()
+
+    def has_too_much_unread(self) -> bool:
+        unread = sum(
+            reply.held_bytes for reply in self.writers if reply.held_bytes and reply.is_stalled
+        )
+        return unread > self._settings.max_unread_bytes
+
+    def require_reading(self) -> None:
+        """Raises while the sandbox leaves too much of what it was sent unread."""
+        if self.writers and self.has_too_much_unread():
+            raise self._settings.exceeded(
+                "max_unread_bytes", "too many bytes of replies are unread"
+            )
+
+    @contextmanager
+    def stream(self, exchange: Exchange) -> Iterator[None]:
+        """A standing stream. The block ends when its client hangs up, or the gateway stops."""
+        if self.is_stopping:
+            raise Unavailable(STOPPING)
+        if self._streams >= self._settings.max_open_streams:
+            raise self._settings.exceeded("max_open_streams", "too many streams are open")
+        self._streams += 1
+        try:
+            with Interruptible() as exchange.standing:
+                exchange.reply.on_disconnect = exchange.standing.interrupt
+                yield
+        finally:
+            self._streams -= 1

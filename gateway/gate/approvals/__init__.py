@@ -1,0 +1,1 @@
+"""Calls that a person must approve: how they are asked, and the operators' queue."""

@@ -1,0 +1,1 @@
+"""Lets a client and a server that speak different protocol versions work together."""

@@ -1,0 +1,75 @@
+"""The sealed `requestState` that carries a call from one of its rounds to the next."""
+
+import secrets
+from datetime import timedelta
+
+import msgspec
+
+from gateway import clock, protocol
+from gateway.gate.context import RequestContext
+from gateway.keys import Keys
+from gateway.protocol import Json, RpcError
+from gateway.store.once import OnceOnly
+
+LIFETIME_SECONDS = 600
+
+
+class ApprovalReceipt(msgspec.Struct):
+    """An approval that was asked for, or given."""
+
+    id: str
+    binding: str
+    method: str
+    decided_by: str | None = None
+    lapses: float = 0
+
+    def in_record(self) -> Json:
+        named = {"approval_request_id": self.id, "context_digest": self.binding}
+        decider = {"decided_by": self.decided_by} if self.decided_by else {}
+        return named | {"method": self.method} | decider
+
+
+class RequestState(msgspec.Struct, omit_defaults=True):
+    server_id: str | None = None
+    server_state: str | None = None  # The server's own `requestState`.
+    own_answers: Json = {}  # What the gateway answered in the client's place.
+    parked: str | None = None  # The call that waits on an older server.
+    asked: ApprovalReceipt | None = None
+    grant: ApprovalReceipt | None = None
+
+
+class RequestStateSealer:
+    def __init__(self, keys: Keys, once: OnceOnly) -> None:
+        self._keys = keys
+        self._once = once
+
+    def seal(self, context: RequestContext, method: str, params: Json, state: RequestState) -> str:
+        expires_at = clock.timestamp(clock.now() + timedelta(seconds=LIFETIME_SECONDS))
+        plain = protocol.encode((state, expires_at, secrets.token_hex(16)))
+        return self._keys.state.seal(plain, self._binding(context, method, params))
+
+    async def open(self, context: RequestContext, method: str, params: Json) -> RequestState:
+        sealed = params.get("requestState")
+        if sealed is None or context.era == "handshake":
+            return RequestState()
+        binding = self._binding(context, method, params)
+        plain = self._keys.state.open(sealed, binding) if isinstance(sealed, str) else None
+        if plain is None:
+            raise invalid_state("it was changed, or belongs to another call")
+        state, expires_at, nonce = msgspec.json.decode(plain, type=tuple[RequestState, str, str])
+        if expires_at <= clock.timestamp():
+            raise invalid_state(f"it lapsed after {LIFETIME_SECONDS // 60} minutes")
+        # A state that carries an approval opens once, or the approval could be replayed with it.
+        if (state.asked or state.grant) and not await self._once.spend(nonce, expires_at):
+            raise invalid_state("it was used already")
+        return state
+
+    def _binding(self, context: RequestContext, method: str, params: Json) -> str:
+        call = [params.get("name"), params.get("uri"), params.get("arguments") or {}]
+        digest = self._keys.digest(protocol.canonical(call))
+        return f"request state\n{context.sandbox.id}\n{method}\n{digest}"
+
+
+def invalid_state(why: str) -> RpcError:
+    problem = f"requestState is not valid: {why}; start the call anew"
+    return RpcError(protocol.INVALID_PARAMS, problem)

@@ -1,0 +1,1 @@
+"""What flows from a server to a client: notifications, and the server's own requests."""

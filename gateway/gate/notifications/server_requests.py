@@ -1,0 +1,109 @@
+"""What a server sends to the agent: its questions, progress and log messages."""
+
+from typing import Any
+
+from gateway import protocol
+from gateway.audit.log import AuditLog
+from gateway.gate.authorize import Authorizer, Denied
+from gateway.gate.compat import translation
+from gateway.gate.context import RequestContext
+from gateway.gate.views import Views
+from gateway.protocol import Era, Json, RpcError
+from gateway.registry.server import Server
+
+ROOTS = "roots/list"
+SAMPLING = "sampling/createMessage"
+ELICITATION = "elicitation/create"
+NO_ROOTS: Json = {"roots": []}
+_ACTIONS = {ROOTS: "listRoots", SAMPLING: "sample", ELICITATION: None}
+
+
+class ServerRequests:
+    def __init__(self, views: Views, judge: Authorizer, log: AuditLog) -> None:
+        self._views = views
+        self._judge = judge
+        self._log = log
+
+    async def answer(
+        self, context: RequestContext, server: Server, method: str, params: Json
+    ) -> Json:
+        """Put a server's question to the client, if it may be put. Raises RpcError."""
+        if (own := await self.own_answer(context, server, method, params)) is not None:
+            return own
+        asked = translation.question_for(context.era, params)
+        return translation.without_owned(await context.stream.ask(method, asked))
+
+    async def own_answer(
+        self, context: RequestContext, server: Server, method: str, params: Json
+    ) -> Json | None:
+        """The gateway's answer in place of the client's, or None if the client is to be asked."""
+        allowed = await self.decide(context.sandbox.id, context.era, server, method, context)
+        if allowed and not server.definition.shared and context.can_answer(method, params):
+            return None
+        if method == ROOTS:
+            return NO_ROOTS
+        raise unanswerable(method)
+
+    async def decide(
+        self,
+        sandbox_id: str,
+        era: Era,
+        server: Server,
+        method: str,
+        context: RequestContext | None = None,
+    ) -> bool:
+        """Decide and record. Denied roots are an empty list, and any other denial is raised."""
+        if method not in _ACTIONS:
+            raise RpcError(protocol.METHOD_NOT_FOUND, f"Method not found: {method[:80]}")
+        if (action := _ACTIONS[method]) is None:
+            return True
+        view = await self._views.of(sandbox_id, era)
+        fields = context.record_fields() if context else view.sandbox.who
+        ruling = self._judge.on_server(view, action, server, fields)
+        await self._log.commit(ruling.entry)
+        if not ruling.proceeds and method != ROOTS:
+            raise Denied(ruling)
+        return ruling.proceeds
+
+    async def checked(self, context: RequestContext, server: Server, responses: Json) -> Json:
+        """A client can send answers that nobody asked it for, so each is judged by its shape."""
+        kinds = {key: _answers(response) for key, response in responses.items()}
+        allowed = {
+            method: await self.decide(context.sandbox.id, context.era, server, method, context)
+            for method in (SAMPLING, ROOTS)
+            if any(method in methods for methods in kinds.values())
+        }
+        return {
+            key: NO_ROOTS if ROOTS in kinds[key] and not allowed[ROOTS] else response
+            for key, response in responses.items()
+        }
+
+
+class CallPeer:
+    """Takes what a server sends during one call, for the client that made the call."""
+
+    def __init__(self, questions: ServerRequests, context: RequestContext, server: Server) -> None:
+        self.context = context
+        self._questions = questions
+        self._server = server
+
+    def notify(self, method: str, params: Json) -> None:
+        context, params = self.context, translation.without_owned(params)
+        if method == "notifications/progress":
+            if context.progress_token is not None:
+                context.stream.notify(method, params | {"progressToken": context.progress_token})
+        elif not self._server.definition.shared and context.wants_log(params):
+            context.stream.notify(method, params)
+
+    async def ask(self, method: str, params: Json) -> Json:
+        return await self._questions.answer(self.context, self._server, method, params)
+
+
+def unanswerable(method: str) -> RpcError:
+    return RpcError(protocol.METHOD_NOT_FOUND, f"the client cannot answer {method}")
+
+
+def _answers(response: Any) -> set[str]:
+    keys = {key.casefold() for key in protocol.as_object(response)}
+    shapes = ((ROOTS, {"roots"}), (SAMPLING, {"role", "model"}))
+    return {method for method, marks in shapes if keys & marks}

@@ -1,0 +1,140 @@
+"""The attributes and tags that each type of entity can have: the gateway's, and entities/'.
+
+One kind of request: what its variables hold, and which attributes they have.
+"""
+
+from collections import defaultdict
+from collections.abc import Collection, Sequence
+from typing import Any, Literal, NamedTuple
+
+from gateway.policy import vocabulary
+from gateway.policy.checks.operators import ANY, Types, types_of
+from gateway.policy.checks.values import ENTITY, RECORD, Value, constant
+from gateway.policy.context.accessed import DECIMAL_VIEW, VIEWS
+from gateway.policy.context.schemas import Shape
+from gateway.policy.engine.entities import EntityStore, uid_of
+from gateway.policy.vocabulary import ENTITY_TYPES, Entity, Uid
+from gateway.protocol import Json
+
+_BUILT_IN = {str: "String", bool: "Bool", list: "Set<String>"}
+
+
+class Declared:
+    def __init__(
+        self, entities: Sequence[Json], profiles: Collection[str], *, is_whole: bool
+    ) -> None:
+        self.store = EntityStore(entities, ())
+        self.profiles = profiles
+        self.is_whole = is_whole
+        self.built_in = {
+            kind: {
+                name: frozenset({_BUILT_IN[value]})
+                for name, value in vocabulary.ATTRIBUTES.get(kind, {}).items()
+            }
+            for kind in ENTITY_TYPES
+        }
+        self.attributes: dict[str, dict[str, Types]] = defaultdict(dict)
+        self.tags: dict[str, dict[str, Types]] = defaultdict(dict)
+        for entity in entities:
+            kind = uid_of(entity["uid"]).type
+            _add(self.attributes[kind], entity["attrs"])
+            _add(self.tags[kind], entity.get("tags", {}))
+
+    def attribute_names(self, kinds: Collection[str]) -> set[str]:
+        return {name for kind in kinds for name in (*self.built_in[kind], *self.attributes[kind])}
+
+
+def _add(seen: dict[str, Types], values: dict[str, Any]) -> None:
+    for name, value in values.items():
+        seen[name] = seen.get(name, frozenset()) | types_of(value)
+
+
+Path = tuple[str, ...]
+_FROM_JSON = {
+    "boolean": "Bool",
+    "integer": "Long",
+    "number": "Long",
+    "string": "String",
+    "array": "Set",
+    "object": "Record",
+}
+
+
+class Member(NamedTuple):
+    """`optional` may be missing. Of an `open` one, nothing is known."""
+
+    presence: Literal["always", "optional", "open", "never"]
+    value: Value = Value(ANY)
+
+
+class RequestEnv:
+    def __init__(
+        self,
+        action: str,
+        declared: Declared,
+        tool: Entity | None = None,
+        shape: Shape | None = None,
+    ) -> None:
+        self.action = action
+        self._kind = kind = vocabulary.ACTIONS[action]
+        self._declared = declared
+        self._shape = shape
+        self._hints = dict(tool.attributes) if tool else {}
+        self._hints.pop("reviewed", None)  # It changes while a policy is in force.
+        action_uid = Uid(vocabulary.ACTION, action)
+        self.variables = {
+            "principal": Value(ENTITY, kind=kind.principal_type),
+            "action": constant(action_uid)._replace(ancestors={action_uid}),
+            "resource": Value(ENTITY, kind=kind.resource_type),
+            "context": Value(RECORD),
+        }
+        if tool:
+            ancestors = declared.store.ancestors(tool)
+            self.variables["resource"] = constant(tool.uid)._replace(ancestors=ancestors)
+
+    def member(self, path: Path | None) -> Member:
+        """What is at a path such as `resource.name`."""
+        if path is None:
+            return Member("open")
+        if path[0] == "context":
+            return self._of_context(path[1:])
+        if len(path) > 2:
+            return Member("open")
+        kind, name = str(self.variables[path[0]].kind), path[1]
+        if path[0] == "resource" and name in self._hints:
+            return Member("always", constant(self._hints[name]))
+        if types := self._declared.built_in[kind].get(name):
+            return Member("always", Value(types))
+        if types := self._declared.attributes[kind].get(name):
+            return Member("optional", Value(types))
+        return Member("never" if self._declared.is_whole else "open")
+
+    def tag(self, owner: Value, name: Value) -> Member:
+        if owner.kind is None or not self._declared.is_whole:
+            return Member("open")
+        tags = self._declared.tags[owner.kind]
+        if name.constant is None:
+            return Member("open" if tags else "never")
+        types = tags.get(name.constant)
+        return Member("open", Value(types)) if types else Member("never")
+
+    def _of_context(self, path: Path) -> Member:
+        if path == ("request_time",) and self.action != "register":
+            return Member("always", Value(frozenset({"datetime"})))
+        if path[0] not in VIEWS:
+            return Member("never")
+        if len(path) == 1:
+            return Member("always", Value(RECORD))
+        if not self._kind.takes_arguments:
+            return Member("never")
+        types = self._argument_types(path[1:])
+        if path[0] == DECIMAL_VIEW and "Long" in types:
+            types = types - {"Long"} | {"decimal"}
+        return Member("optional", Value(types))
+
+    def _argument_types(self, path: Path) -> Types:
+        shape = self._shape
+        for name in path:
+            shape = shape and shape.key(name)
+        named = _FROM_JSON.keys() & ((shape and shape.types) or ())
+        return frozenset(_FROM_JSON[name] for name in named or _FROM_JSON)

@@ -1,0 +1,1 @@
+"""Reads the files of a revision into rules, entities and profiles."""

@@ -1,0 +1,116 @@
+"""Compiles the files of a revision. Cedar's parser can crash, so this runs in a child process."""
+
+import re
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+
+from msgspec import Struct
+
+from gateway.errors import did_you_mean
+from gateway.policy.compile import entity_files, source
+from gateway.policy.compile.findings import Finding, Rejected
+from gateway.policy.compile.profiles import Profile, parse_profiles
+from gateway.policy.compile.rules import Rule, parse_rule
+from gateway.policy.engine.entities import uid_of
+from gateway.policy.vocabulary import Uid
+from gateway.protocol import Json
+
+_ROLES = {
+    "rules": r"policies/(?:profiles/(?P<profile>[^/]+)/)?[^/]+\.cedar",
+    "tests": r"policies/tests/[^/]+\.ya?ml",
+    "profiles": r"entities/profiles\.ya?ml",
+    "entities": r"entities/[^/]+\.json",
+    "unloaded": r"policies/examples/.*",
+    # These look as if they were meant to count. Skipping one could drop a forbid unnoticed.
+    "misplaced": r".*\.cedar(\.txt)?|entities/.*\.(json|ya?ml)(\.txt)?|policies/.*\.ya?ml(\.txt)?",
+}
+_PLACES = (
+    "rules go in policies/*.cedar or policies/profiles/NAME/*.cedar, entities in "
+    "entities/*.json, profiles in entities/profiles.yaml, and tests in policies/tests/*.yaml"
+)
+
+
+class Compiled(Struct):
+    rules: list[Rule] = []
+    entities: list[Json] = []
+    profiles: dict[str, Profile] = {}
+    findings: list[Finding] = []
+
+    @property
+    def errors(self) -> list[Finding]:
+        return [finding for finding in self.findings if finding.severity == "error"]
+
+    @contextmanager
+    def collecting(self) -> Iterator[None]:
+        try:
+            yield
+        except Rejected as rejection:
+            self.findings.append(rejection.finding)
+
+
+def role_of(path: str) -> str | None:
+    """What the file at this path is to a revision, or None if it is no part of one."""
+    for role, pattern in _ROLES.items():
+        if re.fullmatch(pattern, path, re.IGNORECASE):
+            return None if role == "unloaded" else role
+    return None
+
+
+def files_in_role(files: Mapping[str, str], role: str) -> dict[str, str]:
+    return {path: files[path] for path in sorted(files) if role_of(path) == role}
+
+
+def compile_revision(files: Mapping[str, str]) -> Compiled:
+    compiled = Compiled(profiles={"default": Profile()})
+    for path in files:
+        if role_of(path) in (None, "misplaced"):
+            compiled.findings.append(Finding(path, 0, f"would not be loaded from here: {_PLACES}"))
+    profiles_are_known = _add_profiles(compiled, files_in_role(files, "profiles"))
+    _add_entities(compiled, files_in_role(files, "entities"))
+    by_id: dict[str, Rule] = {}
+    for path, text in files_in_role(files, "rules").items():
+        place = re.fullmatch(_ROLES["rules"], path, re.IGNORECASE)
+        profile = place["profile"] if place else None
+        if profile and profiles_are_known and profile not in compiled.profiles:
+            advice = did_you_mean(profile, compiled.profiles) or "; add it there"
+            problem = f'entities/profiles.yaml has no profile "{profile}"{advice}'
+            compiled.findings.append(Finding(path, 0, problem))
+        for statement in source.statements(text):
+            with compiled.collecting():
+                rule = parse_rule(path, statement, profile)
+                compiled.rules.append(_with_unique_id(rule, by_id))
+    return compiled
+
+
+def _with_unique_id(rule: Rule, by_id: dict[str, Rule]) -> Rule:
+    first = by_id.setdefault(rule.id, rule)
+    if first is not rule and rule.id != f"{rule.file}:{rule.line}":  # Rules may share a line.
+        problem = f'@id("{rule.id}") is already used at {first.file}:{first.line}; rename one'
+        raise Rejected(rule.file, source.Statement(rule.line, rule.text).line_of("id"), problem)
+    return rule
+
+
+def _add_profiles(compiled: Compiled, files: dict[str, str]) -> bool:
+    with compiled.collecting():
+        for position, (path, text) in enumerate(files.items()):
+            if position:
+                raise Rejected(path, 0, f"{next(iter(files))} defines the profiles too; keep one")
+            compiled.profiles |= parse_profiles(path, text)
+        return True
+    return False
+
+
+def _add_entities(compiled: Compiled, files: dict[str, str]) -> None:
+    places: dict[Uid, tuple[str, int]] = {}
+    for path, text in files.items():
+        with compiled.collecting():
+            for line, entity in entity_files.parse_entities(path, text.rstrip()):
+                uid = uid_of(entity["uid"])
+                if uid in places:
+                    first = "{}:{}".format(*places[uid])
+                    problem = f'{uid.type}::"{uid.id}" is already declared at {first}'
+                    raise Rejected(path, line, problem)
+                places[uid] = (path, line)
+                compiled.entities.append(entity)
+    with compiled.collecting():
+        entity_files.check_hierarchy(compiled.entities, places)

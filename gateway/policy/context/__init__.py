@@ -1,0 +1,1 @@
+"""Builds Cedar's `context` from a call's arguments."""

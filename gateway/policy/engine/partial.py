@@ -1,0 +1,152 @@
+"""Works out what rules can come to while the arguments, the time or a URI are unknown.
+
+Cedar evaluates every part of a condition that is known. This module only combines those results
+through `&&`, `||`, `!` and `if`, as sets of possibilities.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import cedarpy
+
+from gateway.policy import expressions, vocabulary
+from gateway.policy.compile.rules import Rule
+from gateway.policy.context import accessed
+from gateway.policy.engine.evaluation import evaluate
+from gateway.policy.expressions import Expression
+from gateway.protocol import Json, encode
+
+# What a condition can come to is a union of these bits.
+TRUE, FALSE, ERROR = 1, 2, 4
+
+
+class Unknowns(NamedTuple):
+    arguments: bool
+    time: bool
+    uri: bool = False
+
+
+class _Known(NamedTuple):
+    position: int
+
+
+class _Unknown(NamedTuple):
+    expression: Expression
+    results: int
+
+
+class _Connective(NamedTuple):
+    operator: str
+    operands: Sequence["_Plan"]
+
+
+_Plan = _Known | _Unknown | _Connective
+
+
+@dataclass(slots=True)
+class ResidualRule:
+    rule: Rule
+    results: int
+    unknown_parts: list[Expression]  # Only those that an evaluation can reach.
+
+
+class RuleGroup:
+    """Rules whose known parts are evaluated together. A part that they share is evaluated once."""
+
+    def __init__(self, rules: Sequence[Rule], unknowns: Unknowns) -> None:
+        self._unknowns = unknowns
+        self._positions: dict[bytes, int] = {}
+        self._known: list[Expression] = []
+        self._plans = [(rule, self._plan(rule.condition)) for rule in rules]
+        self._policies = expressions.policy_set([("permit", part) for part in self._known])
+        self.literals = frozenset().union(*map(expressions.entity_literals, self._known))
+        self._prospects: dict[bytes, list[ResidualRule]] = {}
+
+    def prospects(self, request: Json, entities: cedarpy.Entities) -> list[ResidualRule]:
+        """The rules that are not sure to be false."""
+        matched, errors = evaluate(request, self._policies, entities)
+        known = bytearray([FALSE]) * len(self._known)
+        for position in matched:
+            known[position] = TRUE
+        for position in errors:
+            known[position] = ERROR
+        # Most requests differ in nothing that these rules test.
+        key = bytes(known)
+        if (found := self._prospects.get(key)) is None:
+            if len(self._prospects) >= 256:
+                self._prospects.clear()
+            found = self._prospects[key] = list(self._fold_all(key))
+        return found
+
+    def _fold_all(self, known: bytes) -> Iterator[ResidualRule]:
+        for rule, plan in self._plans:
+            reached: list[Expression] = []
+            if (results := _fold(plan, known, reached)) != FALSE:
+                yield ResidualRule(rule, results, reached)
+
+    def _plan(self, expression: Expression) -> _Plan:
+        operator, body = expressions.parts(expression)
+        if not self._is_unknown(expression):
+            position = self._positions.setdefault(encode(expression), len(self._known))
+            if position == len(self._known):
+                self._known.append(expression)
+            return _Known(position)
+        if operator in ("&&", "||"):
+            operands = expressions.operands(operator, expression)
+        elif operator == "!":
+            operands = [body["arg"]]
+        elif operator == "if-then-else":
+            operands = [body["if"], body["then"], body["else"]]
+        elif operator == "has" and expressions.path_of(body["left"]) == ("context", "args"):
+            return _Unknown(expression, TRUE | FALSE)
+        else:
+            return _Unknown(expression, TRUE | FALSE | ERROR)
+        return _Connective(operator, [self._plan(operand) for operand in operands])
+
+    def _is_unknown(self, expression: Expression) -> bool:
+        operator, body = expressions.parts(expression)
+        if operator == "Var":
+            if body == "context":
+                return self._unknowns.arguments or self._unknowns.time
+            return body == "resource" and self._unknowns.uri
+        variable = body["left"].get("Var") if operator in (".", "has", "is", "in") else None
+        if variable == "context" and operator == ".":
+            if body["attr"] == "request_time":
+                return self._unknowns.time
+            return body["attr"] in accessed.VIEWS and self._unknowns.arguments
+        if variable and operator == "has":
+            return False
+        if variable == "resource" and self._unknowns.uri:
+            if operator == ".":
+                return bool(body["attr"] == "uri")
+            container = body.get("right") or body.get("in")
+            return container is not None and not _names_only_groups(container)
+        return any(map(self._is_unknown, expressions.children(expression)))
+
+
+def _names_only_groups(container: Expression) -> bool:
+    uids = map(expressions.entity_literal, container.get("Set", [container]))
+    return all(uid and uid.type != vocabulary.RESOURCE for uid in uids)
+
+
+def _fold(plan: _Plan, known: bytes, reached: list[Expression]) -> int:
+    if isinstance(plan, _Known):
+        return known[plan.position]
+    if isinstance(plan, _Unknown):
+        reached.append(plan.expression)
+        return plan.results
+    first, *rest = plan.operands
+    results = _fold(first, known, reached)
+    if plan.operator == "!":
+        return results & ERROR | (FALSE if results & TRUE else 0) | (TRUE if results & FALSE else 0)
+    if plan.operator == "if-then-else":
+        then = _fold(rest[0], known, reached) if results & TRUE else 0
+        otherwise = _fold(rest[1], known, reached) if results & FALSE else 0
+        return results & ERROR | then | otherwise
+    goes_on = TRUE if plan.operator == "&&" else FALSE
+    for operand in rest:
+        if not results & goes_on:
+            break
+        results = results & ~goes_on | _fold(operand, known, reached)
+    return results

@@ -1,0 +1,162 @@
+"""A compiled revision, which picks the rules that can still apply to a principal and a resource."""
+
+from collections import OrderedDict
+from collections.abc import Sequence
+from functools import cached_property
+
+import cedarpy
+
+from gateway.policy import expressions
+from gateway.policy.compile.revision import Compiled
+from gateway.policy.compile.rules import Rule
+from gateway.policy.context import accessed
+from gateway.policy.decision import Decision
+from gateway.policy.engine.entities import EntityStore
+from gateway.policy.engine.index import ALWAYS, Fact, RuleIndex
+from gateway.policy.engine.partial import ERROR, FALSE, TRUE, ResidualRule, RuleGroup, Unknowns
+from gateway.policy.expressions import CONTEXT
+from gateway.policy.vocabulary import ACTION, ACTIONS, Entity
+from gateway.protocol import Json
+
+_KEPT_SELECTIONS = 4096
+_SOME_TIME = {"__extn": {"fn": "datetime", "arg": "1970-01-01"}}
+
+
+def cedar_request(principal: Entity, action: str, resource: Entity) -> Json:
+    return {
+        "principal": principal.uid.to_json(),
+        "action": {"type": ACTION, "id": action},
+        "resource": resource.uid.to_json(),
+    }
+
+
+class PolicySlice:
+    """All that is needed to decide calls of one principal on one resource."""
+
+    def __init__(
+        self, prospects: Sequence[ResidualRule], request: Json, entities: cedarpy.Entities
+    ) -> None:
+        self.rules = [prospect.rule for prospect in prospects]
+        self.request = request
+        self.entities = entities
+        self.reads = accessed.AccessedPaths()
+        for prospect in prospects:
+            for part in prospect.unknown_parts:
+                accessed.collect(part, self.reads, prospect.rule.id)
+        self.varies = any(prospect.unknown_parts for prospect in prospects)
+        self.conclusions: dict[tuple[int, ...], Decision] = {}  # By the rules that matched.
+        self.fixed_decision: Decision | None = None
+
+    @cached_property
+    def reads_time(self) -> bool:
+        """False if the rules use the context only for its arguments. Cedar is then spared it."""
+        nodes = [node for rule in self.rules for node in expressions.walk(rule.condition)]
+        steps = [body for node in nodes for key, body in node.items() if key in (".", "has")]
+        of_arguments = [
+            one for one in steps if one["left"] == CONTEXT and one["attr"] in accessed.VIEWS
+        ]
+        return nodes.count(CONTEXT) > len(of_arguments)
+
+    @cached_property
+    def policies(self) -> cedarpy.PolicySet:
+        return expressions.policy_set([(rule.effect, rule.condition) for rule in self.rules])
+
+
+class Policy:
+    def __init__(self, revision: str, compiled: Compiled, kept: int = _KEPT_SELECTIONS) -> None:
+        self.revision = revision
+        self.rules = compiled.rules
+        self.profiles = compiled.profiles
+        self._literals = {rule: expressions.entity_literals(rule.condition) for rule in self.rules}
+        self._positions = {rule: position for position, rule in enumerate(self.rules)}
+        named = frozenset().union(*self._literals.values())
+        self.entities = EntityStore(compiled.entities, named)
+        self._indexes: dict[tuple[str, str, bool], _ActionIndex] = {}
+        self._kept = kept
+        self._selections: OrderedDict[tuple[Entity, str, Entity], PolicySlice] = OrderedDict()
+
+    def select(self, principal: Entity, action: str, resource: Entity) -> PolicySlice:
+        # Taken out and put back, so that the least recently used is first, whatever threads do.
+        key = (principal, action, resource)
+        known = self._selections.pop(key, None)
+        selection = self._selections[key] = known or self._select(*key)
+        if len(self._selections) > self._kept:
+            self._selections.popitem(last=False)
+        return selection
+
+    def forget(self, principal: Entity) -> None:
+        """Free what was worked out for a sandbox that is gone."""
+        for key in list(self._selections):
+            if key[0].uid == principal.uid:
+                self._selections.pop(key, None)
+
+    def prospects(
+        self, principal: Entity, action: str, resource: Entity, *, any_uri: bool = False
+    ) -> list[ResidualRule]:
+        """The rules that can bear on the outcome, whatever the arguments and the time."""
+        index = self._index(action, resource.uid.type, any_uri)
+        facts = {
+            ALWAYS,
+            *index.rules.facts("principal", principal, self.entities.ancestors(principal)),
+            *index.rules.facts("resource", resource, self.entities.ancestors(resource)),
+        }
+        groups = [index.group(fact) for fact in facts if fact in index.rules.groups]
+        if not groups:
+            return []
+        literals = [uid for group in groups for uid in group.literals]
+        entities = self.entities.for_request(principal, resource, literals)
+        request = cedar_request(principal, action, resource) | {"context": index.context}
+        found = {
+            prospect.rule: prospect
+            for group in groups
+            for prospect in group.prospects(request, entities)
+            if _bears_on_outcome(prospect)
+        }
+        return [found[rule] for rule in sorted(found, key=self._positions.__getitem__)]
+
+    def prepare(self) -> None:
+        """Index the rules for calls now, so that the first call does not wait for it."""
+        for action in ("invokeTool", "listTools"):
+            self._index(action, ACTIONS[action].resource_type, False).group(ALWAYS)
+
+    def _select(self, principal: Entity, action: str, resource: Entity) -> PolicySlice:
+        prospects = self.prospects(principal, action, resource)
+        literals = [uid for prospect in prospects for uid in self._literals[prospect.rule]]
+        entities = self.entities.for_request(principal, resource, literals)
+        return PolicySlice(prospects, cedar_request(principal, action, resource), entities)
+
+    def _index(self, action: str, resource_type: str, any_uri: bool) -> "_ActionIndex":
+        key = (action, resource_type, any_uri)
+        if key not in self._indexes:
+            rules = [rule for rule in self.rules if action in rule.actions]
+            self._indexes[key] = _ActionIndex(rules, *key)
+        return self._indexes[key]
+
+
+class _ActionIndex:
+    def __init__(self, rules: list[Rule], action: str, resource_type: str, any_uri: bool) -> None:
+        kind = ACTIONS[action]
+        if not kind.needs_permit:
+            rules = [rule for rule in rules if rule.effect == "forbid"]
+        types = {"principal": kind.principal_type, "resource": resource_type}
+        self.rules = RuleIndex(rules, types, any_uri=any_uri)
+        self._unknowns = Unknowns(kind.takes_arguments, action != "register", any_uri)
+        self._groups: dict[Fact, RuleGroup] = {}
+        # No known part reads these values. It can only test that the keys are there.
+        self.context: Json = {view: {} for view in accessed.VIEWS}
+        if self._unknowns.time:
+            self.context["request_time"] = _SOME_TIME
+
+    def group(self, fact: Fact) -> RuleGroup:
+        if fact not in self._groups:
+            self._groups[fact] = RuleGroup(self.rules.groups.get(fact, []), self._unknowns)
+        return self._groups[fact]
+
+
+def _bears_on_outcome(prospect: ResidualRule) -> bool:
+    if prospect.rule.effect == "forbid" or prospect.rule.approval is not None:
+        return prospect.results != FALSE
+    # A plain permit that is sure to raise an error stays, so that the denial can mention it.
+    return bool(prospect.results & TRUE) or (
+        prospect.results == ERROR and not prospect.unknown_parts
+    )

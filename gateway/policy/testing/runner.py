@@ -1,0 +1,130 @@
+"""Runs a revision's test cases through the functions that the gateway decides and lists with."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+
+from gateway.errors import did_you_mean
+from gateway.policy import vocabulary
+from gateway.policy.compile.findings import Finding, Rejected
+from gateway.policy.compile.revision import Compiled, files_in_role
+from gateway.policy.compile.rules import Rule
+from gateway.policy.decide import Request, decide, hidden_because
+from gateway.policy.decision import DEFAULT_DENY, Decision, Outcome
+from gateway.policy.engine.policy import Policy
+from gateway.policy.testing.cases import Case, parse_cases
+from gateway.policy.vocabulary import Entity
+
+
+@dataclass(frozen=True)
+class Result:
+    case: Case
+    decision: Decision | None = None
+    hidden_because: str | None = None  # Worked out only if the case says `listed`.
+    failure: str | None = None
+    skipped: str | None = None
+
+    @property
+    def status(self) -> str:
+        return "failed" if self.failure else "skipped" if self.skipped else "passed"
+
+
+@dataclass
+class Run:
+    results: list[Result] = field(default_factory=list)
+    unreadable: list[Finding] = field(default_factory=list)
+    unreached: list[Rule] = field(default_factory=list)
+
+    @property
+    def findings(self) -> list[Finding]:
+        return self.unreadable + [
+            Finding(one.case.file, one.case.line, f'case "{one.case.name}": {one.failure}')
+            for one in self.results
+            if one.failure
+        ]
+
+
+def run_cases(policy: Policy, files: Mapping[str, str]) -> Run:
+    """The registry and the clock play no part, so the result is the same wherever it is run."""
+    run = Run()
+    for file, text in files_in_role(files, "tests").items():
+        try:
+            run.results += _run_file(policy, parse_cases(file, text))
+        except Rejected as rejection:
+            run.unreadable.append(rejection.finding)
+    deciding = {rule for one in run.results if one.decision for rule in one.decision.rules}
+    hiding = {one.hidden_because for one in run.results}
+    run.unreached = [
+        rule
+        for rule in policy.rules
+        if rule.id not in deciding and f"forbidden by rule {rule.id}" not in hiding
+    ]
+    return run
+
+
+def _run_file(policy: Policy, cases: list[Case]) -> list[Result]:
+    if cases and (wanted := cases[0].only_rules):
+        rules = [rule for rule in policy.rules if rule.id in wanted]
+        present = {rule.id for rule in rules}
+        if gone := [name for name in wanted if name not in present]:
+            reason = f'only_rules names "{gone[0]}", which is not in the policy'
+            return [Result(case, skipped=reason) for case in cases]
+        narrowed = Policy(policy.revision, Compiled(rules=rules, profiles=policy.profiles))
+        narrowed.entities = policy.entities
+        policy = narrowed
+    return [_run_case(policy, case) for case in cases]
+
+
+def _run_case(policy: Policy, case: Case) -> Result:
+    if (profile := case.caller.profile) not in policy.profiles:
+        advice = did_you_mean(profile, policy.profiles)
+        return Result(case, failure=f'entities/profiles.yaml has no profile "{profile}"{advice}')
+    principal = _principal(policy, case)
+
+    def decided(action: str) -> Decision:
+        given = (case.resource, case.arguments, case.input_schema, case.time)
+        return decide(policy, Request(principal, action, *given))
+
+    # As at the gate, a subscription is a read that no forbid on subscribing refuses.
+    subscribes = case.action == "subscribeResource"
+    decision = decided("readResource" if subscribes else case.action)
+    if subscribes and decision.outcome is not Outcome.DENY:
+        refusal = decided(case.action)
+        decision = refusal if refusal.outcome is Outcome.DENY else decision
+    hidden = None
+    if case.listed is not None:
+        hidden = hidden_because(policy, principal, case.action, case.resource)
+    failure = "; ".join(_differences(policy, case, decision, hidden))
+    return Result(case, decision, hidden, failure or None)
+
+
+def _principal(policy: Policy, case: Case) -> Entity:
+    caller = case.caller
+    if case.action == "register":
+        return vocabulary.user(caller.user or caller.name, caller.teams)
+    return vocabulary.sandbox(
+        caller.name,
+        caller.profile,
+        caller.mode or policy.profiles[caller.profile].mode,
+        agent=caller.agent,
+        user=caller.user,
+        teams=caller.teams,
+        repositories=caller.repos,
+    )
+
+
+def _differences(
+    policy: Policy, case: Case, decision: Decision, hidden: str | None
+) -> Iterator[str]:
+    deciding = decision.rules or (DEFAULT_DENY,)
+    if decision.outcome is not case.outcome or case.rule not in (None, *deciding):
+        expected = f"{case.outcome} by {case.rule}" if case.rule else case.outcome
+        why = "; ".join(filter(None, (decision.reason, *decision.errors)))
+        actual = f"{decision.outcome} by {', '.join(deciding)}" + (f" ({why})" if why else "")
+        yield f"expected {expected}, got {actual}"
+        known = {DEFAULT_DENY, *(rule.id for rule in policy.rules)}
+        if case.rule and case.rule not in known:
+            yield f'there is no rule "{case.rule}"{did_you_mean(case.rule, known)}'
+    if case.listed and hidden:
+        yield f"expected it to be listed, but it is hidden ({hidden})"
+    elif case.listed is False and not hidden:
+        yield "expected it to be hidden, but it is listed"

@@ -1,0 +1,1 @@
+"""JSON-RPC with a server, in each protocol version."""

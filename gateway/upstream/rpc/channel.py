@@ -1,0 +1,231 @@
+"""JSON-RPC with one server: our own ids, deadlines, and each message routed to its caller."""
+
+import asyncio
+import itertools
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Protocol
+
+from gateway import protocol
+from gateway.errors import GatewayError
+from gateway.protocol import Json, RequestId, RpcError
+from gateway.secrets.masking import Masker
+from gateway.tasks import Tasks
+from gateway.upstream.failures import BadAnswer, TimedOut
+from gateway.upstream.rpc.messages import ServerMessage, Unreadable, messages_in
+from gateway.upstream.transports.base import Transport
+
+# Each call may wait on a question, and the server may have this many more open.
+_SPARE_SERVER_REQUESTS = 64
+
+
+class Peer(Protocol):
+    """Takes what a server sends of its own accord."""
+
+    def notify(self, method: str, params: Json) -> None: ...
+
+    async def ask(self, method: str, params: Json) -> Json:
+        """Answer the server's request. Raises RpcError."""
+
+
+@dataclass(slots=True)
+class _Pending:
+    answer: asyncio.Future[Json]
+    peer: Peer | None
+    timeout: float | None
+    timer: asyncio.TimerHandle | None = None
+    questions: int = 0
+
+
+class Channel:
+    def __init__(self, name: str, transport: Transport, masker: Masker, owner: Peer) -> None:
+        self.failure: asyncio.Future[GatewayError] = asyncio.get_running_loop().create_future()
+        self.cancels_by_message = True
+        self._name = name
+        self._transport = transport
+        self._masker = masker
+        self._owner = owner
+        self._ids = itertools.count(1)
+        self._pending: dict[int, _Pending] = {}
+        self._answering: dict[RequestId, asyncio.Task[None]] = {}
+        self._tasks = Tasks()
+
+    async def request(
+        self,
+        method: str,
+        params: Json,
+        timeout: float | None,
+        *,
+        peer: Peer | None = None,
+        wants_progress: bool = False,
+        headers: Mapping[str, str] | None = None,
+    ) -> Json:
+        """The result, with its values still raw. Raises RpcError, or a GatewayError."""
+        if self.failure.done():
+            raise self.failure.result()
+        request_id = next(self._ids)
+        if wants_progress:  # Clients choose their tokens alike. Our ids are unique.
+            params = params | {"_meta": params.get("_meta", {}) | {"progressToken": request_id}}
+        pending = _Pending(asyncio.get_running_loop().create_future(), peer, timeout)
+        self._pending[request_id] = pending
+        self._restart_clock(request_id, pending)
+        try:
+            message = protocol.request(request_id, method, params)
+            await self._transport.send(message, request_id, headers or {})
+            return await pending.answer
+        except (asyncio.CancelledError, TimedOut):
+            if self.cancels_by_message and method not in ("initialize", "server/discover"):
+                self._tasks.start(self.notify("notifications/cancelled", {"requestId": request_id}))
+            raise
+        finally:
+            del self._pending[request_id]
+            if pending.timer:
+                pending.timer.cancel()
+            self._transport.abandon(request_id)
+
+    async def notify(self, method: str, params: Json | None = None) -> None:
+        await self._transport.send(protocol.notification(method, params), None, {})
+
+    async def close(self) -> None:
+        for task in self._answering.values():
+            task.cancel()
+        with suppress(TimeoutError):  # Lets a last cancellation go out.
+            await asyncio.wait_for(self._tasks.wait(), 0.5)
+        await self._tasks.cancel()
+
+    def receive(self, raw: bytes, origin: int | None = None) -> bool:
+        taken = [self._take(one, origin) for one in messages_in(self._masker.message(raw))]
+        return any(taken)
+
+    def fail(self, request_id: int, error: GatewayError) -> None:
+        pending = self._pending.get(request_id)
+        if pending and not pending.answer.done():
+            pending.answer.set_exception(error)
+
+    def lost(self, error: GatewayError) -> None:
+        if not self.failure.done():
+            self.failure.set_result(error)
+        for request_id in self._pending:
+            self.fail(request_id, error)
+
+    def _take(self, message: ServerMessage | Unreadable, origin: int | None) -> bool:
+        if isinstance(message, Unreadable):
+            if not message.is_request:
+                self._fail_malformed(_own_id(message.id))
+            elif self._has_room():  # Its id is the server's, and may equal that of a call of ours.
+                refusal = RpcError(protocol.INVALID_REQUEST, "the request is not valid JSON-RPC")
+                answer = protocol.response(message.id, refusal)
+                self._tasks.start(self._transport.send(answer, None, {}))
+            return False
+        if message.method is None:
+            return self._take_answer(message)
+        params = protocol.as_object(message.params)
+        if message.id is None:
+            self._take_notification(message.method, params, origin)
+        elif self._has_room() and message.id not in self._answering:
+            self._start_answering(message.id, message.method, params, self._caller_of(origin))
+        return True
+
+    def _has_room(self) -> bool:
+        return len(self._tasks) < len(self._pending) + _SPARE_SERVER_REQUESTS
+
+    def _take_answer(self, message: ServerMessage) -> bool:
+        request_id = _own_id(message.id)
+        if message.result is None and message.error is None:
+            if message.jsonrpc:  # Without that it is a line of a JSON log, which may have an id.
+                self._fail_malformed(request_id)
+            return False
+        if (pending := self._pending.get(request_id)) and not pending.answer.done():
+            if message.error is not None:
+                pending.answer.set_exception(RpcError.received(message.error))
+            elif message.result is not None:
+                pending.answer.set_result(message.result)
+        return True
+
+    def _fail_malformed(self, request_id: int) -> None:
+        self.fail(request_id, BadAnswer(self._name, "sent an answer that is not valid JSON-RPC"))
+
+    def _take_notification(self, method: str, params: Json, origin: int | None) -> None:
+        if method == "notifications/progress":
+            token = _own_id(params.get("progressToken"))
+            if (pending := self._pending.get(token)) and pending.peer:
+                self._restart_clock(token, pending)
+                pending.peer.notify(method, params)
+        elif method == "notifications/cancelled":
+            request_id = params.get("requestId")
+            if isinstance(request_id, int | str) and request_id in self._answering:
+                self._answering[request_id].cancel()
+        elif method == "notifications/message":
+            self._peer_of(self._caller_of(origin)).notify(method, params)
+        else:
+            self._owner.notify(method, params)
+
+    def _caller_of(self, origin: int | None) -> int | None:
+        """The call that a message belongs to.
+
+        Only Streamable HTTP says. Elsewhere it is taken to be the oldest call that is not waiting
+        on a question already: servers take up calls in the order that they come.
+        """
+        if origin is not None:
+            return origin
+        waiting = None
+        for request_id, pending in self._pending.items():
+            if pending.peer and not pending.answer.done():
+                if not pending.questions:
+                    return request_id
+                waiting = request_id
+        return waiting
+
+    def _peer_of(self, request_id: int | None) -> Peer:
+        pending = self._pending.get(request_id or 0)
+        return pending.peer if pending and pending.peer else self._owner
+
+    def _start_answering(
+        self, server_id: RequestId, method: str, params: Json, caller_id: int | None
+    ) -> None:
+        peer = self._peer_of(caller_id)
+        pending = None if method == "ping" else self._pending.get(caller_id or 0)
+        if pending:  # Counted before the task starts, so the next question goes to the next call.
+            pending.questions += 1
+
+        def settle(task: asyncio.Task[None]) -> None:
+            if self._answering.get(server_id) is task:
+                del self._answering[server_id]
+                if pending and caller_id in self._pending:
+                    pending.questions -= 1
+                    self._restart_clock(caller_id, pending)
+
+        async def answer() -> None:
+            outcome: Json | RpcError
+            try:
+                outcome = {} if method == "ping" else await peer.ask(method, params)
+            except (RpcError, GatewayError) as error:
+                outcome = RpcError.of(error)
+            settle(task)  # Once the server has the answer, it may ask again under the same id.
+            await self._transport.send(protocol.response(server_id, outcome), None, {})
+
+        task = self._answering[server_id] = self._tasks.start(answer())
+        task.add_done_callback(settle)  # A task that is cancelled before it starts runs no code.
+
+    def _restart_clock(self, request_id: int, pending: _Pending) -> None:
+        if pending.timer:
+            pending.timer.cancel()
+        if pending.timeout is not None:
+            loop = asyncio.get_running_loop()
+            pending.timer = loop.call_later(pending.timeout, self._time_out, request_id, pending)
+
+    def _time_out(self, request_id: int, pending: _Pending) -> None:
+        if not pending.questions:  # The time that a person takes to answer is not the server's.
+            problem = (
+                f"gave no answer or progress for {pending.timeout:g} s "
+                "(its --timeout, or CEDARGATE_CALL_TIMEOUT)"
+            )
+            self.fail(request_id, TimedOut(self._name, problem, self._transport.stderr()))
+
+
+def _own_id(value: object) -> int:
+    """Some servers give our number back as text. No request has the id 0."""
+    if isinstance(value, str) and value.isdecimal() and len(value) < 20:
+        return int(value)
+    return value if type(value) is int else 0

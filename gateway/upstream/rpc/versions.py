@@ -1,0 +1,193 @@
+"""How a connection speaks in each era: opening, the envelope of a request, subscriptions."""
+
+import asyncio
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
+
+from gateway import __version__, protocol, sdk
+from gateway.errors import GatewayError
+from gateway.protocol import Era, Json, RpcError
+from gateway.tasks import Tasks
+from gateway.upstream.failures import BadAnswer
+from gateway.upstream.rpc.channel import Channel, Peer
+from gateway.upstream.transports.base import Transport
+
+_CLIENT_INFO = {"name": "cedargate", "version": __version__}
+# Servers list different tools for different capabilities, so we always declare the same ones.
+CAPABILITIES: Json = {
+    "elicitation": {"form": {}, "url": {}},
+    "sampling": {},
+    "roots": {"listChanged": True},
+}
+_LISTEN_FLAGS = {kind: f"{kind}ListChanged" for kind in ("tools", "prompts", "resources")}
+
+
+@dataclass(slots=True)
+class Caller:
+    """The client on whose behalf a request is sent."""
+
+    peer: Peer
+    capabilities: Json
+    log_level: str | None = None
+    wants_progress: bool = False
+    input_schema: Any = None
+
+
+class Handshake:
+    era: Era = "handshake"
+
+    def __init__(self, name: str, channel: Channel, transport: Transport, *, shared: bool) -> None:
+        self.greeting: Json = {}
+        self._name = name
+        self._channel = channel
+        self._transport = transport
+        self._shared = shared
+        self._log_level: str | None = None
+
+    async def open(self) -> None:
+        params = {
+            "protocolVersion": protocol.HANDSHAKE_VERSIONS[-1],
+            "capabilities": {} if self._shared else CAPABILITIES,
+            "clientInfo": _CLIENT_INFO,
+        }
+        self.greeting = _decoded(await self._channel.request("initialize", params, None))
+        version = self.greeting.get("protocolVersion")
+        if version not in protocol.SERVER_HANDSHAKE_VERSIONS:
+            raise BadAnswer(self._name, f"speaks the unknown protocol version {version!r:.40}")
+        self._transport.handshake_done(version)
+        await self._channel.notify("notifications/initialized")
+
+    async def request(
+        self, method: str, params: Json, timeout: float | None, caller: Caller | None = None
+    ) -> Json:
+        if caller is None:
+            return await self._channel.request(method, params, timeout)
+        if caller.log_level and caller.log_level != self._log_level and not self._shared:
+            await self._lower_log_level(caller.log_level, timeout)
+        return await self._channel.request(
+            method, params, timeout, peer=caller.peer, wants_progress=caller.wants_progress
+        )
+
+    async def subscribe(self, uri: str, wanted: Collection[str], timeout: float) -> None:
+        method = "resources/subscribe" if uri in wanted else "resources/unsubscribe"
+        await self._channel.request(method, {"uri": uri}, timeout)
+
+    async def close(self) -> None:
+        """The transport ends the session."""
+
+    async def _lower_log_level(self, level: str, timeout: float | None) -> None:
+        # The server has one level for all of a sandbox's clients. Each one's own is applied later.
+        rank = protocol.LOG_LEVELS.index
+        if self._log_level is None or rank(level) < rank(self._log_level):
+            self._log_level = level
+            if "logging" in protocol.as_object(self.greeting.get("capabilities")):
+                with suppress(RpcError):
+                    await self._channel.request("logging/setLevel", {"level": level}, timeout)
+
+
+class Stateless:
+    era: Era = "stateless"
+
+    def __init__(
+        self, name: str, channel: Channel, on_gap: Callable[[], None], *, shared: bool, http: bool
+    ) -> None:
+        self.greeting: Json = {}
+        self.acknowledged = asyncio.Event()
+        self._name = name
+        self._channel = channel
+        self._on_gap = on_gap
+        self._shared = shared
+        self._http = http
+        self._listening: asyncio.Task[None] | None = None
+        self._changing = asyncio.Lock()
+        self._tasks = Tasks()
+
+    async def open(self) -> None:
+        self.greeting = _decoded(await self.request("server/discover", {}, None))
+        versions = self.greeting.get("supportedVersions")
+        if not isinstance(versions, list) or protocol.STATELESS_VERSION not in versions:
+            raise BadAnswer(self._name, f"does not speak version {protocol.STATELESS_VERSION}")
+        # Over HTTP, closing a request's stream is what cancels it.
+        self._channel.cancels_by_message = not self._http
+
+    async def request(
+        self, method: str, params: Json, timeout: float | None, caller: Caller | None = None
+    ) -> Json:
+        capabilities = caller.capabilities if caller else CAPABILITIES | {"roots": {}}
+        meta = {
+            protocol.META_VERSION: protocol.STATELESS_VERSION,
+            protocol.META_CLIENT: _CLIENT_INFO,
+            protocol.META_CAPABILITIES: {} if self._shared else capabilities,
+        }
+        if caller and caller.log_level and not self._shared:
+            meta[protocol.META_LOG_LEVEL] = caller.log_level
+        return await self._channel.request(
+            method,
+            params | {"_meta": params.get("_meta", {}) | meta},
+            timeout,
+            peer=caller.peer if caller else None,
+            wants_progress=bool(caller and caller.wants_progress),
+            headers=await _routing_headers(method, params, caller) if self._http else None,
+        )
+
+    async def subscribe(self, uri: str, wanted: Collection[str], timeout: float) -> None:
+        await self.listen(wanted)
+
+    async def listen(self, uris: Collection[str]) -> None:
+        """Replace the standing request that brings list changes and updates."""
+        declared = protocol.as_object(self.greeting.get("capabilities"))
+        async with self._changing:
+            wanted: Json = {
+                flag: True
+                for kind, flag in _LISTEN_FLAGS.items()
+                if protocol.as_object(declared.get(kind)).get("listChanged")
+            }
+            if uris:
+                wanted["resourceSubscriptions"] = sorted(uris)
+            previous, self._listening = self._listening, None
+            if wanted:
+                self.acknowledged.clear()
+                self._listening = self._tasks.start(self._keep_listening(wanted))
+                with suppress(TimeoutError):
+                    await asyncio.wait_for(self.acknowledged.wait(), 2)
+            if previous:
+                previous.cancel()
+
+    async def close(self) -> None:
+        await self._tasks.cancel()
+
+    async def _keep_listening(self, wanted: Json) -> None:
+        pause = 1
+        while True:
+            try:
+                await self.request("subscriptions/listen", {"notifications": wanted}, None)
+            except RpcError:
+                self.acknowledged.set()
+                return
+            except GatewayError:
+                pause = min(2 * pause, 60)
+            await asyncio.sleep(pause)
+            self._on_gap()  # A list may have changed while nobody listened.
+
+
+def _decoded(result: Json) -> Json:
+    with suppress(*protocol.MALFORMED):
+        return {key: protocol.field(result, key) for key in result}
+    return {}
+
+
+async def _routing_headers(method: str, params: Json, caller: Caller | None) -> dict[str, str]:
+    headers = {"MCP-Protocol-Version": protocol.STATELESS_VERSION, "Mcp-Method": method}
+    if caller is None:
+        return headers
+    await sdk.load("mcp.shared.inbound")
+    from mcp.shared import inbound
+
+    if key := inbound.NAME_BEARING_METHODS.get(method):
+        headers["Mcp-Name"] = inbound.encode_header_value(params[key])
+    if caller.input_schema and not inbound.find_invalid_x_mcp_header(caller.input_schema):
+        mirrored = inbound.x_mcp_header_map(caller.input_schema)
+        headers |= inbound.mcp_param_headers(mirrored, params.get("arguments") or {})
+    return headers

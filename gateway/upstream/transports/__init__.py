@@ -1,0 +1,1 @@
+"""MCP's transports: stdio, Streamable HTTP, and HTTP+SSE."""

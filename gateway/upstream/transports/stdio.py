@@ -1,0 +1,219 @@
+"""Cuts a stream of bytes into lines of bounded length.
+
+A local server: one process group, and one JSON message to a line.
+"""
+
+import asyncio
+import os
+import signal
+import time
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import cast
+
+from gateway.errors import GatewayError
+from gateway.secrets.masking import Masker
+from gateway.settings import Settings
+from gateway.text import printable
+from gateway.upstream.failures import BadAnswer, ServerFailure
+from gateway.upstream.process.supervisor import Processes, environment
+from gateway.upstream.target import Local
+from gateway.upstream.transports.base import Receiver
+
+
+class LineTooLong(Exception):
+    pass
+
+
+class LineSplitter:
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._unfinished: list[bytes] = []
+        self._unfinished_size = 0
+
+    def feed(self, chunk: bytes) -> list[bytes]:
+        """The lines that this chunk completes. A long line is joined once, not once per chunk."""
+        *lines, rest = chunk.split(b"\n")
+        if lines and self._unfinished:
+            lines[0] = b"".join([*self._unfinished, lines[0]])
+            self._unfinished, self._unfinished_size = [], 0
+        if rest:
+            self._unfinished.append(rest)
+            self._unfinished_size += len(rest)
+        if max(self._unfinished_size, max(map(len, lines), default=0)) > self._limit:
+            raise LineTooLong
+        return lines
+
+
+_STDIN, _STDOUT, _STDERR = 0, 1, 2
+_STDERR_BYTES = 16 << 10
+_STDERR_LINES = 20
+_MAX_JUNK_LINES = 1000
+_FLOOD_LINES = 200
+_GRACE_SECONDS = 1.0
+
+
+class StdioTransport(asyncio.SubprocessProtocol):
+    def __init__(
+        self, name: str, address: Local, masker: Masker, processes: Processes, settings: Settings
+    ) -> None:
+        self._name = name
+        self._address = address
+        self._masker = masker
+        self._processes = processes
+        self._settings = settings
+        self._loop = asyncio.get_running_loop()
+        self._lines = LineSplitter(settings.max_server_message_bytes)
+        self._process: asyncio.SubprocessTransport | None = None
+        self._exited = asyncio.Event()
+        self._stderr = b""
+        self._unsent: list[bytes] = []
+        self._junk_lines = 0
+        self._broken = False
+
+    async def open(self, receiver: Receiver) -> None:
+        self._receiver = receiver
+        address = self._address
+        self._processes.reserve()
+        try:
+            self._process, _ = await self._loop.subprocess_exec(
+                lambda: self,
+                address.executable,
+                *address.args,
+                cwd=address.dir,
+                env=environment(address.env),
+                start_new_session=True,
+            )
+        except (OSError, ValueError) as error:
+            cause = getattr(error, "strerror", None) or "its command line is not valid"
+            raise ServerFailure(self._name, f"could not be started: {cause}") from None
+        finally:
+            if self._process is None:
+                self._processes.release(None)
+        self._processes.watch(self._process.get_pid())
+
+    async def send(
+        self, message: bytes, request_id: int | None, headers: Mapping[str, str]
+    ) -> None:
+        # One commit releases many calls at once, and they go out in one write.
+        if not self._unsent:
+            self._loop.call_soon(self._write_unsent)
+        self._unsent += (message, b"\n")
+
+    def _write_unsent(self) -> None:
+        unsent, self._unsent = self._unsent, []
+        stdin = self._process and self._process.get_pipe_transport(_STDIN)
+        if not unsent or stdin is None or stdin.is_closing():
+            return  # If the process is ending, its end fails all that is pending.
+        stdin = cast(asyncio.WriteTransport, stdin)
+        if stdin.get_write_buffer_size() > self._settings.max_unread_bytes:
+            self._break(BadAnswer(self._name, "has stopped reading its input", self.stderr()))
+        else:
+            stdin.write(b"".join(unsent))
+
+    def abandon(self, request_id: int) -> None:
+        """All requests share the pipes, so there is nothing to release."""
+
+    def handshake_done(self, version: str) -> None:
+        """Nothing on the pipes depends on the version."""
+
+    def stderr(self) -> list[str]:
+        lines = self._masker.text(self._stderr.decode(errors="replace")).splitlines()
+        if len(self._stderr) == _STDERR_BYTES:
+            lines = lines[1:]  # It was cut, perhaps through the middle of a secret.
+        return [printable(line[:500]) for line in lines if line.strip()][-_STDERR_LINES:]
+
+    async def close(self) -> None:
+        self._write_unsent()
+        process, self._process = self._process, None
+        if process is None:
+            return
+        try:
+            if stdin := process.get_pipe_transport(_STDIN):
+                stdin.close()
+            if self._broken or not await self._exits_in_time():
+                _signal_group(process, signal.SIGTERM)
+                await self._exits_in_time()
+        finally:
+            _signal_group(process, signal.SIGKILL)  # Also whatever the server forked.
+            self._processes.release(process.get_pid())
+        await self._exits_in_time()
+        process.close()
+
+    def pipe_data_received(self, fd: int, data: bytes) -> None:
+        if fd == _STDERR:
+            self._keep_for_operator(data)
+            if len(data) > _STDERR_BYTES:
+                self._rest(fd, 0.01)
+        elif not self._broken:
+            self._read_messages(data)
+
+    def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
+        if fd != _STDERR:
+            self._loop.call_later(0.5, self._report_end)
+
+    def process_exited(self) -> None:
+        self._exited.set()
+        # Its last output may still be on the way. The pipes may never close, if a child has them.
+        self._loop.call_later(0.05, self._report_end)
+
+    def _read_messages(self, data: bytes) -> None:
+        started = time.perf_counter()
+        try:
+            lines = self._lines.feed(data)
+        except LineTooLong:
+            limit = self._settings.exceeded("max_server_message_bytes", "sent too many bytes")
+            return self._break(BadAnswer(self._name, limit.message))
+        for line in lines:
+            if self._receiver.receive(line):
+                self._junk_lines = 0
+                continue
+            # A banner or a stray print is harmless, and helps whoever reads `mcp inspect`.
+            self._keep_for_operator(b"[stdout] " + line + b"\n" if line.strip() else b"")
+            self._junk_lines += 1
+            if self._junk_lines > _MAX_JUNK_LINES:
+                problem = "keeps writing lines to stdout that are not JSON-RPC"
+                return self._break(BadAnswer(self._name, problem, self.stderr()))
+        if len(lines) > _FLOOD_LINES:
+            self._rest(_STDOUT, 4 * (time.perf_counter() - started))
+        return None
+
+    def _keep_for_operator(self, data: bytes) -> None:
+        self._stderr = (self._stderr + data[-_STDERR_BYTES:])[-_STDERR_BYTES:]
+
+    def _rest(self, fd: int, seconds: float) -> None:
+        """Stop reading a flood for a moment, so that it slows its own server and no other."""
+        if self._process and (pipe := self._process.get_pipe_transport(fd)):
+            reader = cast(asyncio.ReadTransport, pipe)
+            reader.pause_reading()
+            self._loop.call_later(seconds, _resume, reader)
+
+    def _report_end(self) -> None:
+        if self._process is None:
+            return
+        status = self._process.get_returncode()
+        if status is None:
+            problem = "closed its input or output"
+        else:
+            problem = f"exited with status {status}" if status >= 0 else f"died of signal {-status}"
+        self._break(ServerFailure(self._name, problem, self.stderr()))
+
+    def _break(self, error: GatewayError) -> None:
+        if not self._broken:
+            self._broken = True
+            self._receiver.lost(error)
+
+    async def _exits_in_time(self) -> bool:
+        with suppress(TimeoutError):
+            await asyncio.wait_for(self._exited.wait(), _GRACE_SECONDS)
+        return self._exited.is_set()
+
+
+def _resume(reader: asyncio.ReadTransport) -> None:
+    if not reader.is_closing():
+        reader.resume_reading()
+
+
+def _signal_group(process: asyncio.SubprocessTransport, number: signal.Signals) -> None:
+    with suppress(ProcessLookupError, PermissionError):
+        os.killpg(process.get_pid(), number)

@@ -1,0 +1,89 @@
+"""A revision as the workbench compares it: rules by their meaning, and the declared entities."""
+
+import json
+from collections.abc import Callable, Mapping, Sequence
+from enum import IntEnum
+from functools import cached_property
+
+from msgspec import structs
+
+from gateway.policy import expressions
+from gateway.policy.compile.revision import Compiled, files_in_role
+from gateway.policy.compile.rules import Rule
+from gateway.policy.engine.entities import uid_of
+from gateway.policy.engine.policy import Policy
+from gateway.policy.expressions import Expression
+from gateway.policy.vocabulary import Uid
+from gateway.protocol import Json, canonical
+
+KEPT = 2048  # Entries in each cache. They are what a replay's memory consists of.
+CONNECTIVES = ("&&", "||", "!", "if-then-else")
+
+
+class Level(IntEnum):
+    """How much stands in a call's way."""
+
+    ALLOW = 0
+    APPROVAL = 1
+    OPERATOR = 2
+    DENY = 3
+
+
+Meaning = tuple[Level, frozenset[str], bytes]
+
+
+def level_of(rule: Rule) -> Level:
+    if rule.effect == "forbid":
+        return Level.DENY
+    if rule.approval is None:
+        return Level.ALLOW
+    return Level.OPERATOR if rule.operator_only else Level.APPROVAL
+
+
+def conjuncts(rule: Rule) -> list[Expression]:
+    return [one for one in expressions.operands("&&", rule.condition) if one != expressions.TRUE]
+
+
+def leaves(condition: Expression) -> list[Expression]:
+    """The tests that a condition joins with `&&`, `||`, `!` and `if`."""
+    if expressions.parts(condition)[0] not in CONNECTIVES:
+        return [condition]
+    return [leaf for child in expressions.children(condition) for leaf in leaves(child)]
+
+
+def copy_of(policy: Policy, change: Callable[[Expression], Expression] | None = None) -> Policy:
+    """A policy with caches of its own, so that a long look evicts nothing that calls need."""
+    rules = [
+        structs.replace(rule, condition=change(rule.condition)) if change else rule
+        for rule in policy.rules
+    ]
+    copy = Policy(policy.revision, Compiled(rules=rules, profiles=policy.profiles), KEPT)
+    copy.entities = policy.entities
+    return copy
+
+
+class NormalizedRevision:
+    def __init__(self, policy: Policy, files: Mapping[str, str]) -> None:
+        """`files` are the checked and normalized files that `policy` was compiled from."""
+        self.policy = copy_of(policy)
+        texts = files_in_role(files, "entities").values()
+        declared = (one for text in texts for one in json.loads(text.strip() or "[]"))
+        self.entities: dict[Uid, Json] = {
+            uid_of(one["uid"]): {
+                "attrs": one.get("attrs", {}),
+                "tags": one.get("tags", {}),
+                "parents": sorted(set(map(uid_of, one.get("parents", ())))),
+            }
+            for one in declared
+        }
+
+    @cached_property
+    def meanings(self) -> dict[Rule, Meaning]:
+        """What is left of each rule without its id, place, layout, comments and messages."""
+        return {
+            rule: (level_of(rule), rule.actions, canonical(conjuncts(rule)))
+            for rule in self.policy.rules
+        }
+
+    def meanings_of(self, rules: Sequence[Rule]) -> set[Meaning]:
+        return {self.meanings[rule] for rule in rules}
