@@ -16,8 +16,9 @@ from unittest import mock
 import httpx2
 import typer
 import yaml
+from fastapi.routing import iter_route_contexts
 from starlette.datastructures import ImmutableMultiDict
-from starlette.routing import Mount, Route
+from starlette.routing import Mount
 
 import gateway
 from gateway.app import Application
@@ -27,6 +28,7 @@ from gateway.telemetry.metrics import Metrics
 
 REQUIRED = "required"
 CHECKOUT = Path(gateway.__file__).parents[1]
+_ID = re.compile(r"[0-9a-f-]{16,}")
 
 
 def describe():
@@ -84,10 +86,11 @@ def merge(tree, other):
 
 
 def value_keys(value):
-    """The keys of a JSON value, at every depth."""
+    """The keys of a JSON value, at every depth. Ids that serve as keys become `*`."""
     tree = {}
     if isinstance(value, dict):
-        tree = {f".{key}": value_keys(item) for key, item in value.items()}
+        for key, item in value.items():
+            merge(tree, {".*" if _ID.fullmatch(key) else f".{key}": value_keys(item)})
     elif isinstance(value, list):
         for item in value:
             merge(tree, {"[]": value_keys(item)})
@@ -219,14 +222,14 @@ def _api(document):
 
 
 async def _pages(routes, http, token):
-    """Pages do not declare their query parameters, so this notes which ones they look up."""
+    """Routes outside the OpenAPI document. Their query parameters are those that they look up."""
     signed_in = await http.post("/sign-in", data={"token": token})
     assert signed_in.is_redirect, signed_in.text
     tree, get = {}, ImmutableMultiDict.get
-    for route in routes:
-        if isinstance(route, Mount):
+    for route in iter_route_contexts(routes):
+        if isinstance(route.original_route, Mount):
             tree[f"{route.path}/* GET"] = {}
-        elif isinstance(route, Route):
+        elif not route.include_in_schema:
             tree |= leaves(*(f"{route.path} {verb}" for verb in route.methods))
             if "GET" in route.methods:
                 with mock.patch.object(

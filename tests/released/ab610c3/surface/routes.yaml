@@ -122,6 +122,8 @@
 /mcp GET: []
 /mcp POST: []
 /metrics GET: []
+/oauth/callback GET: []
+/oauth/callback/{issuer_hash} GET: []
 /openapi.json GET: []
 /openapi.json HEAD: []
 /policy GET: []

@@ -1,0 +1,5 @@
+default:
+  mode: dynamic
+reviewer:
+  mode: static
+  servers: [notes]
