@@ -13,7 +13,7 @@ from gateway.errors import InvalidInput
 from gateway.keys import Keys
 from gateway.protocol import MALFORMED, Json, as_object, decode, encode
 
-FORMAT = 1
+FORMAT = 1  # `read` must go on taking every earlier one.
 
 
 def stored_columns(table: Table) -> list[Column[Any]]:
@@ -72,7 +72,7 @@ def _check_heading(heading: Json, keys: Keys) -> None:
         raise InvalidInput(
             "this is not a file as `cedargate backup` writes it: plain UTF-8 JSON Lines"
         )
-    if heading["cedargate_backup"] != FORMAT:
+    if heading["cedargate_backup"] not in range(1, FORMAT + 1):
         raise InvalidInput("a newer Cedargate wrote this backup; upgrade Cedargate to restore it")
     if heading.get("key_check") != key_check(keys):
         raise InvalidInput(

@@ -1,4 +1,4 @@
-"""Fills an empty database from a backup, wholly or not at all."""
+"""Fills an empty database from a backup of this or an earlier release, wholly or not at all."""
 
 from collections.abc import Iterator
 from contextlib import closing
@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from sqlalchemy import Connection, delete, insert, select
+from sqlalchemy import Connection, TableClause, column, delete, insert, inspect, select, table, text
 
 from gateway.audit import records
 from gateway.audit.chain import Chain
@@ -19,7 +19,7 @@ from gateway.protocol import Json, decode
 from gateway.revisions.service import SYSTEM_USER
 from gateway.secrets.keyring import Keyring
 from gateway.settings import Settings
-from gateway.store import tables
+from gateway.store import schema, tables
 from gateway.store.database import Database
 
 _ROWS_AT_ONCE = 500
@@ -41,12 +41,15 @@ async def restore(path: Path, settings: Settings) -> Restored:
         heading = next(values)
         for _ in values:  # Nothing is written, nor a database made, until the seal has held.
             pass
-        if heading["schema"] != tables.SCHEMA_REVISION:
-            advice = f"restore it with that release ({heading['version']}), and then upgrade"
-            raise InvalidInput(f"another release of Cedargate made this backup; {advice}")
+        if not schema.is_known(heading["schema"]):
+            raise InvalidInput(
+                f"a newer Cedargate ({heading['version']}) wrote this backup, in database format "
+                f"{heading['schema']}; upgrade Cedargate to restore it"
+            )
         file.seek(0)
         Home(settings.home).create()
-        with closing(Database(settings.database_place, settings.database_timeout)) as database:
+        place, timeout = settings.database_place, settings.database_timeout
+        with closing(Database(place, timeout, before_migrating=_require_unused)) as database:
             return await database.write(lambda c: _fill(c, format.read(file, keys), keys))
 
 
@@ -59,17 +62,26 @@ def _existing_keys(folder: Path) -> Keys:
     return Keys(folder)
 
 
-def _fill(connection: Connection, values: Iterator[Any], keys: Keys) -> Restored:
-    for table in set(tables.metadata.sorted_tables) - {tables.generation}:
-        if connection.execute(select(table).limit(1)).first():
+def _require_unused(connection: Connection) -> None:
+    """It names no column, since the tables may be those of another release."""
+    own = tables.metadata.tables.keys() & inspect(connection).get_table_names()
+    for name in own - {tables.generation.name}:
+        if connection.scalar(select(text("1")).select_from(table(name)).limit(1)):
             raise Conflict(
                 "a gateway has already used this database, and a restore overwrites nothing; "
                 "point CEDARGATE_DATABASE_URL or CEDARGATE_HOME at a new one"
             )
-    connection.execute(delete(tables.generation))
+
+
+def _fill(connection: Connection, values: Iterator[Any], keys: Keys) -> Restored:
+    _require_unused(connection)
     heading, chain = next(values), Chain(keys)
-    for name, rows in _batches(values):
-        connection.execute(insert(tables.metadata.tables[name]), rows)
+    if heading["schema"] != tables.SCHEMA_REVISION:
+        schema.recreate_at(connection, heading["schema"])
+    connection.execute(delete(tables.generation))
+    for target, rows in _batches(values):
+        connection.execute(insert(target), rows)
+    schema.make_current(connection)
     if not (verdict := verify_stored(connection, chain)).ok:
         raise InvalidInput(f"nothing was restored, since the backup's log fails: {verdict.message}")
     details = {"change": "restored", "created_at": heading["created_at"]}
@@ -83,16 +95,21 @@ def _fill(connection: Connection, values: Iterator[Any], keys: Keys) -> Restored
     return Restored(heading["created_at"], heading["last_seq"], lost)
 
 
-def _batches(values: Iterator[Any]) -> Iterator[tuple[str, list[Json]]]:
+def _batches(values: Iterator[Any]) -> Iterator[tuple[TableClause, list[Json]]]:
     title: Json = {}
     rows: list[Json] = []
     for value in values:
         if rows and (isinstance(value, dict) or len(rows) == _ROWS_AT_ONCE):
-            yield title["table"], rows
+            yield _table_of(title), rows
             rows = []
         if isinstance(value, dict):
             title = value
         else:
             rows.append(dict(zip(title["columns"], value, strict=True)))
     if rows:
-        yield title["table"], rows
+        yield _table_of(title), rows
+
+
+def _table_of(title: Json) -> TableClause:
+    """The table as the backup describes it, which may not be as it is today."""
+    return table(title["table"], *map(column, title["columns"]))

@@ -20,8 +20,17 @@ _SILENCE_SECONDS = 5
 
 
 class Database:
-    def __init__(self, place: Path | str, timeout: float) -> None:
-        """`place` is an SQLite file's path, or a PostgreSQL URL."""
+    def __init__(
+        self,
+        place: Path | str,
+        timeout: float,
+        *,
+        before_migrating: Callable[[Connection], None] | None = None,
+    ) -> None:
+        """`place` is an SQLite file's path, or a PostgreSQL URL.
+
+        `before_migrating` can raise, to leave a database of another release as it is.
+        """
         self.backend = (
             Sqlite(place, timeout) if isinstance(place, Path) else _postgres(place, timeout)
         )
@@ -35,6 +44,8 @@ class Database:
         with self.backend.setting_up():
             with self.reading() as connection:
                 is_current = schema.is_current(connection)
+                if before_migrating and not is_current:
+                    before_migrating(connection)
             if not is_current:
                 self._write(schema.make_current)
 

@@ -1,6 +1,7 @@
 """Makes the tables of a new database, and migrates those of an older one."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from sqlalchemy import (
     Column,
@@ -16,6 +17,11 @@ from sqlalchemy import (
 from gateway.errors import Unavailable
 from gateway.store import tables
 
+if TYPE_CHECKING:  # Alembic is slow to import, and only data of another release needs it.
+    from alembic.config import Config
+
+_MIGRATIONS = Path(__file__).with_name("migrations")
+
 
 def is_current(connection: Connection) -> bool:
     return _schema_revision(connection) == tables.SCHEMA_REVISION
@@ -28,21 +34,43 @@ def make_current(connection: Connection) -> None:
         upgrade(connection)
 
 
-def upgrade(connection: Connection) -> None:
-    # Alembic is slow to import, and only a database of another release needs it.
-    from alembic import command, config, util
+def is_known(revision: str) -> bool:
+    """Whether this release, or an earlier one, has that schema revision."""
+    if revision == tables.SCHEMA_REVISION:
+        return True
+    from alembic.script import ScriptDirectory
 
-    settings = config.Config()
-    folder = str(Path(__file__).with_name("migrations"))
-    settings.set_main_option("script_location", folder.replace("%", "%%"))
+    migrations = ScriptDirectory.from_config(_alembic_config()).walk_revisions()
+    return any(migration.revision == revision for migration in migrations)
+
+
+def recreate_at(connection: Connection, revision: str) -> None:
+    """Drop the current tables with their rows, and make those of an earlier revision."""
+    tables.metadata.drop_all(connection, checkfirst=False)
+    connection.execute(text("DROP TABLE alembic_version"))
+    upgrade(connection, revision)
+
+
+def upgrade(connection: Connection, revision: str = "head") -> None:
+    from alembic import command, util
+
+    settings = _alembic_config()
     settings.attributes["connection"] = connection
     try:
-        command.upgrade(settings, "head")
+        command.upgrade(settings, revision)
     except util.CommandError:
         raise Unavailable(
             f"the database has format {_schema_revision(connection)}, which a newer "
             "Cedargate wrote; upgrade Cedargate to open it"
         ) from None
+
+
+def _alembic_config() -> "Config":
+    from alembic.config import Config
+
+    settings = Config()
+    settings.set_main_option("script_location", str(_MIGRATIONS).replace("%", "%%"))
+    return settings
 
 
 def _create_tables(connection: Connection) -> None:
