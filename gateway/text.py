@@ -27,6 +27,11 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else c.encode("unicode_escape").decode() for c in text)
 
 
+def quotable(text: str, limit: int) -> str:
+    """The whole text, or only its length. A cut through a secret would hide it from masking."""
+    return text if len(text) <= limit else f"<{len(text):,} characters>"
+
+
 def mask(text: str, secrets: Iterable[str]) -> str:
     # Longest first, so that a secret which holds another is not left half visible.
     for secret in sorted(secrets, key=len, reverse=True):
