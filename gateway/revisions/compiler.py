@@ -1,8 +1,18 @@
-"""Compiles a revision in a child process, since Cedar's parser can crash the one it runs in."""
+"""Compiles a revision in a child process, since Cedar's parser can crash the one it runs in.
 
+Starting the child takes far longer than most jobs, so it is kept for the next one.
+"""
+
+import atexit
+import os
+import selectors
+import socket
 import subprocess
 import sys
+import threading
+import time
 from collections.abc import Mapping
+from contextlib import suppress
 from itertools import islice
 
 import msgspec
@@ -17,6 +27,7 @@ from gateway.settings import Settings
 from gateway.text import count_of
 
 _TIMEOUT_SECONDS = 120
+_IDLE_SECONDS = 30  # Then the child is ended, so that an idle gateway does not hold its memory.
 
 
 class RevisionRejected(InvalidInput):
@@ -46,7 +57,7 @@ def compile_in_child(
     `known` gives the tool definitions of each registered server.
     """
     try:
-        answer = _run_child({"files": files, "check": check, "known": known})
+        answer = _children.run({"files": files, "check": check, "known": known})
     except _ChildFailed as failure:
         return Compiled(findings=[_blame(files_in_role(files, "rules"), str(failure))])
     return msgspec.json.decode(answer, type=Compiled)
@@ -55,7 +66,7 @@ def compile_in_child(
 def format_in_child(files: Mapping[str, str]) -> Formatted:
     """Lay out Cedar files. If the child crashes, none of them comes back."""
     try:
-        answer = _run_child({"files": files, "format": True})
+        answer = _children.run({"files": files, "format": True})
     except _ChildFailed as failure:
         return Formatted(findings=[_blame(files, str(failure))])
     return msgspec.json.decode(answer, type=Formatted)
@@ -65,23 +76,110 @@ class _ChildFailed(Exception):
     pass
 
 
-def _run_child(job: Json) -> bytes:
-    try:
-        child = subprocess.run(
-            [sys.executable, "-P", "-m", "gateway.revisions.child"],
-            input=encode(job),
-            capture_output=True,
-            timeout=_TIMEOUT_SECONDS,
-            check=False,
-        )
-    except subprocess.TimeoutExpired:
-        raise _ChildFailed(f"Cedar did not finish within {_TIMEOUT_SECONDS} s") from None
-    if child.returncode < 0:
-        raise _ChildFailed("Cedar's parser crashed")
-    if child.returncode:
-        last_words = child.stderr.decode(errors="replace").strip().rpartition("\n")[2]
+class _Child:
+    """A running child.py. It takes one job at a time, and none after a failure."""
+
+    def __init__(self) -> None:
+        self._socket, theirs = socket.socketpair()
+        with theirs:
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "gateway.revisions.child"],
+                stdin=subprocess.PIPE,
+                stdout=theirs.fileno(),
+                stderr=subprocess.PIPE,
+            )
+
+    def is_running(self) -> bool:
+        return self._process.poll() is None
+
+    def run(self, job: bytes) -> bytes:
+        deadline = time.monotonic() + _TIMEOUT_SECONDS
+        self._socket.settimeout(_TIMEOUT_SECONDS)
+        try:
+            with suppress(ConnectionError):  # It has exited, and its status will say why.
+                self._socket.sendall(job + b"\n")
+            answer, stderr = self._receive(deadline)
+        except TimeoutError:
+            raise _ChildFailed(f"Cedar did not finish within {_TIMEOUT_SECONDS} s") from None
+        if answer.endswith(b"\n"):
+            return answer
+        if self._process.wait() < 0:
+            raise _ChildFailed("Cedar's parser crashed")
+        last_words = stderr.decode(errors="replace").strip().rpartition("\n")[2]
         raise _ChildFailed(f"compiling failed ({last_words[:200]})")
-    return child.stdout
+
+    def close(self) -> None:
+        """Ends the child, and the job that it may be running."""
+        assert self._process.stdin
+        # Leaving this closes the pipes, and waits for the child.
+        with self._process, self._socket, suppress(BrokenPipeError):
+            if self.is_running():  # Closing stdin is not enough if a fork of ours holds it too.
+                os.write(self._process.stdin.fileno(), b"\n")
+
+    def _receive(self, deadline: float) -> tuple[bytes, bytes]:
+        """The answer and stderr, read until the answer is whole or the child has exited."""
+        assert self._process.stderr
+        answer, stderr = bytearray(), bytearray()
+        with selectors.DefaultSelector() as streams:
+            streams.register(self._socket, selectors.EVENT_READ, answer)
+            streams.register(self._process.stderr, selectors.EVENT_READ, stderr)
+            while streams.get_map() and not answer.endswith(b"\n"):
+                if not (ready := streams.select(deadline - time.monotonic())):
+                    raise TimeoutError
+                for stream, _ in ready:
+                    chunk = b""
+                    with suppress(ConnectionError):
+                        chunk = os.read(stream.fd, 2**16)
+                    stream.data.extend(chunk)
+                    if not chunk:
+                        streams.unregister(stream.fd)
+        return bytes(answer), bytes(stderr)
+
+
+class _Children:
+    """Starts a child for each concurrent job, and keeps one for a while after its job."""
+
+    def __init__(self) -> None:
+        self._lock = threading.Lock()
+        self._idle: tuple[_Child, threading.Timer] | None = None
+
+    def run(self, job: Json) -> bytes:
+        encoded = encode(job)
+        child = self._swap_idle(None)
+        if child and not child.is_running():
+            child.close()
+            child = None
+        child = child or _Child()
+        try:
+            answer = child.run(encoded)
+        except BaseException:
+            child.close()
+            raise
+        if spare := self._swap_idle(child):
+            spare.close()
+        return answer
+
+    def close_idle(self) -> None:
+        if child := self._swap_idle(None):
+            child.close()
+
+    def _swap_idle(self, child: _Child | None) -> _Child | None:
+        """Makes this the idle child, and gives the one that was."""
+        with self._lock:
+            previous, self._idle = self._idle, None
+            if child:
+                timer = threading.Timer(_IDLE_SECONDS, self.close_idle)
+                timer.daemon = True
+                timer.start()
+                self._idle = child, timer
+        if previous is None:
+            return None
+        previous[1].cancel()
+        return previous[0]
+
+
+_children = _Children()
+atexit.register(_children.close_idle)
 
 
 def _blame(rule_files: Mapping[str, str], problem: str) -> Finding:

@@ -10,6 +10,7 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import httpx2
+import psutil
 
 from gateway.settings import MIB
 from tests.benchmarks import rigs
@@ -90,7 +91,9 @@ def row_of(work, attempt, *args, seconds=TIME_CAP):
 @contextmanager
 def _capped(gateway, seconds):
     _, hard = resource.prlimit(gateway.process.pid, resource.RLIMIT_DATA)
-    resource.prlimit(gateway.process.pid, resource.RLIMIT_DATA, (MEMORY_CAP, hard))
+    process = psutil.Process(gateway.process.pid)
+    for one in (process, *process.children(recursive=True)):  # Its compiler is already running.
+        resource.prlimit(one.pid, resource.RLIMIT_DATA, (MEMORY_CAP, hard))
     with ExitStack() as ending:
         timer = threading.Timer(seconds, gateway.process.kill)
         ending.callback(timer.cancel)
