@@ -6,14 +6,16 @@ import re
 import signal
 import subprocess
 import sys
+import tempfile
 from dataclasses import dataclass
+from pathlib import Path
 
 import httpx2
 
 from gateway.home import Home
 from tests.harness.client import HANDSHAKE, McpClient, http_client
 from tests.harness.databases import place_in
-from tests.harness.forked import Forked
+from tests.harness.forked import Forked, can_fork
 from tests.harness.support import unique, wait_for
 
 ALLOW_ALL = "permit (principal, action, resource);\n"
@@ -50,6 +52,7 @@ class Gateway:
         self.extra_environment = {}
         self.process = self.url = self.admin = None
         self._output_file = folder / "output.log"
+        self._is_cold = False
         self._output_checked = 0
         self._expected_crashes = []
         self._clients = []
@@ -58,12 +61,13 @@ class Gateway:
         """`cold` starts a new interpreter, as a user does. That takes about a second longer."""
         port = httpx2.URL(self.url).port if self.url else 0  # Clients outlive a restart.
         args = ["serve", "--port", str(port), *map(str, flags)]
-        if cold or any(name.startswith("PYTHON") for name in self.extra_environment):
+        environment, self._is_cold = self.environment(), cold
+        if cold or not can_fork(environment):
             with self._output_file.open("ab") as output:
                 pipes = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
-                self.process = subprocess.Popen([*_COMMAND, *args], env=self.environment(), **pipes)
+                self.process = subprocess.Popen([*_COMMAND, *args], env=environment, **pipes)
         else:
-            self.process = Forked(args, self.environment(), self._output_file)
+            self.process = Forked(args, environment, self._output_file, self._output_file)
         self.url = wait_for(self._serving_url, "the gateway to start", 60)
         self.admin = http_client(self.owner_token, base_url=f"{self.url}/api/v1")
         self._clients.append(self.admin)
@@ -147,8 +151,10 @@ class Gateway:
     def verify(self):
         return self.api("POST", "/audit/verify")
 
-    def cli(self, *args, status=0, stdin=""):
-        return run_cli(*args, status=status, stdin=stdin, environment=self.environment())
+    def cli(self, *args, status=0, stdin="", cold=None):
+        """By default a command starts in the way that the gateway was asked to."""
+        cold = self._is_cold if cold is None else cold
+        return run_cli(*args, status=status, stdin=stdin, cold=cold, environment=self.environment())
 
     def cli_json(self, *args):
         return json.loads(self.cli(*args, "--json").stdout)
@@ -172,11 +178,26 @@ class Gateway:
         return self.home.serving_url()
 
 
-def run_cli(*args, environment, status=0, stdin=""):
-    command = [*_COMMAND, *map(str, args)]
-    done = subprocess.run(
-        command, env=environment, input=stdin, capture_output=True, text=True, check=False
-    )
+def run_cli(*args, environment, status=0, stdin="", cold=False):
+    """`cold` starts a new interpreter, as a user does. Otherwise the command runs in a fork."""
+    args = list(map(str, args))
+    if cold or not can_fork(environment):
+        options = {"env": environment, "input": stdin, "capture_output": True, "text": True}
+        done = subprocess.run([*_COMMAND, *args], check=False, **options)
+    else:
+        done = _run_forked(args, environment, stdin)
     assert done.returncode == status, done.stdout + done.stderr
     assert "Traceback" not in done.stderr, done.stderr
     return done
+
+
+def _run_forked(args, environment, stdin):
+    with tempfile.TemporaryDirectory() as folder:
+        given, stdout, stderr = (Path(folder, name) for name in ("stdin", "stdout", "stderr"))
+        given.write_text(stdin)
+        process = Forked(args, environment, stdout, stderr, given)
+        try:
+            status = process.wait()
+        finally:
+            process.kill()
+        return subprocess.CompletedProcess(args, status, stdout.read_text(), stderr.read_text())
