@@ -33,6 +33,14 @@ os.execv(sys.argv[2], sys.argv[2:])
 ASK = '@requireApproval("ask") permit (principal, action == MCP::Action::"invokeTool", resource);'
 
 
+@pytest.fixture(autouse=True)
+def _sigint_is_not_ignored():
+    """A shell's background job ignores SIGINT, and `run` would then not pass it on."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous)
+
+
 @contextmanager
 def running(gateway, *flags, launcher=()):
     """The `run` process, and the environment that its command got."""
