@@ -6,17 +6,27 @@ READY := $(VENV)/.installed
 # Tests start hundreds of Python processes, and each would compile the package anew.
 unexport PYTHONDONTWRITEBYTECODE
 
-.PHONY: demo test test-postgres bench faults lint lock
+# A file's tests share a gateway, so they stay on one worker. Files keep their order, since xdist
+# would run those with few tests last, and some of those take longest.
+PYTEST := $(BIN)/pytest -n auto --dist loadfile --no-loadscope-reorder
+SLOW := tests/conformance tests/console/test_browser.py tests/packaging tests/replicas
+
+.PHONY: demo test test-slow test-all test-postgres bench faults lint lock
 
 demo: $(READY)
 	@$(BIN)/cedargate demo
 
 test: $(READY)
-	$(BIN)/pytest -n 2 --dist loadfile $(ARGS)
+	$(PYTEST) $(addprefix --ignore=,$(SLOW)) $(ARGS)
+
+test-slow: $(READY)
+	$(PYTEST) $(SLOW) $(ARGS)
+
+test-all: test test-slow
 
 test-postgres: $(READY)
-	TEST_DATABASE=postgres $(BIN)/pytest -n 2 --dist loadfile \
-		tests/store tests/audit tests/reporting tests/end_to_end $(ARGS)
+	TEST_DATABASE=postgres $(PYTEST) \
+		tests/store tests/audit tests/reporting tests/end_to_end tests/released $(ARGS)
 
 bench: $(READY)
 	@$(BIN)/python -m tests.benchmarks $(ARGS)

@@ -1,5 +1,7 @@
 """Fixtures for every test. What a factory makes is closed when its test, or module, ends."""
 
+import gc
+import os
 from contextlib import ExitStack, closing
 
 import pytest
@@ -9,6 +11,23 @@ pytest.register_assert_rewrite("tests.harness")
 from tests.harness import databases  # noqa: E402
 from tests.harness.gateway import Gateway  # noqa: E402
 from tests.harness.scripted import ScriptedServer  # noqa: E402
+
+
+def pytest_xdist_auto_num_workers():
+    """One more than the cores, since tests also wait. Each costs seconds to start, so at most 8."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return min(cores + 1, 8)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """What is imported stays, so the garbage collector need not walk it, now or in any test."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @pytest.fixture(scope="session", autouse=True)

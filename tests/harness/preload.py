@@ -22,7 +22,9 @@ _MODULES = (
     "uvicorn.lifespan.off",
 )
 
+gc.disable()
 for name in _MODULES:
     importlib.import_module(name)
 
 gc.freeze()  # Or a fork's first collection would touch, and so copy, all of this memory.
+gc.enable()
