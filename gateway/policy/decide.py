@@ -24,7 +24,7 @@ from gateway.policy.engine.policy import Policy, PolicySlice
 from gateway.policy.vocabulary import ACTIONS, PRIMORDIAL, Entity
 from gateway.protocol import Json, encode
 
-_KEPT_CONCLUSIONS = 16
+_DECISION_CACHE_SIZE = 16
 _FAILURES = (EvaluationFailed, ValueError)  # cedarpy raises ValueError for entities it refuses.
 
 
@@ -49,48 +49,48 @@ class PreparedRequest:
 
 
 def decide(policy: Policy, request: Request) -> Decision:
-    posed = prepare(policy, request)
-    return posed if isinstance(posed, Decision) else evaluate_batch([posed])[0]
+    prepared = prepare(policy, request)
+    return prepared if isinstance(prepared, Decision) else evaluate_batch([prepared])[0]
 
 
 def prepare(policy: Policy, request: Request) -> PreparedRequest | Decision:
     """The first half of `decide`. It gives the decision itself where Cedar is not needed."""
     try:
-        selection = policy.select(request.principal, request.action, request.resource)
-        if selection.fixed_decision:
-            return selection.fixed_decision
-        contexts = cedar_contexts(selection, request, with_time=selection.reads_time)
-        readings = [selection.request | {"context": encode(one).decode()} for one in contexts]
+        policy_slice = policy.select(request.principal, request.action, request.resource)
+        if policy_slice.fixed_decision:
+            return policy_slice.fixed_decision
+        contexts = cedar_contexts(policy_slice, request, with_time=policy_slice.reads_time)
+        readings = [policy_slice.request | {"context": encode(one).decode()} for one in contexts]
     except arguments.Unusable as problem:
         rules, code = (problem.rule,), DenialCode.INVALID_REQUEST
         return Decision(Outcome.DENY, policy.revision, rules, str(problem), code=code)
     except _FAILURES:
         return _failed(policy.revision)
-    return PreparedRequest(policy.revision, request.action, selection, readings)
+    return PreparedRequest(policy.revision, request.action, policy_slice, readings)
 
 
-def evaluate_batch(questions: Sequence[PreparedRequest]) -> list[Decision]:
+def evaluate_batch(batch: Sequence[PreparedRequest]) -> list[Decision]:
     """The second half, for questions with one selection. Entering Cedar once is much cheaper."""
-    selection = questions[0].selection
-    readings = [reading for question in questions for reading in question.readings]
+    policy_slice = batch[0].selection
+    readings = [reading for prepared in batch for reading in prepared.readings]
     try:
-        results = iter(evaluate_all(readings, selection.policies, selection.entities))
+        results = iter(evaluate_all(readings, policy_slice.policies, policy_slice.entities))
     except _FAILURES:
-        if len(questions) > 1:  # Only the one at fault is denied.
-            return [evaluate_batch([question])[0] for question in questions]
-        return [_failed(questions[0].revision)]
-    decisions = [_strictest(one, list(islice(results, len(one.readings)))) for one in questions]
-    if not selection.varies:
-        selection.fixed_decision = decisions[0]
+        if len(batch) > 1:  # Only the one at fault is denied.
+            return [evaluate_batch([prepared])[0] for prepared in batch]
+        return [_failed(batch[0].revision)]
+    decisions = [_strictest(one, list(islice(results, len(one.readings)))) for one in batch]
+    if not policy_slice.varies:
+        policy_slice.fixed_decision = decisions[0]
     return decisions
 
 
 def cedar_contexts(
-    selection: PolicySlice, request: Request, *, with_time: bool = True
+    policy_slice: PolicySlice, request: Request, *, with_time: bool = True
 ) -> list[Json]:
     """Every reading of the request that is judged. Raises Unusable."""
     given = request.arguments if ACTIONS[request.action].takes_arguments else {}
-    contexts = list(arguments.contexts(selection.reads, given, request.input_schema))
+    contexts = list(arguments.contexts(policy_slice.accessed_paths, given, request.input_schema))
     if with_time and request.action != "register":
         time = {"__extn": {"fn": "datetime", "arg": clock.timestamp(request.time)}}
         for context in contexts:
@@ -103,18 +103,18 @@ def _failed(revision: str) -> Decision:
     return Decision(Outcome.DENY, revision, reason=reason, code=code)
 
 
-def _strictest(question: PreparedRequest, evaluations: list[Evaluation]) -> Decision:
-    selection, decisions = question.selection, []
+def _strictest(prepared: PreparedRequest, evaluations: list[Evaluation]) -> Decision:
+    policy_slice, decisions = prepared.selection, []
     for matched, errors in evaluations:
-        if errors or (decision := selection.conclusions.get(matched)) is None:
-            decision = _conclude(
-                question.revision,
-                question.action,
-                [selection.rules[position] for position in matched],
-                {selection.rules[position]: errors[position] for position in sorted(errors)},
+        if errors or (decision := policy_slice.decision_cache.get(matched)) is None:
+            decision = _decision_from(
+                prepared.revision,
+                prepared.action,
+                [policy_slice.rules[position] for position in matched],
+                {policy_slice.rules[position]: errors[position] for position in sorted(errors)},
             )
-            if not errors and len(selection.conclusions) < _KEPT_CONCLUSIONS:
-                selection.conclusions[matched] = decision
+            if not errors and len(policy_slice.decision_cache) < _DECISION_CACHE_SIZE:
+                policy_slice.decision_cache[matched] = decision
         if decision.outcome is Outcome.DENY:
             return decision
         decisions.append(decision)
@@ -123,7 +123,7 @@ def _strictest(question: PreparedRequest, evaluations: list[Evaluation]) -> Deci
     return max(decisions, key=lambda one: (one.outcome is Outcome.APPROVAL, one.operator_only))
 
 
-def _conclude(
+def _decision_from(
     revision: str, action: str, matched: Sequence[Rule], failed: Mapping[Rule, str]
 ) -> Decision:
     """Cedar alone skips a rule that raises an error. Here such a rule never helps the caller."""
@@ -165,30 +165,30 @@ def hidden_because(
     With `any_uri`, the item stands for every resource of its server, as a template does.
     """
     try:
-        prospects = policy.prospects(principal, action, item, any_uri=any_uri)
-        if reason := sure_denial(prospects):
+        residuals = policy.residual_rules(principal, action, item, any_uri=any_uri)
+        if reason := sure_denial(residuals):
             return reason
-        if hider := ACTIONS[action].hidden_by:
-            hiders = policy.prospects(principal, hider, item, any_uri=any_uri)
+        if list_action := ACTIONS[action].hidden_by:
+            list_rules = policy.residual_rules(principal, list_action, item, any_uri=any_uri)
             # Rules on listTools are written for tools. One that errs on a built-in is not about it.
             if item.uid.type == PRIMORDIAL:
-                hiders = [prospect for prospect in hiders if prospect.results == TRUE]
-            return _sure_forbid(hiders)
+                list_rules = [residual for residual in list_rules if residual.results == TRUE]
+            return _sure_forbid(list_rules)
     except (EvaluationFailed, ValueError):
         return "the policy could not be evaluated"
     return None
 
 
-def sure_denial(prospects: list[ResidualRule]) -> str | None:
-    if reason := _sure_forbid(prospects):
+def sure_denial(residuals: list[ResidualRule]) -> str | None:
+    if reason := _sure_forbid(residuals):
         return reason
-    if any(one.rule.effect == "permit" and one.results & TRUE for one in prospects):
+    if any(one.rule.effect == "permit" and one.results & TRUE for one in residuals):
         return None
     return "no rule permits it"
 
 
-def _sure_forbid(prospects: list[ResidualRule]) -> str | None:
-    for prospect in prospects:
-        if prospect.rule.effect == "forbid" and not prospect.results & FALSE:
-            return f"forbidden by rule {prospect.rule.id}"
+def _sure_forbid(residuals: list[ResidualRule]) -> str | None:
+    for residual in residuals:
+        if residual.rule.effect == "forbid" and not residual.results & FALSE:
+            return f"forbidden by rule {residual.rule.id}"
     return None

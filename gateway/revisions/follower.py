@@ -31,7 +31,7 @@ class FolderFollower:
 
     async def start(self) -> None:
         """Raises if the folder is refused, unless its author has an older revision to serve on."""
-        revisions, self._handled = self._revisions, await self._look()
+        revisions, self._handled = self._revisions, await self._fingerprint()
         starter = folder.revision_id(revisions.starter_files())
         has_own = revisions.has_policy and revisions.policy.revision != starter
         if (refusal := await self._reload()) and not (has_own and self._path.is_dir()):
@@ -43,7 +43,7 @@ class FolderFollower:
         seen = self._handled
         while True:
             await asyncio.sleep(_POLL_SECONDS)
-            before, seen = seen, await self._look()
+            before, seen = seen, await self._fingerprint()
             if seen == before and seen != self._handled:
                 handled, self._handled = self._handled, seen
                 try:
@@ -51,13 +51,13 @@ class FolderFollower:
                 except Unavailable:
                     self._handled = handled  # The database failed, not the folder: try again.
 
-    async def _look(self) -> object:
+    async def _fingerprint(self) -> object:
         return await asyncio.to_thread(folder.fingerprint, self._path)
 
     async def _reload(self) -> GatewayError | None:
         try:
             files = await asyncio.to_thread(folder.read_folder, self._path, self._settings)
-            if await self._look() != self._handled and self._revisions.has_policy:
+            if await self._fingerprint() != self._handled and self._revisions.has_policy:
                 return None  # It changed while it was read, and is read again once it rests.
             applied = await self._revisions.sync(files, SYSTEM_USER)
         except Unavailable:

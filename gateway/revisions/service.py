@@ -25,7 +25,7 @@ from gateway.store.database import Database
 from gateway.store.snapshot import Snapshot
 
 SYSTEM_USER = "cedargate"
-_KEPT_FINDINGS = 20
+_MAX_STORED_FINDINGS = 20
 
 
 @dataclass(frozen=True)
@@ -121,7 +121,9 @@ class Revisions:
     async def note_rejection(
         self, revision: str, findings: Sequence[Finding], username: str
     ) -> None:
-        errors = [finding for finding in findings if finding.severity == "error"][:_KEPT_FINDINGS]
+        errors = [finding for finding in findings if finding.severity == "error"][
+            :_MAX_STORED_FINDINGS
+        ]
 
         def store(connection: Connection) -> list[Record]:
             history.add_event(connection, revision, "rejected", username, errors)
@@ -161,8 +163,10 @@ class Revisions:
                 problem = f"the policy was changed meanwhile, and is now at revision {previous}"
                 raise Conflict(problem, field="revision")
             # Going back to the files in force is still news after a rejection: it ends it.
-            settled = previous == revision and history.events(connection, 1)[0].status != "rejected"
-            if settled or (previous and first):
+            is_unchanged = (
+                previous == revision and history.events(connection, 1)[0].status != "rejected"
+            )
+            if is_unchanged or (previous and first):
                 return []
             changed = previous != revision
             history.store_files(connection, revision, checked.files)

@@ -26,14 +26,14 @@ class Cause:
 
 def rule_causes(old: NormalizedRevision, new: NormalizedRevision) -> Iterator[Cause]:
     before, after = old.policy.rules, new.policy.rules
-    doubtful = set(unproven(old, before, new, after))
+    may_widen = set(unproven(old, before, new, after))
     kept = old.meanings_of(before) & new.meanings_of(after)
     gone = [rule for rule in before if old.meanings[rule] not in kept]
     by_id = {rule.id: rule for rule in gone}
     edited: set[Rule] = set()
 
     def cause(change: str, rule: Rule, *also: Rule) -> Cause:
-        direction: Direction = "may widen" if doubtful & {rule, *also} else "does not widen"
+        direction: Direction = "may widen" if may_widen & {rule, *also} else "does not widen"
         return Cause(direction, f"rule {rule.id}", f"{change} ({rule.file}:{rule.line})")
 
     for rule in (rule for rule in after if new.meanings[rule] not in kept):
@@ -87,7 +87,7 @@ def entity_causes(old: NormalizedRevision, new: NormalizedRevision) -> Iterator[
     rules = [*old.policy.rules, *new.policy.rules]
     helps = {move for rule in rules for move in _helpful_moves(rule)}
     nodes = [node for rule in rules for node in expressions.walk(rule.condition)]
-    read = {node[key]["attr"] for node in nodes for key in node.keys() & {".", "has"}}
+    read_attributes = {node[key]["attr"] for node in nodes for key in node.keys() & {".", "has"}}
     reads_tags = any(node.keys() & {"getTag", "hasTag"} for node in nodes)
 
     def cause(uid: Uid, may_widen: bool, change: str) -> Cause:
@@ -103,7 +103,7 @@ def entity_causes(old: NormalizedRevision, new: NormalizedRevision) -> Iterator[
             was, now = (one.entities.get(uid, {}).get(part, {}) for one in (old, new))
             for key in was | now:
                 if was.get(key) != now.get(key):
-                    is_read = key in read if part == "attrs" else reads_tags
+                    is_read = key in read_attributes if part == "attrs" else reads_tags
                     yield cause(uid, is_read, f'{noun} "{key}" changed')
 
 

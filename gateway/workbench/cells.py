@@ -32,21 +32,21 @@ class Cell:
     strictest: Level = Level.DENY
 
 
-def cell_of(prospects: Sequence[ResidualRule], action: str) -> Cell:
+def cell_of(residuals: Sequence[ResidualRule], action: str) -> Cell:
     def level(one: ResidualRule) -> Level:
         own = level_of(one.rule)
         return Level.DENY if own and action == "register" else own
 
-    sure = [one for one in prospects if level(one) and not one.results & FALSE]
-    permits = [one for one in prospects if one.rule.effect == "permit" and one.results & TRUE]
+    sure = [one for one in residuals if level(one) and not one.results & FALSE]
+    permits = [one for one in residuals if one.rule.effect == "permit" and one.results & TRUE]
     loosest = max([min(map(level, permits), default=Level.DENY), *map(level, sure)])
     certain = [one for one in permits if one.results == TRUE]
-    strictest = max(map(level, prospects)) if certain else Level.DENY
+    strictest = max(map(level, residuals)) if certain else Level.DENY
     if loosest == strictest:
         deciding = (one.rule.id for one in (*sure, *certain) if level(one) == loosest)
         rules = tuple(dict.fromkeys(deciding)) or (DEFAULT_DENY,)
         return Cell(_VERDICTS[loosest], rules, loosest=loosest, strictest=strictest)
-    undecided = [one for one in prospects if one.unknown_parts and (level(one) or not certain)]
+    undecided = [one for one in residuals if one.unknown_parts and (level(one) or not certain)]
     found = {name for one in undecided for part in one.unknown_parts for name in _inputs(part)}
     rules = tuple(one.rule.id for one in undecided)
     return Cell("depends", rules, tuple(sorted(found)), loosest=loosest, strictest=strictest)
@@ -55,13 +55,13 @@ def cell_of(prospects: Sequence[ResidualRule], action: str) -> Cell:
 def for_any_sandbox(policy: Policy) -> Policy:
     """The policy with each test on a sandbox, other than on its profile, left open."""
 
-    def opened(expression: Expression) -> Expression:
+    def made_unknown(expression: Expression) -> Expression:
         if expressions.parts(expression)[0] in CONNECTIVES:
-            return expressions.with_children(expression, opened)
+            return expressions.with_children(expression, made_unknown)
         is_known = CONTEXT not in expressions.walk(expression)
         return _SANDBOX_TEST if is_known and _tests_sandbox(expression) else expression
 
-    return copy_of(policy, opened)
+    return copy_of(policy, made_unknown)
 
 
 def _tests_sandbox(expression: Expression) -> bool:
@@ -78,6 +78,6 @@ def _tests_sandbox(expression: Expression) -> bool:
 def _inputs(part: Expression) -> set[str]:
     if part == _SANDBOX_TEST:
         return {"sandbox"}
-    read = accessed.AccessedPaths()
-    accessed.collect(part, read, "")
-    return {"time" if key == "request_time" else "arguments" for key in read.keys}
+    paths = accessed.AccessedPaths()
+    accessed.collect(part, paths, "")
+    return {"time" if key == "request_time" else "arguments" for key in paths.keys}

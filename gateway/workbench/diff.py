@@ -22,7 +22,7 @@ MAX_CELLS = 10_000
 _ORDER: tuple[Direction, ...] = ("widens", "may widen", "does not widen")
 
 _ANY_SERVER = Profile()
-_Standing = tuple[Cell, list[ResidualRule]]
+_Evaluated = tuple[Cell, list[ResidualRule]]
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,7 @@ class Comparison:
             profile = self._new.policy.profiles.get(name) or self._old.policy.profiles[name]
             principal = vocabulary.sandbox("", name, profile.mode)
             for action, label, entity, server in others:
-                yield self._for(who, principal, action, label, entity, server)
+                yield self._compare(who, principal, action, label, entity, server)
         for who, principal in self._sandboxes():
             profile_name = dict(principal.attributes)["profile"]
             sandbox = self._inventory.sandboxes.get(principal.uid.id)
@@ -105,14 +105,14 @@ class Comparison:
             for label, item in tools.items():
                 if (profile_name, label) in varied and item.server in usable:
                     action = action_on("tools", item)
-                    yield self._for(who, principal, action, label, item.entity, item.server)
+                    yield self._compare(who, principal, action, label, item.entity, item.server)
             for other in others:
-                change = self._for(who, principal, *other) if other[3] in usable else None
-                if change and change != self._for(who, plain, *other):
+                change = self._compare(who, principal, *other) if other[3] in usable else None
+                if change and change != self._compare(who, plain, *other):
                     yield change
         for who, user in self._users():
             for name, one in servers.items():
-                yield self._for(who, user, "register", name, one.entity, "")
+                yield self._compare(who, user, "register", name, one.entity, "")
 
     def _other_items(self) -> Iterator[tuple[str, str, Entity, str]]:
         for name, server in self._inventory.servers.items():
@@ -143,28 +143,28 @@ class Comparison:
         for name in self._named(vocabulary.TEAM):
             yield f"team {name}", vocabulary.user("", [name])
 
-    def _for(
+    def _compare(
         self, who: str, principal: Entity, action: str, label: str, entity: Entity, server: str
     ) -> CellChange | None:
-        def standing(edition: NormalizedRevision) -> _Standing:
+        def evaluated(normalized: NormalizedRevision) -> _Evaluated:
             if action != "register":
-                profile = edition.policy.profiles.get(dict(principal.attributes)["profile"])
+                profile = normalized.policy.profiles.get(dict(principal.attributes)["profile"])
                 item = self._inventory.tools.get(label)
                 built_in = label if item and is_built_in(item) else ""
                 if problem := profile_obstacle(profile, server, built_in):
                     return Cell("denied", note=problem), []
-            prospects = edition.policy.prospects(principal, action, entity)
-            return cell_of(prospects, action), prospects
+            residuals = normalized.policy.residual_rules(principal, action, entity)
+            return cell_of(residuals, action), residuals
 
-        return self._change(who, action, label, standing(self._old), standing(self._new))
+        return self._change(who, action, label, evaluated(self._old), evaluated(self._new))
 
     def _change(
-        self, who: str, action: str, label: str, before: _Standing, after: _Standing
+        self, who: str, action: str, label: str, before: _Evaluated, after: _Evaluated
     ) -> CellChange | None:
         direction = self._direction(before, after)
         return direction and CellChange(direction, who, action, label, before[0], after[0])
 
-    def _direction(self, before: _Standing, after: _Standing) -> Direction | None:
+    def _direction(self, before: _Evaluated, after: _Evaluated) -> Direction | None:
         was, now = before[0], after[0]
         if was.loosest == was.strictest == now.loosest == now.strictest:
             return None
@@ -181,5 +181,5 @@ class Comparison:
         same_range = (was.loosest, was.strictest) == (now.loosest, now.strictest)
         return None if same_rules and same_range else "does not widen"
 
-    def _rules(self, prospects: Sequence[ResidualRule]) -> list[Rule]:
-        return [self._originals.get(one.rule, one.rule) for one in prospects]
+    def _rules(self, residuals: Sequence[ResidualRule]) -> list[Rule]:
+        return [self._originals.get(one.rule, one.rule) for one in residuals]

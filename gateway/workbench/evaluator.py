@@ -18,15 +18,15 @@ from gateway.policy.vocabulary import PRIMORDIAL, Entity
 from gateway.protocol import Json, canonical, decode, encode
 from gateway.text import MASK
 from gateway.workbench.inventory import Inventory, profile_obstacle
-from gateway.workbench.normalized import KEPT, Level, NormalizedRevision, level_of
+from gateway.workbench.normalized import CACHE_SIZE, Level, NormalizedRevision, level_of
 from gateway.workbench.residuals import Reducer, Residual
 
-_KEPT_ANSWERS = 32
+_OUTCOME_CACHE_SIZE = 32
 _MAX_UNKNOWN_TESTS = 7  # Every combination of their three results is tried.
 _OUTCOMES = {DECISION_PREFIX + "ALLOW": Outcome.ALLOW, DECISION_PREFIX + "DENY": Outcome.DENY}
 
 # The outcome, or None if the record does not tell; and the rule that decides, or would.
-Answer = tuple[Outcome | None, str]
+ReplayOutcome = tuple[Outcome | None, str]
 
 
 def recorded_outcome(record: Record) -> Outcome:
@@ -34,14 +34,14 @@ def recorded_outcome(record: Record) -> Outcome:
 
 
 @dataclass(frozen=True, eq=False)
-class _Pair:
+class _Reducers:
     principal: Entity
     resource: Entity
     old: Reducer
     new: Reducer
     is_unchanged: bool
     is_masked: bool
-    answers: dict[object, Answer] = field(default_factory=dict)
+    outcomes: dict[object, ReplayOutcome] = field(default_factory=dict)
 
 
 class RecordEvaluator:
@@ -49,27 +49,27 @@ class RecordEvaluator:
         self,
         candidate: NormalizedRevision,
         inventory: Inventory,
-        edition_of: Callable[[str], NormalizedRevision],
+        load_revision: Callable[[str], NormalizedRevision],
     ) -> None:
         self._candidate = candidate
         self._inventory = inventory
-        self._edition_of = lru_cache(4)(edition_of)
+        self._load_revision = lru_cache(4)(load_revision)
         self._entities_of = lru_cache(8)(_entities_digest)
-        self._entity = lru_cache(KEPT)(lambda text: Entity.from_record(decode(text)))
-        self._pair = lru_cache(KEPT)(self._make_pair)
-        self._infer = lru_cache(KEPT)(_infer)
+        self._entity = lru_cache(CACHE_SIZE)(lambda text: Entity.from_record(decode(text)))
+        self._reducers = lru_cache(CACHE_SIZE)(self._make_reducers)
+        self._infer = lru_cache(CACHE_SIZE)(_infer)
 
-    def answer(self, record: Record) -> Answer:
+    def evaluate(self, record: Record) -> ReplayOutcome:
         details = record[record["action_type"]]
         if record["policy_id"] == self._candidate.policy.revision:
             return recorded_outcome(record), record["policy_rule"]
         if problem := self.obstacle(record):
             return Outcome.DENY, problem
         if record["action_type"] != "subscription":
-            return self._answer(record, details, details["action"], may_stand=True)
+            return self._evaluate(record, details, details["action"], reuse_recorded=True)
         both = ("readResource", "subscribeResource")  # The record names only the stricter one.
-        answers = [self._answer(record, details, one, may_stand=False) for one in both]
-        return max(answers, key=lambda one: 1.5 if one[0] is None else one[0].strictness)
+        outcomes = [self._evaluate(record, details, one, reuse_recorded=False) for one in both]
+        return max(outcomes, key=lambda one: 1.5 if one[0] is None else one[0].strictness)
 
     def obstacle(self, record: Record) -> str | None:
         details = record[record["action_type"]]
@@ -82,53 +82,58 @@ class RecordEvaluator:
         built_in = resource["id"] if resource["type"] == PRIMORDIAL else ""
         return profile_obstacle(profile, details.get("server", ""), built_in)
 
-    def _answer(self, record: Record, details: Json, action: str, *, may_stand: bool) -> Answer:
-        who, what = encode(details["principal"]), encode(details["resource"])
-        pair = self._pair(record["policy_id"], who, action, what)
+    def _evaluate(
+        self, record: Record, details: Json, action: str, *, reuse_recorded: bool
+    ) -> ReplayOutcome:
+        principal_json, resource_json = encode(details["principal"]), encode(details["resource"])
+        reducers = self._reducers(record["policy_id"], principal_json, action, resource_json)
         recorded = recorded_outcome(record)
-        if pair.is_unchanged and (may_stand or pair.is_masked):
+        if reducers.is_unchanged and (reuse_recorded or reducers.is_masked):
             return recorded, record["policy_rule"]
-        if pair.is_masked:
+        if reducers.is_masked:
             return None, "the resource's name is masked"
         was_unusable = record.get("policy_denial_code", "").endswith("INVALID_REQUEST")
         key = None
-        if not ("arguments" in details or pair.old.reads_time or pair.new.reads_time):
+        if not ("arguments" in details or reducers.old.reads_time or reducers.new.reads_time):
             keys = tuple(details.get("argument_keys", ()))
             key = (details.get("tool"), keys, recorded, was_unusable)
-            if found := pair.answers.get(key):
+            if found := reducers.outcomes.get(key):
                 return found
-        schema = self._schema(details, pair.resource)
+        schema = self._schema(details, reducers.resource)
         known, hidden = _arguments(details) if schema is not None else ({}, None)
         time = datetime.fromisoformat(record["timestamp"])
-        request = Request(pair.principal, action, pair.resource, known, schema, time)
-        after = pair.new.residual(request, hidden)
+        request = Request(reducers.principal, action, reducers.resource, known, schema, time)
+        after = reducers.new.residual(request, hidden)
         found = after.settled or self._infer(
-            pair.old.residual(request, hidden), after, recorded, was_unusable
+            reducers.old.residual(request, hidden), after, recorded, was_unusable
         )
         if key:
-            if len(pair.answers) >= _KEPT_ANSWERS:
-                pair.answers.clear()
-            pair.answers[key] = found
+            if len(reducers.outcomes) >= _OUTCOME_CACHE_SIZE:
+                reducers.outcomes.clear()
+            reducers.outcomes[key] = found
         return found
 
-    def _make_pair(self, revision: str, who: bytes, action: str, what: bytes) -> _Pair:
-        principal, resource = self._entity(who), self._entity(what)
-        editions = (self._edition_of(revision), self._candidate)
-        digests = [self._entities_of(one) for one in editions]
+    def _make_reducers(
+        self, revision: str, principal_json: bytes, action: str, resource_json: bytes
+    ) -> _Reducers:
+        principal, resource = self._entity(principal_json), self._entity(resource_json)
+        revisions = (self._load_revision(revision), self._candidate)
+        digests = [self._entities_of(one) for one in revisions]
         old, new = (
-            Reducer(edition, principal, action, resource, digest)
-            for edition, digest in zip(editions, digests, strict=True)
+            Reducer(normalized, principal, action, resource, digest)
+            for normalized, digest in zip(revisions, digests, strict=True)
         )
-        rules = [old.selection.rules, new.selection.rules]
+        rules = [old.policy_slice.rules, new.policy_slice.rules]
         if is_masked := MASK in resource.uid.id:
             found = [
-                one.policy.prospects(principal, action, resource, any_uri=True) for one in editions
+                one.policy.residual_rules(principal, action, resource, any_uri=True)
+                for one in revisions
             ]
-            rules = [[one.rule for one in prospects] for prospects in found]
-            is_masked = any(one.unknown_parts for prospects in found for one in prospects)
-        same_rules = editions[0].meanings_of(rules[0]) == editions[1].meanings_of(rules[1])
+            rules = [[one.rule for one in residuals] for residuals in found]
+            is_masked = any(one.unknown_parts for residuals in found for one in residuals)
+        same_rules = revisions[0].meanings_of(rules[0]) == revisions[1].meanings_of(rules[1])
         is_unchanged = same_rules and digests[0] == digests[1]
-        return _Pair(principal, resource, old, new, is_unchanged, is_masked)
+        return _Reducers(principal, resource, old, new, is_unchanged, is_masked)
 
     def _schema(self, details: Json, resource: Entity) -> Any:
         """Today's input schema. None if the tool is gone, and its defaults with it."""
@@ -140,8 +145,8 @@ class RecordEvaluator:
         return None
 
 
-def _entities_digest(edition: NormalizedRevision) -> bytes:
-    return hashlib.sha256(canonical(sorted(edition.entities.items()))).digest()
+def _entities_digest(normalized: NormalizedRevision) -> bytes:
+    return hashlib.sha256(canonical(sorted(normalized.entities.items()))).digest()
 
 
 def _arguments(details: Json) -> tuple[Json, frozenset[str] | None]:
@@ -155,7 +160,9 @@ def _arguments(details: Json) -> tuple[Json, frozenset[str] | None]:
     return known, frozenset(keys) - known.keys()
 
 
-def _infer(before: Residual, after: Residual, recorded: Outcome, was_unusable: bool) -> Answer:
+def _infer(
+    before: Residual, after: Residual, recorded: Outcome, was_unusable: bool
+) -> ReplayOutcome:
     """Try each way that the unknown tests could have come out and led to the recorded outcome."""
     unchanged = before.meaning
     differing = (

@@ -54,8 +54,8 @@ class Grid:
             return Cell("denied", note=problem or "the server is disabled"), []
         action = action_on("tools", item)
         principal = vocabulary.sandbox("", name, profile.mode)
-        prospects = self._policy.prospects(principal, action, item.entity)
-        cell = cell_of(prospects, action)
+        residuals = self._policy.residual_rules(principal, action, item.entity)
+        cell = cell_of(residuals, action)
         if server and server.definition.repos and cell.verdict != "denied":
             cell = replace(
                 cell,
@@ -64,4 +64,4 @@ class Grid:
                 note="the server is for some repositories only",
                 strictest=Level.DENY,
             )
-        return cell, prospects
+        return cell, residuals

@@ -16,7 +16,7 @@ from gateway.policy.expressions import Expression
 from gateway.policy.vocabulary import Uid
 from gateway.protocol import Json, canonical
 
-KEPT = 2048  # Entries in each cache. They are what a replay's memory consists of.
+CACHE_SIZE = 2048  # Entries in each cache. They are what a replay's memory consists of.
 CONNECTIVES = ("&&", "||", "!", "if-then-else")
 
 
@@ -57,7 +57,7 @@ def copy_of(policy: Policy, change: Callable[[Expression], Expression] | None = 
         structs.replace(rule, condition=change(rule.condition)) if change else rule
         for rule in policy.rules
     ]
-    copy = Policy(policy.revision, Compiled(rules=rules, profiles=policy.profiles), KEPT)
+    copy = Policy(policy.revision, Compiled(rules=rules, profiles=policy.profiles), CACHE_SIZE)
     copy.entities = policy.entities
     return copy
 

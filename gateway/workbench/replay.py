@@ -13,7 +13,7 @@ from gateway.workbench.evaluator import RecordEvaluator, recorded_outcome
 from gateway.workbench.normalized import NormalizedRevision
 
 MAX_GROUPS = 1000
-_KEPT_APPROVALS = 4096
+_MAX_SEEN_APPROVALS = 4096
 
 
 @dataclass(frozen=True)
@@ -50,14 +50,14 @@ class Replay:
         self,
         database: Database,
         candidate: NormalizedRevision,
-        recalls: RecordEvaluator,
+        evaluator: RecordEvaluator,
         first: int,
         last: int,
     ) -> None:
         self.result = Replayed()
         self._database = database
         self._profiles = candidate.policy.profiles
-        self._recalls = recalls
+        self._evaluator = evaluator
         self._first, self._last = first, last
         self._groups: dict[tuple[str, ...], Group] = {}
         self._approvals: dict[str, None] = {}
@@ -81,18 +81,18 @@ class Replay:
             if approval in self._approvals:
                 return False
             self._approvals[approval] = None
-            if len(self._approvals) > _KEPT_APPROVALS:
+            if len(self._approvals) > _MAX_SEEN_APPROVALS:
                 del self._approvals[next(iter(self._approvals))]
         return True
 
     def _count(self, record: Record) -> None:
         result, details = self.result, record[record["action_type"]]
         result.calls += 1
-        was, (now, rule) = recorded_outcome(record), self._recalls.answer(record)
+        was, (now, rule) = recorded_outcome(record), self._evaluator.evaluate(record)
         profile = self._profiles.get(record.get("profile", ""))
         # What a profile rules out is refused also where the rules are not enforced.
         relaxed = profile is not None and profile.enforcement == "audit"
-        relaxed = relaxed and self._recalls.obstacle(record) is None
+        relaxed = relaxed and self._evaluator.obstacle(record) is None
         before, was_strictness = _effect(was, record["enforcement_mode"] == "audit")
         after, strictness = _effect(now, relaxed) if now else ("unknown", was_strictness)
         if before == after:
@@ -100,9 +100,9 @@ class Replay:
         result.unknown += now is None
         result.changed += now is not None
         result.widened += strictness < was_strictness
-        place = [details["server"]] if details.get("server") else []
+        server = [details["server"]] if details.get("server") else []
         is_server = details["action"] in ("register", "sample", "listRoots")
-        tool = "/".join([*place, details["action"] if is_server else details["resource"]["id"]])
+        tool = "/".join([*server, details["action"] if is_server else details["resource"]["id"]])
         key = (rule, record.get("sandbox") or record["username"], tool, before, after)
         if key not in self._groups and len(self._groups) >= MAX_GROUPS:
             result.ungrouped += 1

@@ -21,14 +21,14 @@ from gateway.workbench.normalized import CONNECTIVES, Level, NormalizedRevision,
 
 # A test's result; the name of a test whose result is unknown; or a connective and its operands.
 Formula = int | bytes | tuple[str, tuple["Formula", ...]]
-Ruled = tuple[Outcome, str]
+RuleOutcome = tuple[Outcome, str]
 
 _BUILT_IN = {*vocabulary.ATTRIBUTES[vocabulary.SANDBOX], *vocabulary.ATTRIBUTES[vocabulary.TOOL]}
 
 
 @dataclass(frozen=True)
 class Residual:
-    settled: Ruled | None = None
+    settled: RuleOutcome | None = None
     rules: tuple[tuple[Rule, Formula], ...] = ()
 
     @cached_property
@@ -39,7 +39,7 @@ class Residual:
     def meaning(self) -> set[tuple[Level, Formula]]:
         return {(level_of(rule), formula) for rule, formula in self.rules}
 
-    def given(self, results: Mapping[bytes, int]) -> Ruled:
+    def given(self, results: Mapping[bytes, int]) -> RuleOutcome:
         """The outcome if the unknown tests came out so. The order is that of `decide`."""
         if self.settled:
             return self.settled
@@ -57,20 +57,24 @@ class Reducer:
 
     def __init__(
         self,
-        edition: NormalizedRevision,
+        normalized: NormalizedRevision,
         principal: Entity,
         action: str,
         resource: Entity,
         entities: bytes,
     ) -> None:
         """`entities` is equal for two revisions only if they declare the same entities."""
-        self._policy = edition.policy
-        self.selection = edition.policy.select(principal, action, resource)
+        self._policy = normalized.policy
+        self.policy_slice = normalized.policy.select(principal, action, resource)
         self._entities = entities
-        views = [read for key, read in self.selection.reads.keys.items() if key in accessed.VIEWS]
+        views = [
+            paths
+            for key, paths in self.policy_slice.accessed_paths.keys.items()
+            if key in accessed.VIEWS
+        ]
         self._reads_all = any(view.whole for view in views)
         self._read_keys = {key for view in views for key in view.keys}
-        self.reads_time = self._reads_all or "request_time" in self.selection.reads.keys
+        self.reads_time = self._reads_all or "request_time" in self.policy_slice.accessed_paths.keys
 
     def residual(self, request: Request, hidden: frozenset[str] | None) -> Residual:
         """`hidden` are the keys whose values are not known. With None, not even the keys are."""
@@ -86,22 +90,22 @@ class Reducer:
         if hidden is None:
             request = replace(request, arguments={}, input_schema=None)
         try:
-            context, *other_readings = cedar_contexts(self.selection, request)
+            context, *other_readings = cedar_contexts(self.policy_slice, request)
         except Unusable as problem:
             return Residual((Outcome.DENY, problem.rule))
-        asked = self.selection.request | {"context": context}
-        held, errors = evaluate(asked, self._policies, self.selection.entities)
+        query = self.policy_slice.request | {"context": context}
+        matched, errors = evaluate(query, self._policies, self.policy_slice.entities)
         results: dict[int, Formula] = {}
         for position, (test, name, keys) in enumerate(self._tests):
             if keys is None or (keys and (hidden is None or other_readings or keys & hidden)):
                 results[id(test)] = name
             else:
                 results[id(test)] = (
-                    ERROR if position in errors else TRUE if position in held else FALSE
+                    ERROR if position in errors else TRUE if position in matched else FALSE
                 )
         formulas = (
             (rule, _formula(rule.condition, lambda test: results[id(test)]))
-            for rule in self.selection.rules
+            for rule in self.policy_slice.rules
         )
         return Residual(None, tuple(pair for pair in formulas if pair[1] != FALSE))
 
@@ -109,10 +113,10 @@ class Reducer:
     def _tests(self) -> list[tuple[Expression, bytes, set[str] | None]]:
         """Each test, its name, and the arguments that it reads (None for all of them)."""
         found = []
-        for test in (one for rule in self.selection.rules for one in leaves(rule.condition)):
-            read = accessed.AccessedPaths()
-            accessed.collect(test, read, "")
-            views = [read.keys[view] for view in accessed.VIEWS if view in read.keys]
+        for test in (one for rule in self.policy_slice.rules for one in leaves(rule.condition)):
+            paths = accessed.AccessedPaths()
+            accessed.collect(test, paths, "")
+            views = [paths.keys[view] for view in accessed.VIEWS if view in paths.keys]
             keys = {key for view in views for key in view.keys}
             name = canonical(test) + (self._entities if _reads_entity_files(test) else b"")
             found.append((test, name, None if any(view.whole for view in views) else keys))

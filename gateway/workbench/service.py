@@ -70,11 +70,13 @@ class Workbench:
             catalogs = (one.catalogs[server] for one in views if server in one.catalogs)
             items = [one.items["tools"][name] for one in catalogs if name in one.items["tools"]]
             # The sandbox's own connection may list a definition that the registry has not pinned.
-            held = min(items, key=lambda one: dict(one.entity.attributes)["reviewed"], default=None)
+            available = min(
+                items, key=lambda one: dict(one.entity.attributes)["reviewed"], default=None
+            )
         else:
-            held = view.built_ins.get(tool)
-        item = held or await self._known_tool(tool)
-        unavailable = None if held else self._why_unavailable(sandbox, item)
+            available = view.built_ins.get(tool)
+        item = available or await self._known_tool(tool)
+        unavailable = None if available else self._why_unavailable(sandbox, item)
         schema = item.definition.get("inputSchema")
         action = action_on("tools", item)
         request = Request(view.sandbox.entity, action, item.entity, arguments, schema, time)
@@ -105,23 +107,23 @@ class Workbench:
     async def diff(self, candidate: NormalizedRevision) -> Diff:
         policy, inventory = self._revisions.policy, self._inventory()
         return await asyncio.to_thread(
-            lambda: Comparison(self._edition(policy.revision, policy), candidate, inventory).diff()
+            lambda: Comparison(
+                self._load_revision(policy.revision, policy), candidate, inventory
+            ).diff()
         )
 
     async def replay(self, candidate: NormalizedRevision, since: str) -> Replay:
         """`since` is a time, or a duration such as `7d`."""
         first, last = await self._database.read(Filters(since=since).seq_range)
         policy = self._revisions.policy
-        recalls = RecordEvaluator(
-            candidate, self._inventory(), lambda one: self._edition(one, policy)
+        evaluator = RecordEvaluator(
+            candidate, self._inventory(), lambda one: self._load_revision(one, policy)
         )
-        return Replay(self._database, candidate, recalls, first, last)
+        return Replay(self._database, candidate, evaluator, first, last)
 
-    def _edition(self, revision: str, at_hand: Policy) -> NormalizedRevision:
+    def _load_revision(self, revision: str, loaded: Policy) -> NormalizedRevision:
         with self._database.reading() as connection:
-            policy = (
-                at_hand if at_hand.revision == revision else compile_stored(connection, revision)
-            )
+            policy = loaded if loaded.revision == revision else compile_stored(connection, revision)
             return NormalizedRevision(policy, stored_files(connection, revision))
 
     def _inventory(self) -> Inventory:

@@ -91,7 +91,7 @@ def test_random_policies_never_widen_unnoticed_or_contradict_their_cell():
         policy = policy_of(*rules)
         for box, item, number in cases:
             outcome = call(policy, {"n": number}, None, item, box).outcome
-            cell = cell_of(policy.prospects(box, "invokeTool", item), "invokeTool")
+            cell = cell_of(policy.residual_rules(box, "invokeTool", item), "invokeTool")
             assert cell.loosest <= (0, 1, 3)[outcome.strictness] <= cell.strictest
             yield outcome.strictness
 

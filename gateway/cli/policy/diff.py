@@ -40,8 +40,10 @@ def diff(
         found = api.post("/policy/diff", {"files": files})
         lines = _diff_lines(found)
         if replay is not None:
-            with api.stream("POST", "/policy/replay", {"files": files, "since": replay}) as answer:
-                found["replay"] = follow_progress("Replaying", answer.iter_lines())
+            with api.stream(
+                "POST", "/policy/replay", {"files": files, "since": replay}
+            ) as response:
+                found["replay"] = follow_progress("Replaying", response.iter_lines())
             lines += ["", *_replay_lines(found["replay"])]
     return Report(found, lines, failed=bool(fail_on and found[fail_on]))
 

@@ -22,9 +22,9 @@ def explain(
     time: Annotated[str | None, Option(help="Such as 2026-01-31T09:00:00Z. Default: now.")] = None,
 ) -> Report:
     """Show how a call would be decided, and why. Nothing is called or recorded."""
-    question = {"sandbox": sandbox, "tool": tool, "arguments": _arguments(args), "time": time}
+    body = {"sandbox": sandbox, "tool": tool, "arguments": _arguments(args), "time": time}
     with connect() as api:
-        found = api.post("/policy/explain", question)
+        found = api.post("/policy/explain", body)
     decision = found["decision"]
     outcome = decision["outcome"] + (" by an operator" if decision["operator_only"] else "")
     if found["enforcement"] == "audit" and outcome != "allow":

@@ -85,8 +85,8 @@ def _lines(run: "Run", counts: dict[str, int]) -> list[str]:
     if run.unreached and not run.unreadable:  # The unread cases may well reach them.
         lines.append(f"No case reached {count_of(len(run.unreached), 'rule')}:")
         for rule in run.unreached:
-            place = f"{rule.file}:{rule.line}"
-            lines.append(f"  {place}" if rule.id == place else f"  {place}: {rule.id}")
+            location = f"{rule.file}:{rule.line}"
+            lines.append(f"  {location}" if rule.id == location else f"  {location}: {rule.id}")
     totals = [f"{count:,} {status}" for status, count in counts.items() if count]
     if run.unreadable:
         totals.append(count_of(len(run.unreadable), "error"))

@@ -17,20 +17,20 @@ def check_revision(
     """Compile the files, and add all that checking finds. `known` is each server's tools."""
     compiled = compile_revision(files)
     # While a file of entities/ is unreadable, what it declares would be reported as unknown.
-    is_whole = not any(finding.file.startswith("entities/") for finding in compiled.errors)
-    declared = Declared(compiled.entities, compiled.profiles, is_whole=is_whole)
+    is_complete = not any(finding.file.startswith("entities/") for finding in compiled.errors)
+    declared = Declared(compiled.entities, compiled.profiles, is_complete=is_complete)
     registry = None if known is None else RegistryChecker(known, declared)
     found: list[Finding] = []
-    sound = []
+    valid = []
     for rule in compiled.rules:
         unknown = list(names.check(rule, declared))
         found += unknown
         if all(finding.severity == "warning" for finding in unknown):
-            sound.append(rule)
+            valid.append(rule)
             found += flow.check(rule, declared)
             found += registry.check(rule) if registry else ()
-    found += [*paths.check(sound), *shadowed.check(sound)]
-    if registry and is_whole:
+    found += [*paths.check(valid), *shadowed.check(valid)]
+    if registry and is_complete:
         for path, text in files_in_role(files, "profiles").items():
             found += registry.check_profiles(path, text)
     for path, text in files_in_role(files, "tests").items():

@@ -42,10 +42,10 @@ class _Raises(Exception):
 
 
 class Flow:
-    def __init__(self, situation: RequestEnv, condition: Expression) -> None:
+    def __init__(self, env: RequestEnv, condition: Expression) -> None:
         self.problems: list[ConditionProblem] = []
         self.arguments: dict[Path, Expression] = {}  # Those that are read or tested for.
-        self._situation = situation
+        self._env = env
         facts: Facts | None = {}
         can_be_false = False
         for test in expressions.operands("&&", condition):
@@ -83,7 +83,7 @@ class Flow:
             return None, None
         true = facts
         if operator == "has" and (path := _path_of(body)):
-            true = {_plain(path): ANY} | facts
+            true = {_as_written(path): ANY} | facts
         return None if value.constant is False else true, None if value.constant is True else facts
 
     def _value(self, node: Expression, facts: Facts) -> Value:
@@ -91,7 +91,7 @@ class Flow:
         if operator == "Value":
             return values.constant(expressions.entity_literal(node) or body)
         if operator == "Var":
-            return self._situation.variables[body]
+            return self._env.variables[body]
         if operator in _LOGIC:
             true, false = self._test(node, facts)
             if true is None and false is None:
@@ -130,9 +130,9 @@ class Flow:
         if operator == "like" and first.constant is not None:
             return Value(BOOL, values.is_like(first.constant, body["pattern"]))
         if operator == "hasTag":
-            return Value(BOOL, _is_there(self._situation.tag(first, last)))
+            return Value(BOOL, _is_there(self._env.tag(first, last)))
         if operator == "getTag":
-            if (tag := self._situation.tag(first, last)).presence == "never":
+            if (tag := self._env.tag(first, last)).presence == "never":
                 raise self._raises("missing", node)
             return tag.value
         is_text = operator in operators.CONSTRUCTORS and first.constant is not None
@@ -150,18 +150,18 @@ class Flow:
             )
             raise self._raises("type", node, problem)
         path = _path_of(body)
-        member = self._situation.member(path)
+        member = self._env.member(path)
         if member.presence == "optional" and (name := argument_of({".": body})):
             self.arguments.setdefault(name, node)
         if operator == "has":
-            return Value(BOOL, True if path and _plain(path) in facts else _is_there(member))
+            return Value(BOOL, True if path and _as_written(path) in facts else _is_there(member))
         if member.presence == "never":
             raise self._raises("missing", node)
         if path is None or member.presence == "always":
             return member.value
-        if member.presence == "optional" and _plain(path) not in facts:
+        if member.presence == "optional" and _as_written(path) not in facts:
             self.problems.append(ConditionProblem("unguarded", node))
-        facts.setdefault(_plain(path), ANY)
+        facts.setdefault(_as_written(path), ANY)
         return Value(member.value.types & facts.get(path, ANY))
 
     def _choice(self, body: dict[str, Expression], facts: Facts) -> Value:
@@ -227,7 +227,7 @@ def _path_of(access: Expression) -> Path | None:
     return expressions.path_of({".": access})
 
 
-def _plain(path: Path) -> Path:
+def _as_written(path: Path) -> Path:
     return ("context", "args", *path[2:]) if path[1] == DECIMAL_VIEW else path
 
 
@@ -240,7 +240,7 @@ def _is_scope(test: Expression) -> bool:
     return path in (("resource",), ("resource", "server"), ("principal",), ("principal", "profile"))
 
 
-_situation = cache(RequestEnv)
+_request_env = cache(RequestEnv)
 
 
 def actions_of(rule: Rule) -> list[str]:
@@ -253,14 +253,14 @@ def actions_of(rule: Rule) -> list[str]:
 
 
 def check(rule: Rule, declared: Declared) -> Iterator[Finding]:
-    flows = {name: Flow(_situation(name, declared), rule.condition) for name in actions_of(rule)}
-    met: dict[tuple[str, int], tuple[ConditionProblem, list[str]]] = {}
+    flows = {name: Flow(_request_env(name, declared), rule.condition) for name in actions_of(rule)}
+    by_node: dict[tuple[str, int], tuple[ConditionProblem, list[str]]] = {}
     for action, flow in flows.items():
         for problem in flow.problems:
-            met.setdefault((problem.kind, id(problem.node)), (problem, []))[1].append(action)
+            by_node.setdefault((problem.kind, id(problem.node)), (problem, []))[1].append(action)
     working = [action for action, flow in flows.items() if flow.can_match]
     working.sort(key=lambda action: action != "invokeTool")  # The likeliest to be meant.
-    for problem, actions in met.values():
+    for problem, actions in by_node.values():
         if problem.kind == "mismatch":
             advice = "write both sides as one type"
             yield finding_at(rule, problem.node, f"{problem.detail} are never equal; {advice}")
@@ -306,8 +306,8 @@ def _missing(problem: ConditionProblem, actions: list[str], working: list[str]) 
         kinds = (_type_of(path[0], action).removeprefix("MCP::") for action in actions)
         cause = f'there is no "{path[1]}" on {listed(kinds)}'
     repair = f"put `{has_test(path)} &&` before it"
-    if spared := [f'{vocabulary.ACTION}::"{name}"' for name in working if name not in actions]:
-        repair = f"narrow the scope, as with `action == {spared[0]}`, or {repair}"
+    if unaffected := [f'{vocabulary.ACTION}::"{name}"' for name in working if name not in actions]:
+        repair = f"narrow the scope, as with `action == {unaffected[0]}`, or {repair}"
     return f"{cause}; {repair}"
 
 

@@ -45,23 +45,23 @@ def _line_of(rule: Rule, node: Expression) -> int:
     if "\n" not in rule.text:
         return rule.line
     statement = Statement(rule.line, rule.text)
-    node = next(filter(_mark, expressions.walk(node)), node)
-    if (mark := _mark(node)) is None:
+    node = next(filter(_marker, expressions.walk(node)), node)
+    if (marker := _marker(node)) is None:
         return rule.line
-    after, word = mark
+    after, word = marker
     lines = [
         line
         for (_, before), (line, token) in pairwise(statement.tokens())
         if token in (word, f'"{word}"') and (before in after or not after)
     ]
     # Reversed, the walk is in the order of the text, so the nth such node is the nth such token.
-    alike = [part for part in expressions.walk(rule.condition) if _mark(part) == mark][::-1]
+    alike = [part for part in expressions.walk(rule.condition) if _marker(part) == marker][::-1]
     if len(alike) == len(lines):
         return next(line for line, part in zip(lines, alike, strict=True) if part is node)
     return lines[0] if lines else statement.line_of(word)
 
 
-def _mark(node: Expression) -> tuple[tuple[str, ...], str] | None:
+def _marker(node: Expression) -> tuple[tuple[str, ...], str] | None:
     """The word that stands for a node in the text, after the tokens that can come before it."""
     operator, body = expressions.parts(node)
     if operator == ".":

@@ -32,7 +32,7 @@ def check(rule: Rule, declared: Declared) -> Iterator[Finding]:
             yield from _attribute(rule, node, declared)
         elif operator == "is":
             yield from _entity_type(rule, node, body["entity_type"])
-        elif operator == "hasTag" and declared.is_whole:
+        elif operator == "hasTag" and declared.is_complete:
             tags = {tag for kind in _owners(body["left"]) for tag in declared.tags[kind]}
             name = body["right"].get("Value")
             if _owners(body["left"]) and isinstance(name, str) and name not in tags:
@@ -54,7 +54,9 @@ def _entity(rule: Rule, node: Expression, uid: Uid, declared: Declared) -> Itera
     if uid.type == vocabulary.ACTION and uid.id not in ACTIONS:
         advice = did_you_mean(uid.id, ACTIONS) or f"; the actions are {', '.join(ACTIONS)}"
         yield finding_at(rule, node, f'unknown action "{uid.id}"{advice}', "error")
-    elif uid.type == vocabulary.PROFILE and declared.is_whole and uid.id not in declared.profiles:
+    elif (
+        uid.type == vocabulary.PROFILE and declared.is_complete and uid.id not in declared.profiles
+    ):
         advice = did_you_mean(uid.id, declared.profiles) or "; add it there"
         yield finding_at(rule, node, f'entities/profiles.yaml has no profile "{uid.id}"{advice}')
 
@@ -64,7 +66,7 @@ def _attribute(rule: Rule, node: Expression, declared: Declared) -> Iterator[Fin
     variable, name = body["left"].get("Var"), body["attr"]
     if variable == "context":
         known = {"args", "request_time"}
-    elif (owners := _owners(body["left"])) and declared.is_whole:
+    elif (owners := _owners(body["left"])) and declared.is_complete:
         known = declared.attribute_names(owners)
     else:
         return

@@ -56,7 +56,7 @@ def result_of(operator: str) -> Types:
 @cache
 def accepted(operator: str, operands: tuple[Types, ...]) -> tuple[Types, ...] | None:
     """Of each operand's types, those that the operator can take. None if it takes none."""
-    valid = [kinds for kinds in product(*operands) if not _complaint(operator, kinds)]
+    valid = [kinds for kinds in product(*operands) if not _is_type_error(operator, kinds)]
     return tuple(map(frozenset, zip(*valid, strict=True))) if valid else None
 
 
@@ -93,7 +93,7 @@ def is_malformed(constructor: str, text: str) -> bool:
 
 
 @cache
-def _complaint(operator: str, kinds: tuple[str, ...]) -> bool:
+def _is_type_error(operator: str, kinds: tuple[str, ...]) -> bool:
     first, *rest = (f'context["{kind}"]' for kind in kinds)
     if operator in CONSTRUCTORS:
         return kinds != ("String",)

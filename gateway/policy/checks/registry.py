@@ -34,11 +34,11 @@ class _Tool:
         return Shape(self._definition.get("inputSchema"))
 
     @cached_property
-    def situation(self) -> RequestEnv:
+    def env(self) -> RequestEnv:
         entity = vocabulary.tool(vocabulary.server(self.server), self._definition, reviewed=True)
         return RequestEnv("invokeTool", self._declared, entity, self.shape)
 
-    def instead_of(self, argument: Path) -> list[str] | None:
+    def alternatives_to(self, argument: Path) -> list[str] | None:
         """The names that the schema has in the place of an argument that it lacks."""
         shape = self.shape
         for name in argument[:-1]:
@@ -80,14 +80,14 @@ class RegistryChecker:
             if uid := expressions.entity_literal(node):
                 servers += [(node, uid.id)] if uid.type == vocabulary.SERVER else []
                 names += [(node, uid.id)] if uid.type == vocabulary.TOOL else []
-            for place, name in servers:
+            for literal, name in servers:
                 if name is not None and name not in self._tools:
-                    yield finding_at(rule, place, self._no_server(name))
-            for place, name in names:
+                    yield finding_at(rule, literal, self._no_server(name))
+            for literal, name in names:
                 if name is not None and tools is not None and name not in tools:
                     advice = self._nearest(name, tools) or "; use the server's own name, unprefixed"
                     problem = f'no server that this rule covers has a tool "{name}"{advice}'
-                    yield finding_at(rule, place, problem)
+                    yield finding_at(rule, literal, problem)
 
     def _tool_names(self, servers: frozenset[str] | None) -> set[str] | None:
         """None if one of the servers is unknown or was never listed, so it may have any tool."""
@@ -108,11 +108,11 @@ class RegistryChecker:
             return
         reported = {id(one.node) for one in Flow(self._any_tool, rule.condition).problems}
         readers: dict[Path, list[tuple[_Tool, list[str] | None]]] = defaultdict(list)
-        places: dict[Path, Expression] = {}
+        locations: dict[Path, Expression] = {}
         for tool in tools:
             try:
-                flow = Flow(tool.situation, rule.condition)
-                others = {name: tool.instead_of(name) for name in flow.arguments}
+                flow = Flow(tool.env, rule.condition)
+                others = {name: tool.alternatives_to(name) for name in flow.arguments}
             except SchemaTooComplex:
                 continue
             for kind, node, detail in flow.problems:
@@ -122,24 +122,28 @@ class RegistryChecker:
                     cause = detail + tail
                     yield finding_at(rule, node, f'by the schema of "{tool.name}", {cause}')
             if flow.can_match or flow.problems:
-                places = flow.arguments | places
-                is_served = any(len(name) == 1 and keys is None for name, keys in others.items())
+                locations = flow.arguments | locations
+                has_alternative = any(
+                    len(name) == 1 and keys is None for name, keys in others.items()
+                )
                 for name, keys in others.items():
                     # A rule that tests both `path` and `paths` has seen to a tool with either.
-                    readers[name].append((tool, [] if keys and is_served else keys))
+                    readers[name].append((tool, [] if keys and has_alternative else keys))
         for name, found in readers.items():
-            if lack := self._lacking(name, found, is_complete=self._is_complete(rule)):
-                yield finding_at(rule, places[name], lack)
+            if missing := self._missing_argument(
+                name, found, knows_all_tools=self._knows_all_tools(rule)
+            ):
+                yield finding_at(rule, locations[name], missing)
 
-    def _is_complete(self, rule: Rule) -> bool:
+    def _knows_all_tools(self, rule: Rule) -> bool:
         return self._names_on(targets_of(rule).servers) is not None
 
-    def _lacking(
-        self, path: Path, readers: list[tuple[_Tool, list[str] | None]], *, is_complete: bool
+    def _missing_argument(
+        self, path: Path, readers: list[tuple[_Tool, list[str] | None]], *, knows_all_tools: bool
     ) -> str | None:
         name = ".".join(path)
-        if is_complete and all(keys is not None for _, keys in readers):
-            keys = {key for tool, _ in readers for key in tool.instead_of(path) or ()}
+        if knows_all_tools and all(keys is not None for _, keys in readers):
+            keys = {key for tool, _ in readers for key in tool.alternatives_to(path) or ()}
             advice = (
                 self._nearest(path[-1], keys) or f"; they take {listed(sorted(keys)) or 'none'}"
             )

@@ -21,11 +21,11 @@ _BUILT_IN = {str: "String", bool: "Bool", list: "Set<String>"}
 
 class Declared:
     def __init__(
-        self, entities: Sequence[Json], profiles: Collection[str], *, is_whole: bool
+        self, entities: Sequence[Json], profiles: Collection[str], *, is_complete: bool
     ) -> None:
         self.store = EntityStore(entities, ())
         self.profiles = profiles
-        self.is_whole = is_whole
+        self.is_complete = is_complete
         self.built_in = {
             kind: {
                 name: frozenset({_BUILT_IN[value]})
@@ -107,10 +107,10 @@ class RequestEnv:
             return Member("always", Value(types))
         if types := self._declared.attributes[kind].get(name):
             return Member("optional", Value(types))
-        return Member("never" if self._declared.is_whole else "open")
+        return Member("never" if self._declared.is_complete else "open")
 
     def tag(self, owner: Value, name: Value) -> Member:
-        if owner.kind is None or not self._declared.is_whole:
+        if owner.kind is None or not self._declared.is_complete:
             return Member("open")
         tags = self._declared.tags[owner.kind]
         if name.constant is None:

@@ -28,7 +28,7 @@ def check(rules: Sequence[Rule]) -> Iterator[Finding]:
             continue
         own, winners = _tests(rule.condition), []
         for action in actions_of(rule):
-            holding = own | _holding_for(action)
+            holding = own | _always_true_for(action)
             candidates = (one for test in sorted(holding) for one in by_test.get(test, ()))
             matching = (a for a in candidates if action in a.actions and approvals[a] <= holding)
             winners.append(next(matching, None))
@@ -40,7 +40,7 @@ def check(rules: Sequence[Rule]) -> Iterator[Finding]:
             yield Finding(rule.file, rule.line, problem, "warning")
 
 
-def _holding_for(action: str) -> set[bytes]:
+def _always_true_for(action: str) -> set[bytes]:
     kind = vocabulary.ACTIONS[action]
     types = {"principal": kind.principal_type, "resource": kind.resource_type}
     tests = ({"is": {"left": {"Var": name}, "entity_type": one}} for name, one in types.items())
@@ -49,16 +49,16 @@ def _holding_for(action: str) -> set[bytes]:
 
 def _tests(condition: Expression) -> set[bytes]:
     """The tests that must all hold, with the usual spellings of one test made the same."""
-    return {encode(_plain(test)) for test in expressions.operands("&&", condition)}
+    return {encode(_normalized(test)) for test in expressions.operands("&&", condition)}
 
 
-def _plain(test: Expression) -> Expression:
+def _normalized(test: Expression) -> Expression:
     operator, body = expressions.parts(test)
     if operator == "==" and isinstance(flag := body["right"].get("Value"), bool):
-        return _plain(body["left"]) if flag else {"!": {"arg": _plain(body["left"])}}
+        return _normalized(body["left"]) if flag else {"!": {"arg": _normalized(body["left"])}}
     for attribute in ("server", "name"):
         names = [name for _, name in compared_with(test, attribute)]
         is_the_server = operator == "==" and attribute == "server" and "Var" in body["left"]
         if names and None not in names and operator != "!=" and not is_the_server:
             return {attribute: sorted(map(str, names))}
-    return expressions.with_children(test, _plain)
+    return expressions.with_children(test, _normalized)

@@ -46,14 +46,14 @@ def parse_entities(file: str, text: str) -> Iterator[tuple[int, Json]]:
             raise Rejected(file, line, f"[{position}]{error}") from None
 
 
-def check_hierarchy(entities: list[Json], places: Mapping[Uid, tuple[str, int]]) -> None:
+def check_hierarchy(entities: list[Json], locations: Mapping[Uid, tuple[str, int]]) -> None:
     parents = {uid_of(one["uid"]): list(map(uid_of, one["parents"])) for one in entities}
     try:
         TopologicalSorter(parents).prepare()
     except CycleError as error:
         cycle = error.args[1][::-1]
         path = " in ".join(f'"{uid.id}"' for uid in cycle)
-        raise Rejected(*places[cycle[0]], f"the parents form a cycle: {path}") from None
+        raise Rejected(*locations[cycle[0]], f"the parents form a cycle: {path}") from None
 
 
 def _checked(entity: Any) -> Json:

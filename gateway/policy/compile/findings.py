@@ -14,8 +14,8 @@ class Finding(Struct, frozen=True):
     severity: Severity = "error"
 
     def __str__(self) -> str:
-        place = f"{self.file}:{self.line}" if self.line else self.file
-        return f"{place}: {'warning: ' if self.severity == 'warning' else ''}{self.message}"
+        location = f"{self.file}:{self.line}" if self.line else self.file
+        return f"{location}: {'warning: ' if self.severity == 'warning' else ''}{self.message}"
 
 
 class Rejected(Exception):

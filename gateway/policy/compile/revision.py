@@ -24,7 +24,7 @@ _ROLES = {
     # These look as if they were meant to count. Skipping one could drop a forbid unnoticed.
     "misplaced": r".*\.cedar(\.txt)?|entities/.*\.(json|ya?ml)(\.txt)?|policies/.*\.ya?ml(\.txt)?",
 }
-_PLACES = (
+_WHERE_FILES_GO = (
     "rules go in policies/*.cedar or policies/profiles/NAME/*.cedar, entities in "
     "entities/*.json, profiles in entities/profiles.yaml, and tests in policies/tests/*.yaml"
 )
@@ -64,13 +64,15 @@ def compile_revision(files: Mapping[str, str]) -> Compiled:
     compiled = Compiled(profiles={"default": Profile()})
     for path in files:
         if role_of(path) in (None, "misplaced"):
-            compiled.findings.append(Finding(path, 0, f"would not be loaded from here: {_PLACES}"))
+            compiled.findings.append(
+                Finding(path, 0, f"would not be loaded from here: {_WHERE_FILES_GO}")
+            )
     profiles_are_known = _add_profiles(compiled, files_in_role(files, "profiles"))
     _add_entities(compiled, files_in_role(files, "entities"))
     by_id: dict[str, Rule] = {}
     for path, text in files_in_role(files, "rules").items():
-        place = re.fullmatch(_ROLES["rules"], path, re.IGNORECASE)
-        profile = place["profile"] if place else None
+        match = re.fullmatch(_ROLES["rules"], path, re.IGNORECASE)
+        profile = match["profile"] if match else None
         if profile and profiles_are_known and profile not in compiled.profiles:
             advice = did_you_mean(profile, compiled.profiles) or "; add it there"
             problem = f'entities/profiles.yaml has no profile "{profile}"{advice}'
@@ -101,16 +103,16 @@ def _add_profiles(compiled: Compiled, files: dict[str, str]) -> bool:
 
 
 def _add_entities(compiled: Compiled, files: dict[str, str]) -> None:
-    places: dict[Uid, tuple[str, int]] = {}
+    locations: dict[Uid, tuple[str, int]] = {}
     for path, text in files.items():
         with compiled.collecting():
             for line, entity in entity_files.parse_entities(path, text.rstrip()):
                 uid = uid_of(entity["uid"])
-                if uid in places:
-                    first = "{}:{}".format(*places[uid])
+                if uid in locations:
+                    first = "{}:{}".format(*locations[uid])
                     problem = f'{uid.type}::"{uid.id}" is already declared at {first}'
                     raise Rejected(path, line, problem)
-                places[uid] = (path, line)
+                locations[uid] = (path, line)
                 compiled.entities.append(entity)
     with compiled.collecting():
-        entity_files.check_hierarchy(compiled.entities, places)
+        entity_files.check_hierarchy(compiled.entities, locations)

@@ -38,7 +38,7 @@ def parse_rule(file: str, statement: Statement, profile: str | None) -> Rule:
     annotations = {name: value or "" for name, value in parsed.get("annotations", {}).items()}
     _check_annotations(file, statement, parsed["effect"], annotations)
     try:
-        condition = accessed.with_decimal_view(_condition(parsed, profile))
+        condition = accessed.with_decimal_args(_condition(parsed, profile))
         expressions.policy_set([(parsed["effect"], condition)])
     except (RecursionError, ValueError):
         raise Rejected(file, statement.line, _TOO_DEEP) from None

@@ -28,10 +28,10 @@ class AccessedPaths:
     shape: Shape | None = field(default=None, compare=False)  # That of the last schema read.
 
     def at(self, path: tuple[str, ...], rule: str) -> "AccessedPaths":
-        read = self
+        node = self
         for key in path:
-            read = read.keys.setdefault(key, AccessedPaths(rule=rule))
-        return read
+            node = node.keys.setdefault(key, AccessedPaths(rule=rule))
+        return node
 
     def elements(self) -> "AccessedPaths":
         self.element = self.element or AccessedPaths(rule=self.rule)
@@ -56,33 +56,33 @@ class AccessedPaths:
 def collect(expression: Expression, context: AccessedPaths, rule: str) -> None:
     """Add what `expression` reads to `context`, whose keys are those of Cedar's context."""
 
-    def read_at(operand: Expression) -> AccessedPaths | None:
+    def node_at(operand: Expression) -> AccessedPaths | None:
         path = expressions.path_of(operand)
         return context.at(path[1:], rule) if path and path[0] == "context" else None
 
     operator, body = expressions.parts(expression)
     if expression == CONTEXT:
         context.at(("args",), rule).whole = True
-    elif read := read_at(expression):
-        read.whole = True
-    elif operator == "has" and (read := read_at(body["left"])):
-        read.at((body["attr"],), rule).has_tested = True
+    elif node := node_at(expression):
+        node.whole = True
+    elif operator == "has" and (node := node_at(body["left"])):
+        node.at((body["attr"],), rule).has_tested = True
     else:
         for child in expressions.children(expression):
             collect(child, context, rule)
         if operator in ("==", "!=", "containsAll", "containsAny"):
             for one, other in ((body["left"], body["right"]), (body["right"], body["left"])):
-                if read := read_at(one):
-                    read.compare_with(other)
+                if node := node_at(one):
+                    node.compare_with(other)
         elif operator == "contains":
-            if read := read_at(body["left"]):
-                read.elements().compare_with(body["right"])
-            if read := read_at(body["right"]):
+            if node := node_at(body["left"]):
+                node.elements().compare_with(body["right"])
+            if node := node_at(body["right"]):
                 for item in body["left"].get("Set", ()):
-                    read.compare_with(item)
+                    node.compare_with(item)
 
 
-def with_decimal_view(expression: Expression, *, as_decimal: bool = False) -> Expression:
+def with_decimal_args(expression: Expression, *, as_decimal: bool = False) -> Expression:
     """Point the arguments that are used as decimals at the decimal view."""
     operator, body = expressions.parts(expression)
     path = expressions.path_of(expression)
@@ -90,7 +90,7 @@ def with_decimal_view(expression: Expression, *, as_decimal: bool = False) -> Ex
         return expressions.access(CONTEXT, DECIMAL_VIEW, *path[2:])
     if operator == "if-then-else":
         branches = {
-            key: with_decimal_view(branch, as_decimal=as_decimal and key != "if")
+            key: with_decimal_args(branch, as_decimal=as_decimal and key != "if")
             for key, branch in body.items()
         }
         return {operator: branches}
@@ -99,7 +99,7 @@ def with_decimal_view(expression: Expression, *, as_decimal: bool = False) -> Ex
         and any(map(_is_decimal_literal, expressions.children(expression)))
     )
     return expressions.with_children(
-        expression, lambda child: with_decimal_view(child, as_decimal=wants_decimals)
+        expression, lambda child: with_decimal_args(child, as_decimal=wants_decimals)
     )
 
 

@@ -15,18 +15,18 @@ from gateway.policy.context.accessed import DECIMAL_VIEW, VIEWS, AccessedPaths
 from gateway.policy.context.schemas import SchemaTooComplex, Shape, json_type
 from gateway.protocol import Json
 
-MAX_TWO_WAY_PATHS = 4
+MAX_AMBIGUITIES = 4
 MAX_VALUES = 50_000
 MAX_KEYS = 250_000
 MAX_DEPTH = 32
 
-_MAX_BULK = 32 << 20
-_BULK_OF_AN_ITEM = 100
+_MAX_COST = 32 << 20
+_COST_PER_ITEM = 100
 _LONG_LIMIT = 1 << 63
 _DECIMAL_STEP = Decimal("0.0001")
 _ESCAPES = ("__entity", "__extn", "__expr")
 _ABSENT = object()
-_NOTHING_KNOWN = AccessedPaths()
+_NOT_ACCESSED = AccessedPaths()
 
 Path = tuple[str | int, ...]
 Ambiguity = tuple[Literal["fractions", "nulls"], Path]
@@ -42,24 +42,28 @@ class Unusable(Exception):
         self.rule = rule
 
 
-def contexts(reads: AccessedPaths, arguments: Json, input_schema: Any) -> Iterator[Json]:
+def contexts(accessed: AccessedPaths, arguments: Json, input_schema: Any) -> Iterator[Json]:
     """Each reading of the arguments, as Cedar context. Raises Unusable."""
     first = _Reading(frozenset())
-    yield first.context(reads, arguments, input_schema)
-    doubts = list(first.doubts)
-    readings = 2 ** len(doubts)  # Each converts it all.
-    if doubts and (first.values * readings > MAX_VALUES or first.bulk * readings > _MAX_BULK):
-        raise first.unusable(doubts[0][1], "has two readings, in a call too large to judge twice")
-    for count in range(1, len(doubts) + 1):
-        for chosen in itertools.combinations(doubts, count):
-            yield _Reading(frozenset(chosen), first.shape).context(reads, arguments, input_schema)
+    yield first.context(accessed, arguments, input_schema)
+    ambiguities = list(first.ambiguities)
+    readings = 2 ** len(ambiguities)  # Each converts it all.
+    if ambiguities and (first.values * readings > MAX_VALUES or first.cost * readings > _MAX_COST):
+        raise first.unusable(
+            ambiguities[0][1], "has two readings, in a call too large to judge twice"
+        )
+    for count in range(1, len(ambiguities) + 1):
+        for chosen in itertools.combinations(ambiguities, count):
+            yield _Reading(frozenset(chosen), first.shape).context(
+                accessed, arguments, input_schema
+            )
 
 
-def _shape_of(reads: AccessedPaths, input_schema: Any) -> Shape:
+def _shape_of(accessed: AccessedPaths, input_schema: Any) -> Shape:
     """The same rules meet the same tool's schema call after call, so its shape is kept."""
-    shape = reads.shape
-    if shape is None or not shape.can_serve_again(input_schema):
-        shape = reads.shape = Shape(input_schema)
+    shape = accessed.shape
+    if shape is None or not shape.is_reusable_for(input_schema):
+        shape = accessed.shape = Shape(input_schema)
     return shape
 
 
@@ -68,69 +72,71 @@ class _Reading:
 
     def __init__(self, second: frozenset[Ambiguity], shape: Shape | None = None) -> None:
         self.shape = shape
-        self.doubts: dict[Ambiguity, None] = {}
+        self.ambiguities: dict[Ambiguity, None] = {}
         self._second = second
         self.values = 0
         self.keys = 0  # Those looked at, which may be null or absent and so hold no value.
-        self.bulk = 0  # The cost of this reading, in characters.
+        self.cost = 0  # The cost of this reading, in characters.
         self._as_decimal = False
         self._rule = ""
 
-    def context(self, reads: AccessedPaths, arguments: Json, input_schema: Any) -> Json:
+    def context(self, accessed: AccessedPaths, arguments: Json, input_schema: Any) -> Json:
         context: Json = {"args": {}}
         for view in VIEWS:
-            if read := reads.keys.get(view):
-                self._as_decimal, self._rule = view == DECIMAL_VIEW, read.rule
+            if root := accessed.keys.get(view):
+                self._as_decimal, self._rule = view == DECIMAL_VIEW, root.rule
                 try:
-                    self.shape = self.shape or _shape_of(reads, input_schema)
-                    context[view] = self._record(arguments, read, self.shape, (), False)
+                    self.shape = self.shape or _shape_of(accessed, input_schema)
+                    context[view] = self._record(arguments, root, self.shape, (), False)
                 except SchemaTooComplex:
                     raise self.unusable((), "has an input schema too complex to read") from None
         return context
 
-    def _value(self, value: Any, read: AccessedPaths, shape: Shape, path: Path, whole: bool) -> Any:
-        self._rule = read.rule or self._rule
+    def _value(
+        self, value: Any, accessed: AccessedPaths, shape: Shape, path: Path, whole: bool
+    ) -> Any:
+        self._rule = accessed.rule or self._rule
         self.values += 1
         if self.values > MAX_VALUES:
             raise self.unusable(path[:1], f"holds more than {MAX_VALUES:,} values")
         if len(path) > MAX_DEPTH:
             raise self.unusable(path[:1], f"nests more than {MAX_DEPTH} levels deep")
-        self._check_type(value, read, shape, path)
-        whole = whole or read.whole
+        self._check_type(value, accessed, shape, path)
+        whole = whole or accessed.whole
         if isinstance(value, dict):
-            return self._record(value, read, shape, path, whole)
+            return self._record(value, accessed, shape, path, whole)
         if not whole:
             return True  # Only its presence is read, or it lacks the keys that are.
         if isinstance(value, list):
-            self.bulk += _BULK_OF_AN_ITEM * len(value)
-            element, item_shape = read.element or _NOTHING_KNOWN, shape.item()
+            self.cost += _COST_PER_ITEM * len(value)
+            element, item_shape = accessed.element or _NOT_ACCESSED, shape.item()
             return [
                 self._value(item, element, item_shape, (*path, position), True)
                 for position, item in enumerate(value)
                 if item is not None
             ]
-        self.bulk += len(value) if isinstance(value, str) else 0
+        self.cost += len(value) if isinstance(value, str) else 0
         return self._number(value, path) if json_type(value) == "number" else value
 
     def _record(
-        self, given: Json, read: AccessedPaths, shape: Shape, path: Path, whole: bool
+        self, given: Json, accessed: AccessedPaths, shape: Shape, path: Path, whole: bool
     ) -> Json:
-        whole = whole or read.whole
+        whole = whole or accessed.whole
         declared = shape.keys if whole else []
         self.keys += len(given) + len(declared) if whole else 0
-        self.bulk += sum(len(key) + _BULK_OF_AN_ITEM for key in itertools.chain(given, declared))
+        self.cost += sum(len(key) + _COST_PER_ITEM for key in itertools.chain(given, declared))
         if self.keys > MAX_KEYS:
             raise self.unusable(path[:1], f"has more than {MAX_KEYS:,} keys, given or declared")
-        self._check_letter_case(given, [*read.keys, *declared], shape, path)
+        self._check_letter_case(given, [*accessed.keys, *declared], shape, path)
         record = {}
-        for key in dict.fromkeys([*read.keys, *given, *declared] if whole else read.keys):
+        for key in dict.fromkeys([*accessed.keys, *given, *declared] if whole else accessed.keys):
             if key in _ESCAPES and key in given:
                 raise self.unusable(path, f'holds the key "{key}", which Cedar reserves')
             key_shape, key_path = shape.key(key), (*path, key)
             value = self._given_or_default(given.get(key, _ABSENT), key_shape, key_path)
             if value is not None and key not in _ESCAPES:
-                key_read = read.keys.get(key, _NOTHING_KNOWN)
-                record[key] = self._value(value, key_read, key_shape, key_path, whole)
+                key_accessed = accessed.keys.get(key, _NOT_ACCESSED)
+                record[key] = self._value(value, key_accessed, key_shape, key_path, whole)
         return record
 
     def _given_or_default(self, value: Any, shape: Shape, path: Path) -> Any:
@@ -155,30 +161,32 @@ class _Reading:
             rounded = exact.quantize(_DECIMAL_STEP, ROUND_CEILING)
         return {"__extn": {"fn": "decimal", "arg": str(rounded)}}
 
-    def _takes_second(self, doubt: Ambiguity) -> bool:
-        kind, path = doubt
-        self.doubts[doubt] = None
-        if sum(other == kind for other, _ in self.doubts) > MAX_TWO_WAY_PATHS:
-            problem = f"is one of too many {kind}: rules can judge {MAX_TWO_WAY_PATHS} in a call"
+    def _takes_second(self, ambiguity: Ambiguity) -> bool:
+        kind, path = ambiguity
+        self.ambiguities[ambiguity] = None
+        if sum(other == kind for other, _ in self.ambiguities) > MAX_AMBIGUITIES:
+            problem = f"is one of too many {kind}: rules can judge {MAX_AMBIGUITIES} in a call"
             raise self.unusable(path, problem)
-        return doubt in self._second
+        return ambiguity in self._second
 
-    def _check_type(self, value: Any, read: AccessedPaths, shape: Shape, path: Path) -> None:
+    def _check_type(self, value: Any, accessed: AccessedPaths, shape: Shape, path: Path) -> None:
         # Servers coerce "true" and "900", so a value of another type would dodge the rule.
         if shape.types is not None:
             expected = set() if shape.admits(value) else shape.types - {"null"} or {"null"}
         else:
-            expected = set() if json_type(value) in read.compared_with else read.compared_with
+            expected = (
+                set() if json_type(value) in accessed.compared_with else accessed.compared_with
+            )
         if expected:
             wanted = " or ".join(sorted(expected))
             raise self.unusable(path, f"must be of type {wanted}, not {json_type(value)}")
 
     def _check_letter_case(
-        self, given: Json, read_keys: list[str], shape: Shape, path: Path
+        self, given: Json, accessed_keys: list[str], shape: Shape, path: Path
     ) -> None:
         # Go servers match keys in any letter case, so they would act on a key that no rule saw.
         spellings: dict[str, set[str]] = defaultdict(set)
-        for key in read_keys:
+        for key in accessed_keys:
             spellings[key.casefold()].add(key)
         for key in given:
             others = (alike := spellings.get(key.casefold())) and alike - {key}

@@ -11,14 +11,14 @@ from gateway.protocol import Json, as_object
 _MAX_NODES = 500
 _MAX_DEPTH = 32
 _MAX_STEPS = 200_000
-_MAX_KEPT_STEPS = 1_000
+_MAX_REUSABLE_STEPS = 1_000
 
 
 class SchemaTooComplex(Exception):
     pass
 
 
-class _Work:
+class _Budget:
     """Shared by the places of one schema, whose references can multiply the work of reading it."""
 
     steps = 0
@@ -45,13 +45,15 @@ class Shape:
     """The schemas that describe one place in the arguments, with `$ref` and unions followed."""
 
     def __init__(
-        self, root: Any, alternatives: Iterable[Any] | None = None, work: _Work | None = None
+        self, root: Any, alternatives: Iterable[Any] | None = None, work: _Budget | None = None
     ) -> None:
         self._root = root
-        self._work = work or _Work()
+        self._budget = work or _Budget()
         self._nodes: list[Json] = []
         self._types_of: dict[int, set[str] | None] = {}
-        self._below: dict[str | EllipsisType | None, Shape] = {}  # Each row of a list asks again.
+        self._children: dict[
+            str | EllipsisType | None, Shape
+        ] = {}  # Each row of a list asks again.
         self.types = self._union([root] if alternatives is None else list(alternatives), 0)
         self.default: Any = None
         self._properties: dict[str, list[Any]] = {}
@@ -60,7 +62,7 @@ class Shape:
                 self.default = node.get("default")
             for name, schema in as_object(node.get("properties")).items():
                 self._properties.setdefault(name, []).append(schema)
-        self._work.spend(sum(map(len, self._properties.values())))
+        self._budget.spend(sum(map(len, self._properties.values())))
 
     @cached_property
     def keys(self) -> list[str]:
@@ -69,9 +71,9 @@ class Shape:
     def declares(self, name: str) -> bool:
         return name in self._properties
 
-    def can_serve_again(self, root: Any) -> bool:
+    def is_reusable_for(self, root: Any) -> bool:
         """Not once it has grown: a schema that refers to itself has places without end."""
-        return self._root is root and self._work.steps <= _MAX_KEPT_STEPS
+        return self._root is root and self._budget.steps <= _MAX_REUSABLE_STEPS
 
     def admits(self, value: Any) -> bool:
         kind = json_type(value)
@@ -81,26 +83,26 @@ class Shape:
 
     def key(self, name: str) -> "Shape":
         named = self._properties.get(name)
-        place = name if named else None
-        if place not in self._below:
+        child = name if named else None
+        if child not in self._children:
             alternatives = named or self._all("additionalProperties")
-            self._below[place] = Shape(self._root, alternatives, self._work)
-        return self._below[place]
+            self._children[child] = Shape(self._root, alternatives, self._budget)
+        return self._children[child]
 
     def item(self) -> "Shape":
-        if ... not in self._below:
+        if ... not in self._children:
             alternatives = self._all("items") + self._all("prefixItems")
-            self._below[...] = Shape(self._root, alternatives, self._work)
-        return self._below[...]
+            self._children[...] = Shape(self._root, alternatives, self._budget)
+        return self._children[...]
 
     def _all(self, keyword: str) -> list[Any]:
         found = [node.get(keyword) for node in self._nodes]
         flat = [one for value in found for one in (value if isinstance(value, list) else [value])]
-        self._work.spend(len(flat))
+        self._budget.spend(len(flat))
         return [schema for schema in flat if isinstance(schema, dict)]
 
     def _union(self, alternatives: list[Any], depth: int) -> set[str] | None:
-        self._work.spend(len(alternatives))
+        self._budget.spend(len(alternatives))
         # An alternative that names no type does not lift the others': it may only add a constraint.
         declared = [types for one in alternatives if (types := self._visit(one, depth))]
         return set().union(*declared) if declared else None
@@ -120,7 +122,7 @@ class Shape:
                 branches += node[keyword]
         inherited = self._union(branches, depth + 1)
         for listed in (node.get("type"), node.get("enum")):
-            self._work.spend(len(listed) // 10 if isinstance(listed, list) else 0)
+            self._budget.spend(len(listed) // 10 if isinstance(listed, list) else 0)
         self._types_of[id(node)] = types = _own_types(node) or inherited
         return types
 
@@ -128,11 +130,11 @@ class Shape:
         if not isinstance(reference, str) or not (reference == "#" or reference.startswith("#/")):
             return None
         node = self._root
-        self._work.spend(len(reference) // 10)
+        self._budget.spend(len(reference) // 10)
         for step in reference.split("/")[1:]:
             key = unquote(step).replace("~1", "/").replace("~0", "~")
             if isinstance(node, list):
-                self._work.spend(len(node))
+                self._budget.spend(len(node))
                 node = {str(position): item for position, item in enumerate(node)}
             node = as_object(node).get(key)
         return node

@@ -38,10 +38,10 @@ class RuleTrace:
 
 def trace(policy: Policy, request: Request) -> tuple[list[RuleTrace], int]:
     """The relevant rules, and the number that are about other actions or tools."""
-    selection = policy.select(request.principal, request.action, request.resource)
+    policy_slice = policy.select(request.principal, request.action, request.resource)
     rules = [rule for rule in policy.rules if request.action in rule.actions]
-    others = _about_other_tools(policy, request, rules) - set(selection.rules)
-    traces = [_trace(policy, request, selection, rule) for rule in rules if rule not in others]
+    others = _about_other_tools(policy, request, rules) - set(policy_slice.rules)
+    traces = [_trace(policy, request, policy_slice, rule) for rule in rules if rule not in others]
     return traces, len(policy.rules) - len(traces)
 
 
@@ -52,11 +52,11 @@ def _about_other_tools(policy: Policy, request: Request, rules: Sequence[Rule]) 
         for test in expressions.operands("&&", rule.condition)
         if _only_names_tools(test)
     ]
-    asked = cedar_request(request.principal, request.action, request.resource)
-    asked["context"] = {}
+    query = cedar_request(request.principal, request.action, request.resource)
+    query["context"] = {}
     negated = expressions.policy_set([("permit", {"!": {"arg": test}}) for _, test in tests])
     entities = policy.entities.for_request(request.principal, request.resource, ())
-    return {tests[position][0] for position in evaluate(asked, negated, entities)[0]}
+    return {tests[position][0] for position in evaluate(query, negated, entities)[0]}
 
 
 def _only_names_tools(test: Expression) -> bool:
@@ -70,53 +70,53 @@ def _only_names_tools(test: Expression) -> bool:
     )
 
 
-def _trace(policy: Policy, request: Request, selection: PolicySlice, rule: Rule) -> RuleTrace:
+def _trace(policy: Policy, request: Request, policy_slice: PolicySlice, rule: Rule) -> RuleTrace:
     def stopped(result: Result, test: Expression, error: str = "") -> RuleTrace:
         line, text = _line_of(rule, test), cedar_text(test)
         return RuleTrace(rule.id, rule.effect, rule.file, line, result, text, error)
 
     tests = expressions.operands("&&", rule.condition)
-    own_reads = accessed.AccessedPaths()
-    accessed.collect(rule.condition, own_reads, rule.id)
+    own_paths = accessed.AccessedPaths()
+    accessed.collect(rule.condition, own_paths, rule.id)
     unusable = ""
     try:
-        if rule in selection.rules:
-            contexts = cedar_contexts(selection, request)
+        if rule in policy_slice.rules:
+            contexts = cedar_contexts(policy_slice, request)
         else:
-            contexts = list(arguments.contexts(own_reads, request.arguments, request.input_schema))
+            contexts = list(arguments.contexts(own_paths, request.arguments, request.input_schema))
     except arguments.Unusable:
         try:  # The argument may be one that only another rule reads.
-            contexts = list(arguments.contexts(own_reads, request.arguments, request.input_schema))
+            contexts = list(arguments.contexts(own_paths, request.arguments, request.input_schema))
         except arguments.Unusable as problem:
             contexts, unusable = [{"args": {}}], str(problem)
 
-    asked = cedar_request(request.principal, request.action, request.resource)
+    query = cedar_request(request.principal, request.action, request.resource)
     time = {"request_time": {"__extn": {"fn": "datetime", "arg": clock.timestamp(request.time)}}}
     literals = expressions.entity_literals(rule.condition)
     entities = policy.entities.for_request(request.principal, request.resource, literals)
     policies = expressions.policy_set([("permit", test) for test in tests])
 
-    def under(context: Expression) -> RuleTrace:
-        held, errors = evaluate(asked | {"context": context | time}, policies, entities)
+    def trace_in(context: Expression) -> RuleTrace:
+        matched, errors = evaluate(query | {"context": context | time}, policies, entities)
         for position, test in enumerate(tests):
             if unusable and _reads_arguments(test):
                 return stopped("error", test, unusable)
             if position in errors:
                 return stopped("error", test, without_values(errors[position]))
-            if position not in held:
+            if position not in matched:
                 return stopped("not matched", test)
         return RuleTrace(rule.id, rule.effect, rule.file, rule.line, "matched")
 
     # Of an argument's two readings, the one that is worse for the caller stands.
     restricts = rule.effect == "forbid" or rule.approval is not None
     harmless = "not matched" if restricts else "matched"
-    return min(map(under, contexts), key=lambda one: one.result == harmless)
+    return min(map(trace_in, contexts), key=lambda one: one.result == harmless)
 
 
 def _reads_arguments(test: Expression) -> bool:
-    read = accessed.AccessedPaths()
-    accessed.collect(test, read, "")
-    return any(view in read.keys for view in accessed.VIEWS)
+    paths = accessed.AccessedPaths()
+    accessed.collect(test, paths, "")
+    return any(view in paths.keys for view in accessed.VIEWS)
 
 
 def _line_of(rule: Rule, test: Expression) -> int:

@@ -31,10 +31,12 @@ class RuleIndex:
         self._types = types
         self._any_uri = any_uri
         needs = [(rule, list(self._needs(rule))) for rule in rules]
-        sharers = Counter(fact for _, sets in needs for facts in sets for fact in facts)
+        rule_counts = Counter(fact for _, sets in needs for facts in sets for fact in facts)
         self.groups: dict[Fact, list[Rule]] = defaultdict(list)
         for rule, sets in needs:
-            rarest = min(sets, key=lambda facts: sum(map(sharers.__getitem__, facts)), default=None)
+            rarest = min(
+                sets, key=lambda facts: sum(map(rule_counts.__getitem__, facts)), default=None
+            )
             for fact in [ALWAYS] if rarest is None else rarest:
                 self.groups[fact].append(rule)
         self._prefix_lengths = {len(fact[3]) for fact in self.groups if fact and fact[1] == "like"}
@@ -74,9 +76,9 @@ class RuleIndex:
         if operator == "is" and "in" not in body and body["left"].get("Var") in self._types:
             matches = self._types[body["left"]["Var"]] == body["entity_type"]
             return _Test(None if matches else frozenset())
-        if operator == "like" and (place := self._attribute(body["left"], str)):
+        if operator == "like" and (path := self._attribute(body["left"], str)):
             prefix = _literal_prefix(body["pattern"])
-            return self._needing([(place[0], "like", place[1], prefix)]) if prefix else _Test()
+            return self._needing([(path[0], "like", path[1], prefix)]) if prefix else _Test()
         if operator == "contains" and "Set" in body["left"]:
             return self._one_of(body["right"], body["left"]["Set"])
         if operator == "in" and "Var" in body["left"]:
@@ -92,8 +94,8 @@ class RuleIndex:
         if subject.get("Var") in self._types and len(uids) == len(literals):
             return self._needing([(subject["Var"], "in", *uid) for uid in uids])
         texts = [one["Value"] for one in literals if isinstance(one.get("Value"), str)]
-        if (place := self._attribute(subject, str)) and len(texts) == len(literals):
-            return self._needing([(place[0], "==", place[1], text) for text in texts])
+        if (path := self._attribute(subject, str)) and len(texts) == len(literals):
+            return self._needing([(path[0], "==", path[1], text) for text in texts])
         if self._attribute(subject, bool) and all("Value" in one for one in literals):
             return _Test()
         return None

@@ -61,9 +61,9 @@ class RuleGroup:
         self._plans = [(rule, self._plan(rule.condition)) for rule in rules]
         self._policies = expressions.policy_set([("permit", part) for part in self._known])
         self.literals = frozenset().union(*map(expressions.entity_literals, self._known))
-        self._prospects: dict[bytes, list[ResidualRule]] = {}
+        self._cache: dict[bytes, list[ResidualRule]] = {}
 
-    def prospects(self, request: Json, entities: cedarpy.Entities) -> list[ResidualRule]:
+    def residual_rules(self, request: Json, entities: cedarpy.Entities) -> list[ResidualRule]:
         """The rules that are not sure to be false."""
         matched, errors = evaluate(request, self._policies, entities)
         known = bytearray([FALSE]) * len(self._known)
@@ -73,10 +73,10 @@ class RuleGroup:
             known[position] = ERROR
         # Most requests differ in nothing that these rules test.
         key = bytes(known)
-        if (found := self._prospects.get(key)) is None:
-            if len(self._prospects) >= 256:
-                self._prospects.clear()
-            found = self._prospects[key] = list(self._fold_all(key))
+        if (found := self._cache.get(key)) is None:
+            if len(self._cache) >= 256:
+                self._cache.clear()
+            found = self._cache[key] = list(self._fold_all(key))
         return found
 
     def _fold_all(self, known: bytes) -> Iterator[ResidualRule]:
@@ -144,9 +144,9 @@ def _fold(plan: _Plan, known: bytes, reached: list[Expression]) -> int:
         then = _fold(rest[0], known, reached) if results & TRUE else 0
         otherwise = _fold(rest[1], known, reached) if results & FALSE else 0
         return results & ERROR | then | otherwise
-    goes_on = TRUE if plan.operator == "&&" else FALSE
+    continues_on = TRUE if plan.operator == "&&" else FALSE
     for operand in rest:
-        if not results & goes_on:
+        if not results & continues_on:
             break
-        results = results & ~goes_on | _fold(operand, known, reached)
+        results = results & ~continues_on | _fold(operand, known, reached)
     return results

@@ -18,7 +18,7 @@ from gateway.policy.expressions import CONTEXT
 from gateway.policy.vocabulary import ACTION, ACTIONS, Entity
 from gateway.protocol import Json
 
-_KEPT_SELECTIONS = 4096
+_SLICE_CACHE_SIZE = 4096
 _SOME_TIME = {"__extn": {"fn": "datetime", "arg": "1970-01-01"}}
 
 
@@ -34,17 +34,17 @@ class PolicySlice:
     """All that is needed to decide calls of one principal on one resource."""
 
     def __init__(
-        self, prospects: Sequence[ResidualRule], request: Json, entities: cedarpy.Entities
+        self, residuals: Sequence[ResidualRule], request: Json, entities: cedarpy.Entities
     ) -> None:
-        self.rules = [prospect.rule for prospect in prospects]
+        self.rules = [residual.rule for residual in residuals]
         self.request = request
         self.entities = entities
-        self.reads = accessed.AccessedPaths()
-        for prospect in prospects:
-            for part in prospect.unknown_parts:
-                accessed.collect(part, self.reads, prospect.rule.id)
-        self.varies = any(prospect.unknown_parts for prospect in prospects)
-        self.conclusions: dict[tuple[int, ...], Decision] = {}  # By the rules that matched.
+        self.accessed_paths = accessed.AccessedPaths()
+        for residual in residuals:
+            for part in residual.unknown_parts:
+                accessed.collect(part, self.accessed_paths, residual.rule.id)
+        self.varies = any(residual.unknown_parts for residual in residuals)
+        self.decision_cache: dict[tuple[int, ...], Decision] = {}  # By the rules that matched.
         self.fixed_decision: Decision | None = None
 
     @cached_property
@@ -63,7 +63,9 @@ class PolicySlice:
 
 
 class Policy:
-    def __init__(self, revision: str, compiled: Compiled, kept: int = _KEPT_SELECTIONS) -> None:
+    def __init__(
+        self, revision: str, compiled: Compiled, cache_size: int = _SLICE_CACHE_SIZE
+    ) -> None:
         self.revision = revision
         self.rules = compiled.rules
         self.profiles = compiled.profiles
@@ -72,25 +74,25 @@ class Policy:
         named = frozenset().union(*self._literals.values())
         self.entities = EntityStore(compiled.entities, named)
         self._indexes: dict[tuple[str, str, bool], _ActionIndex] = {}
-        self._kept = kept
-        self._selections: OrderedDict[tuple[Entity, str, Entity], PolicySlice] = OrderedDict()
+        self._cache_size = cache_size
+        self._slices: OrderedDict[tuple[Entity, str, Entity], PolicySlice] = OrderedDict()
 
     def select(self, principal: Entity, action: str, resource: Entity) -> PolicySlice:
         # Taken out and put back, so that the least recently used is first, whatever threads do.
         key = (principal, action, resource)
-        known = self._selections.pop(key, None)
-        selection = self._selections[key] = known or self._select(*key)
-        if len(self._selections) > self._kept:
-            self._selections.popitem(last=False)
-        return selection
+        known = self._slices.pop(key, None)
+        policy_slice = self._slices[key] = known or self._select(*key)
+        if len(self._slices) > self._cache_size:
+            self._slices.popitem(last=False)
+        return policy_slice
 
     def forget(self, principal: Entity) -> None:
         """Free what was worked out for a sandbox that is gone."""
-        for key in list(self._selections):
+        for key in list(self._slices):
             if key[0].uid == principal.uid:
-                self._selections.pop(key, None)
+                self._slices.pop(key, None)
 
-    def prospects(
+    def residual_rules(
         self, principal: Entity, action: str, resource: Entity, *, any_uri: bool = False
     ) -> list[ResidualRule]:
         """The rules that can bear on the outcome, whatever the arguments and the time."""
@@ -107,10 +109,10 @@ class Policy:
         entities = self.entities.for_request(principal, resource, literals)
         request = cedar_request(principal, action, resource) | {"context": index.context}
         found = {
-            prospect.rule: prospect
+            residual.rule: residual
             for group in groups
-            for prospect in group.prospects(request, entities)
-            if _bears_on_outcome(prospect)
+            for residual in group.residual_rules(request, entities)
+            if _affects_outcome(residual)
         }
         return [found[rule] for rule in sorted(found, key=self._positions.__getitem__)]
 
@@ -120,10 +122,10 @@ class Policy:
             self._index(action, ACTIONS[action].resource_type, False).group(ALWAYS)
 
     def _select(self, principal: Entity, action: str, resource: Entity) -> PolicySlice:
-        prospects = self.prospects(principal, action, resource)
-        literals = [uid for prospect in prospects for uid in self._literals[prospect.rule]]
+        residuals = self.residual_rules(principal, action, resource)
+        literals = [uid for residual in residuals for uid in self._literals[residual.rule]]
         entities = self.entities.for_request(principal, resource, literals)
-        return PolicySlice(prospects, cedar_request(principal, action, resource), entities)
+        return PolicySlice(residuals, cedar_request(principal, action, resource), entities)
 
     def _index(self, action: str, resource_type: str, any_uri: bool) -> "_ActionIndex":
         key = (action, resource_type, any_uri)
@@ -153,10 +155,10 @@ class _ActionIndex:
         return self._groups[fact]
 
 
-def _bears_on_outcome(prospect: ResidualRule) -> bool:
-    if prospect.rule.effect == "forbid" or prospect.rule.approval is not None:
-        return prospect.results != FALSE
+def _affects_outcome(residual: ResidualRule) -> bool:
+    if residual.rule.effect == "forbid" or residual.rule.approval is not None:
+        return residual.results != FALSE
     # A plain permit that is sure to raise an error stays, so that the denial can mention it.
-    return bool(prospect.results & TRUE) or (
-        prospect.results == ERROR and not prospect.unknown_parts
+    return bool(residual.results & TRUE) or (
+        residual.results == ERROR and not residual.unknown_parts
     )
