@@ -1,6 +1,7 @@
-"""The decision function. The gateway, the command line and the console all use this one.
+"""Decides requests, and whether an item is listed.
 
-Says whether an item is listed. Listing grants nothing: each call is decided again in full.
+The gateway, the command line and the console all use these functions. Listing grants nothing:
+each call is decided again in full.
 """
 
 from collections.abc import Mapping, Sequence
@@ -30,6 +31,8 @@ _FAILURES = (EvaluationFailed, ValueError)  # cedarpy raises ValueError for enti
 
 @dataclass(slots=True)
 class Request:
+    """An authorization request: a principal, an action, a resource and the call's inputs."""
+
     principal: Entity
     action: str
     resource: Entity
@@ -40,7 +43,7 @@ class Request:
 
 @dataclass(slots=True)
 class PreparedRequest:
-    """A request, put into Cedar's terms."""
+    """A request that is ready for Cedar, with one Cedar request per reading of its arguments."""
 
     revision: str
     action: str
@@ -49,12 +52,13 @@ class PreparedRequest:
 
 
 def decide(policy: Policy, request: Request) -> Decision:
+    """Decide one request. One that cannot be evaluated is denied."""
     prepared = prepare(policy, request)
     return prepared if isinstance(prepared, Decision) else evaluate_batch([prepared])[0]
 
 
 def prepare(policy: Policy, request: Request) -> PreparedRequest | Decision:
-    """The first half of `decide`. It gives the decision itself where Cedar is not needed."""
+    """The first half of `decide`. Returns the decision itself if Cedar is not needed."""
     try:
         policy_slice = policy.select(request.principal, request.action, request.resource)
         if policy_slice.fixed_decision:
@@ -70,13 +74,13 @@ def prepare(policy: Policy, request: Request) -> PreparedRequest | Decision:
 
 
 def evaluate_batch(batch: Sequence[PreparedRequest]) -> list[Decision]:
-    """The second half, for questions with one selection. Entering Cedar once is much cheaper."""
+    """The second half, for requests that share a policy slice. One Cedar call is much cheaper."""
     policy_slice = batch[0].selection
     readings = [reading for prepared in batch for reading in prepared.readings]
     try:
         results = iter(evaluate_all(readings, policy_slice.policies, policy_slice.entities))
     except _FAILURES:
-        if len(batch) > 1:  # Only the one at fault is denied.
+        if len(batch) > 1:  # Retry singly, so that only the failing request is denied.
             return [evaluate_batch([prepared])[0] for prepared in batch]
         return [_failed(batch[0].revision)]
     decisions = [_strictest(one, list(islice(results, len(one.readings)))) for one in batch]
@@ -88,7 +92,7 @@ def evaluate_batch(batch: Sequence[PreparedRequest]) -> list[Decision]:
 def cedar_contexts(
     policy_slice: PolicySlice, request: Request, *, with_time: bool = True
 ) -> list[Json]:
-    """Every reading of the request that is judged. Raises Unusable."""
+    """Cedar's `context` for each reading of the request's arguments. Raises Unusable."""
     given = request.arguments if ACTIONS[request.action].takes_arguments else {}
     contexts = list(arguments.contexts(policy_slice.accessed_paths, given, request.input_schema))
     if with_time and request.action != "register":
@@ -96,6 +100,37 @@ def cedar_contexts(
         for context in contexts:
             context["request_time"] = time
     return contexts
+
+
+def hidden_because(
+    policy: Policy, principal: Entity, action: str, item: Entity, *, any_uri: bool = False
+) -> str | None:
+    """Why the item is hidden, or None if it is listed.
+
+    With `any_uri`, the item stands for every resource of its server, as a template does.
+    """
+    try:
+        residuals = policy.residual_rules(principal, action, item, any_uri=any_uri)
+        if reason := sure_denial(residuals):
+            return reason
+        if list_action := ACTIONS[action].hidden_by:
+            list_rules = policy.residual_rules(principal, list_action, item, any_uri=any_uri)
+            # listTools rules are written for tools, so ignore one that may raise on a built-in.
+            if item.uid.type == PRIMORDIAL:
+                list_rules = [residual for residual in list_rules if residual.results == TRUE]
+            return _sure_forbid(list_rules)
+    except (EvaluationFailed, ValueError):
+        return "the policy could not be evaluated"
+    return None
+
+
+def sure_denial(residuals: list[ResidualRule]) -> str | None:
+    """The reason, if these rules deny the request whatever its arguments and time."""
+    if reason := _sure_forbid(residuals):
+        return reason
+    if any(one.rule.effect == "permit" and one.results & TRUE for one in residuals):
+        return None
+    return "no rule permits it"
 
 
 def _failed(revision: str) -> Decision:
@@ -126,7 +161,7 @@ def _strictest(prepared: PreparedRequest, evaluations: list[Evaluation]) -> Deci
 def _decision_from(
     revision: str, action: str, matched: Sequence[Rule], failed: Mapping[Rule, str]
 ) -> Decision:
-    """Cedar alone skips a rule that raises an error. Here such a rule never helps the caller."""
+    """Cedar skips a rule that raises an error. Here such a rule never helps the caller."""
     errors = {rule: f"{rule.id}: {without_values(error)}" for rule, error in failed.items()}
 
     def decision(
@@ -155,36 +190,6 @@ def _decision_from(
             return decision(Outcome.DENY, approvals, reason, DenialCode.POLICY_DENY)
         return decision(Outcome.APPROVAL, approvals, reason)
     return decision(Outcome.ALLOW, matched)
-
-
-def hidden_because(
-    policy: Policy, principal: Entity, action: str, item: Entity, *, any_uri: bool = False
-) -> str | None:
-    """Why the item is hidden, or None if it is listed.
-
-    With `any_uri`, the item stands for every resource of its server, as a template does.
-    """
-    try:
-        residuals = policy.residual_rules(principal, action, item, any_uri=any_uri)
-        if reason := sure_denial(residuals):
-            return reason
-        if list_action := ACTIONS[action].hidden_by:
-            list_rules = policy.residual_rules(principal, list_action, item, any_uri=any_uri)
-            # Rules on listTools are written for tools. One that errs on a built-in is not about it.
-            if item.uid.type == PRIMORDIAL:
-                list_rules = [residual for residual in list_rules if residual.results == TRUE]
-            return _sure_forbid(list_rules)
-    except (EvaluationFailed, ValueError):
-        return "the policy could not be evaluated"
-    return None
-
-
-def sure_denial(residuals: list[ResidualRule]) -> str | None:
-    if reason := _sure_forbid(residuals):
-        return reason
-    if any(one.rule.effect == "permit" and one.results & TRUE for one in residuals):
-        return None
-    return "no rule permits it"
 
 
 def _sure_forbid(residuals: list[ResidualRule]) -> str | None:

@@ -1,4 +1,4 @@
-"""The value that a decision is."""
+"""The result of deciding a request."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -7,6 +7,8 @@ DEFAULT_DENY = "default-deny"
 
 
 class Outcome(StrEnum):
+    """Whether a request is allowed, needs approval, or is denied."""
+
     ALLOW = "allow"
     APPROVAL = "approval"
     DENY = "deny"
@@ -20,6 +22,8 @@ _STRICTNESS = {outcome: rank for rank, outcome in enumerate(Outcome)}
 
 
 class DenialCode(StrEnum):
+    """The machine-readable cause of a denial."""
+
     POLICY_DENY = "POLICY_DENY"
     DEFAULT_DENY = "DEFAULT_DENY"
     EVALUATION_FAILED = "POLICY_EVALUATION_FAILED"
@@ -28,7 +32,7 @@ class DenialCode(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class Decision:
-    """No field ever holds the value of an argument, so a decision is safe to record."""
+    """An outcome with its rules and reason. It holds no argument value, so it is safe to record."""
 
     outcome: Outcome
     revision: str

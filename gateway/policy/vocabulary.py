@@ -65,16 +65,14 @@ _ANCESTORS = {
 ENTITY_TYPES = tuple(_ANCESTORS)
 
 
-def can_be_in(kind: str, other: str) -> bool:
-    return kind == other or other in _ANCESTORS.get(kind, ())
-
-
 class Action(NamedTuple):
+    """An action's principal and resource types, and how it is decided."""
+
     resource_type: str
     principal_type: str = SANDBOX
     takes_arguments: bool = False
     needs_permit: bool = True
-    hidden_by: str | None = None
+    hidden_by: str | None = None  # The list action whose forbids hide the item.
 
 
 ACTIONS = {
@@ -92,6 +90,8 @@ ACTIONS = {
 
 
 class Uid(NamedTuple):
+    """A Cedar entity's type and id."""
+
     type: str
     id: str
 
@@ -100,7 +100,7 @@ class Uid(NamedTuple):
 
 
 class Entity(Struct, frozen=True, cache_hash=True):
-    """Hashable, because what a policy says of an entity is worked out once and kept."""
+    """A principal or resource. Hashable, since policy slices are cached by entity."""
 
     uid: Uid
     attributes: tuple[tuple[str, Any], ...] = ()
@@ -108,7 +108,7 @@ class Entity(Struct, frozen=True, cache_hash=True):
     server: "Entity | None" = None
 
     def to_record(self) -> Json:
-        """All that is needed to decide on this entity again."""
+        """The entity as an audit record holds it, with enough to replay the decision."""
         described = {**self.uid.to_json(), "attributes": dict(self.attributes)}
         if self.server:
             return described | {"server": self.server.to_record()}
@@ -125,6 +125,10 @@ class Entity(Struct, frozen=True, cache_hash=True):
             return _item(described["type"], described["id"], server, attributes)
         parents = tuple(Uid(**parent) for parent in described["parents"])
         return cls(Uid(described["type"], described["id"]), tuple(attributes.items()), parents)
+
+
+def can_be_in(kind: str, other: str) -> bool:
+    return kind == other or other in _ANCESTORS.get(kind, ())
 
 
 def sandbox(

@@ -30,7 +30,7 @@ def read_folder(folder: Path, settings: Settings) -> dict[str, str]:
 
 
 def fingerprint(folder: Path) -> object:
-    """Differs whenever a file of the revision may have changed. No file is read."""
+    """A value that changes whenever a file of the revision may have changed. No file is read."""
     try:
         stats = {name: path.stat() for name, path in _revision_paths(folder).items()}
     except (OSError, InvalidInput) as error:
@@ -64,7 +64,7 @@ def read_text(path: Path) -> str:
 
 
 def normalized(files: Mapping[str, str]) -> dict[str, str]:
-    """The same text has the same revision id, whichever editor saved it."""
+    """Normalize line ends, byte-order marks and fixed names, so no editor changes the id."""
     clean: dict[str, str] = {}
     for path, text in files.items():
         name = _FIXED_NAMES.sub(lambda match: match[0].lower(), path)

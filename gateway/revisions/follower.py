@@ -1,6 +1,6 @@
-"""`serve --config`: keeps the policy level with a folder.
+"""`serve --config`: applies a folder whenever it changes.
 
-It polls, since change notices do not cross the bind mounts and network volumes that hold one.
+It polls, since file notifications do not work across bind mounts and network volumes.
 """
 
 import asyncio
@@ -17,12 +17,14 @@ from gateway.text import printable
 
 logger = logging.getLogger(__name__)
 
-# A change must stand this long before it is read, so that a half-written one is not.
+# A folder must be unchanged for this long before it is read, so that no half-written file is.
 _POLL_SECONDS = 0.4
 _UNREADABLE = "unreadable"
 
 
 class FolderFollower:
+    """Watches a policy folder, and applies each change to it."""
+
     def __init__(self, path: Path, revisions: Revisions, settings: Settings) -> None:
         self._path = revisions.followed = path.absolute()
         self._revisions = revisions
@@ -30,7 +32,7 @@ class FolderFollower:
         self._handled: object = None
 
     async def start(self) -> None:
-        """Raises if the folder is refused, unless its author has an older revision to serve on."""
+        """Apply the folder. If it is refused, raise, unless a non-starter revision can stay."""
         revisions, self._handled = self._revisions, await self._fingerprint()
         starter = folder.revision_id(revisions.starter_files())
         has_own = revisions.has_policy and revisions.policy.revision != starter
@@ -58,7 +60,7 @@ class FolderFollower:
         try:
             files = await asyncio.to_thread(folder.read_folder, self._path, self._settings)
             if await self._fingerprint() != self._handled and self._revisions.has_policy:
-                return None  # It changed while it was read, and is read again once it rests.
+                return None  # It changed while it was read, so a later poll reads it again.
             applied = await self._revisions.sync(files, SYSTEM_USER)
         except Unavailable:
             raise

@@ -1,4 +1,4 @@
-"""Every revision that was ever in force, since records name them, and each that was refused."""
+"""Stores every revision that was in force, since audit records name them, and each rejection."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -22,6 +22,8 @@ _event = policy_events.c
 
 @dataclass(frozen=True)
 class Event:
+    """An entry of the policy history: a revision was applied, rolled back to, or rejected."""
+
     revision: str
     status: Status
     timestamp: str
@@ -53,7 +55,7 @@ def active_revision(connection: Connection) -> str | None:
 
 
 def full_id(connection: Connection, start: str) -> str:
-    """The one stored revision whose id starts like this."""
+    """The id of the one stored revision that starts with this prefix."""
     prefix, found = start.strip().lower(), []
     if len(prefix) >= _MIN_PREFIX and prefix.isalnum():
         query = select(policy_revisions.c.id).where(policy_revisions.c.id.startswith(prefix))

@@ -1,4 +1,4 @@
-"""The revision in force, and how another takes its place."""
+"""Holds the revision in force, and checks, applies and rolls back revisions."""
 
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
@@ -30,6 +30,8 @@ _MAX_STORED_FINDINGS = 20
 
 @dataclass(frozen=True)
 class Checked:
+    """A revision that passed the checks, with its normalized files and its warnings."""
+
     policy: Policy
     files: dict[str, str]
     warnings: list[Finding]
@@ -37,12 +39,16 @@ class Checked:
 
 @dataclass(frozen=True)
 class Applied:
+    """The result of activating a revision. `changed` is False if it was already in force."""
+
     policy: Policy
     changed: bool
     warnings: list[Finding]
 
 
 class Revisions:
+    """The policy in force, and the operations that replace it."""
+
     def __init__(
         self, settings: Settings, database: Database, snapshot: Snapshot, log: AuditLog
     ) -> None:
@@ -53,7 +59,7 @@ class Revisions:
         self._database = database
         self._log = log
         self._policy: Policy | None = None
-        self._candidate: Policy | None = None  # Saves compiling what was just checked again.
+        self._candidate: Policy | None = None  # Saves `load` from compiling it again.
         snapshot.add(self)
 
     @property
@@ -112,7 +118,7 @@ class Revisions:
     async def roll_back(
         self, start_of_id: str, username: str, based_on: str | None = None
     ) -> Applied:
-        """It is not checked again: a later release may be stricter than when it was in force."""
+        """Activate an earlier revision without checks, which may have become stricter since."""
         self.require_unfollowed()
         revision, files = await self.files_of(start_of_id)
         policy = await asyncio.to_thread(_compiled, revision, files)
@@ -162,7 +168,7 @@ class Revisions:
             if based_on not in (None, previous):
                 problem = f"the policy was changed meanwhile, and is now at revision {previous}"
                 raise Conflict(problem, field="revision")
-            # Going back to the files in force is still news after a rejection: it ends it.
+            # After a rejection, record even the revision in force, to show the error is fixed.
             is_unchanged = (
                 previous == revision and history.events(connection, 1)[0].status != "rejected"
             )

@@ -1,4 +1,4 @@
-"""What differs between two revisions' rules, entities and profiles, and which way it goes."""
+"""How two revisions' rules, entities and profiles differ, and whether that widens access."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -19,6 +19,8 @@ _KINDS = ("permit", "approval", "operator's approval", "forbid")
 
 @dataclass(frozen=True)
 class Cause:
+    """One change to a rule, entity or profile, and whether it widens access."""
+
     direction: Direction
     subject: str
     change: str

@@ -15,7 +15,7 @@ from gateway.workbench.normalized import CONNECTIVES, Level, copy_of, level_of
 Verdict = Literal["allowed", "approval", "depends", "denied"]
 
 _VERDICTS: tuple[Verdict, ...] = ("allowed", "approval", "approval", "denied")
-# To partial evaluation this is a test that can go either way, as one on the sandbox can.
+# Replaces a test on the sandbox. Partial evaluation takes it as true or false, never an error.
 _SANDBOX_TEST: Expression = {
     "has": {"left": expressions.access(CONTEXT, "args"), "attr": "a test on the sandbox"}
 }
@@ -24,10 +24,12 @@ _PRINCIPAL: Expression = {"Var": "principal"}
 
 @dataclass(frozen=True)
 class Cell:
+    """The range of outcomes that a principal can get for an item, and the deciding rules."""
+
     verdict: Verdict
     rules: tuple[str, ...] = ()
     depends_on: tuple[str, ...] = ()  # Of "arguments", "time" and "sandbox".
-    note: str = ""  # What decides, or must also hold, besides the rules.
+    note: str = ""  # A cause or a condition other than the rules.
     loosest: Level = Level.DENY
     strictest: Level = Level.DENY
 
@@ -53,7 +55,7 @@ def cell_of(residuals: Sequence[ResidualRule], action: str) -> Cell:
 
 
 def for_any_sandbox(policy: Policy) -> Policy:
-    """The policy with each test on a sandbox, other than on its profile, left open."""
+    """A copy of the policy in which each test on the sandbox, except its profile, is unknown."""
 
     def made_unknown(expression: Expression) -> Expression:
         if expressions.parts(expression)[0] in CONNECTIVES:

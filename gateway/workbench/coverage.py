@@ -1,7 +1,7 @@
-"""Proves from the rules' text that a change lets nothing more through, or says that it cannot.
+"""Tries to prove from the rules' text that a change does not widen access.
 
-Nothing more gets through if each permit implies one that was there before, and each forbid and
-approval is still met by one at least as strict. That holds for tools and sandboxes yet unknown.
+It does not if each new permit implies an old one, and each old forbid and approval is covered by
+a new rule that is at least as strict. That holds for tools and sandboxes that do not exist yet.
 """
 
 from collections.abc import Iterator, Sequence
@@ -16,7 +16,7 @@ from gateway.workbench.normalized import Level, NormalizedRevision, conjuncts, l
 def unproven(
     old: NormalizedRevision, before: Sequence[Rule], new: NormalizedRevision, after: Sequence[Rule]
 ) -> Iterator[Rule]:
-    """Each permit of `after` that may admit more, and restriction of `before` that may lapse."""
+    """Each new permit that may allow more, and each old forbid or approval that may stop less."""
     kept = old.meanings_of(before) & new.meanings_of(after)
     for rule in after:
         if rule.effect == "permit" and new.meanings[rule] not in kept:
@@ -46,7 +46,7 @@ def _admits_all(wide: Rule, narrow: Rule) -> bool:
 
 
 def _stops_all(wide: Rule, narrow: Rule) -> bool:
-    """An error stops a call too, so order counts, and only a test that cannot err may be lost."""
+    """An error stops a call too, so order matters: only a test that cannot raise may be skipped."""
     remaining = conjuncts(wide)
     for test in conjuncts(narrow):
         if remaining and _implies(test, remaining[0]):

@@ -1,4 +1,4 @@
-"""What a candidate would change: the causes, and the cells that show them."""
+"""Compares two revisions: what was edited, and whose access to which items changes."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -27,6 +27,8 @@ _Evaluated = tuple[Cell, list[ResidualRule]]
 
 @dataclass(frozen=True)
 class CellChange:
+    """A change in one principal's access to one item."""
+
     direction: Direction
     who: str  # Such as "profile default", "sandbox dev", "user ann" or "team ops".
     action: str
@@ -37,16 +39,20 @@ class CellChange:
 
 @dataclass(frozen=True)
 class Diff:
+    """What a candidate revision would change, compared with the one in force."""
+
     current: str
     candidate: str
     changed: bool
     widened: bool  # Also if it only may widen.
     causes: list[Cause]
     cells: list[CellChange]
-    more_cells: bool  # The list stops at MAX_CELLS. `widened` rests on the causes, so it holds.
+    more_cells: bool  # `cells` stops at MAX_CELLS. `widened` still holds: it uses the causes.
 
 
 class Comparison:
+    """Computes the `Diff` of two revisions over the known tools and sandboxes."""
+
     def __init__(
         self, old: NormalizedRevision, new: NormalizedRevision, inventory: Inventory
     ) -> None:
@@ -77,7 +83,7 @@ class Comparison:
     def _changes(self) -> Iterator[CellChange | None]:
         tools, servers = self._inventory.tools, self._inventory.servers
         others = list(self._other_items())
-        varied = set()  # Elsewhere, a profile's column speaks for each of its sandboxes.
+        varied = set()  # The (profile, tool) pairs whose outcome depends on the sandbox.
         for name in self._old.policy.profiles | self._new.policy.profiles:
             who = f"profile {name}"
             for label, item in tools.items():

@@ -1,4 +1,4 @@
-"""Decides one recorded call again under a candidate, as far as its record allows."""
+"""Decides a recorded call again under a candidate revision, as far as its record allows."""
 
 import hashlib
 import itertools
@@ -35,6 +35,8 @@ def recorded_outcome(record: Record) -> Outcome:
 
 @dataclass(frozen=True, eq=False)
 class _Reducers:
+    """The old and the new revision's reducers for one principal, action and resource."""
+
     principal: Entity
     resource: Entity
     old: Reducer
@@ -45,6 +47,8 @@ class _Reducers:
 
 
 class RecordEvaluator:
+    """Finds the outcome that a recorded call would have under a candidate revision."""
+
     def __init__(
         self,
         candidate: NormalizedRevision,
@@ -72,6 +76,7 @@ class RecordEvaluator:
         return max(outcomes, key=lambda one: 1.5 if one[0] is None else one[0].strictness)
 
     def obstacle(self, record: Record) -> str | None:
+        """Why the candidate's profile refuses the call whatever the rules say, or None."""
         details = record[record["action_type"]]
         if details["action"] == "register":
             return None
@@ -163,7 +168,7 @@ def _arguments(details: Json) -> tuple[Json, frozenset[str] | None]:
 def _infer(
     before: Residual, after: Residual, recorded: Outcome, was_unusable: bool
 ) -> ReplayOutcome:
-    """Try each way that the unknown tests could have come out and led to the recorded outcome."""
+    """Infer the new outcome from each result of the unknown tests that fits the recorded one."""
     unchanged = before.meaning
     differing = (
         rule for rule, formula in after.rules if (level_of(rule), formula) not in unchanged

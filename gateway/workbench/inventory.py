@@ -36,7 +36,7 @@ def label_of(item: Item) -> str:
 
 
 def profile_obstacle(profile: Profile | None, server: str, built_in: str = "") -> str | None:
-    """Why a profile keeps a server or a built-in tool from its sandboxes, whatever the rules."""
+    """Why a profile denies its sandboxes a server or a built-in tool, whatever the rules say."""
     if profile is None:
         return "there is no such profile"
     if server and not profile.admits(server):
@@ -48,6 +48,8 @@ def profile_obstacle(profile: Profile | None, server: str, built_in: str = "") -
 
 @dataclass(frozen=True)
 class Inventory:
+    """A snapshot of the registered servers and the sandboxes."""
+
     servers: Mapping[str, Server]
     sandboxes: Mapping[str, Sandbox]
 

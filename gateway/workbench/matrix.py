@@ -1,4 +1,4 @@
-"""Profiles against tools."""
+"""The access matrix: what each profile may do with each tool."""
 
 from dataclasses import dataclass, replace
 
@@ -14,6 +14,8 @@ from gateway.workbench.normalized import Level
 
 @dataclass(frozen=True)
 class Column:
+    """One profile of the matrix."""
+
     profile: str
     mode: str
     enforcement: str
@@ -21,18 +23,24 @@ class Column:
 
 @dataclass(frozen=True)
 class Row:
+    """One tool of the matrix, with a cell for each profile."""
+
     tool: str  # `SERVER/TOOL`, or a built-in tool's name.
     cells: dict[str, Cell]  # By profile.
 
 
 @dataclass(frozen=True)
 class Matrix:
+    """What each profile may do with each tool under one revision."""
+
     revision: str
     profiles: list[Column]
     rows: list[Row]
 
 
 class Grid:
+    """Computes the cells of the matrix for one policy."""
+
     def __init__(self, policy: Policy, inventory: Inventory) -> None:
         self._policy = for_any_sandbox(policy)
         self._inventory = inventory

@@ -16,12 +16,12 @@ from gateway.policy.expressions import Expression
 from gateway.policy.vocabulary import Uid
 from gateway.protocol import Json, canonical
 
-CACHE_SIZE = 2048  # Entries in each cache. They are what a replay's memory consists of.
+CACHE_SIZE = 2048  # Entries in each cache. This bounds a replay's memory.
 CONNECTIVES = ("&&", "||", "!", "if-then-else")
 
 
 class Level(IntEnum):
-    """How much stands in a call's way."""
+    """How restrictive a rule or an outcome is."""
 
     ALLOW = 0
     APPROVAL = 1
@@ -52,7 +52,7 @@ def leaves(condition: Expression) -> list[Expression]:
 
 
 def copy_of(policy: Policy, change: Callable[[Expression], Expression] | None = None) -> Policy:
-    """A policy with caches of its own, so that a long look evicts nothing that calls need."""
+    """A copy with its own caches, so that a long analysis evicts nothing that live calls need."""
     rules = [
         structs.replace(rule, condition=change(rule.condition)) if change else rule
         for rule in policy.rules
@@ -63,6 +63,8 @@ def copy_of(policy: Policy, change: Callable[[Expression], Expression] | None = 
 
 
 class NormalizedRevision:
+    """A revision in a form that can be compared, ignoring layout, order and ids."""
+
     def __init__(self, policy: Policy, files: Mapping[str, str]) -> None:
         """`files` are the checked and normalized files that `policy` was compiled from."""
         self.policy = copy_of(policy)
@@ -79,7 +81,7 @@ class NormalizedRevision:
 
     @cached_property
     def meanings(self) -> dict[Rule, Meaning]:
-        """What is left of each rule without its id, place, layout, comments and messages."""
+        """Each rule without its id, location, layout, comments and messages."""
         return {
             rule: (level_of(rule), rule.actions, canonical(conjuncts(rule)))
             for rule in self.policy.rules

@@ -1,4 +1,4 @@
-"""Replays a range of the log. It holds one page, and a bounded number of groups, at a time."""
+"""Replays a range of the audit log. Memory is bounded: one page, and up to MAX_GROUPS groups."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -18,12 +18,16 @@ _MAX_SEEN_APPROVALS = 4096
 
 @dataclass(frozen=True)
 class Progress:
+    """How many records a replay has read, out of how many."""
+
     done: int
     total: int
 
 
 @dataclass
 class Group:
+    """Replayed calls with the same rule, sandbox, tool and change of outcome."""
+
     rule: str
     sandbox: str  # For a registration, the user.
     tool: str
@@ -35,6 +39,8 @@ class Group:
 
 @dataclass
 class Replayed:
+    """The totals of a replay, and its groups of changed calls."""
+
     calls: int = 0
     changed: int = 0
     widened: int = 0
@@ -44,7 +50,7 @@ class Replayed:
 
 
 class Replay:
-    """Iterate over `steps`, in a thread, and then read `result`."""
+    """One replay. Iterate over `steps` in a thread, and then read `result`."""
 
     def __init__(
         self,
@@ -90,7 +96,7 @@ class Replay:
         result.calls += 1
         was, (now, rule) = recorded_outcome(record), self._evaluator.evaluate(record)
         profile = self._profiles.get(record.get("profile", ""))
-        # What a profile rules out is refused also where the rules are not enforced.
+        # A server or tool that the profile excludes is refused even in audit mode.
         relaxed = profile is not None and profile.enforcement == "audit"
         relaxed = relaxed and self._evaluator.obstacle(record) is None
         before, was_strictness = _effect(was, record["enforcement_mode"] == "audit")

@@ -1,4 +1,4 @@
-"""What is left of a policy for one recorded call, once all that the record holds is filled in."""
+"""Partially evaluates a policy for a recorded call, whose argument values may be unknown."""
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -28,6 +28,8 @@ _BUILT_IN = {*vocabulary.ATTRIBUTES[vocabulary.SANDBOX], *vocabulary.ATTRIBUTES[
 
 @dataclass(frozen=True)
 class Residual:
+    """A recorded call's outcome if it is known, or else each rule as a formula of unknown tests."""
+
     settled: RuleOutcome | None = None
     rules: tuple[tuple[Rule, Formula], ...] = ()
 
@@ -40,7 +42,7 @@ class Residual:
         return {(level_of(rule), formula) for rule, formula in self.rules}
 
     def given(self, results: Mapping[bytes, int]) -> RuleOutcome:
-        """The outcome if the unknown tests came out so. The order is that of `decide`."""
+        """The outcome for these results of the unknown tests, by the same steps as `decide`."""
         if self.settled:
             return self.settled
         found = [(rule, _result(formula, results)) for rule, formula in self.rules]
@@ -53,7 +55,7 @@ class Residual:
 
 
 class Reducer:
-    """For one revision, principal and resource."""
+    """Computes the residuals of calls for one revision, principal, action and resource."""
 
     def __init__(
         self,
@@ -63,7 +65,7 @@ class Reducer:
         resource: Entity,
         entities: bytes,
     ) -> None:
-        """`entities` is equal for two revisions only if they declare the same entities."""
+        """`entities` is a digest of the entities that the revision declares."""
         self._policy = normalized.policy
         self.policy_slice = normalized.policy.select(principal, action, resource)
         self._entities = entities

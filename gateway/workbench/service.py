@@ -1,4 +1,4 @@
-"""The workbench as routes and pages call it. Long work runs in a thread, on copies."""
+"""The workbench's interface for routes and pages. Long work runs in a thread, on copies."""
 
 import asyncio
 from collections.abc import Mapping
@@ -31,6 +31,8 @@ from gateway.workbench.replay import Replay
 
 @dataclass(frozen=True)
 class Explanation:
+    """How a call would be decided, and how each relevant rule evaluated."""
+
     sandbox: str
     tool: str
     time: str
@@ -44,6 +46,8 @@ class Explanation:
 
 
 class Workbench:
+    """Explains calls, builds the access matrix, and compares or replays a candidate revision."""
+
     def __init__(
         self,
         revisions: Revisions,
@@ -100,7 +104,7 @@ class Workbench:
         return await asyncio.to_thread(lambda: Grid(policy, inventory).matrix())
 
     async def candidate(self, files: Mapping[str, str]) -> NormalizedRevision:
-        """Raises RevisionRejected. Nothing is stored."""
+        """Check files as a candidate revision. Raises RevisionRejected. Nothing is stored."""
         checked = await self._revisions.check(files)
         return await asyncio.to_thread(NormalizedRevision, checked.policy, checked.files)
 

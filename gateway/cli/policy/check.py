@@ -83,14 +83,14 @@ def fmt(
 
 
 def _lines(findings: list[dict[str, Any]]) -> list[str]:
-    """All of them: `finding_lines` cuts a long list short."""
+    """A line for every finding. `finding_lines` would truncate a long list."""
     return [line for finding in findings for line in finding_lines([finding])]
 
 
 def _read_rules(folder: Path, settings: "Settings") -> dict[str, str]:
     from gateway.revisions.folder import files_under, read_folder, read_text
 
-    read_folder(folder, settings)  # Refuses what is no policy folder, or too large a one.
+    read_folder(folder, settings)  # Raises if it is not a policy folder, or is too large.
     try:
         return {
             path.relative_to(folder).as_posix(): read_text(path)
@@ -107,7 +107,7 @@ def _rewrite(path: Path, text: str) -> None:
     from gateway.home import write_private
 
     try:
-        target = path.resolve()  # A link stays a link.
+        target = path.resolve()  # Write through a symbolic link, and keep the link.
         mode = target.stat().st_mode
         write_private(target, text.encode())
         target.chmod(mode)

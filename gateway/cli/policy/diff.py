@@ -76,7 +76,7 @@ def _replay_lines(found: Any) -> list[str]:
     if rows := [tuple(group[key] for key in keys) for group in found["groups"]]:
         lines += _short_table(tuple(map(str.upper, keys)), rows)
     if found["ungrouped"]:
-        lines.append(f"In no group, for there are too many: {count_of(found['ungrouped'], 'call')}")
+        lines.append(f"Not grouped (too many groups): {count_of(found['ungrouped'], 'call')}")
     if found["unknown"]:
         lines.append(
             "Unknown: the outcome depends on values that were not recorded, or were masked. "

@@ -1,4 +1,4 @@
-"""`cedargate policy` and `cedargate init`: the folder of rules."""
+"""The `cedargate policy` group with `apply`, `history` and `rollback`, and `cedargate init`."""
 
 import shlex
 from pathlib import Path

@@ -1,7 +1,4 @@
-"""`cedargate policy test`: runs a folder's cases, with no gateway.
-
-A run of policy tests as JUnit XML, which CI systems show.
-"""
+"""`cedargate policy test`: runs a folder's cases with no gateway, and can write JUnit XML."""
 
 from collections import Counter, defaultdict
 from pathlib import Path
@@ -16,6 +13,8 @@ from gateway.text import count_of, printable
 
 if TYPE_CHECKING:
     from gateway.policy.testing.runner import Result, Run
+
+_COUNTED = {"failures": "failure", "errors": "error", "skipped": "skipped"}
 
 
 @reports
@@ -82,7 +81,7 @@ def _lines(run: "Run", counts: dict[str, int]) -> list[str]:
     lines = list(map(str, run.findings))
     skipped = {result.case.file: result.skipped for result in run.results if result.skipped}
     lines += [f"{file}: skipped: {reason}" for file, reason in skipped.items()]
-    if run.unreached and not run.unreadable:  # The unread cases may well reach them.
+    if run.unreached and not run.unreadable:  # Cases that did not load may reach them.
         lines.append(f"No case reached {count_of(len(run.unreached), 'rule')}:")
         for rule in run.unreached:
             location = f"{rule.file}:{rule.line}"
@@ -93,18 +92,17 @@ def _lines(run: "Run", counts: dict[str, int]) -> list[str]:
     return [*lines, ", ".join(totals)]
 
 
-_COUNTED = {"failures": "failure", "errors": "error", "skipped": "skipped"}
-
-
 def junit_xml(run: "Run") -> bytes:
     by_file: dict[str, list[Element]] = defaultdict(list)
     for finding in run.unreadable:
-        test = _test(finding.file, finding.line, "the file can be loaded", "error", finding.message)
+        test = _testcase(
+            finding.file, finding.line, "the file can be loaded", "error", finding.message
+        )
         by_file[finding.file].append(test)
     for result in run.results:
         case, tag = result.case, "failure" if result.failure else "skipped"
         name = f"{case.name} (line {case.line})"  # CI systems merge tests of the same name.
-        test = _test(case.file, case.line, name, tag, result.failure or result.skipped)
+        test = _testcase(case.file, case.line, name, tag, result.failure or result.skipped)
         by_file[case.file].append(test)
     root = Element("testsuites", name="cedargate policy test")
     for file, tests in by_file.items():
@@ -117,7 +115,7 @@ def junit_xml(run: "Run") -> bytes:
     return document + b"\n"
 
 
-def _test(file: str, line: int, name: str, tag: str, message: str | None) -> Element:
+def _testcase(file: str, line: int, name: str, tag: str, message: str | None) -> Element:
     # XML has no way to write most control characters, not even as references.
     file = printable(file)
     test = Element("testcase", name=printable(name), classname=file, file=file, line=str(line))

@@ -14,7 +14,7 @@ from gateway.protocol import Json
 def check_revision(
     files: Mapping[str, str], known: Mapping[str, list[Json]] | None = None
 ) -> Compiled:
-    """Compile the files, and add all that checking finds. `known` is each server's tools."""
+    """Compile the files, and add the findings of every check. `known` is each server's tools."""
     compiled = compile_revision(files)
     # While a file of entities/ is unreadable, what it declares would be reported as unknown.
     is_complete = not any(finding.file.startswith("entities/") for finding in compiled.errors)

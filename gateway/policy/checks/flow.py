@@ -1,9 +1,8 @@
-"""Follows a condition through one kind of request, in the order that Cedar evaluates it.
+"""Reports the errors that a rule must or can raise, for each action that it covers.
 
-Whatever depends on the request is followed both ways. An argument starts with every type that its
-schema allows, and each use leaves it those that the operator takes.
-
-Reports the errors that a rule must or can raise, for each kind of request that it covers.
+It follows the condition in the order that Cedar evaluates it, and takes both branches of any test
+that depends on the request. An argument starts with every type that its schema allows, and each
+use narrows those to the types that the operator takes.
 """
 
 from collections.abc import Iterator
@@ -22,15 +21,50 @@ from gateway.policy.context.accessed import DECIMAL_VIEW
 from gateway.policy.expressions import Expression
 from gateway.policy.vocabulary import ACTIONS
 
-# The paths that are known to be there, with the types that they can still have.
+# The paths that are known to exist, with the types that they can still have.
 Facts = dict[Path, Types]
 # What holds if a test is true, and if it is false. None where it cannot come out that way.
 Branches = tuple[Facts | None, Facts | None]
+
 _LOGIC = ("&&", "||", "!")
+_request_env = cache(RequestEnv)
+
+
+def check(rule: Rule, declared: Declared) -> Iterator[Finding]:
+    flows = {name: Flow(_request_env(name, declared), rule.condition) for name in actions_of(rule)}
+    by_node: dict[tuple[str, int], tuple[ConditionProblem, list[str]]] = {}
+    for action, flow in flows.items():
+        for problem in flow.problems:
+            by_node.setdefault((problem.kind, id(problem.node)), (problem, []))[1].append(action)
+    working = [action for action, flow in flows.items() if flow.can_match]
+    working.sort(key=lambda action: action != "invokeTool")  # The likeliest to be meant.
+    for problem, actions in by_node.values():
+        if problem.kind == "mismatch":
+            advice = "write both sides as one type"
+            yield finding_at(rule, problem.node, f"{problem.detail} are never equal; {advice}")
+        elif problem.kind == "unguarded":
+            yield finding_at(rule, problem.node, _unguarded(rule, problem))
+        else:
+            certain = [action for action in actions if flows[action].must_raise]
+            where = certain or actions
+            cause = problem.detail or _missing(problem, where, working)
+            how = "raises" if certain else "can raise"
+            message = f"this rule {how} an error on {listed(where)}, {_effect(rule)}: {cause}"
+            is_error = certain and (rule.effect == "forbid" or rule.approval is not None)
+            yield finding_at(rule, problem.node, message, "error" if is_error else "warning")
+
+
+def actions_of(rule: Rule) -> list[str]:
+    """The actions that a rule is evaluated for."""
+    return [
+        name
+        for name, action in ACTIONS.items()
+        if name in rule.actions and (action.needs_permit or rule.effect == "forbid")
+    ]
 
 
 class ConditionProblem(NamedTuple):
-    """`missing` and `type` raise an error when they are reached."""
+    """A mistake in a condition. `missing` and `type` raise an error when they are reached."""
 
     kind: Literal["missing", "type", "unguarded", "mismatch"]
     node: Expression
@@ -38,10 +72,12 @@ class ConditionProblem(NamedTuple):
 
 
 class _Raises(Exception):
-    pass
+    """The expression being analysed always raises an error."""
 
 
 class Flow:
+    """The flow analysis of one condition in one request environment."""
+
     def __init__(self, env: RequestEnv, condition: Expression) -> None:
         self.problems: list[ConditionProblem] = []
         self.arguments: dict[Path, Expression] = {}  # Those that are read or tested for.
@@ -50,7 +86,7 @@ class Flow:
         can_be_false = False
         for test in expressions.operands("&&", condition):
             facts, otherwise = self._test(test, facts)
-            # A request that such a test turns away is not one that the rule covers.
+            # A request that fails a scope test is not one that the rule covers.
             can_be_false |= otherwise is not None and not (facts is not None and _is_scope(test))
         self.can_match = facts is not None
         self.must_raise = not self.can_match and not can_be_false
@@ -238,42 +274,6 @@ def _is_scope(test: Expression) -> bool:
         return False
     path = expressions.path_of(body["left"]) or ()
     return path in (("resource",), ("resource", "server"), ("principal",), ("principal", "profile"))
-
-
-_request_env = cache(RequestEnv)
-
-
-def actions_of(rule: Rule) -> list[str]:
-    """The actions that a rule is evaluated for."""
-    return [
-        name
-        for name, action in ACTIONS.items()
-        if name in rule.actions and (action.needs_permit or rule.effect == "forbid")
-    ]
-
-
-def check(rule: Rule, declared: Declared) -> Iterator[Finding]:
-    flows = {name: Flow(_request_env(name, declared), rule.condition) for name in actions_of(rule)}
-    by_node: dict[tuple[str, int], tuple[ConditionProblem, list[str]]] = {}
-    for action, flow in flows.items():
-        for problem in flow.problems:
-            by_node.setdefault((problem.kind, id(problem.node)), (problem, []))[1].append(action)
-    working = [action for action, flow in flows.items() if flow.can_match]
-    working.sort(key=lambda action: action != "invokeTool")  # The likeliest to be meant.
-    for problem, actions in by_node.values():
-        if problem.kind == "mismatch":
-            advice = "write both sides as one type"
-            yield finding_at(rule, problem.node, f"{problem.detail} are never equal; {advice}")
-        elif problem.kind == "unguarded":
-            yield finding_at(rule, problem.node, _unguarded(rule, problem))
-        else:
-            certain = [action for action in actions if flows[action].must_raise]
-            where = certain or actions
-            cause = problem.detail or _missing(problem, where, working)
-            how = "raises" if certain else "can raise"
-            message = f"this rule {how} an error on {listed(where)}, {_effect(rule)}: {cause}"
-            is_error = certain and (rule.effect == "forbid" or rule.approval is not None)
-            yield finding_at(rule, problem.node, message, "error" if is_error else "warning")
 
 
 def _effect(rule: Rule) -> str:

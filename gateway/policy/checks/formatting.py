@@ -11,7 +11,7 @@ from gateway.protocol import Json
 
 
 class Formatted(Struct):
-    """A file is either in `files`, or has a finding that says why not."""
+    """The result of formatting. A file is either in `files`, or has a finding that says why not."""
 
     files: dict[str, str] = {}
     findings: list[Finding] = []

@@ -62,7 +62,7 @@ def _line_of(rule: Rule, node: Expression) -> int:
 
 
 def _marker(node: Expression) -> tuple[tuple[str, ...], str] | None:
-    """The word that stands for a node in the text, after the tokens that can come before it."""
+    """The tokens that can precede a node in the source, and the node's own token."""
     operator, body = expressions.parts(node)
     if operator == ".":
         return (".", "["), body["attr"]

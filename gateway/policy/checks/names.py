@@ -76,7 +76,7 @@ def _attribute(rule: Rule, node: Expression, declared: Declared) -> Iterator[Fin
         problem = f"{variable}.{name} is never set here, so it matches nothing; test something else"
         yield finding_at(rule, node, problem)
         return
-    # A rule may test for what entities/ does not declare yet. A near miss is a slip all the same.
+    # A rule may test for what entities/ does not declare yet. A near miss is still a typo.
     tests = (part["has"] for part in expressions.walk(rule.condition) if "has" in part)
     is_harmless = body in tests and not did_you_mean(name, known, closeness=0.8)
     if is_harmless and "has" not in node:
@@ -89,7 +89,7 @@ def _attribute(rule: Rule, node: Expression, declared: Declared) -> Iterator[Fin
 
 
 def _owners(node: Expression) -> set[str]:
-    """The types that an entity in this place can have, if they are known."""
+    """The types that this entity expression can have, if they are known."""
     if uid := expressions.entity_literal(node):
         return {uid.type}.intersection(ENTITY_TYPES)
     return _TYPES_OF.get(node.get("Var", ""), set())

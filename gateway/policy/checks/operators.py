@@ -43,7 +43,7 @@ _JSON = {bool: "Bool", int: "Long", str: "String", list: "Set"}
 
 
 def types_of(value: Any) -> Types:
-    """Of a value in Cedar's JSON form."""
+    """The possible types of a value in Cedar's JSON form."""
     if isinstance(value, dict):
         return frozenset({"Entity"}) if "__entity" in value else ANY
     return frozenset({_JSON[type(value)]})
@@ -103,7 +103,7 @@ def _is_type_error(operator: str, kinds: tuple[str, ...]) -> bool:
         text = f"{first} {operator} {rest[0]}"
     else:
         text = f"{first}.{operator}({', '.join(rest)})"
-    # Its other complaints are about strictness, and are no errors in an evaluation.
+    # The validator's other errors come from strict mode, and do not occur in an evaluation.
     errors = _errors(f"[{text}].isEmpty()")
     return any("unexpected type" in error or "wrong number" in error for error in errors)
 

@@ -21,7 +21,7 @@ class _Test(NamedTuple):
     node: Expression
     argument: str
     pieces: list[str]  # Between the wildcards.
-    admits: bool  # A match speaks for the call, not against it.
+    admits: bool  # True if a match helps to allow the call, False if it helps to stop it.
 
 
 def check(rules: Sequence[Rule]) -> Iterator[Finding]:

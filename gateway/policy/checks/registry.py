@@ -39,7 +39,7 @@ class _Tool:
         return RequestEnv("invokeTool", self._declared, entity, self.shape)
 
     def alternatives_to(self, argument: Path) -> list[str] | None:
-        """The names that the schema has in the place of an argument that it lacks."""
+        """The schema's keys at the level of an argument that it lacks. None if it may have it."""
         shape = self.shape
         for name in argument[:-1]:
             shape = shape.key(name)
@@ -48,6 +48,8 @@ class _Tool:
 
 
 class RegistryChecker:
+    """Checks the servers, tools and arguments that rules name against the registry."""
+
     def __init__(self, known: Mapping[str, list[Json]], declared: Declared) -> None:
         self._tools = {
             server: {one["name"]: _Tool(server, one, declared) for one in definitions}
@@ -58,7 +60,7 @@ class RegistryChecker:
         self._comparisons = self._suggestions = 0
 
     def check(self, rule: Rule) -> Iterator[Finding]:
-        if rule.actions != {"register"}:  # That rule is about servers that are yet to come.
+        if rule.actions != {"register"}:  # Such a rule names servers that are not registered yet.
             yield from self._check_names(rule)
         if "invokeTool" in rule.actions and "args" in rule.text:
             yield from self._check_arguments(rule)
@@ -127,7 +129,7 @@ class RegistryChecker:
                     len(name) == 1 and keys is None for name, keys in others.items()
                 )
                 for name, keys in others.items():
-                    # A rule that tests both `path` and `paths` has seen to a tool with either.
+                    # A rule that tests both `path` and `paths` covers a tool that has either.
                     readers[name].append((tool, [] if keys and has_alternative else keys))
         for name, found in readers.items():
             if missing := self._missing_argument(

@@ -1,7 +1,4 @@
-"""The attributes and tags that each type of entity can have: the gateway's, and entities/'.
-
-One kind of request: what its variables hold, and which attributes they have.
-"""
+"""What the checks know before there is a request: each variable's type and attributes."""
 
 from collections import defaultdict
 from collections.abc import Collection, Sequence
@@ -16,40 +13,9 @@ from gateway.policy.engine.entities import EntityStore, uid_of
 from gateway.policy.vocabulary import ENTITY_TYPES, Entity, Uid
 from gateway.protocol import Json
 
-_BUILT_IN = {str: "String", bool: "Bool", list: "Set<String>"}
-
-
-class Declared:
-    def __init__(
-        self, entities: Sequence[Json], profiles: Collection[str], *, is_complete: bool
-    ) -> None:
-        self.store = EntityStore(entities, ())
-        self.profiles = profiles
-        self.is_complete = is_complete
-        self.built_in = {
-            kind: {
-                name: frozenset({_BUILT_IN[value]})
-                for name, value in vocabulary.ATTRIBUTES.get(kind, {}).items()
-            }
-            for kind in ENTITY_TYPES
-        }
-        self.attributes: dict[str, dict[str, Types]] = defaultdict(dict)
-        self.tags: dict[str, dict[str, Types]] = defaultdict(dict)
-        for entity in entities:
-            kind = uid_of(entity["uid"]).type
-            _add(self.attributes[kind], entity["attrs"])
-            _add(self.tags[kind], entity.get("tags", {}))
-
-    def attribute_names(self, kinds: Collection[str]) -> set[str]:
-        return {name for kind in kinds for name in (*self.built_in[kind], *self.attributes[kind])}
-
-
-def _add(seen: dict[str, Types], values: dict[str, Any]) -> None:
-    for name, value in values.items():
-        seen[name] = seen.get(name, frozenset()) | types_of(value)
-
-
 Path = tuple[str, ...]
+
+_BUILT_IN = {str: "String", bool: "Bool", list: "Set<String>"}
 _FROM_JSON = {
     "boolean": "Bool",
     "integer": "Long",
@@ -61,17 +27,19 @@ _FROM_JSON = {
 
 
 class Member(NamedTuple):
-    """`optional` may be missing. Of an `open` one, nothing is known."""
+    """An attribute or tag. An `optional` one may be missing; of an `open` one nothing is known."""
 
     presence: Literal["always", "optional", "open", "never"]
     value: Value = Value(ANY)
 
 
 class RequestEnv:
+    """A request environment: the types of the variables for one action, and optionally one tool."""
+
     def __init__(
         self,
         action: str,
-        declared: Declared,
+        declared: "Declared",
         tool: Entity | None = None,
         shape: Shape | None = None,
     ) -> None:
@@ -93,7 +61,7 @@ class RequestEnv:
             self.variables["resource"] = constant(tool.uid)._replace(ancestors=ancestors)
 
     def member(self, path: Path | None) -> Member:
-        """What is at a path such as `resource.name`."""
+        """The attribute at a path such as `resource.name`."""
         if path is None:
             return Member("open")
         if path[0] == "context":
@@ -138,3 +106,35 @@ class RequestEnv:
             shape = shape and shape.key(name)
         named = _FROM_JSON.keys() & ((shape and shape.types) or ())
         return frozenset(_FROM_JSON[name] for name in named or _FROM_JSON)
+
+
+class Declared:
+    """The attributes and tags that each entity type can have, built in or from entities/."""
+
+    def __init__(
+        self, entities: Sequence[Json], profiles: Collection[str], *, is_complete: bool
+    ) -> None:
+        self.store = EntityStore(entities, ())
+        self.profiles = profiles
+        self.is_complete = is_complete  # False if a file of entities/ could not be read.
+        self.built_in = {
+            kind: {
+                name: frozenset({_BUILT_IN[value]})
+                for name, value in vocabulary.ATTRIBUTES.get(kind, {}).items()
+            }
+            for kind in ENTITY_TYPES
+        }
+        self.attributes: dict[str, dict[str, Types]] = defaultdict(dict)
+        self.tags: dict[str, dict[str, Types]] = defaultdict(dict)
+        for entity in entities:
+            kind = uid_of(entity["uid"]).type
+            _add(self.attributes[kind], entity["attrs"])
+            _add(self.tags[kind], entity.get("tags", {}))
+
+    def attribute_names(self, kinds: Collection[str]) -> set[str]:
+        return {name for kind in kinds for name in (*self.built_in[kind], *self.attributes[kind])}
+
+
+def _add(seen: dict[str, Types], values: dict[str, Any]) -> None:
+    for name, value in values.items():
+        seen[name] = seen.get(name, frozenset()) | types_of(value)

@@ -1,4 +1,4 @@
-"""Reports a plain permit that never allows anything, since an approval rule matches with it."""
+"""Reports a plain permit that is shadowed: an approval rule matches whenever it does."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
@@ -18,7 +18,7 @@ def check(rules: Sequence[Rule]) -> Iterator[Finding]:
     approvals = {rule: _tests(rule.condition) for rule in rules if rule.approval is not None}
     if not approvals:
         return
-    # Each is filed under its rarest test, so that a permit is compared with few of them.
+    # Index the approval rules by their rarest test, so that a permit is compared with few.
     uses = Counter(test for tests in approvals.values() for test in tests)
     by_test = defaultdict(list)
     for rule, tests in approvals.items():

@@ -24,7 +24,7 @@ def targets_of(rule: Rule) -> RuleTargets:
 
 
 def compared_with(node: Expression, attribute: str) -> Iterator[tuple[Expression, str | None]]:
-    """The values that one test offers for `resource.server` or `resource.name`.
+    """The values that one test compares `resource.server` or `resource.name` with.
 
     A value is None where it is not a literal of that sort.
     """

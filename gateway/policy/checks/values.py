@@ -12,6 +12,8 @@ BOOL: Types = frozenset({"Bool"})
 
 
 class Value(NamedTuple):
+    """An abstract value: its possible types, and whatever else is known without a request."""
+
     types: Types
     constant: Any = None
     kind: str | None = None  # An entity's type.
@@ -38,7 +40,7 @@ def differ_in_type(one: Value, other: Value) -> bool:
 
 
 def equal(one: Value, other: Value) -> bool | None:
-    """None where it depends on the request, here and below."""
+    """Whether two values are equal. Here and below, None means that it depends on the request."""
     if differ_in_type(one, other) or (one.kind and other.kind and one.kind != other.kind):
         return False
     if one.constant is None or other.constant is None:

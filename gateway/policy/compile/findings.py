@@ -1,4 +1,4 @@
-"""What checking a revision reports."""
+"""The errors and warnings from compiling and checking a revision."""
 
 from typing import Literal
 
@@ -8,6 +8,8 @@ Severity = Literal["error", "warning"]
 
 
 class Finding(Struct, frozen=True):
+    """An error or warning at a line of a file. Line 0 means the whole file."""
+
     file: str
     line: int
     message: str
@@ -19,7 +21,7 @@ class Finding(Struct, frozen=True):
 
 
 class Rejected(Exception):
-    """Ends the reading of one rule or file. The others are still read, to report all at once."""
+    """Aborts one rule or file. The others are still read, so all errors are reported at once."""
 
     def __init__(self, file: str, line: int, message: str) -> None:
         self.finding = Finding(file, line, message)

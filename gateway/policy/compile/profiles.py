@@ -12,6 +12,8 @@ Mode = Literal["static", "dynamic"]
 
 
 class Profile(Struct, frozen=True):
+    """The settings that the sandboxes of one profile share."""
+
     mode: Mode = "dynamic"
     servers: tuple[str, ...] | None = None  # None stands for `all`.
     enforcement: Literal["enforce", "audit"] = "enforce"

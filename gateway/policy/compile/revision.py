@@ -21,7 +21,7 @@ _ROLES = {
     "profiles": r"entities/profiles\.ya?ml",
     "entities": r"entities/[^/]+\.json",
     "unloaded": r"policies/examples/.*",
-    # These look as if they were meant to count. Skipping one could drop a forbid unnoticed.
+    # Policy files in the wrong folder. Ignoring one could drop a forbid unnoticed.
     "misplaced": r".*\.cedar(\.txt)?|entities/.*\.(json|ya?ml)(\.txt)?|policies/.*\.ya?ml(\.txt)?",
 }
 _WHERE_FILES_GO = (
@@ -31,6 +31,8 @@ _WHERE_FILES_GO = (
 
 
 class Compiled(Struct):
+    """A revision's rules, entities and profiles, with the findings about them."""
+
     rules: list[Rule] = []
     entities: list[Json] = []
     profiles: dict[str, Profile] = {}
@@ -42,6 +44,7 @@ class Compiled(Struct):
 
     @contextmanager
     def collecting(self) -> Iterator[None]:
+        """Turn a `Rejected` raised in the block into a finding."""
         try:
             yield
         except Rejected as rejection:
@@ -49,7 +52,7 @@ class Compiled(Struct):
 
 
 def role_of(path: str) -> str | None:
-    """What the file at this path is to a revision, or None if it is no part of one."""
+    """The kind of file at this path (a key of `_ROLES`), or None if a revision ignores it."""
     for role, pattern in _ROLES.items():
         if re.fullmatch(pattern, path, re.IGNORECASE):
             return None if role == "unloaded" else role

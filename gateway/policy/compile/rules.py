@@ -20,6 +20,8 @@ _TOO_DEEP = "this rule is too long or nests too deeply; split it, or use a set w
 
 
 class Rule(Struct, frozen=True, eq=False):
+    """One Cedar policy, with its annotations and location. `condition` includes its scope."""
+
     id: str
     file: str
     line: int
@@ -74,7 +76,7 @@ def parse_statement(file: str, statement: Statement) -> Json:
 
 
 def _locate_syntax_error(statement: Statement, message: str) -> tuple[int, str]:
-    """The parser stops at the first bad token, so the shortest part that fails alike ends on it."""
+    """Cedar gives no line, so bisect for the shortest prefix that fails with the same error."""
     lines = statement.text.split("\n")
     # Cedar reads on after some errors, and reports them only once it has reached a ";".
     ending = "" if "token `;`" in message else "\n;"

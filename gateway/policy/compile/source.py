@@ -10,6 +10,8 @@ TOKEN = re.compile(rf"(?P<comment>//[^\n]*)|{_STRING}|\w+|::|&&|\|\||[=!<>]=|\S"
 
 @dataclass(frozen=True)
 class Statement:
+    """The source text of one rule, and the line that it starts on."""
+
     line: int
     text: str
 
@@ -23,7 +25,7 @@ class Statement:
                 yield line, match[0]
 
     def line_of(self, word: str) -> int:
-        """Where a name first stands, bare or quoted. Failing that, where the rule starts."""
+        """The first line with this name, bare or quoted, or else the rule's first line."""
         spellings = (word, f'"{word}"')
         return next((line for line, token in self.tokens() if token in spellings), self.line)
 

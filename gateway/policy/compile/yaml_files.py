@@ -137,7 +137,7 @@ class Node:
 
 
 def _check_expanded(file: str, root: yaml.Node) -> None:
-    """A few lines of aliases can stand for billions of values, or hold themselves."""
+    """Bound the expanded size: a few aliases can make billions of values, or a cycle."""
     pending, count = [(root, 0)], 1
     while pending:
         node, depth = pending.pop()

@@ -17,15 +17,15 @@ _JSON_TYPES = {bool: "boolean", int: "number", str: "string"}
 
 @dataclass(slots=True)
 class AccessedPaths:
-    """What the rules need of the value at one path."""
+    """A tree of the paths that rules access. Each node says how its value is used."""
 
     whole: bool = False  # The value is used, not only its presence or some of its keys.
     has_tested: bool = False
     compared_with: set[str] = field(default_factory=set)
     keys: dict[str, "AccessedPaths"] = field(default_factory=dict)
     element: "AccessedPaths | None" = None
-    rule: str = ""
-    shape: Shape | None = field(default=None, compare=False)  # That of the last schema read.
+    rule: str = ""  # The id of the first rule that accesses this path.
+    shape: Shape | None = field(default=None, compare=False)  # Caches the last input schema.
 
     def at(self, path: tuple[str, ...], rule: str) -> "AccessedPaths":
         node = self
@@ -83,7 +83,7 @@ def collect(expression: Expression, context: AccessedPaths, rule: str) -> None:
 
 
 def with_decimal_args(expression: Expression, *, as_decimal: bool = False) -> Expression:
-    """Point the arguments that are used as decimals at the decimal view."""
+    """Rewrite the arguments that are used as decimals to read the decimal copy."""
     operator, body = expressions.parts(expression)
     path = expressions.path_of(expression)
     if as_decimal and path and path[:2] == ("context", "args"):

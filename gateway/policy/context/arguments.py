@@ -1,7 +1,8 @@
-"""Turns the arguments that rules read into Cedar values. The rest are never looked at.
+"""Converts the arguments that rules read into Cedar values, and ignores the rest.
 
-Some values have two readings: a fraction rounded down or up, a null as absent or as the default.
-Every combination of readings is judged, and the strictest outcome stands.
+Some values are ambiguous: a fraction may round down or up, and a null may mean absent or the
+schema's default. A *reading* of the arguments makes one choice for each ambiguity. Every reading
+is evaluated, and the strictest outcome wins.
 """
 
 import itertools
@@ -33,7 +34,7 @@ Ambiguity = tuple[Literal["fractions", "nulls"], Path]
 
 
 class Unusable(Exception):
-    """An argument that a rule reads cannot be judged. The message never holds its value."""
+    """An argument that a rule reads cannot be converted. The message never holds its value."""
 
     def __init__(self, path: Path, problem: str, rule: str) -> None:
         steps = (f"[{step}]" if isinstance(step, int) else f".{step[:64]}" for step in path)
@@ -47,11 +48,13 @@ def contexts(accessed: AccessedPaths, arguments: Json, input_schema: Any) -> Ite
     first = _Reading(frozenset())
     yield first.context(accessed, arguments, input_schema)
     ambiguities = list(first.ambiguities)
-    readings = 2 ** len(ambiguities)  # Each converts it all.
+    readings = 2 ** len(ambiguities)  # Each reading converts all the arguments again.
     if ambiguities and (first.values * readings > MAX_VALUES or first.cost * readings > _MAX_COST):
-        raise first.unusable(
-            ambiguities[0][1], "has two readings, in a call too large to judge twice"
+        problem = (
+            "is a fraction or null in a call too large to judge twice; "
+            "send a whole number, or a smaller call"
         )
+        raise first.unusable(ambiguities[0][1], problem)
     for count in range(1, len(ambiguities) + 1):
         for chosen in itertools.combinations(ambiguities, count):
             yield _Reading(frozenset(chosen), first.shape).context(
@@ -60,7 +63,7 @@ def contexts(accessed: AccessedPaths, arguments: Json, input_schema: Any) -> Ite
 
 
 def _shape_of(accessed: AccessedPaths, input_schema: Any) -> Shape:
-    """The same rules meet the same tool's schema call after call, so its shape is kept."""
+    """Cached, since a policy slice sees the same tool's schema on every call."""
     shape = accessed.shape
     if shape is None or not shape.is_reusable_for(input_schema):
         shape = accessed.shape = Shape(input_schema)
@@ -68,15 +71,15 @@ def _shape_of(accessed: AccessedPaths, input_schema: Any) -> Shape:
 
 
 class _Reading:
-    """One pass over the arguments, taking the second reading at the places in `second`."""
+    """One conversion of the arguments, taking the second choice at each ambiguity in `second`."""
 
     def __init__(self, second: frozenset[Ambiguity], shape: Shape | None = None) -> None:
         self.shape = shape
         self.ambiguities: dict[Ambiguity, None] = {}
         self._second = second
         self.values = 0
-        self.keys = 0  # Those looked at, which may be null or absent and so hold no value.
-        self.cost = 0  # The cost of this reading, in characters.
+        self.keys = 0  # Counted apart from values, since a null or absent key has none.
+        self.cost = 0  # In characters.
         self._as_decimal = False
         self._rule = ""
 
@@ -106,7 +109,7 @@ class _Reading:
         if isinstance(value, dict):
             return self._record(value, accessed, shape, path, whole)
         if not whole:
-            return True  # Only its presence is read, or it lacks the keys that are.
+            return True  # Rules only test its presence, or read keys that it cannot have.
         if isinstance(value, list):
             self.cost += _COST_PER_ITEM * len(value)
             element, item_shape = accessed.element or _NOT_ACCESSED, shape.item()
@@ -143,7 +146,7 @@ class _Reading:
         if value is _ABSENT:
             return shape.default
         # A server may take null for "none", or for "use the default". The default is read first,
-        # so that doubts inside it are found too.
+        # so that ambiguities inside it are found too.
         if value is None and shape.default is not None:
             return None if self._takes_second(("nulls", path)) else shape.default
         return value
@@ -151,7 +154,7 @@ class _Reading:
     def _number(self, value: int | float, path: Path) -> Any:
         limit = _LONG_LIMIT // 10_000 if self._as_decimal else _LONG_LIMIT
         if not -limit <= value < limit:
-            raise self.unusable(path, "is a number beyond the range that a policy can judge")
+            raise self.unusable(path, "is a number outside the range that Cedar supports")
         if not self._as_decimal:
             low, high = math.floor(value), math.ceil(value)
             return high if low != high and self._takes_second(("fractions", path)) else low
@@ -165,12 +168,12 @@ class _Reading:
         kind, path = ambiguity
         self.ambiguities[ambiguity] = None
         if sum(other == kind for other, _ in self.ambiguities) > MAX_AMBIGUITIES:
-            problem = f"is one of too many {kind}: rules can judge {MAX_AMBIGUITIES} in a call"
+            problem = f"is one of too many {kind}: the limit is {MAX_AMBIGUITIES} in a call"
             raise self.unusable(path, problem)
         return ambiguity in self._second
 
     def _check_type(self, value: Any, accessed: AccessedPaths, shape: Shape, path: Path) -> None:
-        # Servers coerce "true" and "900", so a value of another type would dodge the rule.
+        # Servers coerce "true" and "900", so a value of another type would bypass the rule.
         if shape.types is not None:
             expected = set() if shape.admits(value) else shape.types - {"null"} or {"null"}
         else:

@@ -1,4 +1,4 @@
-"""Reads what a tool's input schema declares at one place: its types, default, keys and items."""
+"""Reads what a tool's input schema declares at one path: its types, default, keys and items."""
 
 from collections.abc import Iterable
 from functools import cached_property
@@ -15,11 +15,11 @@ _MAX_REUSABLE_STEPS = 1_000
 
 
 class SchemaTooComplex(Exception):
-    pass
+    """Reading an input schema would exceed a limit on depth or work."""
 
 
 class _Budget:
-    """Shared by the places of one schema, whose references can multiply the work of reading it."""
+    """Limits the work on one whole schema, since `$ref` can multiply it."""
 
     steps = 0
 
@@ -42,7 +42,7 @@ def json_type(value: Any) -> str:
 
 
 class Shape:
-    """The schemas that describe one place in the arguments, with `$ref` and unions followed."""
+    """The schemas that describe one path in the arguments, with `$ref` and unions followed."""
 
     def __init__(
         self, root: Any, alternatives: Iterable[Any] | None = None, work: _Budget | None = None
@@ -51,9 +51,7 @@ class Shape:
         self._budget = work or _Budget()
         self._nodes: list[Json] = []
         self._types_of: dict[int, set[str] | None] = {}
-        self._children: dict[
-            str | EllipsisType | None, Shape
-        ] = {}  # Each row of a list asks again.
+        self._children: dict[str | EllipsisType | None, Shape] = {}  # Cached for each list item.
         self.types = self._union([root] if alternatives is None else list(alternatives), 0)
         self.default: Any = None
         self._properties: dict[str, list[Any]] = {}
@@ -72,7 +70,7 @@ class Shape:
         return name in self._properties
 
     def is_reusable_for(self, root: Any) -> bool:
-        """Not once it has grown: a schema that refers to itself has places without end."""
+        """False once the shape has grown large: a recursive schema has unlimited paths."""
         return self._root is root and self._budget.steps <= _MAX_REUSABLE_STEPS
 
     def admits(self, value: Any) -> bool:
@@ -103,7 +101,7 @@ class Shape:
 
     def _union(self, alternatives: list[Any], depth: int) -> set[str] | None:
         self._budget.spend(len(alternatives))
-        # An alternative that names no type does not lift the others': it may only add a constraint.
+        # An alternative with no type does not allow every type: it may only add a constraint.
         declared = [types for one in alternatives if (types := self._visit(one, depth))]
         return set().union(*declared) if declared else None
 

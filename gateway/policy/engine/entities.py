@@ -16,9 +16,11 @@ def uid_of(reference: Json) -> Uid:
 
 
 class EntityStore:
+    """The declared entities of a revision, and their hierarchy."""
+
     def __init__(self, declared: Sequence[Json], named_in_rules: Iterable[Uid]) -> None:
         self._declared = {uid_of(entity["uid"]): entity for entity in declared}
-        # A repository's name has no letter case, so a sandbox is in every spelling of its own.
+        # Repository names ignore letter case, so a sandbox is `in` every spelling of its own.
         self._spellings: dict[Uid, set[Uid]] = defaultdict(set)
         for uid in (*self._declared, *named_in_rules):
             if uid.type == REPOSITORY:
@@ -38,7 +40,7 @@ class EntityStore:
     def for_request(
         self, principal: Entity, resource: Entity, literals: Iterable[Uid]
     ) -> cedarpy.Entities:
-        """Only the entities that an evaluation can reach, so its cost ignores the files' size."""
+        """Only the entities that an evaluation can reach, so large entity files cost it nothing."""
         given = {one.uid: one for one in (principal, resource, resource.server) if one}
         found: dict[Uid, Json] = {}
         pending = [*given, *literals]

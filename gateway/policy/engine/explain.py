@@ -25,12 +25,12 @@ _CONSTRUCTORS = ("decimal", "datetime", "duration", "ip")
 
 @dataclass(frozen=True)
 class RuleTrace:
-    """`condition` is the first that was false or raised an error, and `line` is where it stands."""
+    """How one rule evaluated. `condition` is its first test that was false or raised an error."""
 
     id: str
     effect: str
     file: str
-    line: int
+    line: int  # Of `condition`, if there is one.
     result: Result
     condition: str = ""
     error: str = ""
@@ -107,7 +107,7 @@ def _trace(policy: Policy, request: Request, policy_slice: PolicySlice, rule: Ru
                 return stopped("not matched", test)
         return RuleTrace(rule.id, rule.effect, rule.file, rule.line, "matched")
 
-    # Of an argument's two readings, the one that is worse for the caller stands.
+    # If the arguments have several readings, report the one that is worst for the caller.
     restricts = rule.effect == "forbid" or rule.approval is not None
     harmless = "not matched" if restricts else "matched"
     return min(map(trace_in, contexts), key=lambda one: one.result == harmless)
@@ -131,6 +131,7 @@ def _line_of(rule: Rule, test: Expression) -> int:
 
 
 def cedar_text(expression: Expression) -> str:
+    """An expression in Cedar's JSON form, as Cedar source text."""
     operator, body = expressions.parts(expression)
     if uid := expressions.entity_literal(expression):
         return f"{uid.type}::{_quoted(uid.id)}"

@@ -1,7 +1,7 @@
-"""Files each rule under a fact that it needs, so that a request meets only its own rules.
+"""Indexes each rule by a fact that it requires, so that a request skips unrelated rules.
 
-A rule is passed over only when it is sure to be false. An error is not false, since a `forbid`
-that raises one denies. So a test is used only if all the tests before it cannot raise an error.
+A rule is skipped only when it is sure to be false. An error is not false, since a `forbid` that
+raises one denies. So a test is indexed only if no test before it can raise an error.
 """
 
 from collections import Counter, defaultdict
@@ -27,6 +27,8 @@ class _Test:
 
 
 class RuleIndex:
+    """The rules of one action, grouped by the rarest fact that each requires."""
+
     def __init__(self, rules: Sequence[Rule], types: dict[str, str], *, any_uri: bool) -> None:
         self._types = types
         self._any_uri = any_uri

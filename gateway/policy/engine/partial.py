@@ -1,4 +1,4 @@
-"""Works out what rules can come to while the arguments, the time or a URI are unknown.
+"""Partial evaluation: the possible results of rules while the context or a URI is unknown.
 
 Cedar evaluates every part of a condition that is known. This module only combines those results
 through `&&`, `||`, `!` and `if`, as sets of possibilities.
@@ -17,11 +17,13 @@ from gateway.policy.engine.evaluation import evaluate
 from gateway.policy.expressions import Expression
 from gateway.protocol import Json, encode
 
-# What a condition can come to is a union of these bits.
+# A condition's possible results are a union of these bits.
 TRUE, FALSE, ERROR = 1, 2, 4
 
 
 class Unknowns(NamedTuple):
+    """The parts of a request that partial evaluation treats as unknown."""
+
     arguments: bool
     time: bool
     uri: bool = False
@@ -46,6 +48,8 @@ _Plan = _Known | _Unknown | _Connective
 
 @dataclass(slots=True)
 class ResidualRule:
+    """A partially evaluated rule: its possible results, and the tests that are still unknown."""
+
     rule: Rule
     results: int
     unknown_parts: list[Expression]  # Only those that an evaluation can reach.
@@ -71,7 +75,7 @@ class RuleGroup:
             known[position] = TRUE
         for position in errors:
             known[position] = ERROR
-        # Most requests differ in nothing that these rules test.
+        # Most requests give the same results for the known parts, so cache by those.
         key = bytes(known)
         if (found := self._cache.get(key)) is None:
             if len(self._cache) >= 256:

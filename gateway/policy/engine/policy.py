@@ -1,4 +1,4 @@
-"""A compiled revision, which picks the rules that can still apply to a principal and a resource."""
+"""A compiled revision, and its slices: the rules that can apply to a principal and a resource."""
 
 from collections import OrderedDict
 from collections.abc import Sequence
@@ -22,47 +22,9 @@ _SLICE_CACHE_SIZE = 4096
 _SOME_TIME = {"__extn": {"fn": "datetime", "arg": "1970-01-01"}}
 
 
-def cedar_request(principal: Entity, action: str, resource: Entity) -> Json:
-    return {
-        "principal": principal.uid.to_json(),
-        "action": {"type": ACTION, "id": action},
-        "resource": resource.uid.to_json(),
-    }
-
-
-class PolicySlice:
-    """All that is needed to decide calls of one principal on one resource."""
-
-    def __init__(
-        self, residuals: Sequence[ResidualRule], request: Json, entities: cedarpy.Entities
-    ) -> None:
-        self.rules = [residual.rule for residual in residuals]
-        self.request = request
-        self.entities = entities
-        self.accessed_paths = accessed.AccessedPaths()
-        for residual in residuals:
-            for part in residual.unknown_parts:
-                accessed.collect(part, self.accessed_paths, residual.rule.id)
-        self.varies = any(residual.unknown_parts for residual in residuals)
-        self.decision_cache: dict[tuple[int, ...], Decision] = {}  # By the rules that matched.
-        self.fixed_decision: Decision | None = None
-
-    @cached_property
-    def reads_time(self) -> bool:
-        """False if the rules use the context only for its arguments. Cedar is then spared it."""
-        nodes = [node for rule in self.rules for node in expressions.walk(rule.condition)]
-        steps = [body for node in nodes for key, body in node.items() if key in (".", "has")]
-        of_arguments = [
-            one for one in steps if one["left"] == CONTEXT and one["attr"] in accessed.VIEWS
-        ]
-        return nodes.count(CONTEXT) > len(of_arguments)
-
-    @cached_property
-    def policies(self) -> cedarpy.PolicySet:
-        return expressions.policy_set([(rule.effect, rule.condition) for rule in self.rules])
-
-
 class Policy:
+    """A compiled revision that is ready to decide requests. It caches its slices."""
+
     def __init__(
         self, revision: str, compiled: Compiled, cache_size: int = _SLICE_CACHE_SIZE
     ) -> None:
@@ -77,8 +39,8 @@ class Policy:
         self._cache_size = cache_size
         self._slices: OrderedDict[tuple[Entity, str, Entity], PolicySlice] = OrderedDict()
 
-    def select(self, principal: Entity, action: str, resource: Entity) -> PolicySlice:
-        # Taken out and put back, so that the least recently used is first, whatever threads do.
+    def select(self, principal: Entity, action: str, resource: Entity) -> "PolicySlice":
+        # An LRU cache. Unlike `move_to_end`, pop and insert cannot fail if another thread evicts.
         key = (principal, action, resource)
         known = self._slices.pop(key, None)
         policy_slice = self._slices[key] = known or self._select(*key)
@@ -87,7 +49,7 @@ class Policy:
         return policy_slice
 
     def forget(self, principal: Entity) -> None:
-        """Free what was worked out for a sandbox that is gone."""
+        """Drop the cached slices of a sandbox that was removed."""
         for key in list(self._slices):
             if key[0].uid == principal.uid:
                 self._slices.pop(key, None)
@@ -95,7 +57,7 @@ class Policy:
     def residual_rules(
         self, principal: Entity, action: str, resource: Entity, *, any_uri: bool = False
     ) -> list[ResidualRule]:
-        """The rules that can bear on the outcome, whatever the arguments and the time."""
+        """The rules that can affect the outcome, for some arguments or time."""
         index = self._index(action, resource.uid.type, any_uri)
         facts = {
             ALWAYS,
@@ -121,7 +83,7 @@ class Policy:
         for action in ("invokeTool", "listTools"):
             self._index(action, ACTIONS[action].resource_type, False).group(ALWAYS)
 
-    def _select(self, principal: Entity, action: str, resource: Entity) -> PolicySlice:
+    def _select(self, principal: Entity, action: str, resource: Entity) -> "PolicySlice":
         residuals = self.residual_rules(principal, action, resource)
         literals = [uid for residual in residuals for uid in self._literals[residual.rule]]
         entities = self.entities.for_request(principal, resource, literals)
@@ -133,6 +95,46 @@ class Policy:
             rules = [rule for rule in self.rules if action in rule.actions]
             self._indexes[key] = _ActionIndex(rules, *key)
         return self._indexes[key]
+
+
+class PolicySlice:
+    """The rules and entities needed to decide one principal's action on one resource."""
+
+    def __init__(
+        self, residuals: Sequence[ResidualRule], request: Json, entities: cedarpy.Entities
+    ) -> None:
+        self.rules = [residual.rule for residual in residuals]
+        self.request = request
+        self.entities = entities
+        self.accessed_paths = accessed.AccessedPaths()
+        for residual in residuals:
+            for part in residual.unknown_parts:
+                accessed.collect(part, self.accessed_paths, residual.rule.id)
+        self.varies = any(residual.unknown_parts for residual in residuals)
+        self.decision_cache: dict[tuple[int, ...], Decision] = {}  # By the rules that matched.
+        self.fixed_decision: Decision | None = None  # Cached if it never varies.
+
+    @cached_property
+    def reads_time(self) -> bool:
+        """False if the rules use the context only for its arguments. Cedar is then spared it."""
+        nodes = [node for rule in self.rules for node in expressions.walk(rule.condition)]
+        steps = [body for node in nodes for key, body in node.items() if key in (".", "has")]
+        of_arguments = [
+            one for one in steps if one["left"] == CONTEXT and one["attr"] in accessed.VIEWS
+        ]
+        return nodes.count(CONTEXT) > len(of_arguments)
+
+    @cached_property
+    def policies(self) -> cedarpy.PolicySet:
+        return expressions.policy_set([(rule.effect, rule.condition) for rule in self.rules])
+
+
+def cedar_request(principal: Entity, action: str, resource: Entity) -> Json:
+    return {
+        "principal": principal.uid.to_json(),
+        "action": {"type": ACTION, "id": action},
+        "resource": resource.uid.to_json(),
+    }
 
 
 class _ActionIndex:

@@ -15,7 +15,7 @@ from gateway.policy.decision import Outcome
 from gateway.policy.vocabulary import ACTIONS, SERVER_GROUP, Entity, Uid
 from gateway.protocol import Json
 
-# Never the present, or a folder that passes today could be refused tonight.
+# A fixed time, so that a folder that passes today is not refused tonight.
 DEFAULT_TIME = datetime(2026, 1, 5, 12, tzinfo=UTC)
 
 _SUBJECTS = {
@@ -42,6 +42,8 @@ Keys = dict[str, Node]
 
 @dataclass(frozen=True)
 class CaseSandbox:
+    """The sandbox that makes a test case's request."""
+
     name: str = "test"
     profile: str = "default"
     mode: str | None = None  # None stands for the profile's.
@@ -53,6 +55,8 @@ class CaseSandbox:
 
 @dataclass(frozen=True)
 class Case:
+    """One policy test: a request, and the decision that it should get."""
+
     file: str
     line: int
     name: str

@@ -17,6 +17,8 @@ from gateway.policy.vocabulary import Entity
 
 @dataclass(frozen=True)
 class Result:
+    """The result of one test case."""
+
     case: Case
     decision: Decision | None = None
     hidden_because: str | None = None  # Worked out only if the case says `listed`.
@@ -30,6 +32,8 @@ class Result:
 
 @dataclass
 class Run:
+    """All the cases' results, the files that did not load, and the rules that no case reached."""
+
     results: list[Result] = field(default_factory=list)
     unreadable: list[Finding] = field(default_factory=list)
     unreached: list[Rule] = field(default_factory=list)
@@ -44,7 +48,7 @@ class Run:
 
 
 def run_cases(policy: Policy, files: Mapping[str, str]) -> Run:
-    """The registry and the clock play no part, so the result is the same wherever it is run."""
+    """Run every case. It uses no registry and no clock, so the result is the same anywhere."""
     run = Run()
     for file, text in files_in_role(files, "tests").items():
         try:
@@ -84,7 +88,7 @@ def _run_case(policy: Policy, case: Case) -> Result:
         given = (case.resource, case.arguments, case.input_schema, case.time)
         return decide(policy, Request(principal, action, *given))
 
-    # As at the gate, a subscription is a read that no forbid on subscribing refuses.
+    # As in the gate, a subscription needs `readResource`, and no forbid on `subscribeResource`.
     subscribes = case.action == "subscribeResource"
     decision = decided("readResource" if subscribes else case.action)
     if subscribes and decision.outcome is not Outcome.DENY:
