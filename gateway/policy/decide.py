@@ -4,7 +4,7 @@ The gateway, the command line and the console all use these functions. Listing g
 each call is decided again in full.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from datetime import datetime
 from itertools import islice
@@ -13,6 +13,11 @@ from typing import Any
 from gateway import clock
 from gateway.policy.compile.rules import Rule
 from gateway.policy.context import arguments
+from gateway.policy.context.keys import (
+    COMPUTED_KEYS,
+    REQUEST_TIME,
+    keys_of,
+)
 from gateway.policy.decision import Decision, DenialCode, Outcome
 from gateway.policy.engine.evaluation import (
     Evaluation,
@@ -63,7 +68,7 @@ def prepare(policy: Policy, request: Request) -> PreparedRequest | Decision:
         policy_slice = policy.select(request.principal, request.action, request.resource)
         if policy_slice.fixed_decision:
             return policy_slice.fixed_decision
-        contexts = cedar_contexts(policy_slice, request, with_time=policy_slice.reads_time)
+        contexts = _contexts(policy_slice, request, policy_slice.computed_keys)
         readings = [policy_slice.request | {"context": encode(one).decode()} for one in contexts]
     except arguments.Unusable as problem:
         rules, code = (problem.rule,), DenialCode.INVALID_REQUEST
@@ -93,13 +98,9 @@ def cedar_contexts(
     policy_slice: PolicySlice, request: Request, *, with_time: bool = True
 ) -> list[Json]:
     """Cedar's `context` for each reading of the request's arguments. Raises Unusable."""
-    given = request.arguments if ACTIONS[request.action].takes_arguments else {}
-    contexts = list(arguments.contexts(policy_slice.accessed_paths, given, request.input_schema))
-    if with_time and request.action != "register":
-        time = {"__extn": {"fn": "datetime", "arg": clock.timestamp(request.time)}}
-        for context in contexts:
-            context["request_time"] = time
-    return contexts
+    computed = [key.name for key in keys_of(request.action) if key.name in COMPUTED_KEYS]
+    wanted = [name for name in computed if with_time or name != REQUEST_TIME]
+    return _contexts(policy_slice, request, wanted)
 
 
 def hidden_because(
@@ -131,6 +132,16 @@ def sure_denial(residuals: list[ResidualRule]) -> str | None:
     if any(one.rule.effect == "permit" and one.results & TRUE for one in residuals):
         return None
     return "no rule permits it"
+
+
+def _contexts(policy_slice: PolicySlice, request: Request, computed: Iterable[str]) -> list[Json]:
+    given = request.arguments if ACTIONS[request.action].takes_arguments else {}
+    contexts = list(arguments.contexts(policy_slice.accessed_paths, given, request.input_schema))
+    for name in computed:
+        value = COMPUTED_KEYS[name](request)
+        for context in contexts:
+            context[name] = value
+    return contexts
 
 
 def _failed(revision: str) -> Decision:

@@ -6,6 +6,10 @@ from typing import Literal
 
 from gateway.policy import expressions, vocabulary
 from gateway.policy.context import accessed
+from gateway.policy.context.keys import (
+    ARGS,
+    KEYS,
+)
 from gateway.policy.decision import DEFAULT_DENY
 from gateway.policy.engine.partial import FALSE, TRUE, ResidualRule
 from gateway.policy.engine.policy import Policy
@@ -17,7 +21,7 @@ Verdict = Literal["allowed", "approval", "depends", "denied"]
 _VERDICTS: tuple[Verdict, ...] = ("allowed", "approval", "approval", "denied")
 # Replaces a test on the sandbox. Partial evaluation takes it as true or false, never an error.
 _SANDBOX_TEST: Expression = {
-    "has": {"left": expressions.access(CONTEXT, "args"), "attr": "a test on the sandbox"}
+    "has": {"left": expressions.access(CONTEXT, ARGS), "attr": "a test on the sandbox"}
 }
 _PRINCIPAL: Expression = {"Var": "principal"}
 
@@ -82,4 +86,4 @@ def _inputs(part: Expression) -> set[str]:
         return {"sandbox"}
     paths = accessed.AccessedPaths()
     accessed.collect(part, paths, "")
-    return {"time" if key == "request_time" else "arguments" for key in paths.keys}
+    return {KEYS.get(name, KEYS[ARGS]).depends_on for name in paths.keys}

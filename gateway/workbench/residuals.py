@@ -10,6 +10,10 @@ from gateway.policy import expressions, vocabulary
 from gateway.policy.compile.rules import Rule
 from gateway.policy.context import accessed
 from gateway.policy.context.arguments import Unusable
+from gateway.policy.context.keys import (
+    ARGUMENT_KEYS,
+    REQUEST_TIME,
+)
 from gateway.policy.decide import Request, cedar_contexts, decide
 from gateway.policy.decision import DEFAULT_DENY, Outcome
 from gateway.policy.engine.evaluation import evaluate
@@ -69,14 +73,14 @@ class Reducer:
         self._policy = normalized.policy
         self.policy_slice = normalized.policy.select(principal, action, resource)
         self._entities = entities
-        views = [
+        roots = [
             paths
             for key, paths in self.policy_slice.accessed_paths.keys.items()
-            if key in accessed.VIEWS
+            if key in ARGUMENT_KEYS
         ]
-        self._reads_all = any(view.whole for view in views)
-        self._read_keys = {key for view in views for key in view.keys}
-        self.reads_time = self._reads_all or "request_time" in self.policy_slice.accessed_paths.keys
+        self._reads_all = any(root.whole for root in roots)
+        self._read_keys = {key for root in roots for key in root.keys}
+        self.reads_time = self._reads_all or REQUEST_TIME in self.policy_slice.accessed_paths.keys
 
     def residual(self, request: Request, hidden: frozenset[str] | None) -> Residual:
         """`hidden` are the keys whose values are not known. With None, not even the keys are."""
@@ -118,10 +122,10 @@ class Reducer:
         for test in (one for rule in self.policy_slice.rules for one in leaves(rule.condition)):
             paths = accessed.AccessedPaths()
             accessed.collect(test, paths, "")
-            views = [paths.keys[view] for view in accessed.VIEWS if view in paths.keys]
-            keys = {key for view in views for key in view.keys}
+            roots = [paths.keys[key] for key in ARGUMENT_KEYS if key in paths.keys]
+            keys = {key for root in roots for key in root.keys}
             name = canonical(test) + (self._entities if _reads_entity_files(test) else b"")
-            found.append((test, name, None if any(view.whole for view in views) else keys))
+            found.append((test, name, None if any(root.whole for root in roots) else keys))
         return found
 
     @cached_property

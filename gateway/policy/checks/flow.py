@@ -17,7 +17,10 @@ from gateway.policy.checks.request_env import Declared, Member, Path, RequestEnv
 from gateway.policy.checks.values import BOOL, RECORD, Value
 from gateway.policy.compile.findings import Finding
 from gateway.policy.compile.rules import Rule
-from gateway.policy.context.accessed import DECIMAL_VIEW
+from gateway.policy.context.keys import (
+    ARGS_PATH,
+    as_written,
+)
 from gateway.policy.expressions import Expression
 from gateway.policy.vocabulary import ACTIONS
 
@@ -119,7 +122,7 @@ class Flow:
             return None, None
         true = facts
         if operator == "has" and (path := _path_of(body)):
-            true = {_as_written(path): ANY} | facts
+            true = {_written_path(path): ANY} | facts
         return None if value.constant is False else true, None if value.constant is True else facts
 
     def _value(self, node: Expression, facts: Facts) -> Value:
@@ -190,14 +193,14 @@ class Flow:
         if member.presence == "optional" and (name := argument_of({".": body})):
             self.arguments.setdefault(name, node)
         if operator == "has":
-            return Value(BOOL, True if path and _as_written(path) in facts else _is_there(member))
+            return Value(BOOL, True if path and _written_path(path) in facts else _is_there(member))
         if member.presence == "never":
             raise self._raises("missing", node)
         if path is None or member.presence == "always":
             return member.value
-        if member.presence == "optional" and _as_written(path) not in facts:
+        if member.presence == "optional" and _written_path(path) not in facts:
             self.problems.append(ConditionProblem("unguarded", node))
-        facts.setdefault(_as_written(path), ANY)
+        facts.setdefault(_written_path(path), ANY)
         return Value(member.value.types & facts.get(path, ANY))
 
     def _choice(self, body: dict[str, Expression], facts: Facts) -> Value:
@@ -263,8 +266,8 @@ def _path_of(access: Expression) -> Path | None:
     return expressions.path_of({".": access})
 
 
-def _as_written(path: Path) -> Path:
-    return ("context", "args", *path[2:]) if path[1] == DECIMAL_VIEW else path
+def _written_path(path: Path) -> Path:
+    return (path[0], as_written(path[1]), *path[2:])
 
 
 def _is_scope(test: Expression) -> bool:
@@ -284,7 +287,7 @@ def _effect(rule: Rule) -> str:
 
 def _unguarded(rule: Rule, problem: ConditionProblem) -> str:
     if name := argument_of(problem.node):
-        what, path = f'the argument "{".".join(name)}"', ("context", "args", *name)
+        what, path = f'the argument "{".".join(name)}"', (*ARGS_PATH, *name)
     else:
         path = expressions.path_of(problem.node) or ()
         what = f'the attribute "{path[-1]}"'
@@ -299,7 +302,7 @@ def _missing(problem: ConditionProblem, actions: list[str], working: list[str]) 
         return "entities/ gives it no such tag; declare it there, or test with `hasTag` first"
     path = expressions.path_of(problem.node) or ()
     if name := argument_of(problem.node):
-        cause, path = "there are no arguments", ("context", "args", *name)
+        cause, path = "there are no arguments", (*ARGS_PATH, *name)
     elif path[0] == "context":
         cause = f'the context has no "{path[1]}"'
     else:

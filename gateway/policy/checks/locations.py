@@ -8,7 +8,9 @@ from gateway.policy import expressions
 from gateway.policy.compile.findings import Finding, Severity
 from gateway.policy.compile.rules import Rule
 from gateway.policy.compile.source import Statement
-from gateway.policy.context.accessed import VIEWS
+from gateway.policy.context.keys import (
+    ARGUMENT_KEYS,
+)
 from gateway.policy.expressions import Expression
 
 _MAX_LISTED = 4
@@ -24,7 +26,9 @@ def argument_of(node: Expression) -> tuple[str, ...] | None:
     """`context.args.a.b` as `("a", "b")`; None if the node is no argument."""
     path = expressions.path_of(node)
     return (
-        path[2:] if path and len(path) > 2 and path[0] == "context" and path[1] in VIEWS else None
+        path[2:]
+        if path and len(path) > 2 and path[0] == "context" and path[1] in ARGUMENT_KEYS
+        else None
     )
 
 

@@ -8,7 +8,10 @@ from gateway.policy.checks.locations import finding_at
 from gateway.policy.checks.request_env import Declared
 from gateway.policy.compile.findings import Finding
 from gateway.policy.compile.rules import Rule
-from gateway.policy.context.accessed import DECIMAL_VIEW
+from gateway.policy.context.keys import (
+    KEYS,
+    PUBLIC_KEYS,
+)
 from gateway.policy.expressions import Expression
 from gateway.policy.vocabulary import ACTIONS, ENTITY_TYPES, Uid
 
@@ -65,12 +68,12 @@ def _attribute(rule: Rule, node: Expression, declared: Declared) -> Iterator[Fin
     _, body = expressions.parts(node)
     variable, name = body["left"].get("Var"), body["attr"]
     if variable == "context":
-        known = {"args", "request_time"}
+        known = set(PUBLIC_KEYS)
     elif (owners := _owners(body["left"])) and declared.is_complete:
         known = declared.attribute_names(owners)
     else:
         return
-    if name in known or name == DECIMAL_VIEW:
+    if name in known or name in KEYS.keys() - PUBLIC_KEYS:
         return
     if name in _DOCKER_ONLY.get(variable, ()):
         problem = f"{variable}.{name} is never set here, so it matches nothing; test something else"

@@ -11,6 +11,9 @@ from gateway.policy.checks.targets import targets_of
 from gateway.policy.checks.values import pieces_of
 from gateway.policy.compile.findings import Finding
 from gateway.policy.compile.rules import Rule
+from gateway.policy.context.keys import (
+    ARGS,
+)
 from gateway.policy.expressions import Expression
 
 _ABSOLUTE = re.compile(r"~?/|[A-Za-z]:[\\/]")
@@ -28,7 +31,7 @@ def check(rules: Sequence[Rule]) -> Iterator[Finding]:
     tests = {
         rule: list(_tests(rule.condition, rule.effect == "permit" and rule.approval is None))
         for rule in rules
-        if "args" in rule.text
+        if ARGS in rule.text
     }
     guards: dict[str, list[Rule]] = defaultdict(list)
     for rule, found in tests.items():
@@ -50,7 +53,7 @@ def check(rules: Sequence[Rule]) -> Iterator[Finding]:
                     continue
                 problem = (
                     f'"{"*".join(pieces)}" also matches "{pieces[0]}../"; '
-                    f'refuse `context.args.{argument} like "*..*"` too'
+                    f'refuse `context.{ARGS}.{argument} like "*..*"` too'
                 )
                 yield finding_at(rule, node, problem)
 

@@ -13,6 +13,9 @@ from gateway.policy.checks.targets import compared_with, targets_of
 from gateway.policy.compile.findings import Finding
 from gateway.policy.compile.rules import Rule
 from gateway.policy.compile.yaml_files import Node
+from gateway.policy.context.keys import (
+    ARGS,
+)
 from gateway.policy.context.schemas import SchemaTooComplex, Shape
 from gateway.policy.expressions import Expression
 from gateway.protocol import Json
@@ -62,7 +65,7 @@ class RegistryChecker:
     def check(self, rule: Rule) -> Iterator[Finding]:
         if rule.actions != {"register"}:  # Such a rule names servers that are not registered yet.
             yield from self._check_names(rule)
-        if "invokeTool" in rule.actions and "args" in rule.text:
+        if "invokeTool" in rule.actions and ARGS in rule.text:
             yield from self._check_arguments(rule)
 
     def check_profiles(self, file: str, text: str) -> Iterator[Finding]:

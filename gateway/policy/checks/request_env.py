@@ -7,7 +7,11 @@ from typing import Any, Literal, NamedTuple
 from gateway.policy import vocabulary
 from gateway.policy.checks.operators import ANY, Types, types_of
 from gateway.policy.checks.values import ENTITY, RECORD, Value, constant
-from gateway.policy.context.accessed import DECIMAL_VIEW, VIEWS
+from gateway.policy.context.keys import (
+    ARGUMENT_KEYS,
+    DECIMAL_ARGS,
+    KEYS,
+)
 from gateway.policy.context.schemas import Shape
 from gateway.policy.engine.entities import EntityStore, uid_of
 from gateway.policy.vocabulary import ENTITY_TYPES, Entity, Uid
@@ -44,7 +48,7 @@ class RequestEnv:
         shape: Shape | None = None,
     ) -> None:
         self.action = action
-        self._kind = kind = vocabulary.ACTIONS[action]
+        kind = vocabulary.ACTIONS[action]
         self._declared = declared
         self._shape = shape
         self._hints = dict(tool.attributes) if tool else {}
@@ -87,16 +91,15 @@ class RequestEnv:
         return Member("open", Value(types)) if types else Member("never")
 
     def _of_context(self, path: Path) -> Member:
-        if path == ("request_time",) and self.action != "register":
-            return Member("always", Value(frozenset({"datetime"})))
-        if path[0] not in VIEWS:
+        key = KEYS.get(path[0])
+        if key is None or self.action not in key.actions:
             return Member("never")
         if len(path) == 1:
-            return Member("always", Value(RECORD))
-        if not self._kind.takes_arguments:
+            return Member("always", Value(frozenset({key.type})))
+        if key.name not in ARGUMENT_KEYS or self.action not in key.varies_in:
             return Member("never")
         types = self._argument_types(path[1:])
-        if path[0] == DECIMAL_VIEW and "Long" in types:
+        if key.name == DECIMAL_ARGS and "Long" in types:
             types = types - {"Long"} | {"decimal"}
         return Member("optional", Value(types))
 

@@ -1,1 +1,1 @@
-"""Builds Cedar's `context` from a call's arguments."""
+"""Cedar's `context`: the table of its keys, and the conversion of a call's arguments."""

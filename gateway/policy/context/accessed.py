@@ -3,13 +3,13 @@
 from dataclasses import dataclass, field
 
 from gateway.policy import expressions
+from gateway.policy.context.keys import (
+    ARGS,
+    ARGS_PATH,
+    DECIMAL_ARGS,
+)
 from gateway.policy.context.schemas import Shape
 from gateway.policy.expressions import CONTEXT, Expression
-
-# Cedar has no number that is both a Long and a decimal, yet two rules may use one argument each
-# way. So decimal uses read a second copy of the arguments, under a key that is no identifier.
-DECIMAL_VIEW = "args as decimals"
-VIEWS = ("args", DECIMAL_VIEW)
 
 DECIMAL_METHODS = ("lessThan", "lessThanOrEqual", "greaterThan", "greaterThanOrEqual")
 _JSON_TYPES = {bool: "boolean", int: "number", str: "string"}
@@ -62,7 +62,7 @@ def collect(expression: Expression, context: AccessedPaths, rule: str) -> None:
 
     operator, body = expressions.parts(expression)
     if expression == CONTEXT:
-        context.at(("args",), rule).whole = True
+        context.at((ARGS,), rule).whole = True
     elif node := node_at(expression):
         node.whole = True
     elif operator == "has" and (node := node_at(body["left"])):
@@ -86,8 +86,8 @@ def with_decimal_args(expression: Expression, *, as_decimal: bool = False) -> Ex
     """Rewrite the arguments that are used as decimals to read the decimal copy."""
     operator, body = expressions.parts(expression)
     path = expressions.path_of(expression)
-    if as_decimal and path and path[:2] == ("context", "args"):
-        return expressions.access(CONTEXT, DECIMAL_VIEW, *path[2:])
+    if as_decimal and path and path[:2] == ARGS_PATH:
+        return expressions.access(CONTEXT, DECIMAL_ARGS, *path[2:])
     if operator == "if-then-else":
         branches = {
             key: with_decimal_args(branch, as_decimal=as_decimal and key != "if")

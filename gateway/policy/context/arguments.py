@@ -12,7 +12,12 @@ from collections.abc import Iterator
 from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
 from typing import Any, Literal
 
-from gateway.policy.context.accessed import DECIMAL_VIEW, VIEWS, AccessedPaths
+from gateway.policy.context.accessed import AccessedPaths
+from gateway.policy.context.keys import (
+    ARGS,
+    ARGUMENT_KEYS,
+    DECIMAL_ARGS,
+)
 from gateway.policy.context.schemas import SchemaTooComplex, Shape, json_type
 from gateway.protocol import Json
 
@@ -47,9 +52,11 @@ def contexts(accessed: AccessedPaths, arguments: Json, input_schema: Any) -> Ite
     """Each reading of the arguments, as Cedar context. Raises Unusable."""
     first = _Reading(frozenset())
     yield first.context(accessed, arguments, input_schema)
+    if not first.ambiguities:
+        return
     ambiguities = list(first.ambiguities)
     readings = 2 ** len(ambiguities)  # Each reading converts all the arguments again.
-    if ambiguities and (first.values * readings > MAX_VALUES or first.cost * readings > _MAX_COST):
+    if first.values * readings > MAX_VALUES or first.cost * readings > _MAX_COST:
         problem = (
             "is a fraction or null in a call too large to judge twice; "
             "send a whole number, or a smaller call"
@@ -84,13 +91,13 @@ class _Reading:
         self._rule = ""
 
     def context(self, accessed: AccessedPaths, arguments: Json, input_schema: Any) -> Json:
-        context: Json = {"args": {}}
-        for view in VIEWS:
-            if root := accessed.keys.get(view):
-                self._as_decimal, self._rule = view == DECIMAL_VIEW, root.rule
+        context: Json = {ARGS: {}}
+        for name in ARGUMENT_KEYS:
+            if root := accessed.keys.get(name):
+                self._as_decimal, self._rule = name == DECIMAL_ARGS, root.rule
                 try:
                     self.shape = self.shape or _shape_of(accessed, input_schema)
-                    context[view] = self._record(arguments, root, self.shape, (), False)
+                    context[name] = self._record(arguments, root, self.shape, (), False)
                 except SchemaTooComplex:
                     raise self.unusable((), "has an input schema too complex to read") from None
         return context

@@ -5,11 +5,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from gateway import clock
 from gateway.policy import expressions, vocabulary
 from gateway.policy.compile import source
 from gateway.policy.compile.rules import Rule
 from gateway.policy.context import accessed, arguments
+from gateway.policy.context.keys import (
+    ARGS,
+    ARGUMENT_KEYS,
+    COMPUTED_KEYS,
+    as_written,
+)
 from gateway.policy.decide import Request, cedar_contexts
 from gateway.policy.engine.evaluation import evaluate, without_values
 from gateway.policy.engine.policy import Policy, PolicySlice, cedar_request
@@ -88,16 +93,16 @@ def _trace(policy: Policy, request: Request, policy_slice: PolicySlice, rule: Ru
         try:  # The argument may be one that only another rule reads.
             contexts = list(arguments.contexts(own_paths, request.arguments, request.input_schema))
         except arguments.Unusable as problem:
-            contexts, unusable = [{"args": {}}], str(problem)
+            contexts, unusable = [{ARGS: {}}], str(problem)
 
     query = cedar_request(request.principal, request.action, request.resource)
-    time = {"request_time": {"__extn": {"fn": "datetime", "arg": clock.timestamp(request.time)}}}
+    computed = {name: value(request) for name, value in COMPUTED_KEYS.items()}
     literals = expressions.entity_literals(rule.condition)
     entities = policy.entities.for_request(request.principal, request.resource, literals)
     policies = expressions.policy_set([("permit", test) for test in tests])
 
     def trace_in(context: Expression) -> RuleTrace:
-        matched, errors = evaluate(query | {"context": context | time}, policies, entities)
+        matched, errors = evaluate(query | {"context": context | computed}, policies, entities)
         for position, test in enumerate(tests):
             if unusable and _reads_arguments(test):
                 return stopped("error", test, unusable)
@@ -116,7 +121,7 @@ def _trace(policy: Policy, request: Request, policy_slice: PolicySlice, rule: Ru
 def _reads_arguments(test: Expression) -> bool:
     paths = accessed.AccessedPaths()
     accessed.collect(test, paths, "")
-    return any(view in paths.keys for view in accessed.VIEWS)
+    return any(name in paths.keys for name in ARGUMENT_KEYS)
 
 
 def _line_of(rule: Rule, test: Expression) -> int:
@@ -154,7 +159,7 @@ def cedar_text(expression: Expression) -> str:
     if operator in ("!", "neg"):
         return ("!" if operator == "!" else "-") + _operand(body["arg"])
     if operator in (".", "has"):
-        name = "args" if body["attr"] == accessed.DECIMAL_VIEW else body["attr"]
+        name = as_written(body["attr"])
         if operator == "has":
             return f"{_operand(body['left'])} has {name if name.isidentifier() else _quoted(name)}"
         return _operand(body["left"]) + (

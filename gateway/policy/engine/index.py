@@ -10,6 +10,9 @@ from dataclasses import dataclass
 
 from gateway.policy import expressions
 from gateway.policy.compile.rules import Rule
+from gateway.policy.context.keys import (
+    ARGS_PATH,
+)
 from gateway.policy.expressions import Expression
 from gateway.policy.vocabulary import ATTRIBUTES, Entity, Uid
 
@@ -74,7 +77,7 @@ class RuleIndex:
             return _Test()
         if operator == "has":
             path = expressions.path_of(body["left"])
-            return _Test() if path and (len(path) == 1 or path == ("context", "args")) else None
+            return _Test() if path and (len(path) == 1 or path == ARGS_PATH) else None
         if operator == "is" and "in" not in body and body["left"].get("Var") in self._types:
             matches = self._types[body["left"]["Var"]] == body["entity_type"]
             return _Test(None if matches else frozenset())

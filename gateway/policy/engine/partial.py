@@ -12,7 +12,13 @@ import cedarpy
 
 from gateway.policy import expressions, vocabulary
 from gateway.policy.compile.rules import Rule
-from gateway.policy.context import accessed
+from gateway.policy.context.keys import (
+    ARGS,
+    ARGS_PATH,
+    ARGUMENT_KEYS,
+    REQUEST_TIME,
+    keys_of,
+)
 from gateway.policy.engine.evaluation import evaluate
 from gateway.policy.expressions import Expression
 from gateway.protocol import Json, encode
@@ -27,6 +33,18 @@ class Unknowns(NamedTuple):
     arguments: bool
     time: bool
     uri: bool = False
+    other_keys: frozenset[str] = frozenset()  # Of the context, besides the arguments and the time.
+
+    @classmethod
+    def for_action(cls, action: str, *, any_uri: bool) -> "Unknowns":
+        names = frozenset(key.name for key in keys_of(action) if action in key.varies_in)
+        others = names - {*ARGUMENT_KEYS, REQUEST_TIME}
+        return cls(ARGS in names, REQUEST_TIME in names, any_uri, others)
+
+    @property
+    def context_keys(self) -> frozenset[str]:
+        arguments = ARGUMENT_KEYS if self.arguments else ()
+        return self.other_keys.union(arguments, [REQUEST_TIME] if self.time else ())
 
 
 class _Known(NamedTuple):
@@ -59,7 +77,8 @@ class RuleGroup:
     """Rules whose known parts are evaluated together. A part that they share is evaluated once."""
 
     def __init__(self, rules: Sequence[Rule], unknowns: Unknowns) -> None:
-        self._unknowns = unknowns
+        self._unknown_keys = unknowns.context_keys
+        self._any_uri = unknowns.uri
         self._positions: dict[bytes, int] = {}
         self._known: list[Expression] = []
         self._plans = [(rule, self._plan(rule.condition)) for rule in rules]
@@ -102,7 +121,7 @@ class RuleGroup:
             operands = [body["arg"]]
         elif operator == "if-then-else":
             operands = [body["if"], body["then"], body["else"]]
-        elif operator == "has" and expressions.path_of(body["left"]) == ("context", "args"):
+        elif operator == "has" and expressions.path_of(body["left"]) == ARGS_PATH:
             return _Unknown(expression, TRUE | FALSE)
         else:
             return _Unknown(expression, TRUE | FALSE | ERROR)
@@ -112,16 +131,14 @@ class RuleGroup:
         operator, body = expressions.parts(expression)
         if operator == "Var":
             if body == "context":
-                return self._unknowns.arguments or self._unknowns.time
-            return body == "resource" and self._unknowns.uri
+                return bool(self._unknown_keys)
+            return body == "resource" and self._any_uri
         variable = body["left"].get("Var") if operator in (".", "has", "is", "in") else None
         if variable == "context" and operator == ".":
-            if body["attr"] == "request_time":
-                return self._unknowns.time
-            return body["attr"] in accessed.VIEWS and self._unknowns.arguments
+            return body["attr"] in self._unknown_keys
         if variable and operator == "has":
             return False
-        if variable == "resource" and self._unknowns.uri:
+        if variable == "resource" and self._any_uri:
             if operator == ".":
                 return bool(body["attr"] == "uri")
             container = body.get("right") or body.get("in")

@@ -10,6 +10,12 @@ from gateway.policy import expressions
 from gateway.policy.compile.revision import Compiled
 from gateway.policy.compile.rules import Rule
 from gateway.policy.context import accessed
+from gateway.policy.context.keys import (
+    COMPUTED_KEYS,
+    KEYS,
+    REQUEST_TIME,
+    keys_of,
+)
 from gateway.policy.decision import Decision
 from gateway.policy.engine.entities import EntityStore
 from gateway.policy.engine.index import ALWAYS, Fact, RuleIndex
@@ -19,7 +25,6 @@ from gateway.policy.vocabulary import ACTION, ACTIONS, Entity
 from gateway.protocol import Json
 
 _SLICE_CACHE_SIZE = 4096
-_SOME_TIME = {"__extn": {"fn": "datetime", "arg": "1970-01-01"}}
 
 
 class Policy:
@@ -115,18 +120,26 @@ class PolicySlice:
         self.fixed_decision: Decision | None = None  # Cached if it never varies.
 
     @cached_property
+    def computed_keys(self) -> tuple[str, ...]:
+        """The context keys to compute for a call: those of its action that a rule may read."""
+        names = (key.name for key in keys_of(self.request["action"]["id"]))
+        return tuple(name for name in names if name in COMPUTED_KEYS and self._may_read(name))
+
+    @cached_property
     def reads_time(self) -> bool:
-        """False if the rules use the context only for its arguments. Cedar is then spared it."""
-        nodes = [node for rule in self.rules for node in expressions.walk(rule.condition)]
-        steps = [body for node in nodes for key, body in node.items() if key in (".", "has")]
-        of_arguments = [
-            one for one in steps if one["left"] == CONTEXT and one["attr"] in accessed.VIEWS
-        ]
-        return nodes.count(CONTEXT) > len(of_arguments)
+        return self._may_read(REQUEST_TIME)
 
     @cached_property
     def policies(self) -> cedarpy.PolicySet:
         return expressions.policy_set([(rule.effect, rule.condition) for rule in self.rules])
+
+    def _may_read(self, name: str) -> bool:
+        """False if every use of `context` in the rules picks another of its keys."""
+        nodes = [node for rule in self.rules for node in expressions.walk(rule.condition)]
+        steps = [body for node in nodes for key, body in node.items() if key in (".", "has")]
+        others = KEYS.keys() - {name}
+        of_others = [one for one in steps if one["left"] == CONTEXT and one["attr"] in others]
+        return nodes.count(CONTEXT) > len(of_others)
 
 
 def cedar_request(principal: Entity, action: str, resource: Entity) -> Json:
@@ -144,12 +157,10 @@ class _ActionIndex:
             rules = [rule for rule in rules if rule.effect == "forbid"]
         types = {"principal": kind.principal_type, "resource": resource_type}
         self.rules = RuleIndex(rules, types, any_uri=any_uri)
-        self._unknowns = Unknowns(kind.takes_arguments, action != "register", any_uri)
+        self._unknowns = Unknowns.for_action(action, any_uri=any_uri)
         self._groups: dict[Fact, RuleGroup] = {}
-        # No known part reads these values. It can only test that the keys are there.
-        self.context: Json = {view: {} for view in accessed.VIEWS}
-        if self._unknowns.time:
-            self.context["request_time"] = _SOME_TIME
+        # A known part of a rule can test that a key is there, but never reads one that varies.
+        self.context: Json = {key.name: key.placeholder for key in keys_of(action)}
 
     def group(self, fact: Fact) -> RuleGroup:
         if fact not in self._groups:

@@ -11,6 +11,10 @@ from gateway import clock
 from gateway.errors import InvalidInput
 from gateway.policy import vocabulary
 from gateway.policy.compile.yaml_files import Node
+from gateway.policy.context.keys import (
+    KEYS,
+    REQUEST_TIME,
+)
 from gateway.policy.decision import Outcome
 from gateway.policy.vocabulary import ACTIONS, SERVER_GROUP, Entity, Uid
 from gateway.protocol import Json
@@ -118,7 +122,7 @@ def _check_relevance(own: Keys, kind: str) -> None:
     applies = dict.fromkeys(_TOOL_KEYS, kind == "tool") | {
         **dict.fromkeys(("args", "schema"), ACTIONS[_SUBJECTS[kind]].takes_arguments),
         "server": kind != "builtin",
-        "time": kind != "register",
+        "time": _SUBJECTS[kind] in KEYS[REQUEST_TIME].actions,
         "listed": kind in _LISTED,
     }
     for key, node in own.items():
