@@ -106,6 +106,12 @@ def test_the_denial_names_the_argument_but_not_its_value():
     assert decision.rule == "cap"
 
 
+@pytest.mark.parametrize(("length", "quoted"), [(64, "k" * 64), (300, "<300 characters>")])
+def test_the_denial_quotes_a_key_whole_or_not_at_all(length, quoted):
+    decision = call(policy_of(permit("context.args.x != {}")), {"x": {"k" * length: 1e30}})
+    assert decision.reason.startswith(f'argument "x.{quoted}" is a number outside')
+
+
 @pytest.mark.parametrize("condition", ["ip(X).isLoopback()", "X > 1", "datetime(X) == X"])
 def test_errors_never_quote_a_value(condition):
     policy = policy_of(forbid(condition.replace("X", "context.args.x")))

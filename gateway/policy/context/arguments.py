@@ -20,6 +20,7 @@ from gateway.policy.context.keys import (
 )
 from gateway.policy.context.schemas import SchemaTooComplex, Shape, json_type
 from gateway.protocol import Json
+from gateway.text import quotable
 
 MAX_AMBIGUITIES = 4
 MAX_VALUES = 50_000
@@ -28,6 +29,7 @@ MAX_DEPTH = 32
 
 _MAX_COST = 32 << 20
 _COST_PER_ITEM = 100
+_MAX_QUOTED_KEY = 64
 _LONG_LIMIT = 1 << 63
 _DECIMAL_STEP = Decimal("0.0001")
 _ESCAPES = ("__entity", "__extn", "__expr")
@@ -42,7 +44,10 @@ class Unusable(Exception):
     """An argument that a rule reads cannot be converted. The message never holds its value."""
 
     def __init__(self, path: Path, problem: str, rule: str) -> None:
-        steps = (f"[{step}]" if isinstance(step, int) else f".{step[:64]}" for step in path)
+        steps = (
+            f"[{step}]" if isinstance(step, int) else f".{quotable(step, _MAX_QUOTED_KEY)}"
+            for step in path
+        )
         name = "".join(steps).removeprefix(".")
         super().__init__(f'argument "{name}" {problem}' if name else f"the call {problem}")
         self.rule = rule
