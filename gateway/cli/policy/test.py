@@ -3,7 +3,6 @@
 from collections import Counter, defaultdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
-from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from typer import Argument, Option
 
@@ -12,6 +11,8 @@ from gateway.errors import InvalidInput
 from gateway.text import count_of, printable
 
 if TYPE_CHECKING:
+    from xml.etree.ElementTree import Element
+
     from gateway.policy.testing.runner import Result, Run
 
 _COUNTED = {"failures": "failure", "errors": "error", "skipped": "skipped"}
@@ -93,6 +94,8 @@ def _lines(run: "Run", counts: dict[str, int]) -> list[str]:
 
 
 def junit_xml(run: "Run") -> bytes:
+    from xml.etree.ElementTree import Element, SubElement, indent, tostring
+
     by_file: dict[str, list[Element]] = defaultdict(list)
     for finding in run.unreadable:
         test = _testcase(
@@ -115,7 +118,9 @@ def junit_xml(run: "Run") -> bytes:
     return document + b"\n"
 
 
-def _testcase(file: str, line: int, name: str, tag: str, message: str | None) -> Element:
+def _testcase(file: str, line: int, name: str, tag: str, message: str | None) -> "Element":
+    from xml.etree.ElementTree import Element, SubElement
+
     # XML has no way to write most control characters, not even as references.
     file = printable(file)
     test = Element("testcase", name=printable(name), classname=file, file=file, line=str(line))
