@@ -13,11 +13,7 @@ from typing import Any
 from gateway import clock
 from gateway.policy.compile.rules import Rule
 from gateway.policy.context import arguments
-from gateway.policy.context.keys import (
-    COMPUTED_KEYS,
-    REQUEST_TIME,
-    keys_of,
-)
+from gateway.policy.context.keys import COMPUTED_KEYS, REQUEST_TIME, keys_of
 from gateway.policy.decision import Decision, DenialCode, Outcome
 from gateway.policy.engine.evaluation import (
     Evaluation,

@@ -6,10 +6,7 @@ from typing import Literal
 
 from gateway.policy import expressions, vocabulary
 from gateway.policy.context import accessed
-from gateway.policy.context.keys import (
-    ARGS,
-    KEYS,
-)
+from gateway.policy.context.keys import ARGS, KEYS
 from gateway.policy.decision import DEFAULT_DENY
 from gateway.policy.engine.partial import FALSE, TRUE, ResidualRule
 from gateway.policy.engine.policy import Policy

@@ -10,10 +10,7 @@ from gateway.policy import expressions, vocabulary
 from gateway.policy.compile.rules import Rule
 from gateway.policy.context import accessed
 from gateway.policy.context.arguments import Unusable
-from gateway.policy.context.keys import (
-    ARGUMENT_KEYS,
-    REQUEST_TIME,
-)
+from gateway.policy.context.keys import ARGUMENT_KEYS, REQUEST_TIME
 from gateway.policy.decide import Request, cedar_contexts, decide
 from gateway.policy.decision import DEFAULT_DENY, Outcome
 from gateway.policy.engine.evaluation import evaluate

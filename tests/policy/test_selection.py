@@ -141,7 +141,7 @@ def check_against_oracle(rule_list, calls):
 
 def test_selections_are_kept_until_their_sandbox_goes_or_room_is_needed():
     compiled = compile_revision({"policies/main.cedar": "permit (principal, action, resource);"})
-    policy, item = Policy("revision", compiled, kept=2), vocabulary.server("srv")
+    policy, item = Policy("revision", compiled, cache_size=2), vocabulary.server("srv")
     ann, bob, cat = map(vocabulary.sandbox, ("ann", "bob", "cat"))
 
     def select(principal):

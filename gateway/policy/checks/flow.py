@@ -17,10 +17,7 @@ from gateway.policy.checks.request_env import Declared, Member, Path, RequestEnv
 from gateway.policy.checks.values import BOOL, RECORD, Value
 from gateway.policy.compile.findings import Finding
 from gateway.policy.compile.rules import Rule
-from gateway.policy.context.keys import (
-    ARGS_PATH,
-    as_written,
-)
+from gateway.policy.context.keys import ARGS_PATH, as_written
 from gateway.policy.expressions import Expression
 from gateway.policy.vocabulary import ACTIONS
 

@@ -8,9 +8,7 @@ from gateway.policy import expressions
 from gateway.policy.compile.findings import Finding, Severity
 from gateway.policy.compile.rules import Rule
 from gateway.policy.compile.source import Statement
-from gateway.policy.context.keys import (
-    ARGUMENT_KEYS,
-)
+from gateway.policy.context.keys import ARGUMENT_KEYS
 from gateway.policy.expressions import Expression
 
 _MAX_LISTED = 4

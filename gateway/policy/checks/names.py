@@ -8,10 +8,7 @@ from gateway.policy.checks.locations import finding_at
 from gateway.policy.checks.request_env import Declared
 from gateway.policy.compile.findings import Finding
 from gateway.policy.compile.rules import Rule
-from gateway.policy.context.keys import (
-    KEYS,
-    PUBLIC_KEYS,
-)
+from gateway.policy.context.keys import KEYS, PUBLIC_KEYS
 from gateway.policy.expressions import Expression
 from gateway.policy.vocabulary import ACTIONS, ENTITY_TYPES, Uid
 

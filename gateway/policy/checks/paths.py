@@ -11,9 +11,7 @@ from gateway.policy.checks.targets import targets_of
 from gateway.policy.checks.values import pieces_of
 from gateway.policy.compile.findings import Finding
 from gateway.policy.compile.rules import Rule
-from gateway.policy.context.keys import (
-    ARGS,
-)
+from gateway.policy.context.keys import ARGS
 from gateway.policy.expressions import Expression
 
 _ABSOLUTE = re.compile(r"~?/|[A-Za-z]:[\\/]")

@@ -13,9 +13,7 @@ from gateway.policy.checks.targets import compared_with, targets_of
 from gateway.policy.compile.findings import Finding
 from gateway.policy.compile.rules import Rule
 from gateway.policy.compile.yaml_files import Node
-from gateway.policy.context.keys import (
-    ARGS,
-)
+from gateway.policy.context.keys import ARGS
 from gateway.policy.context.schemas import SchemaTooComplex, Shape
 from gateway.policy.expressions import Expression
 from gateway.protocol import Json

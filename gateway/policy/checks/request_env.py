@@ -7,11 +7,7 @@ from typing import Any, Literal, NamedTuple
 from gateway.policy import vocabulary
 from gateway.policy.checks.operators import ANY, Types, types_of
 from gateway.policy.checks.values import ENTITY, RECORD, Value, constant
-from gateway.policy.context.keys import (
-    ARGUMENT_KEYS,
-    DECIMAL_ARGS,
-    KEYS,
-)
+from gateway.policy.context.keys import ARGUMENT_KEYS, DECIMAL_ARGS, KEYS
 from gateway.policy.context.schemas import Shape
 from gateway.policy.engine.entities import EntityStore, uid_of
 from gateway.policy.vocabulary import ENTITY_TYPES, Entity, Uid

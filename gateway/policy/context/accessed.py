@@ -3,11 +3,7 @@
 from dataclasses import dataclass, field
 
 from gateway.policy import expressions
-from gateway.policy.context.keys import (
-    ARGS,
-    ARGS_PATH,
-    DECIMAL_ARGS,
-)
+from gateway.policy.context.keys import ARGS, ARGS_PATH, DECIMAL_ARGS
 from gateway.policy.context.schemas import Shape
 from gateway.policy.expressions import CONTEXT, Expression
 

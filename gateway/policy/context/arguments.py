@@ -13,11 +13,7 @@ from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
 from typing import Any, Literal
 
 from gateway.policy.context.accessed import AccessedPaths
-from gateway.policy.context.keys import (
-    ARGS,
-    ARGUMENT_KEYS,
-    DECIMAL_ARGS,
-)
+from gateway.policy.context.keys import ARGS, ARGUMENT_KEYS, DECIMAL_ARGS
 from gateway.policy.context.schemas import SchemaTooComplex, Shape, json_type
 from gateway.protocol import Json
 from gateway.text import quotable
@@ -69,9 +65,8 @@ def contexts(accessed: AccessedPaths, arguments: Json, input_schema: Any) -> Ite
         raise first.unusable(ambiguities[0][1], problem)
     for count in range(1, len(ambiguities) + 1):
         for chosen in itertools.combinations(ambiguities, count):
-            yield _Reading(frozenset(chosen), first.shape).context(
-                accessed, arguments, input_schema
-            )
+            reading = _Reading(frozenset(chosen), first.shape)
+            yield reading.context(accessed, arguments, input_schema)
 
 
 def _shape_of(accessed: AccessedPaths, input_schema: Any) -> Shape:

@@ -9,12 +9,7 @@ from gateway.policy import expressions, vocabulary
 from gateway.policy.compile import source
 from gateway.policy.compile.rules import Rule
 from gateway.policy.context import accessed, arguments
-from gateway.policy.context.keys import (
-    ARGS,
-    ARGUMENT_KEYS,
-    COMPUTED_KEYS,
-    as_written,
-)
+from gateway.policy.context.keys import ARGS, ARGUMENT_KEYS, COMPUTED_KEYS, as_written
 from gateway.policy.decide import Request, cedar_contexts
 from gateway.policy.engine.evaluation import evaluate, without_values
 from gateway.policy.engine.policy import Policy, PolicySlice, cedar_request

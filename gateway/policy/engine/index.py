@@ -10,9 +10,7 @@ from dataclasses import dataclass
 
 from gateway.policy import expressions
 from gateway.policy.compile.rules import Rule
-from gateway.policy.context.keys import (
-    ARGS_PATH,
-)
+from gateway.policy.context.keys import ARGS_PATH
 from gateway.policy.expressions import Expression
 from gateway.policy.vocabulary import ATTRIBUTES, Entity, Uid
 

@@ -12,13 +12,7 @@ import cedarpy
 
 from gateway.policy import expressions, vocabulary
 from gateway.policy.compile.rules import Rule
-from gateway.policy.context.keys import (
-    ARGS,
-    ARGS_PATH,
-    ARGUMENT_KEYS,
-    REQUEST_TIME,
-    keys_of,
-)
+from gateway.policy.context.keys import ARGS, ARGS_PATH, ARGUMENT_KEYS, REQUEST_TIME, keys_of
 from gateway.policy.engine.evaluation import evaluate
 from gateway.policy.expressions import Expression
 from gateway.protocol import Json, encode

@@ -10,12 +10,7 @@ from gateway.policy import expressions
 from gateway.policy.compile.revision import Compiled
 from gateway.policy.compile.rules import Rule
 from gateway.policy.context import accessed
-from gateway.policy.context.keys import (
-    COMPUTED_KEYS,
-    KEYS,
-    REQUEST_TIME,
-    keys_of,
-)
+from gateway.policy.context.keys import COMPUTED_KEYS, KEYS, REQUEST_TIME, keys_of
 from gateway.policy.decision import Decision
 from gateway.policy.engine.entities import EntityStore
 from gateway.policy.engine.index import ALWAYS, Fact, RuleIndex

@@ -11,10 +11,7 @@ from gateway import clock
 from gateway.errors import InvalidInput
 from gateway.policy import vocabulary
 from gateway.policy.compile.yaml_files import Node
-from gateway.policy.context.keys import (
-    KEYS,
-    REQUEST_TIME,
-)
+from gateway.policy.context.keys import KEYS, REQUEST_TIME
 from gateway.policy.decision import Outcome
 from gateway.policy.vocabulary import ACTIONS, SERVER_GROUP, Entity, Uid
 from gateway.protocol import Json
