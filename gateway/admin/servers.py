@@ -61,6 +61,8 @@ class ServerView(ServerSummary):
     has_headers: bool
     env_names: list[str]
     header_names: list[str]
+    plain_env: dict[str, str] = Field(default={}, description="As given, with placeholders.")
+    plain_headers: dict[str, str] = Field(default={}, description="As given, with placeholders.")
     config_keys: dict[str, str]
     repos: list[str]
     revision: int
@@ -93,10 +95,12 @@ def view_of(server: Server, status: Status, notes: Sequence[str] = ()) -> Server
         shared=definition.shared,
         timeout=definition.timeout,
         requires_oauth=definition.oauth is not None,
-        has_env=bool(definition.env),
-        has_headers=bool(definition.headers),
-        env_names=list(definition.env),
-        header_names=list(definition.headers),
+        has_env=bool(definition.all_env),
+        has_headers=bool(definition.all_headers),
+        env_names=list(definition.all_env),
+        header_names=list(definition.all_headers),
+        plain_env=definition.plain_env,
+        plain_headers=definition.plain_headers,
         config_keys=definition.config_keys,
         repos=list(definition.repos),
         revision=server.revision,

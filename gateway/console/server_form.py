@@ -1,12 +1,14 @@
 """Reads the Add Server and Edit forms."""
 
 import shlex
-from collections.abc import Collection
+from collections import Counter
+from collections.abc import Collection, Mapping
 from itertools import zip_longest
 from typing import Any
 
 from gateway.console.routing import Form, PageRequest
 from gateway.errors import InvalidInput
+from gateway.registry.checks import is_credential_header
 from gateway.registry.server import Definition, Server
 from gateway.registry.spec import ServerSpec, ServerUpdate
 
@@ -14,7 +16,7 @@ _NOTHING_STORED = Definition(name="", identity_url="")
 
 
 def filled_from(server: Server) -> Form:
-    """Stored headers and variables give only their names."""
+    """The edit form for a server. Sealed headers and variables give only their names."""
     definition = server.definition
     return Form(
         [
@@ -28,8 +30,23 @@ def filled_from(server: Server) -> Form:
             ("repos", "\n".join(definition.repos)),
             *(("env_name", name) for name in definition.env),
             *(("headers_name", name) for name in definition.headers),
+            *(("plain_env_name", name) for name in definition.plain_env),
+            *(("plain_env_value", value) for value in definition.plain_env.values()),
+            *(("plain_headers_name", name) for name in definition.plain_headers),
+            *(("plain_headers_value", value) for value in definition.plain_headers.values()),
         ]
     )
+
+
+def plain_rows_of(form: Form) -> dict[str, list[tuple[str, str]]]:
+    """The rows to show in each plain field. A credential typed there is not sent back."""
+    return {
+        "plain_env": _pairs(form, "plain_env"),
+        "plain_headers": [
+            (name, "" if is_credential_header(name) else value)
+            for name, value in _pairs(form, "plain_headers")
+        ],
+    }
 
 
 def new_server(visit: PageRequest) -> ServerSpec:
@@ -50,9 +67,13 @@ def _changes(visit: PageRequest, stored: Definition) -> dict[str, Any]:
         changes = {
             "url": url != _url(stored) and url,
             "headers": _rows(visit, "headers", stored.headers),
+            "plain_headers": _plain_rows(visit, "plain_headers", stored.plain_headers),
         }
     else:
-        changes = {"env": _rows(visit, "env", stored.env)}
+        changes = {
+            "env": _rows(visit, "env", stored.env),
+            "plain_env": _plain_rows(visit, "plain_env", stored.plain_env),
+        }
         line = visit.text("command").replace("\r\n", "\n")  # Browsers send CRLF.
         if not line or line != command_line_of(stored):
             words = _words(line)
@@ -83,18 +104,53 @@ def _repos(visit: PageRequest) -> list[str]:
 
 
 def _rows(visit: PageRequest, field: str, stored: Collection[str]) -> dict[str, str | None]:
-    """A stored row with no new value is kept, and one that is gone is removed."""
-    names = [name.strip() for name in visit.texts(f"{field}_name")]
-    rows: dict[str, str | None] = {}
-    for name, value in zip_longest(names, visit.texts(f"{field}_value"), fillvalue=""):
-        if name and names.count(name) > 1:
+    """The changes to sealed values. A stored row with no new value is kept."""
+    rows = _pairs(visit.form, field)
+    _refuse_repeats(rows, field)
+    if any(bool(name) != bool(value) and name not in stored for name, value in rows):
+        raise InvalidInput("each row needs both a name and a value", field=field)
+    return _with_removals({name: value for name, value in rows if value}, rows, stored, field)
+
+
+def _plain_rows(visit: PageRequest, field: str, stored: Mapping[str, str]) -> dict[str, str | None]:
+    """The changes to plain values. The form holds every value, so an empty one means empty."""
+    rows = _pairs(visit.form, field)
+    _refuse_repeats(rows, field)
+    if any(value and not name for name, value in rows):
+        raise InvalidInput("each row needs a name", field=field)
+    changed = {
+        name: _with_line_feeds(value)
+        for name, value in rows
+        if name
+        and (name not in stored or _with_line_feeds(value) != _with_line_feeds(stored[name]))
+    }
+    return _with_removals(changed, rows, stored, field)
+
+
+def _pairs(form: Form, field: str) -> list[tuple[str, str]]:
+    names = (name.strip() for name in form.getlist(f"{field}_name"))
+    return list(zip_longest(names, form.getlist(f"{field}_value"), fillvalue=""))
+
+
+def _refuse_repeats(rows: list[tuple[str, str]], field: str) -> None:
+    for name, count in Counter(name for name, _ in rows).items():
+        if name and count > 1:
             raise InvalidInput(f"{name[:80]} is given twice", field=field)
-        if bool(name) != bool(value) and name not in stored:
-            raise InvalidInput("each row needs both a name and a value", field=field)
-        if value:
-            rows[name] = value
-    kept = {name.lower() for name in rows} if field == "headers" else set()
-    return {name: None for name in stored if name not in names and name.lower() not in kept} | rows
+
+
+def _with_removals(
+    changed: Mapping[str, str], rows: list[tuple[str, str]], stored: Collection[str], field: str
+) -> dict[str, str | None]:
+    """Add None for each stored row that is gone, except a header whose letter case changed."""
+    names = {name for name, _ in rows}
+    replaced = {name.lower() for name in changed} if field.endswith("headers") else set()
+    gone = (name for name in stored if name not in names and name.lower() not in replaced)
+    return {**dict.fromkeys(gone), **changed}
+
+
+def _with_line_feeds(text: str) -> str:
+    """Browsers send every line break as CRLF."""
+    return text.replace("\r\n", "\n").replace("\r", "\n")
 
 
 def command_line_of(definition: Definition) -> str:

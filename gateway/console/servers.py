@@ -10,6 +10,7 @@ from gateway.registry import pins
 from gateway.registry.credentials import Credentials
 from gateway.registry.listings import ListingRefresher
 from gateway.registry.oauth.service import OAuth
+from gateway.registry.server import Definition
 from gateway.registry.service import Registry
 from gateway.registry.spec import ServerUpdate
 from gateway.registry.status import Statuses
@@ -37,6 +38,10 @@ def add_pages(
             auth_url=more.get("auth_url"),
         )
 
+    def form_page(visit: PageRequest, stored: Definition | None) -> Response:
+        plain = server_form.plain_rows_of(visit.form)
+        return visit.page("server_form.html", stored=stored, plain=plain)
+
     def back(visit: PageRequest, news: str) -> Response:
         return visit.go(f"/servers/{registry.get(visit.path('name')).name}", news)
 
@@ -47,7 +52,7 @@ def add_pages(
 
     @pages.get("/add-server", "mcp_servers.manage")
     async def show_add(visit: PageRequest) -> Response:
-        return visit.page("server_form.html", stored=None)
+        return form_page(visit, None)
 
     @pages.post("/add-server", "mcp_servers.manage")
     async def add(visit: PageRequest) -> Response:
@@ -68,7 +73,7 @@ def add_pages(
         server = registry.get(visit.path("name"))
         visit.operator.vet_server(server.definition)
         visit.form = visit.form or server_form.filled_from(server)
-        return visit.page("server_form.html", stored=server.definition)
+        return form_page(visit, server.definition)
 
     @pages.post("/servers/{name}/edit", "mcp_servers.manage")
     async def edit(visit: PageRequest) -> Response:

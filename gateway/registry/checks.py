@@ -67,6 +67,11 @@ def check_header_value(name: str, value: str) -> str:
     return value.strip()
 
 
+def is_credential_header(name: str) -> bool:
+    """Whether HTTP defines this header to carry a credential, so that it cannot be a plain one."""
+    return name.lower() in ("authorization", "proxy-authorization")
+
+
 def check_variable_name(name: str) -> None:
     if not _VARIABLE_NAME.fullmatch(name):
         problem = "a variable's name is not valid; write the variable like NAME=value"

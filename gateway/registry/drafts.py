@@ -2,8 +2,11 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import chain
+from typing import TypeVar
 
 from msgspec import structs
 
@@ -12,9 +15,15 @@ from gateway.registry import checks, placeholders
 from gateway.registry.server import Definition, OAuthOptions
 from gateway.registry.spec import ServerFields
 
-_LOCAL_ONLY = ("env", "args", "dir")
-_REMOTE_ONLY = ("headers", "client_id", "oauth_authorization_server", "scopes", "resource")
-_REMOVABLE = {"headers": "header", "env": "variable", "config_keys": "config key"}
+_LOCAL_ONLY = ("env", "plain_env", "args", "dir")
+_REMOTE_ONLY = (
+    "headers",
+    "plain_headers",
+    "client_id",
+    "oauth_authorization_server",
+    "scopes",
+    "resource",
+)
 _OAUTH_FIELDS = {
     "client_id": "client_id",
     "oauth_authorization_server": "authorization_server",
@@ -22,6 +31,7 @@ _OAUTH_FIELDS = {
     "resource": "resource",
     "callback_port": "callback_port",
 }
+_Value = TypeVar("_Value")
 
 
 @dataclass
@@ -38,34 +48,52 @@ class Draft:
     def point_at_url(self, url: str) -> None:
         checked = str(checks.parse_url(url))
         self._forget_address()
-        self.change(url=checked, identity_url=checked, env={})
+        self.change(url=checked, identity_url=checked, env={}, plain_env={})
 
     def point_at_command(self, command: str, args: list[str], folder: str | None) -> None:
         executable = checks.find_executable(command, args, folder)
         self._forget_address()
         self.change(command=command, executable=executable, args=tuple(args), dir=folder)
-        self.change(identity_url=os.path.realpath(executable), headers={}, oauth=None)
+        self.change(identity_url=os.path.realpath(executable))
+        self.change(headers={}, plain_headers={}, oauth=None)
 
-    def set_headers(self, given: Mapping[str, str | None]) -> None:
-        headers = dict(self.definition.headers)
+    def set_headers(self, given: Mapping[str, str | None], *, plain: bool = False) -> None:
+        """Each replaces the header of that name, whether sealed or plain. None removes it."""
         if len({name.lower() for name in given}) < len(given):
             raise InvalidInput("a header is given twice, in different letter case", field="headers")
+        sealed_headers = _without(self.definition.headers, given, str.lower)
+        plain_headers = _without(self.definition.plain_headers, given, str.lower)
         for name, value in given.items():
             checks.check_header_name(name)
-            headers = {kept: text for kept, text in headers.items() if kept.lower() != name.lower()}
-            if value is not None:
-                label = "header." + re.sub(r"[^A-Za-z0-9_.-]", _in_hex, name)
-                headers[name] = self._template(label, checks.check_header_value(name, value))
-        self.change(headers=headers)
+            if value is None:
+                continue
+            label = "header." + re.sub(r"[^A-Za-z0-9_.-]", _in_hex, name)
+            text = checks.check_header_value(name, value)
+            if not plain:
+                sealed_headers[name] = self._template(label, text)
+            elif checks.is_credential_header(name):
+                problem = f"the header {name} carries a credential, so it cannot be plain"
+                raise InvalidInput(f"{problem}; give it with --header, which seals it")
+            else:
+                placeholders.check_template(label, text)
+                plain_headers[name] = text
+        self.change(headers=sealed_headers, plain_headers=plain_headers)
 
-    def set_env(self, given: Mapping[str, str | None]) -> None:
-        env = dict(self.definition.env)
+    def set_env(self, given: Mapping[str, str | None], *, plain: bool = False) -> None:
+        """Each replaces the variable of that name, whether sealed or plain. None removes it."""
+        sealed_env = _without(self.definition.env, given, str)
+        plain_env = _without(self.definition.plain_env, given, str)
         for name, value in given.items():
             checks.check_variable_name(name)
-            env.pop(name, None)
-            if value is not None:
-                env[name] = self._template(f"env.{name}", checks.check_variable_value(name, value))
-        self.change(env=env)
+            if value is None:
+                continue
+            checks.check_variable_value(name, value)
+            if plain:
+                placeholders.check_template(f"env.{name}", value)
+                plain_env[name] = value
+            else:
+                sealed_env[name] = self._template(f"env.{name}", value)
+        self.change(env=sealed_env, plain_env=plain_env)
 
     def _template(self, label: str, value: str) -> str:
         template, literals = placeholders.take_literals(label, value)
@@ -86,9 +114,14 @@ def check_address(given: ServerFields, *, is_new: bool) -> None:
 
 def check_removals(definition: Definition, given: ServerFields) -> None:
     """A mistyped name would leave in place the credential that was meant to go."""
-    for name, kind in _REMOVABLE.items():
-        fold = str.lower if name == "headers" else str
-        present = getattr(definition, name)
+    for name, kind, present in (
+        ("headers", "header", definition.all_headers),
+        ("plain_headers", "header", definition.all_headers),
+        ("env", "variable", definition.all_env),
+        ("plain_env", "variable", definition.all_env),
+        ("config_keys", "config key", definition.config_keys),
+    ):
+        fold = str.lower if kind == "header" else str
         for key, value in getattr(given, name).items():
             if value is None and fold(key) not in map(fold, present):
                 problem = f'server "{definition.name}" has no such {kind} to remove'
@@ -98,8 +131,8 @@ def check_removals(definition: Definition, given: ServerFields) -> None:
 def apply_options(draft: Draft, given: ServerFields) -> None:
     """Apply the fields that were given, other than the address."""
     said = given.model_fields_set
-    plain = {"description", "shared", "timeout", "skip_ssrf_check"} & said
-    draft.change(**{name: getattr(given, name) for name in plain})
+    copied = {"description", "shared", "timeout", "skip_ssrf_check"} & said
+    draft.change(**{name: getattr(given, name) for name in copied})
     if "disable_http2" in said:
         draft.change(http2=not given.disable_http2)
     if "repos" in said:
@@ -107,8 +140,8 @@ def apply_options(draft: Draft, given: ServerFields) -> None:
     keys = draft.definition.config_keys | given.config_keys
     draft.change(config_keys={key: value for key, value in keys.items() if value is not None})
     _refuse_misplaced(draft.definition, given)
-    draft.set_headers(given.headers)
-    draft.set_env(given.env)
+    _apply_headers(draft, given)
+    _apply_env(draft, given)
     _apply_oauth(draft, given)
     _check_config_keys(draft.definition)
     used = draft.definition.secret_names()
@@ -120,6 +153,35 @@ def _refuse_misplaced(definition: Definition, given: ServerFields) -> None:
     for name in _LOCAL_ONLY if definition.url else _REMOTE_ONLY:
         if getattr(given, name):
             raise InvalidInput(f'"{name}" goes with {right} server, not {wrong} one', field=name)
+
+
+def _apply_headers(draft: Draft, given: ServerFields) -> None:
+    draft.set_headers(given.headers)
+    with _about_field("plain_headers"):
+        plain = _plain_changes("header", given.plain_headers, given.headers, str.lower)
+        draft.set_headers(plain, plain=True)
+
+
+def _apply_env(draft: Draft, given: ServerFields) -> None:
+    draft.set_env(given.env)
+    with _about_field("plain_env"):
+        plain = _plain_changes("variable", given.plain_env, given.env, str)
+        draft.set_env(plain, plain=True)
+
+
+def _plain_changes(
+    kind: str,
+    plain: Mapping[str, str | None],
+    sealed: Mapping[str, str | None],
+    fold: Callable[[str], str],
+) -> dict[str, str | None]:
+    """The plain changes to apply after the sealed ones. A value wins over a removal."""
+    changes = _without(plain, (name for name, value in sealed.items() if value is not None), fold)
+    for name, value in plain.items():
+        if value is not None and name not in changes:
+            problem = f"the {kind} {name} is given both sealed and plain"
+            raise InvalidInput(f"{problem}; give it once")
+    return changes
 
 
 def _apply_oauth(draft: Draft, given: ServerFields) -> None:
@@ -142,10 +204,31 @@ def _check_config_keys(definition: Definition) -> None:
     if definition.shared and definition.config_keys:
         problem = "a shared server has one connection for all, so it can take no config keys"
         raise InvalidInput(problem, field="config_keys")
-    for text in (*definition.args, *definition.env.values(), *definition.headers.values()):
-        for key in set(placeholders.config_keys_in(text)) - definition.config_keys.keys():
+    used = chain(
+        *map(placeholders.config_keys_in, definition.args),
+        *map(placeholders.config_keys_in_template, definition.templates.values()),
+    )
+    for key in used:
+        if key not in definition.config_keys:
             problem = f"${{config:{key}}} is used but not declared; add --config-key {key}"
             raise InvalidInput(problem, field="config_keys")
+
+
+@contextmanager
+def _about_field(name: str) -> Iterator[None]:
+    """Attribute any invalid input to this field of the request."""
+    try:
+        yield
+    except InvalidInput as error:
+        error.details["field"] = name
+        raise
+
+
+def _without(
+    values: Mapping[str, _Value], names: Iterable[str], fold: Callable[[str], str]
+) -> dict[str, _Value]:
+    dropped = set(map(fold, names))
+    return {name: value for name, value in values.items() if fold(name) not in dropped}
 
 
 def _in_hex(match: re.Match[str]) -> str:

@@ -26,19 +26,33 @@ def take_literals(label: str, value: str) -> tuple[str, dict[str, str]]:
     return template, literals
 
 
+def check_template(label: str, value: str) -> None:
+    """Raise if the value holds a `${` that starts no placeholder."""
+    list(_pieces(label, value))
+
+
 def secrets_in(template: str) -> list[str]:
     return [match["secret"] for match in _TOKEN.finditer(template) if match["secret"]]
 
 
+def config_keys_in_template(template: str) -> list[str]:
+    return [match["key"] for match in _TOKEN.finditer(template) if match["key"]]
+
+
 def config_keys_in(text: str) -> list[str]:
+    """The config keys in an argument, where `$${` is no escape."""
     return _CONFIG.findall(text)
 
 
 def fill(template: str, secret: Callable[[str], str], config: Callable[[str], str]) -> str:
     """In one pass, so that what is filled in is never expanded itself."""
-    return _TOKEN.sub(
-        lambda match: secret(match["secret"]) if match["secret"] else config(match["key"]), template
-    )
+
+    def value_of(match: re.Match[str]) -> str:
+        if match["secret"]:
+            return secret(match["secret"])
+        return config(match["key"]) if match["key"] else "${"
+
+    return _TOKEN.sub(value_of, template)
 
 
 def fill_argument(argument: str, config: Callable[[str], str]) -> str:

@@ -47,13 +47,15 @@ class Definition(Struct, frozen=True, kw_only=True, omit_defaults=True):
     public_only: bool = False  # A public server named the URL, so it must stay a public one.
     skip_ssrf_check: bool = False
     headers: dict[str, str] = {}  # Templates. What was typed into them is in the vault.
+    plain_headers: dict[str, str] = {}  # Templates, as typed. No name is also in `headers`.
     oauth: OAuthOptions | None = None
 
     command: str = ""
     executable: str = ""
     args: tuple[str, ...] = ()
     dir: str | None = None
-    env: dict[str, str] = {}
+    env: dict[str, str] = {}  # Templates, like `headers`.
+    plain_env: dict[str, str] = {}  # Templates, as typed. No name is also in `env`.
 
     image: str | None = None  # Registered without `--local`, so it cannot be run.
 
@@ -71,11 +73,24 @@ class Definition(Struct, frozen=True, kw_only=True, omit_defaults=True):
         line = canonical([self.executable, *self.args]).decode()
         return f"{line} in {self.dir}" if self.dir else line
 
+    @property
+    def all_headers(self) -> dict[str, str]:
+        return self.headers | self.plain_headers
+
+    @property
+    def all_env(self) -> dict[str, str]:
+        return self.env | self.plain_env
+
+    @property
+    def templates(self) -> dict[str, str]:
+        """A remote server's headers, or a local one's variables, both sealed and plain."""
+        return self.all_headers | self.all_env
+
     def secret_name(self, short_name: str) -> str:
         return f"mcp:{self.name}:{short_name}"
 
     def secret_names(self) -> list[str]:
-        templates = (*self.headers.values(), *self.env.values())
+        templates = self.templates.values()
         found = (name for template in templates for name in placeholders.secrets_in(template))
         return list(map(self.secret_name, dict.fromkeys(found)))
 

@@ -27,6 +27,9 @@ class ServerFields(BaseModel):
         default=False, description="Run a manifest's package on the gateway's host."
     )
     headers: Values = {}
+    plain_headers: Values = Field(
+        default={}, description="Headers that are no secret: stored as given, shown, never masked."
+    )
     skip_ssrf_check: bool = False
     disable_http2: bool = False
 
@@ -40,6 +43,10 @@ class ServerFields(BaseModel):
     args: list[str] = []
     dir: str | None = None
     env: Values = {}
+    plain_env: Values = Field(
+        default={},
+        description="Variables that are no secret: stored as given, shown, never masked.",
+    )
 
 
 class ServerSpec(ServerFields):

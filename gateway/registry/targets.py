@@ -49,7 +49,12 @@ class Targets:
             local = Local(
                 definition.executable, definition.filled_args(config), definition.dir, filled
             )
-            address = await self._npx.prepare(definition.name, local)
+            unmasked = [
+                name
+                for name, template in definition.plain_env.items()
+                if not placeholders.secrets_in(template)
+            ]
+            address = await self._npx.prepare(definition.name, local, unmasked)
         masked = tuple(secrets.values())
         return Target(definition.name, address, masked, definition.shared, definition.timeout)
 
@@ -66,7 +71,7 @@ def fill_values(
 
     return {
         name: check(name, placeholders.fill(template, secret, values.__getitem__))
-        for name, template in (definition.headers | definition.env).items()
+        for name, template in definition.templates.items()
     }
 
 

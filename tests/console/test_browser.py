@@ -8,6 +8,7 @@ from playwright.sync_api import expect
 
 from tests.console.support import (
     DOWNLOADS,
+    MARKUP,
     POLICY,
     paths,
     running_browser,
@@ -85,6 +86,25 @@ def test_add_a_server_after_a_mistake(page, gateway, make_server, tmp_path):
     assert gateway.api("GET", f"/servers/{name}")["command"][-1] == str(spaced)
     process = psutil.Process(int(gateway.create_sandbox(name).client().call("pid").text))
     assert variables.items() <= process.environ().items()
+
+
+def test_edit_plain_variables(page, gateway, make_server):
+    gateway.apply_policy(POLICY)
+    kept = {"MARKUP": MARKUP, "LINES": "\none\r\ntwo\n", "SPACED": " a ", "EMPTY": ""}
+    plain = kept | {"CHANGED": "old", "REMOVED": "x"}
+    name = gateway.add_server(make_server(tool("a")), env={"SEALED": "marker"}, plain_env=plain)
+    page.goto(f"/servers/{name}/edit")
+    page.get_by_role("button", name="Remove this plain variable").last.click()
+    page.get_by_label("Value of plain variable").last.fill("new")
+    press(page, "Add plain variable")
+    page.get_by_label("Name of plain variable").last.fill("SEALED")
+    page.get_by_label("Value of plain variable").last.fill("open")
+    press(page, "Save")
+
+    expect(page.locator(".facts")).to_contain_text(f"MARKUP={MARKUP}")
+    saved = gateway.api("GET", f"/servers/{name}")
+    assert saved["plain_env"] == kept | {"CHANGED": "new", "SEALED": "open"}
+    assert saved["env_names"] == list(saved["plain_env"])
 
 
 def test_a_stale_edit_of_a_server_overwrites_nothing(page, gateway, shop):

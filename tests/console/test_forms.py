@@ -80,6 +80,15 @@ def test_an_edit_keeps_replaces_and_removes_stored_headers(gateway, admin, make_
     assert (saved["repos"], saved["timeout"]) == (["acme/shop", "acme/site"], 7)
 
 
+def test_a_credential_in_a_plain_header_is_refused_and_not_sent_back(admin, make_server):
+    url = make_server(tool("a"), http=True).url
+    names, values = ["X-Tenant", "Authorization"], ["acme", "Bearer marker"]
+    rows = {"plain_headers_name": names, "plain_headers_value": values}
+    page = admin.post("/add-server", name=unique("s"), kind="remote", url=url, **rows)
+    assert marked(page) == {"plain_headers_name"}
+    assert value_of("plain_headers_value", page.text) == "acme" and "marker" not in page.text
+
+
 def test_set_a_missing_secret(gateway, admin, make_server):
     name = gateway.add_server(make_server(tool("a"), http=True), headers={"Key": "${key}"})
     assert f'href="/servers/{name}"' in admin.read("/")

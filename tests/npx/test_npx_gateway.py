@@ -38,3 +38,14 @@ def test_an_install_dies_with_a_killed_gateway_and_is_done_again(make_gateway, r
     assert [tool["name"] for tool in gateway.api("GET", f"/servers/{second}")["tools"]] == ["hello"]
     assert registry.requests == []
     assert gateway.api("GET", "/installs") == {"installs": []}
+
+
+def test_a_failed_install_masks_no_plain_variable(make_gateway, registry, tmp_path):
+    gateway = make_gateway().start()
+    gateway.apply_policy(ALLOW_ALL)
+    script = 'echo "saw [$npm_config_open] [$npm_config_sealed]"; exit 3'
+    registry.publish("flaky", "1.0.0", scripts={"postinstall": script})
+    spec = {"name": "a", "command": needs("npx"), "args": ["flaky@1.0.0"], "dir": str(tmp_path)}
+    spec |= {"plain_env": {"npm_config_open": "billing-service"}}
+    failure = gateway.admin.post("/servers", json=spec | {"env": {"npm_config_sealed": "marker"}})
+    assert "saw [billing-service] [[masked]]" in failure.text

@@ -169,6 +169,12 @@ def test_a_servers_own_headers_may_be_its_credentials(gateway, provider, make_pr
     assert MARKER not in repr(provider.headers_seen + hidden.headers_seen)
 
 
+def test_a_plain_header_counts_like_a_sealed_one(gateway, provider, make_provider):
+    for url, needed in ((make_provider(hide_metadata=True).url, False), (provider.url, True)):
+        name = gateway.add_server(url=url, plain_headers={"X-Tenant": "acme"}, disabled=True)
+        assert gateway.api("GET", f"/servers/{name}")["requires_oauth"] is needed
+
+
 @pytest.mark.parametrize(
     ("fields", "cause"),
     [

@@ -71,6 +71,23 @@ def test_an_image_runs_by_docker_with_variables_by_name(gateway, site, runners):
     assert gateway.api("GET", f"/servers/{name}")["identity_url"] == f"local://stdio/{name}"
 
 
+def test_a_plain_variable_replaces_a_declared_one_and_reaches_the_container(gateway, site, runners):
+    url = site.put(package(environmentVariables=[KEY]))
+    name = gateway.add_server(url=url, local=True, plain_env={"API_KEY": "public", "MODE": "a"})
+    again = {"url": url, "local": True, "plain_env": {"MORE": "b"}}
+    assert gateway.api("PATCH", f"/servers/{name}", again)["status"] == "ready"
+    run = runs(runners)[-1]
+    assert "-e API_KEY -e MODE -e MORE" in " ".join(run["line"])
+    assert (run["env"]["API_KEY"], run["env"]["MORE"]) == ("public", "b")
+
+
+def test_a_plain_header_replaces_a_declared_one(gateway, site, remote):
+    url = site.put(remote_at(remote.url, headers=[{"name": "X-Region", "default": "us"}]))
+    name = gateway.add_server(url=url, plain_headers={"x-region": "eu"})
+    view = gateway.api("PATCH", f"/servers/{name}", {"url": url})
+    assert (view["header_names"], view["plain_headers"]) == (["x-region"], {"x-region": "eu"})
+
+
 def test_a_pypi_package_runs_by_uvx(gateway, site, runners):
     url = site.put(package("pypi", "tools", version="1.10"))
     assert echoes(gateway, gateway.add_server(url=url, local=True))

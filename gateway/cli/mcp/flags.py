@@ -27,7 +27,8 @@ def server_flags(
         str | None, Option("--dir", help="Its working folder. By default, this one.")
     ] = None,
     env: Annotated[
-        Texts, Option("--env", "-e", metavar="K=V", help="A variable. ${x} is a secret.")
+        Texts,
+        Option("--env", "-e", metavar="K=V", help="A variable, sealed. ${x} is a named secret."),
     ] = None,
     url: Annotated[
         str | None, Option(help="An endpoint, a registry entry, a manifest or dhi.io/NAME:TAG.")
@@ -36,7 +37,13 @@ def server_flags(
         bool | None, Option("--local", help="Run the manifest's package on the gateway's host.")
     ] = None,
     header: Annotated[
-        Texts, Option("--header", "-H", metavar="'Name: value'", help="${x} is a secret.")
+        Texts,
+        Option(
+            "--header",
+            "-H",
+            metavar="'Name: value'",
+            help="A header, sealed. ${x} is a named secret.",
+        ),
     ] = None,
     skip_ssrf_check: Annotated[
         bool | None, Option("--skip-ssrf-check", help="Let a public server name private addresses.")
@@ -67,6 +74,15 @@ def server_flags(
     timeout: Annotated[
         float | None, Option(help="Seconds that a call may go without progress.")
     ] = None,
+    plain_env: Annotated[
+        Texts, Option(metavar="K=V", help="A variable that is no secret: shown, and never masked.")
+    ] = None,
+    plain_header: Annotated[
+        Texts,
+        Option(
+            metavar="'Name: value'", help="A header that is no secret: shown, and never masked."
+        ),
+    ] = None,
 ) -> dict[str, Any]:
     """The fields that were given, as the API names them."""
     if sum(map(bool, (command_line, command, url))) > 1:
@@ -85,9 +101,11 @@ def server_flags(
         "args": arguments,
         "dir": folder,
         "env": _pairs("--env", env, "=", "NAME=value"),
+        "plain_env": _pairs("--plain-env", plain_env, "=", "NAME=value"),
         "url": url,
         "local": local,
         "headers": _pairs("--header", header, ":", "'Name: value'"),
+        "plain_headers": _pairs("--plain-header", plain_header, ":", "'Name: value'"),
         "skip_ssrf_check": skip_ssrf_check,
         "disable_http2": disable_http2,
         "client_id": client_id,

@@ -65,8 +65,12 @@ def add(
 def edit(
     name: ServerName,
     fields: dict[str, Any],
-    unset_env: Annotated[list[str] | None, Option(help="A variable to remove.")] = None,
-    unset_header: Annotated[list[str] | None, Option(help="A header to remove.")] = None,
+    unset_env: Annotated[
+        list[str] | None, Option(help="A variable to remove, sealed or plain.")
+    ] = None,
+    unset_header: Annotated[
+        list[str] | None, Option(help="A header to remove, sealed or plain.")
+    ] = None,
     unset_config_key: Annotated[list[str] | None, Option(help="A config key to remove.")] = None,
     all_repos: Annotated[bool, Option("--all-repos", help="Lift its --repo scope.")] = False,
     revision: Annotated[int | None, Option(help="Refuse unless it is at this revision.")] = None,
@@ -143,8 +147,8 @@ def inspect(name: ServerName) -> Report:
             "Command": shlex.join(server["command"] or ()),
             "Folder": server["dir"],
             "Source": server["source"],
-            "Variables": ", ".join(server["env_names"]),
-            "Headers": ", ".join(server["header_names"]),
+            "Variables": _with_values(server["env_names"], server.get("plain_env", {}), "="),
+            "Headers": _with_values(server["header_names"], server.get("plain_headers", {}), ": "),
             "OAuth": server["requires_oauth"] and "yes",
             "Config keys": ", ".join(map("=".join, server["config_keys"].items())),
             "Repositories": ", ".join(server["repos"]),
@@ -183,6 +187,13 @@ def _report(server: dict[str, Any], what: str) -> Report:
     if server["next_step"]:
         lines.append(f"Its status is {server['status']}. Next: {server['next_step']}")
     return Report(server, lines)
+
+
+def _with_values(names: list[str], plain: dict[str, str], separator: str) -> str:
+    """Sealed ones by name alone, and plain ones as they are typed in a shell."""
+    return ", ".join(
+        shlex.quote(f"{name}{separator}{plain[name]}") if name in plain else name for name in names
+    )
 
 
 def _summary(description: str) -> str:

@@ -7,6 +7,7 @@ import math
 import os
 import shutil
 import time
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -47,12 +48,12 @@ class NpxCache:
         self._refresh_at: dict[str, float] = {}
         self._closed = False
 
-    async def prepare(self, server: str, local: Local) -> Local:
-        """What to start in place of this command."""
+    async def prepare(self, server: str, local: Local, unmasked: Collection[str] = ()) -> Local:
+        """What to start in place of this command. `unmasked` names variables with no secret."""
         command = parse(local.executable, local.args)
         if command is None or has_local_overrides(command, local):
             return local
-        run = NpmRun(command.packages, local)
+        run = NpmRun(command.packages, local, unmasked)
         install = self._reusable(run) or await self._join(server, run)
         name = command.bin or install.default_bin
         if name is None:

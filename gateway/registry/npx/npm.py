@@ -8,7 +8,7 @@ import re
 import shutil
 import signal
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -32,7 +32,9 @@ _PART_OF_VALUE = re.compile(r"[^\s:/@=?&]{8,}")
 
 
 class NpmRun:
-    def __init__(self, packages: tuple[NpmPackage, ...], local: Local) -> None:
+    def __init__(
+        self, packages: tuple[NpmPackage, ...], local: Local, unmasked: Collection[str] = ()
+    ) -> None:
         self.packages = packages
         self.label = ", ".join(map(str, packages))
         self.servers: set[str] = set()
@@ -40,6 +42,9 @@ class NpmRun:
         self.started = time.monotonic()
         self._npm = Path(local.executable).with_name("npm")
         self._own_settings = _npm_settings(local.env)
+        self._secret_settings = _npm_settings(
+            {name: value for name, value in local.env.items() if name not in unmasked}
+        )
         self._output = b""
 
     @property
@@ -91,7 +96,7 @@ class NpmRun:
         return default_bin(name, installed.get(f"node_modules/{name}", {}).get("bin", {}))
 
     def last_lines(self) -> list[str]:
-        own = self._own_settings.values()
+        own = self._secret_settings.values()
         # A secret may be only a part of its variable, such as a token in a URL.
         parts = [part for value in own for part in _PART_OF_VALUE.findall(value)]
         inherited = [v for name, v in _npm_settings(os.environ).items() if _CREDENTIAL.search(name)]

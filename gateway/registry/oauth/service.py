@@ -51,7 +51,7 @@ class OAuth:
         if challenge is None:
             needed = has_options and await network.offers_metadata(url, None)
         elif not (needed := await network.offers_metadata(url, challenge)):
-            needed = not definition.headers  # Its headers may be all that it wants.
+            needed = not definition.all_headers  # Its headers may be all that it wants.
             if needed:
                 draft.notes.append(
                     "the server wants credentials but offers no OAuth metadata; if `mcp auth` "

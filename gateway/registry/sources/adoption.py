@@ -61,7 +61,11 @@ def _reach_remote(draft: Draft, given: ServerFields, remote: ManifestTransport) 
         raise InvalidInput(f"in the manifest, {error.message}", field="url") from None
     draft.change(transport=remote.type)
     kept = before.headers if draft.definition.destination == before.destination else {}
-    own = {name.lower() for name in (*given.headers, *kept)}
+    # Plain values are bound to no destination, so they are always kept.
+    own = {
+        name.lower()
+        for name in (*given.headers, *given.plain_headers, *kept, *before.plain_headers)
+    }
     declared = [one for one in remote.headers if one.name.lower() not in own]
     draft.set_headers(inputs.templates(declared, "--header", draft.notes))
 
@@ -69,18 +73,20 @@ def _reach_remote(draft: Draft, given: ServerFields, remote: ManifestTransport) 
 def _run_package(draft: Draft, given: ServerFields, package: Package) -> None:
     before = draft.definition
     declared = packages.variables_of(package, draft.notes)
-    names = {*(one.name for one in declared), *before.env, *given.env}
+    names = {*(one.name for one in declared), *before.all_env, *given.env, *given.plain_env}
     for name in names:
         checks.check_variable_name(name)
     command, *args = packages.command_line(package, sorted(names))
     draft.point_at_command(command, args, given.dir)
     draft.change(identity_url=f"local://stdio/{before.name}")
     kept: Collection[str] = before.env if draft.definition.destination == before.destination else ()
-    unset = [one for one in declared if one.name not in given.env and one.name not in kept]
+    own = {*given.env, *given.plain_env, *kept, *before.plain_env}
+    unset = [one for one in declared if one.name not in own]
     draft.set_env(inputs.templates(unset, "--env", draft.notes))
 
 
 def _name_image(draft: Draft, image: str) -> None:
-    draft.change(url=None, transport="streamable-http", public_only=False, headers={}, oauth=None)
+    draft.change(url=None, transport="streamable-http", public_only=False)
+    draft.change(headers={}, plain_headers={}, oauth=None)
     draft.change(command="", executable="", args=(), dir=None)
     draft.change(image=image, identity_url=f"oci://{image}")
