@@ -1,4 +1,4 @@
-"""Times as the gateway writes and reads them."""
+"""Formats and parses timestamps and durations."""
 
 import re
 from datetime import UTC, datetime, timedelta

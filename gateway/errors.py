@@ -1,4 +1,4 @@
-"""The one family of expected failures.
+"""The exceptions for expected failures.
 
 Each is mapped once to HTTP (admin/problems.py), once to JSON-RPC (protocol.py) and once to an exit
 status (cli/main.py). A message names the cause and, where there is one, the next step.
@@ -10,6 +10,8 @@ from typing import Any
 
 
 class GatewayError(Exception):
+    """The base of all expected failures: a message for the user, details and an HTTP status."""
+
     status = 400
 
     def __init__(self, message: str, **details: Any) -> None:
@@ -19,26 +21,38 @@ class GatewayError(Exception):
 
 
 class InvalidInput(GatewayError):
+    """A request, argument or setting is malformed."""
+
     status = 422
 
 
 class Unauthenticated(GatewayError):
+    """The caller's credentials are missing or not valid."""
+
     status = 401
 
 
 class Forbidden(GatewayError):
+    """The caller is not allowed to do this."""
+
     status = 403
 
 
 class NotFound(GatewayError):
+    """The named item does not exist."""
+
     status = 404
 
 
 class Conflict(GatewayError):
+    """The request conflicts with the current state, such as a name that is taken."""
+
     status = 409
 
 
 class LimitExceeded(GatewayError):
+    """A configured limit was reached. The message names its setting."""
+
     status = 429
 
     def __init__(self, what: str, setting: str, limit: float) -> None:
@@ -52,13 +66,13 @@ class Unreachable(GatewayError):
 
 
 class Unavailable(GatewayError):
-    """The gateway cannot keep its promises just now, so it refuses."""
+    """The gateway cannot safely serve the request now, as when the audit log cannot be written."""
 
     status = 503
 
 
 def did_you_mean(wrong: str, known: Iterable[str], closeness: float = 0.6) -> str:
-    """The tail of a message that suggests the nearest known name, or nothing."""
+    """A suffix for an error message that suggests the closest known name, or "" if none is."""
     by_folded = {name.casefold(): name for name in known}
     nearest = get_close_matches(wrong.casefold(), by_folded, n=1, cutoff=closeness)
     return f'; did you mean "{by_folded[nearest[0]]}"?' if nearest else ""

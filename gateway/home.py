@@ -1,4 +1,4 @@
-"""The gateway's home folder: private files, and the note that tells commands where it serves."""
+"""The gateway's home folder, the address files of running gateways, and atomic private files."""
 
 import fcntl
 import os
@@ -10,12 +10,14 @@ from typing import IO
 
 
 class Home:
+    """The folder that holds a gateway's database, keys and owner token."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.database = path / "cedargate.db"
         self.keys = path / "keys"
         self.owner_token = path / "owner-token"
-        self._notes = path / "serving"
+        self._address_folder = path / "serving"
 
     def create(self) -> None:
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -24,30 +26,30 @@ class Home:
 
     @contextmanager
     def announce(self, url: str) -> Iterator[None]:
-        """Note this process's address for as long as it serves."""
-        self._notes.mkdir(mode=0o700, exist_ok=True)
-        path = self._notes / str(os.getpid())
-        with path.open("w") as note:
-            fcntl.flock(note, fcntl.LOCK_EX)
-            note.write(url)
-            note.flush()
+        """Publish this process's URL in a locked file while it serves, for commands to find."""
+        self._address_folder.mkdir(mode=0o700, exist_ok=True)
+        path = self._address_folder / str(os.getpid())
+        with path.open("w") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            file.write(url)
+            file.flush()
             try:
                 yield
             finally:
                 path.unlink(missing_ok=True)
 
     def serving_url(self) -> str | None:
-        """The address of a running gateway.
+        """The URL of a running gateway, if there is one.
 
-        A note counts only while its writer holds the lock. After a crash another program may have
-        the port, and it must not be sent the owner's token.
+        An address file counts only while its writer holds the lock. After a crash another program
+        may have the port, and it must not be sent the owner's token.
         """
-        for path in self._notes.glob("*"):
-            with suppress(FileNotFoundError), path.open() as note:
+        for path in self._address_folder.glob("*"):
+            with suppress(FileNotFoundError), path.open() as file:
                 try:
-                    fcntl.flock(note, fcntl.LOCK_SH | fcntl.LOCK_NB)
+                    fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
                 except BlockingIOError:
-                    if url := note.read():
+                    if url := file.read():
                         return url
         return None
 
@@ -60,7 +62,7 @@ def write_private(path: Path, content: bytes, *, replace: bool = True) -> None:
 
 @contextmanager
 def private_file(path: Path, *, replace: bool) -> Iterator[IO[bytes]]:
-    """A file that only its owner can read. It gets its name once it is whole and synced."""
+    """Write an owner-only file atomically. It appears at `path` once it is complete and synced."""
     with tempfile.NamedTemporaryFile(dir=path.parent, suffix=".partial", delete=False) as draft:
         try:
             yield draft
@@ -77,7 +79,7 @@ def private_file(path: Path, *, replace: bool) -> Iterator[IO[bytes]]:
 
 
 def read_or_create(path: Path, make: Callable[[], bytes]) -> bytes:
-    """Read a private file, making it first if need be. Racing processes agree on one content."""
+    """Read a private file, creating it if it is missing. Racing processes get the same content."""
     if not path.exists():
         try:
             write_private(path, make(), replace=False)

@@ -19,7 +19,7 @@ _NONCE_BYTES = 12
 
 
 class Sealer:
-    """AES-GCM. A sealed value opens only with the binding that it was sealed with."""
+    """Encrypts values with AES-GCM. `binding` is the associated data, and must match to decrypt."""
 
     def __init__(self, key: bytes) -> None:
         self._cipher = AESGCM(key)
@@ -34,10 +34,12 @@ class Sealer:
             plain = self._cipher.decrypt(raw[:_NONCE_BYTES], raw[_NONCE_BYTES:], binding.encode())
         except (ValueError, InvalidTag):
             return None
-        return plain if _to_text(raw) == sealed else None  # One spelling for each value.
+        return plain if _to_text(raw) == sealed else None  # Reject non-canonical base64.
 
 
 class Keys:
+    """The keys derived from integrity.key: for MACs, digests and state that clients hold."""
+
     def __init__(self, folder: Path) -> None:
         self.folder = folder
         path = folder / "integrity.key"
@@ -59,6 +61,7 @@ class Keys:
 
 
 def missing_keys(folder: Path) -> str:
+    """The names of the key files that the folder lacks, joined by commas."""
     return ", ".join(name for name in KEY_FILES if not (folder / name).exists())
 
 
@@ -86,7 +89,7 @@ def token_hash(token: str) -> str:
 
 
 def _mac(key: bytes, content: bytes) -> str:
-    """Keyed BLAKE2b. Unlike `hmac`, it does not give up the interpreter's lock for a few bytes."""
+    """Keyed BLAKE2b. Unlike `hmac`, it does not release the GIL for a short input."""
     return hashlib.blake2b(content, key=key, digest_size=32).hexdigest()
 
 

@@ -1,7 +1,7 @@
-"""What both sides of the gateway share of JSON-RPC and MCP.
+"""JSON-RPC and MCP constants and helpers, for both the client side and the server side.
 
-Messages stay plain JSON and are never rebuilt from typed models, which would drop unknown fields.
-A server's result is decoded one level deep; the values below are relayed as the bytes they were.
+Messages stay plain JSON and are never rebuilt from typed models, which would drop unknown fields. A
+server's result is decoded one level deep; nested values are relayed as raw bytes.
 """
 
 import gc
@@ -47,7 +47,8 @@ META_DECISION = "cedargate/decision"
 
 LOG_LEVELS = ("debug", "info", "notice", "warning", "error", "critical", "alert", "emergency")
 
-# Decoded, a value of three bytes takes seventy. What is only relayed may hold any number.
+# The most JSON values, as `marks_in` counts them, that are decoded from a server: a 3-byte value
+# takes 70 bytes once decoded. There is no such limit on JSON that is only relayed.
 MAX_SERVER_MARKS = 2_000_000
 
 encode = msgspec.json.Encoder().encode
@@ -69,6 +70,7 @@ class RpcError(Exception):
 
     @classmethod
     def received(cls, body: Any) -> "RpcError":
+        """Wrap the `error` object of a peer's response, keeping its unknown fields."""
         if not isinstance(body, dict) or not isinstance(body.get("code"), int):
             return cls(INTERNAL_ERROR, "the peer sent a malformed error")
         error = cls(body["code"], str(body.get("message", "")))
@@ -77,6 +79,7 @@ class RpcError(Exception):
 
     @classmethod
     def of(cls, error: "GatewayError | RpcError") -> "RpcError":
+        """The JSON-RPC error for one of the gateway's own failures."""
         if isinstance(error, RpcError):
             return error
         if isinstance(error, InvalidInput):
@@ -102,24 +105,24 @@ def response(request_id: RequestId | None, outcome: Json | RpcError) -> bytes:
 
 
 def decode_within(content: bytes, max_depth: int) -> Any:
-    """Raises RecursionError if the JSON nests more deeply than that."""
+    """Decode JSON. Raises RecursionError if it nests more deeply than `max_depth`."""
     if content.count(b"[") + content.count(b"{") <= max_depth:
         return decode(content)
     with collector_paused():
         level = [value := decode(content)]
         for _ in range(max_depth):
-            level = gc.get_referents(*level)  # The items of each list and dict, at C's speed.
+            level = gc.get_referents(*level)  # The items of each list and dict, gathered in C.
             if not level:
                 return value
         if {dict, list}.isdisjoint(map(type, level)):
             return value
-        del value, level  # Or the traceback would keep them, for the collector to walk.
+        del value, level  # Otherwise the traceback keeps them alive, and the GC scans them.
     raise RecursionError
 
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """JSON has no cycles, and looking for them takes most of the time of decoding many arrays."""
+    """Pause the GC. JSON has no cycles, and GC takes most of the time of decoding many arrays."""
     gc.disable()
     try:
         yield
@@ -128,11 +131,12 @@ def collector_paused() -> Iterator[None]:
 
 
 def marks_in(content: bytes) -> int:
-    """Commas and opening brackets: a bound on the values in JSON, found without decoding it."""
+    """Count commas and opening brackets, which bounds the number of values without decoding."""
     return sum(map(content.count, (b",", b"[", b"{")))
 
 
 def is_dense(content: bytes | msgspec.Raw) -> bool:
+    """Whether the JSON may hold too many values to decode."""
     return len(content) > MAX_SERVER_MARKS and marks_in(bytes(content)) > MAX_SERVER_MARKS
 
 
@@ -155,12 +159,12 @@ def as_object(value: Any) -> Json:
 
 
 def one_line(message: bytes) -> bytes:
-    """In JSON a raw line break is only ever white space, so this changes no value."""
+    """Replace line breaks with spaces. In JSON they are only white space, so no value changes."""
     return message.replace(b"\n", b" ").replace(b"\r", b" ")
 
 
 def without_owned_meta(meta: Any) -> Json:
-    """What is left of a `_meta` once the keys that the gateway speaks for are removed."""
+    """A `_meta` without the keys that only the gateway may set."""
     return {
         key: value
         for key, value in as_object(meta).items()

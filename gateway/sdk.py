@@ -7,7 +7,7 @@ _loaded: set[str] = set()
 
 
 async def load(module: str) -> None:
-    """Import a module of the SDK without holding up calls. An `import` after this is free."""
+    """Import an SDK module in a thread, so as not to block calls. A later `import` is instant."""
     if module not in _loaded:
         await asyncio.to_thread(importlib.import_module, module)
         _loaded.add(module)

@@ -23,7 +23,7 @@ from gateway.settings import Settings
 from gateway.telemetry.exporting import exporting
 from gateway.telemetry.logs import start_logging
 
-# Longer than the idle time of common clients and load balancers, so that they hang up first.
+# Longer than the idle time of common clients and load balancers, so that they close first.
 _KEEP_ALIVE_SECONDS = 75
 _LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
@@ -33,8 +33,8 @@ def serve(settings: Settings, host: str, port: int, on_ready: Callable[[str], No
     start_logging(settings)
     tls = server_context(settings)
     _raise_open_files_limit()
-    gc.set_threshold(10_000)  # A call leaves almost no cycles, so collecting often finds nothing.
-    gc.freeze()  # What is imported stays, so no collection need walk it, nor the one at exit.
+    gc.set_threshold(10_000)  # Calls create almost no cycles, so frequent collection is wasted.
+    gc.freeze()  # Imported objects live until exit, so no collection needs to scan them.
 
     async def run(listener: socket.socket) -> None:
         stop = asyncio.Event()
@@ -52,7 +52,7 @@ def serve(settings: Settings, host: str, port: int, on_ready: Callable[[str], No
 
 @contextmanager
 def in_background(settings: Settings) -> Iterator[str]:
-    """A gateway in a thread, on a free loopback port that is not announced. Gives its URL."""
+    """Run a gateway in a thread, on a free loopback port that is not announced. Yields its URL."""
     ready: Future[None] = Future()
     stop: Future[None] = Future()
 
@@ -84,7 +84,7 @@ def in_background(settings: Settings) -> Iterator[str]:
 async def serving(
     application: Application, listener: socket.socket, tls: ssl.SSLContext | None = None
 ) -> AsyncIterator[None]:
-    """Answer requests inside this. On leaving, calls in flight get time to finish."""
+    """Serve requests for the length of the block. On exit, calls in flight get time to finish."""
     settings = application.services.settings
     config = uvicorn.Config(
         application,
@@ -101,16 +101,16 @@ async def serving(
     )
     config.load()
     config.ssl = tls
-    # Server.serve() would take the signals, and die of them before the log is signed.
+    # Server.serve() would handle signals itself, and exit before the audit log is signed.
     server = uvicorn.Server(config)
     server.lifespan = config.lifespan_class(config)
     async with application.running():
         await server.startup([listener])
-        ticking = asyncio.create_task(server.main_loop())
+        main_loop = asyncio.create_task(server.main_loop())
         try:
             yield
         finally:
-            ticking.cancel()
+            main_loop.cancel()
             await _drain(server, application)
 
 
@@ -158,5 +158,5 @@ def url_of(listener: socket.socket, scheme: str = "http") -> str:
 def _raise_open_files_limit() -> None:
     """Each client takes a descriptor and each local server three, and the usual limit is 1,024."""
     _, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-    with suppress(ValueError, OSError):  # macOS names a hard limit that it will not grant.
+    with suppress(ValueError, OSError):  # macOS reports a hard limit that it then refuses.
         resource.setrlimit(resource.RLIMIT_NOFILE, (hard, hard))

@@ -25,7 +25,7 @@ Folder = Annotated[Path, AfterValidator(lambda path: path.expanduser().absolute(
 _AnyCase = BeforeValidator(lambda text: text.strip().lower())
 
 
-def _web_address(text: str) -> str:
+def _check_public_url(text: str) -> str:
     parts = urlsplit(url := text.strip().rstrip("/"))
     is_web = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
     if not is_web or any(mark in url for mark in "@?# ") or parts.path.lower().endswith("/mcp"):
@@ -33,12 +33,14 @@ def _web_address(text: str) -> str:
     return url
 
 
-def _networks(text: str) -> str:
+def _normalize_networks(text: str) -> str:
     parts = (part.strip() for part in text.split(","))
     return ",".join(str(ip_network(part)) for part in parts if part)
 
 
 class Settings(BaseSettings):
+    """The gateway's configuration, with one field for each CEDARGATE_* variable."""
+
     model_config = SettingsConfigDict(env_prefix="CEDARGATE_", env_ignore_empty=True, frozen=True)
 
     home: Folder = Field(default_factory=lambda: user_data_path("cedargate"))
@@ -49,9 +51,9 @@ class Settings(BaseSettings):
     database_url: SecretStr | None = None
     url: str | None = None
     token: SecretStr | None = None
-    public_url: Annotated[str, AfterValidator(_web_address)] | None = None
+    public_url: Annotated[str, AfterValidator(_check_public_url)] | None = None
     allowed_hosts: str = ""
-    trusted_proxies: Annotated[str, AfterValidator(_networks)] = ""
+    trusted_proxies: Annotated[str, AfterValidator(_normalize_networks)] = ""
     tls_cert_file: Path | None = None
     tls_key_file: Path | None = None
     log_format: Annotated[Literal["text", "json"], _AnyCase] = "text"
@@ -105,6 +107,7 @@ class Settings(BaseSettings):
 
     @property
     def database_place(self) -> Path | str:
+        """The database's URL if one is set, or else the path of the SQLite file."""
         return (
             self.database_url.get_secret_value() if self.database_url else Home(self.home).database
         )
@@ -115,7 +118,7 @@ class Settings(BaseSettings):
 
     @property
     def owner_token_file(self) -> Path:
-        """With the keys where they are apart, since replicas share those and not their homes."""
+        """In `keys_dir` if that is set, since replicas share their keys but not their homes."""
         in_home = Home(self.home).owner_token
         return self.keys_dir / in_home.name if self.keys_dir else in_home
 
@@ -124,6 +127,7 @@ class Settings(BaseSettings):
         return [self.public_url or "", *self.allowed_hosts.split(",")]
 
     def exceeded(self, setting: str, what: str) -> LimitExceeded:
+        """The error to raise when the limit in `setting` is reached."""
         return LimitExceeded(what, setting, getattr(self, setting))
 
 

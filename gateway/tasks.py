@@ -13,6 +13,8 @@ T = TypeVar("T")
 
 
 class Tasks:
+    """A set of background tasks that can be awaited or cancelled together."""
+
     def __init__(self) -> None:
         self._running: set[asyncio.Task[Any]] = set()
 
@@ -43,13 +45,12 @@ class Tasks:
 
 def log_crash(what: str, error: BaseException) -> None:
     """Log where it happened, but not the error's text, which may quote arguments or secrets."""
-
     frames = "".join(traceback.format_tb(error.__traceback__))
     logger.error("%s failed with %s at\n%s", what, type(error).__name__, frames)
 
 
 class Interruptible:
-    """A `with` block that another task can end early. The code after the block then goes on."""
+    """A `with` block that another task can cancel. Execution then continues after the block."""
 
     def __init__(self) -> None:
         self.interrupted = False
@@ -66,5 +67,5 @@ class Interruptible:
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> bool:
         task, self._task = self._task, None
-        is_only_ours = task is not None and self.interrupted and task.uncancel() == 0
-        return is_only_ours and kind is asyncio.CancelledError
+        is_only_interrupted = task is not None and self.interrupted and task.uncancel() == 0
+        return is_only_interrupted and kind is asyncio.CancelledError
