@@ -29,6 +29,8 @@ RETIRED = rb"key\s+([0-9a-f]{16})\s+retired\s+after\s+record\s+(\d{1,19})\s"
 
 
 class Failed(Exception):
+    """Verification failed. The message says why."""
+
     pass
 
 
@@ -45,29 +47,33 @@ def read_keys(pem: bytes) -> tuple[Keys, Limits]:
     usable = [key for key in found if isinstance(key, Ed25519PublicKey)]
     keys = {hashlib.sha256(key.public_bytes_raw()).hexdigest()[:16]: key for key in usable}
     require(keys, "the key file holds no Ed25519 public key in PEM (UTF-8)")
-    notes = [(int(seq), name.decode()) for name, seq in re.findall(RETIRED, pem.lower())]
-    limits = {name: seq for seq, name in sorted(notes, reverse=True)}  # The lowest counts.
+    retired = [(int(seq), name.decode()) for name, seq in re.findall(RETIRED, pem.lower())]
+    limits = {name: seq for seq, name in sorted(retired, reverse=True)}  # The lowest counts.
     require(len(keys.keys() - limits.keys()) < 2, "the key file does not say which are retired")
     return keys, limits
 
 
 def bare(raw: bytes) -> bytes:
+    """A line without its byte-order mark and surrounding white space."""
     return raw.removeprefix(b"\xef\xbb\xbf").strip()
 
 
 def parse(line: bytes) -> Record:
     try:
         record: Record = json.loads(line.decode())
-        json.dumps(record, ensure_ascii=False, allow_nan=False).encode()  # Python is lenient.
+        json.dumps(record, ensure_ascii=False, allow_nan=False).encode()  # Stricter than loads.
     except (ValueError, RecursionError):
         raise Failed("this is not a whole line of JSON in UTF-8") from None
-    require(isinstance(record, dict) and record.get("schema_version") == "1", "this is no record")
+    require(
+        isinstance(record, dict) and record.get("schema_version") == "1", "this is not a record"
+    )
     for name, kind in TYPES.items():
         require(type(record.get(name)) is kind, f'the record has no valid "{name}"')
     return record
 
 
 def claim_of(record: Record) -> Any:
+    """A checkpoint's `log_id`, `key_id` and `signature`. It may have no extra fields."""
     claim = record.get("checkpoint")
     require(
         set(record) == FIELDS
@@ -84,7 +90,7 @@ def claim_of(record: Record) -> Any:
 def check_signature(record: Record, keys: Keys, limits: Limits, name: str = "checkpoint") -> None:
     seq, claim = record["seq"], claim_of(record)
     require(claim["key_id"] in keys, f"{name} {seq} is signed with a key that was not given")
-    require(seq <= limits.get(claim["key_id"], seq), f"{name} {seq} is by a retired key")
+    require(seq <= limits.get(claim["key_id"], seq), f"{name} {seq} is signed by a retired key")
     signed = ["cedargate-audit-v1", claim["log_id"], seq, record["prev_hash"], record["timestamp"]]
     try:
         signature = base64.b64decode(claim["signature"], validate=True)
@@ -118,7 +124,7 @@ def verify(lines: Iterable[bytes], keys: Keys, limits: Limits, saved: list[Recor
                 continue
             record = parse(line)
             if first is not None or record["seq"] == 1:
-                require(record["seq"] == seq + 1, f"record {seq + 1} belongs here")
+                require(record["seq"] == seq + 1, f"expected record {seq + 1}")
                 require(record["prev_hash"] == last_hash, "this line or the one before was edited")
             seq, kind = record["seq"], record["action_type"]
             first, last_hash = seq if first is None else first, hashlib.sha256(line).hexdigest()
@@ -127,7 +133,7 @@ def verify(lines: Iterable[bytes], keys: Keys, limits: Limits, saved: list[Recor
                 log_ids.add(record["checkpoint"]["log_id"])
                 require(len(log_ids) == 1, "the checkpoints are of different logs")
             if kind == "key_rotation" and isinstance(record.get(kind), dict):
-                old = str(record[kind].get("old_key_id"))  # It signs this record, and no more.
+                old = str(record[kind].get("old_key_id"))  # It may sign one more checkpoint.
                 limits = limits | {old: min(limits.get(old, seq + 1), seq + 1)}
             for one in by_seq.get(seq, ()):
                 if any(one[k] != record.get(k) for k in ("prev_hash", "timestamp", "checkpoint")):

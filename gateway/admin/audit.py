@@ -11,12 +11,14 @@ from gateway.audit.queries import Filters
 from gateway.reporting.exports import Format
 from gateway.reporting.paging import RecordPage
 from gateway.reporting.service import Reporting
-from gateway.reporting.trail import Trail
+from gateway.reporting.trail import RecordDetails
 
 Seq = Annotated[int, Field(ge=1, le=2**53)]
 
 
 class RecordFilters(BaseModel):
+    """Filters on audit records. A record must match all that are given."""
+
     # A misspelt filter would otherwise select everything.
     model_config = ConfigDict(extra="forbid")
 
@@ -36,16 +38,22 @@ class RecordFilters(BaseModel):
 
 
 class Search(RecordFilters):
+    """Filters, and which page of the matches to return."""
+
     limit: int = Field(100, ge=1, le=10_000)
     before: Seq | None = None
     after: int | None = Field(None, ge=0, le=2**53)
 
 
 class ExportRequest(RecordFilters):
+    """Filters, and the format to export in."""
+
     format: Format = "jsonl"
 
 
 class JsonLines(StreamingResponse):
+    """A streamed response with one JSON value on each line."""
+
     media_type = "application/x-ndjson"
 
 
@@ -55,14 +63,17 @@ def routes(reporting: Reporting) -> APIRouter:
 
     @router.get("/audit/records", dependencies=may_read)
     async def search_records(search: Annotated[Search, Query()]) -> RecordPage:
-        """The newest matches, or those next to a `seq`. Checkpoints only come by `type`."""
+        """List the newest matching records, or those `before` or `after` a `seq`.
+
+        Checkpoints are included only when `type` asks for them.
+        """
         return await reporting.search(
             search.filters(), search.limit, before=search.before, after=search.after
         )
 
     @router.get("/audit/records/{reference}", dependencies=may_read)
-    async def show_record(reference: str) -> Trail:
-        """A decision and all that belongs to it, by event id, `seq` or approval id."""
+    async def show_record(reference: str) -> RecordDetails:
+        """Get a decision and its related records, by event id, `seq` or approval id."""
         return await reporting.show(reference)
 
     @router.get(
@@ -72,7 +83,11 @@ def routes(reporting: Reporting) -> APIRouter:
         dependencies=may_read,
     )
     async def export_records(wanted: Annotated[ExportRequest, Query()]) -> JsonLines:
-        """`Cedargate-Proof` says whether it verifies on its own, and `Cedargate-Lines` its size."""
+        """Export the matching records.
+
+        The header `Cedargate-Proof` says whether the export can be verified on its own, and
+        `Cedargate-Lines` how many lines it has.
+        """
         export = await reporting.export(wanted.filters(), wanted.format)
         headers = {
             "Cedargate-Proof": str(export.is_proof).lower(),
@@ -82,7 +97,7 @@ def routes(reporting: Reporting) -> APIRouter:
 
     @router.get("/audit/report", response_class=HTMLResponse, dependencies=may_read)
     async def make_report(selection: Annotated[RecordFilters, Query()]) -> HTMLResponse:
-        """One self-contained page about a period. The log is verified for it."""
+        """Verify the log, and report on a period as one self-contained HTML page."""
         return HTMLResponse(await reporting.report(selection.filters()))
 
     return router

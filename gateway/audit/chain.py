@@ -24,11 +24,13 @@ from gateway.store import driver
 from gateway.store.tables import audit_head, audit_records
 
 _LAST_LINE = select(audit_records.c.line).order_by(audit_records.c.seq.desc()).limit(1)
-# JSON allows these unescaped, but some readers take them for line ends or terminal commands.
+# JSON allows these unescaped, but some readers treat them as line ends or terminal commands.
 _UNSAFE = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
 class HeadTampered(Unavailable):
+    """The log's head row is missing, fails its MAC, or does not match the last record."""
+
     def __init__(self) -> None:
         super().__init__(
             "the audit log's head fails its integrity check: the database was changed outside the "
@@ -38,6 +40,8 @@ class HeadTampered(Unavailable):
 
 @dataclass
 class Head:
+    """The end of the chain and the log's public keys, stored in one row under a MAC."""
+
     log_id: str
     seq: int
     hash: str
@@ -59,6 +63,8 @@ class Head:
 
 
 class Chain:
+    """Appends linked records to the log, signs checkpoints and rotates the signing key."""
+
     def __init__(self, keys: Keys) -> None:
         self._keys = keys
         self.key_file = KeyFile(keys.folder / "audit-signing.pem")
@@ -66,9 +72,9 @@ class Chain:
         self._last_written: str | None = None
 
     def head(self, connection: Connection, *, lock: bool) -> Head:
-        """The head, if its MAC holds. Without that check, we would sign a forged chain.
+        """Read the head and check its MAC. Without that check, we would sign a forged chain.
 
-        `lock` says that this is a writing transaction, which no other runs beside.
+        Pass `lock` in a write transaction. Only one of those runs at a time.
         """
         rows = driver.select_all(connection, audit_head)
         if not rows and lock and connection.scalar(select(audit_records.c.seq).limit(1)) is None:
@@ -79,7 +85,8 @@ class Chain:
         if not hmac.compare_digest(str(mac).encode(), self._keys.head_mac(*fields).encode()):
             raise HeadTampered
         head = Head(*fields)
-        # A forger may leave the head alone. Looked at on a start, and after another process wrote.
+        # A forger may edit the last record and leave the head as it was, so compare the two.
+        # That is needed only after a start, or after another process has written.
         if lock and head.hash != self._last_written and head.hash != _last_hash(connection):
             raise HeadTampered
         return head
@@ -94,7 +101,7 @@ class Chain:
         keys, wanted = self.key_file.read(), head.signers[-1].id
         if wanted in keys:
             self._sign(connection, head, keys[wanted])
-        elif _unused(keys, head):  # The file was replaced, or the database predates a rotation.
+        elif _unused_key(keys, head):  # The file was replaced, or the database predates a rotation.
             self.rotate(connection, head, "cedargate")
         else:
             raise KeyMissing(
@@ -103,9 +110,12 @@ class Chain:
             )
 
     def rotate(self, connection: Connection, head: Head, username: str) -> None:
-        """Hand over to a key that waits in the file, or else to a new one. Both keys sign that."""
+        """Switch to an unused key in the key file, or else to a new one.
+
+        The rotation is recorded, and then signed with both the old and the new key.
+        """
         keys, (*retired, old) = self.key_file.read(), head.signers
-        new = _unused(keys, head) or self.key_file.add()
+        new = _unused_key(keys, head) or self.key_file.add()
         details = {
             "key": "audit",
             "old_key_id": old.id,
@@ -165,7 +175,7 @@ class Chain:
         return vars(head) | {"mac": self._keys.head_mac(*vars(head).values())}
 
 
-def _unused(keys: dict[str, Ed25519PrivateKey], head: Head) -> Ed25519PrivateKey | None:
+def _unused_key(keys: dict[str, Ed25519PrivateKey], head: Head) -> Ed25519PrivateKey | None:
     """The file's last key, if it has never signed this log."""
     name, key = list(keys.items())[-1]
     return None if any(one.id == name for one in head.signers) else key

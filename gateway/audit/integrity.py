@@ -1,4 +1,4 @@
-"""What lets a reviewer trust the log: verification, checkpoints, keys, and pruning on record."""
+"""Operations on the audit log's integrity: verification, checkpoints, key rotation and pruning."""
 
 import logging
 from collections.abc import Iterable
@@ -23,12 +23,16 @@ logger = logging.getLogger(__name__)
 
 @dataclass
 class SigningKeyRotation:
+    """The old and new signing keys' ids, and whether the old private key was deleted."""
+
     old_key_id: str
     new_key_id: str
     old_key_removed: bool
 
 
 class LogIntegrity:
+    """Verifies the log, signs checkpoints and rotates the key, for the admin API and console."""
+
     def __init__(self, log: AuditLog, database: Database, chain: Chain) -> None:
         self._log = log
         self._database = database
@@ -36,7 +40,10 @@ class LogIntegrity:
         self.pruning = Pruning(log, database, chain)
 
     async def verify(self, saved: Iterable[Json] = (), progress: Progress | None = None) -> Verdict:
-        """Damage is an answer, with `ok` false. `progress` is called in another thread."""
+        """Verify the stored log. Damage does not raise: it gives a verdict with `ok` false.
+
+        `progress` is called from another thread.
+        """
         with suppress(Unavailable):  # A damaged log cannot be signed, and must still be examined.
             await self._log.checkpoint()
         return await self._database.read(
@@ -44,7 +51,7 @@ class LogIntegrity:
         )
 
     async def checkpoint(self) -> str:
-        """The line of a checkpoint that is signed now."""
+        """Sign a new checkpoint, and return its line."""
         seq = await self._log.checkpoint(fresh=True)
         query = select(audit_records.c.line).where(audit_records.c.seq == seq)
         return str(await self._database.read(lambda connection: connection.scalars(query).one()))
@@ -66,7 +73,7 @@ class LogIntegrity:
         return SigningKeyRotation(old.id, new.id, await self._log.with_head(self._destroy_retired))
 
     async def finish_interrupted(self) -> None:
-        """Do what a crash left undone of a rotation or a prune."""
+        """Finish a key rotation or a prune that a crash interrupted."""
         with suppress(Unavailable):  # The log's writer reports that.
             is_rotated = len(await self.signers()) > 1
             if is_rotated and not await self._log.with_head(self._destroy_retired):
@@ -74,5 +81,5 @@ class LogIntegrity:
             await self.pruning.delete_archived()
 
     def _destroy_retired(self, _: Connection, head: Head) -> bool:
-        # Under the head's lock, so that processes take turns at the file.
+        # Runs under the head's lock, so that only one process rewrites the file at a time.
         return self._chain.key_file.destroy([one.id for one in head.signers[:-1]])

@@ -20,10 +20,12 @@ _PEM_BLOCK = re.compile(rb"-----BEGIN PRIVATE KEY-----.+?-----END PRIVATE KEY---
 
 
 class KeyMissing(Unavailable):
-    """The file does not give the key that must sign."""
+    """The key file is unreadable, or lacks the key that must sign."""
 
 
 class KeyFile:
+    """The PEM file of private signing keys. It is created if it is missing."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         read_or_create(path, lambda: _to_pem([Ed25519PrivateKey.generate()]))
@@ -55,7 +57,10 @@ class KeyFile:
         return key
 
     def destroy(self, key_ids: Collection[str]) -> bool:
-        """False if one of them remains: the file is read-only, or has no other key."""
+        """Delete these keys, and return whether they are all gone.
+
+        They remain if the file is read-only, or has no other key.
+        """
         keys = self.read()
         kept = [key for name, key in keys.items() if name not in key_ids]
         if 0 < len(kept) < len(keys):

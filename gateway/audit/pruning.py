@@ -23,24 +23,30 @@ _column = audit_records.c
 
 @dataclass(frozen=True)
 class RecordRange:
+    """An inclusive range of records, by `seq`."""
+
     first_seq: int
     last_seq: int
 
 
 @dataclass(frozen=True)
 class Archive(RecordRange):
+    """An exported range of records, with its file's name and digest."""
+
     archive_name: str
     archive_sha256: str
 
 
 class Pruning:
+    """Plans and carries out the deletion of archived records."""
+
     def __init__(self, log: AuditLog, database: Database, chain: Chain) -> None:
         self._log = log
         self._database = database
         self._chain = chain
 
     async def plan(self, before: str) -> RecordRange | None:
-        """From the end of the last archive to the last checkpoint with nothing newer before it."""
+        """The range from the last archive's end to the last checkpoint with only older records."""
         is_newer = _column.timestamp >= clock.timestamp(clock.parse_time(before))
 
         def find(connection: Connection) -> RecordRange | None:
@@ -58,10 +64,12 @@ class Pruning:
         return await self._database.read(find)
 
     async def prune(self, archive: Archive, username: str) -> int:
-        """Gives the `seq` of the record that explains the log's new start."""
-        details = await self._database.read(lambda connection: self._match(connection, archive))
+        """Check the archive and delete its records. Returns the `log_prune` record's `seq`."""
+        details = await self._database.read(
+            lambda connection: self._check_archive(connection, archive)
+        )
 
-        def announce(connection: Connection, head: Head) -> int:
+        def record_prune(connection: Connection, head: Head) -> int:
             _require_next(head, archive)
             head.pruned_seq = archive.last_seq
             entry = records.management("log_prune", username, "audit", **asdict(archive), **details)
@@ -70,12 +78,12 @@ class Pruning:
             self._chain.checkpoint(connection, head)
             return seq
 
-        seq = await self._log.with_head(announce)
+        seq = await self._log.with_head(record_prune)
         await self.delete_archived()
         return seq
 
     async def delete_archived(self) -> None:
-        """Also finishes a prune that was interrupted."""
+        """Delete the archived records in batches. This also finishes an interrupted prune."""
 
         def batch_end(connection: Connection) -> int | None:
             pruned = self._chain.head(connection, lock=False).pruned_seq
@@ -85,13 +93,13 @@ class Pruning:
         while (last := await self._database.read(batch_end)) is not None:
             started = time.monotonic()
             await self._delete_through(last)
-            await asyncio.sleep(time.monotonic() - started)  # Other processes' turn to write.
+            await asyncio.sleep(time.monotonic() - started)  # Let other processes write.
 
     async def _delete_through(self, last: int) -> None:
         batch = delete(audit_records).where(_column.seq <= last)
         await self._database.write(lambda connection: connection.execute(batch).close())
 
-    def _match(self, connection: Connection, archive: Archive) -> dict[str, str | None]:
+    def _check_archive(self, connection: Connection, archive: Archive) -> dict[str, str | None]:
         head = self._chain.head(connection, lock=False)
         _require_next(head, archive)
         span = archive.first_seq, archive.last_seq

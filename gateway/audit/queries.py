@@ -13,7 +13,7 @@ from gateway.protocol import Json, decode
 from gateway.store.database import Database
 from gateway.store.tables import audit_records
 
-# The decisions that an outcome follows, if they let the call through.
+# The action types of calls. A call that is forwarded also gets an outcome record.
 CALLS = ("tool_invocation", "resource_read", "prompt", "completion", "subscription")
 OUTCOMES = ("tool_execution", "request_execution")
 ALLOWED = ("AUDIT_DECISION_ALLOW", "AUDIT_DECISION_APPROVAL_ALLOW")
@@ -26,6 +26,8 @@ _column = audit_records.c
 
 @dataclass(frozen=True)
 class Filters:
+    """Search filters on the log. A record must match all that are set."""
+
     sandbox: str | None = None
     user: str | None = None
     server: str | None = None
@@ -50,19 +52,19 @@ class Filters:
         return {name: value for name, text in given.items() if (value := records.searchable(text))}
 
     def matches(self) -> list[ColumnElement[bool]]:
-        """The conditions that pick records out of a range, which leaves no proof."""
+        """SQL conditions for the column filters. With any of these, an export is unverifiable."""
         # No index serves these, so the database walks the range in order and never sorts.
         return [func.coalesce(_column[name], "") == text for name, text in self.wanted().items()]
 
     def listed(self) -> list[ColumnElement[bool]]:
-        """The same, for a reader, who sees checkpoints only by asking for them."""
+        """As `matches`, but also hiding checkpoints unless `type` is set."""
         return self.matches() + ([] if self.type else [_column.action_type != "checkpoint"])
 
     def conditions(self, connection: Connection) -> list[ColumnElement[bool]]:
         return [_column.seq.between(*self.seq_range(connection)), *self.listed()]
 
     def seq_range(self, connection: Connection) -> tuple[int, int]:
-        """Times become a range of `seq`, so that every search walks one index in order."""
+        """Convert the time filters to a range of `seq`, so that a search scans one index."""
         first = max(self.from_seq or 1, connection.scalar(select(func.min(_column.seq))) or 1)
         last = newest_seq(connection)
         if self.to_seq is not None:
@@ -92,7 +94,10 @@ def search(connection: Connection, filters: Filters, limit: int, *, newest: bool
 
 
 def kinds(who: Mapping[str, str]) -> CTE:
-    """Each distinct `kind` of a sandbox, a user or everyone, by one index seek apiece."""
+    """The distinct values of `kind` for a sandbox, a user or everyone, at one index seek each.
+
+    The column `kind` joins a record's action type, decision, server and tool.
+    """
     theirs = [_column[name] == text for name, text in who.items()]
     lowest = select(_column.kind).where(*theirs).order_by(_column.kind).limit(1)
     found = select(lowest.scalar_subquery().label("kind")).cte("kinds", recursive=True)
@@ -103,11 +108,11 @@ def kinds(who: Mapping[str, str]) -> CTE:
 def _by_kind(
     connection: Connection, filters: Filters, span: tuple[int, int], limit: int, newest: bool
 ) -> list[int]:
-    """The `seq` of the first matches, at a cost that depends on the kinds and not the records.
+    """The `seq` of the first matches, at a cost that grows with the number of kinds, not records.
 
-    An index for each filter would not do: two common values that never meet would be walked to
-    the end. But all records of a kind match or none does, so one of each is tested, and the
-    kinds that pass are merged.
+    An index for each filter is not enough: two common values that never occur together would be
+    scanned to the end. But either all records of a kind match or none does, so this tests the first
+    record of each kind, and merges the kinds that match.
     """
     who = {name: text for name, text in filters.wanted().items() if name in ("sandbox", "username")}
     in_order = (
@@ -117,18 +122,18 @@ def _by_kind(
         .order_by(_column.seq.desc() if newest else _column.seq)
     )
     every = kinds(who)
-    leader = in_order.where(_column.kind == every.c.kind).limit(1).correlate(every)
-    leaders = (
+    first_of_kind = in_order.where(_column.kind == every.c.kind).limit(1).correlate(every)
+    matching_kinds = (
         select(_column.kind, _column.seq)
-        .select_from(every.join(audit_records, _column.seq == leader.scalar_subquery()))
+        .select_from(every.join(audit_records, _column.seq == first_of_kind.scalar_subquery()))
         .where(*filters.listed())
     )
     of_kind = in_order.where(_column.kind == bindparam("kind")).limit(limit)
     bounds = {"first": span[0], "last": span[1]}
-    passed = sorted(connection.execute(leaders, bounds), key=itemgetter(1), reverse=newest)
+    passed = sorted(connection.execute(matching_kinds, bounds), key=itemgetter(1), reverse=newest)
     best = [seq for _, seq in passed[:limit]]
     for kind, seq in passed[:limit]:
-        if len(best) == limit:  # Nothing beyond the last of a full page can get onto it.
+        if len(best) == limit:  # The page is full, so records beyond its last one cannot enter it.
             bounds["first" if newest else "last"] = best[-1]
         if not bounds["first"] <= seq <= bounds["last"]:
             break
@@ -138,7 +143,7 @@ def _by_kind(
 
 
 def outcomes(connection: Connection, entries: Iterable[Json]) -> dict[str, str]:
-    """How each call that was let through ended, or "unknown", by its event id."""
+    """The outcome status of each forwarded call, or "unknown", by its event id."""
     ids = [entry["audit_event_id"] for entry in entries if was_forwarded(entry)]
     query = select(_column.line).where(
         _column.parent_event_id.in_(ids), _column.action_type.in_(OUTCOMES)
@@ -149,13 +154,13 @@ def outcomes(connection: Connection, entries: Iterable[Json]) -> dict[str, str]:
 
 
 def was_forwarded(entry: Json) -> bool:
-    """A profile in audit mode lets through what the policy denies."""
+    """Whether the record is of a call that was allowed, or that audit mode let through."""
     proceeds = entry.get("decision") in ALLOWED or entry.get("enforcement_mode") == "audit"
     return proceeds and entry["action_type"] in CALLS
 
 
 def export_range(connection: Connection, filters: Filters, checkpoint: int) -> tuple[int, int]:
-    """The range to export. It runs on to the next checkpoint, so that it verifies on its own."""
+    """The range to export. It extends to the next checkpoint, so that it verifies on its own."""
     first, last = filters.seq_range(connection)
     last = min(last, checkpoint)
     if first > last or filters.matches():
@@ -165,7 +170,7 @@ def export_range(connection: Connection, filters: Filters, checkpoint: int) -> t
 
 
 def pages(database: Database, filters: Filters, first: int, last: int) -> Iterator[list[str]]:
-    """Stored lines, a page to a transaction, so that a slow reader holds nothing open."""
+    """Stored lines, with one transaction for each page, so that a slow reader holds none open."""
     while first <= last:
         with database.reading() as connection:
             rows = connection.execute(

@@ -23,7 +23,7 @@ _VERSION_BITS = 0x7 << 76 | 0x2 << 62
 
 def new_event_id() -> str:
     """A version 7 UUID. These sort by time, which keeps the index on them cheap to write."""
-    # An id need not be secret, so it is not worth a system call.
+    # An id need not be secret, so `random` will do, and saves a system call.
     bits = time.time_ns() // 1_000_000 << 80 | random.getrandbits(80) & _RANDOM_BITS | _VERSION_BITS
     text = bits.to_bytes(16).hex()
     return f"{text[:8]}-{text[8:12]}-{text[12:16]}-{text[16:20]}-{text[20:]}"
@@ -59,7 +59,7 @@ def evaluation(action_type: str, decision: Decision, details: Json, fields: Json
 
 
 def refusal(action_type: str, reason: str, details: Json, fields: Json) -> Record:
-    """A request that was turned away before the policy could be asked."""
+    """The record of a request that was refused before the policy was evaluated."""
     verdict = {
         "decision": "AUDIT_DECISION_DENY",
         "deny_reason": [reason],
@@ -86,5 +86,5 @@ def search_columns(entry: Record) -> Json:
 
 
 def searchable(text: str | None) -> str | None:
-    """PostgreSQL holds no NUL in text, and no long value in an index."""
+    """The text as a search column holds it. PostgreSQL rejects NUL, and long indexed values."""
     return text and text[:_MAX_SEARCH_CHARACTERS].replace("\0", "\ufffd")

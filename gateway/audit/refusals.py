@@ -20,7 +20,7 @@ class _Window:
 
 
 class RefusalAggregator:
-    """The first refusal of a kind is recorded at once, and its repeats as one count per window."""
+    """Records the first refusal of a kind at once, and its repeats as one count per window."""
 
     def __init__(self, log: AuditLog) -> None:
         self._log = log
@@ -58,7 +58,7 @@ class RefusalAggregator:
             del self._windows[kind]
             return
         window.timer = self._timer(kind)
-        if not self._log.failing:  # Meanwhile the count grows, and memory does not.
+        if not self._log.failing:  # While the log is down, only count, so memory stays bounded.
             self._record(kind, window)
 
     def _record(self, kind: tuple[str, str, str, str], window: _Window) -> None:

@@ -18,8 +18,10 @@ _RETIRED = re.compile(rb"key\s+([0-9a-f]{16})\s+retired\s+after\s+record\s+(\d{1
 
 @dataclass(frozen=True)
 class Signer:
+    """A public key that has signed the log."""
+
     key: Ed25519PublicKey
-    last_seq: int | None = None  # Of a retired key: the last record that it may have signed.
+    last_seq: int | None = None  # If the key is retired, the last record that it may have signed.
 
     @property
     def id(self) -> str:
@@ -54,8 +56,8 @@ def from_pem(pem: bytes) -> list[Signer]:
             "the key file holds no Ed25519 public key in PEM (UTF-8); "
             "`cedargate audit key` prints it"
         )
-    notes = [(int(seq), name.decode()) for name, seq in _RETIRED.findall(pem.lower())]
-    limits = {name: seq for seq, name in sorted(notes, reverse=True)}  # The lowest counts.
+    retired = [(int(seq), name.decode()) for name, seq in _RETIRED.findall(pem.lower())]
+    limits = {name: seq for seq, name in sorted(retired, reverse=True)}  # The lowest counts.
     if len(keys.keys() - limits.keys()) > 1:
         raise InvalidInput(
             'the key file holds several keys but lacks the lines "Key ID retired after record N"; '

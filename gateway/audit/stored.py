@@ -23,11 +23,11 @@ def verify_stored(
     saved: Iterable[Json] = (),
     progress: Progress | None = None,
 ) -> Verdict:
-    """The verdict covers the log up to its last checkpoint. The head vouches for the rest."""
+    """Verify the stored log: by signatures up to its last checkpoint, then by the head's MAC."""
     try:
         head = chain.head(connection, lock=False)
     except HeadTampered:
-        head = None  # Its list of keys is not to be trusted, but the lines may show the place.
+        head = None  # Its keys cannot be trusted, but the lines may show where the damage is.
     verifier = Verifier(head.signers if head else chain.signers_on_file(), saved)
     try:
         total = head.seq - (connection.scalar(select(func.min(_seq))) or 1) + 1 if head else 0
@@ -48,6 +48,7 @@ def verify_stored(
 def checked_lines(
     connection: Connection, verifier: Verifier, span: tuple[int, int] | None = None
 ) -> Iterable[bytes]:
+    """Yield each stored line, after verifying it and its search columns."""
     query = select(audit_records).order_by(_seq).execution_options(yield_per=_PAGE)
     with connection.execute(query.where(_seq.between(*span)) if span else query) as rows:
         for row in rows.mappings():

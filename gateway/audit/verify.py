@@ -1,8 +1,7 @@
-"""Reads the lines of an export, and of a file of saved checkpoints.
+"""Verifies an export of the log with public keys alone. It needs no database and no home.
 
-Verifies lines of the log with public keys alone. It needs no database and no home.
-
-audit/verify.py does the same for a reviewer who does not run Cedargate. A test holds them equal.
+audit/verify.py, at the top of the repository, does the same for a reviewer who does not run
+Cedargate. A test checks that the two agree.
 """
 
 import base64
@@ -21,64 +20,17 @@ _CHECKPOINT_FIELDS = {
     *_REQUIRED,
     *("schema_version", "audit_event_id", "hostname", "category", "checkpoint"),
 }
+_SIGNED = ("prev_hash", "timestamp", "checkpoint")
 
 
 class Damage(Exception):
-    """Says what is wrong with the line that is being read."""
-
-
-def bare(raw: bytes) -> bytes:
-    """Line ends and a byte-order mark, also that of a joined file, are no part of a record."""
-    return raw.removeprefix(b"\xef\xbb\xbf").strip()
-
-
-def parse_record(line: bytes) -> Json:
-    try:
-        entry = decode(line)
-    except MALFORMED:
-        raise Damage("this is not a whole line of JSON in UTF-8") from None
-    if not isinstance(entry, dict) or entry.get("schema_version") != "1":
-        raise Damage('this is not a Cedargate audit record of schema version "1"')
-    for name, kind in _REQUIRED.items():
-        if type(entry.get(name)) is not kind:
-            raise Damage(f'the record has no valid "{name}"')
-    return entry
-
-
-def claim_of(entry: Json) -> dict[str, str]:
-    """A checkpoint's `log_id`, `key_id` and `signature`. It may carry no other claim."""
-    claim = entry.get("checkpoint")
-    if (
-        set(entry) != _CHECKPOINT_FIELDS
-        or (entry["category"], entry["action_type"]) != ("AUDIT_CATEGORY_MANAGEMENT", "checkpoint")
-        or not isinstance(claim, dict)
-        or set(claim) != {"log_id", "key_id", "signature"}
-        or not all(isinstance(value, str) for value in claim.values())
-    ):
-        raise Damage(f"record {entry['seq']} does not have exactly a checkpoint's fields")
-    return claim
-
-
-def read_checkpoints(lines: Iterable[bytes]) -> list[Json]:
-    saved = []
-    advice = "save what `cedargate audit checkpoint` prints"
-    for number, line in enumerate(map(bare, lines), 1):
-        try:
-            if line:
-                saved.append(parse_record(line))
-                claim_of(saved[-1])
-        except Damage as damage:
-            raise InvalidInput(f"saved checkpoints, line {number}: {damage}; {advice}") from None
-    if not saved:
-        raise InvalidInput(f"saved checkpoints, line 1: there are none; {advice}")
-    return saved
-
-
-_SIGNED = ("prev_hash", "timestamp", "checkpoint")
+    """A verification failure. The message says what is wrong with the current line."""
 
 
 @dataclass
 class Verdict:
+    """The result of verifying a log: the range that is intact, or where the damage is."""
+
     ok: bool
     message: str
     records: int = 0
@@ -93,8 +45,23 @@ class Verdict:
     checkpoints_unused: list[int] = field(default_factory=list)  # They lie before `first_seq`.
 
 
+def verify_lines(
+    lines: Iterable[bytes], signers: Sequence[Signer], saved: Iterable[Json] = ()
+) -> Verdict:
+    """Verify an export, against the checkpoints that the reviewer `saved` if there are any."""
+    verifier = Verifier(signers, saved)
+    number = 0
+    try:
+        for number, line in enumerate(map(bare, lines), 1):  # noqa: B007
+            if line:
+                verifier.take(line)
+        return verifier.finish()
+    except Damage as damage:
+        return verifier.failure(f"line {number or 1}: {damage}", number or 1)
+
+
 class Verifier:
-    """Takes lines in order, and holds only a few of them."""
+    """Verifies a log line by line, in constant memory: call `take` for each, and then `finish`."""
 
     def __init__(self, signers: Sequence[Signer], saved: Iterable[Json] = ()) -> None:
         self._keys = {one.id: one.key for one in signers}
@@ -104,10 +71,10 @@ class Verifier:
             self._saved.setdefault(entry["seq"], []).append(entry)
         self._first: Json = {}
         self._last: Json = {}
-        self._signed: Json = {}  # The last checkpoint.
+        self._last_checkpoint: Json = {}
         self._count = 0
         self.last_hash = FIRST_PREV_HASH
-        self.prune: Json = {}  # The first record that accounts for all before the first line.
+        self.prune: Json = {}  # The first `log_prune` record that covers the missing start.
 
     @property
     def first_seq(self) -> int:
@@ -121,10 +88,10 @@ class Verifier:
         # 1. The line is a record.
         entry = parse_record(line)
         seq, kind = entry["seq"], entry["action_type"]
-        # 2. It is the next one, and names the line before it.
+        # 2. It has the next `seq`, and the hash of the line before it.
         if self._last and seq != self.last_seq + 1:
             raise Damage(
-                f"record {seq} stands where record {self.last_seq + 1} belongs: "
+                f"found record {seq} where record {self.last_seq + 1} was expected: "
                 "records were removed, inserted or reordered"
             )
         if (self._last or seq == 1) and entry["prev_hash"] != self.last_hash:
@@ -135,30 +102,33 @@ class Verifier:
         # 3. If it is a checkpoint, the gateway signed it, and with it all that came before.
         if kind == "checkpoint":
             self._take_checkpoint(entry)
-        # 4. If the reviewer saved a checkpoint of this number, this is it.
+        # 4. If the reviewer saved a checkpoint with this `seq`, the two are the same.
         for saved in self._saved.get(seq, ()):
             self._compare(saved, entry)
         self._first = self._first or entry
         if kind in ("key_rotation", "log_prune") and isinstance(entry.get(kind), dict):
-            self._take_notice(entry, entry[kind])
+            self._take_rotation_or_prune(entry, entry[kind])
         self._last = entry
         self._count += 1
         self.last_hash = hashlib.sha256(line).hexdigest()
         return entry
 
     def finish(self, *, is_live: bool = False) -> Verdict:
-        """A live log's newest records await their checkpoint, and the verdict leaves them out."""
+        """Check the end of the log, and return the verdict.
+
+        With `is_live`, records after the last checkpoint are accepted, and left out of the verdict.
+        """
         # 5. The last line is a checkpoint, so that no record is left unsigned.
         if not self._last:
             raise Damage("there are no records")
-        if not self._signed or not (is_live or self._signed is self._last):
+        if not self._last_checkpoint or not (is_live or self._last_checkpoint is self._last):
             raise Damage(
                 f"the log ends with record {self.last_seq}, not with a checkpoint: "
                 "it was cut off, or is a filtered report"
             )
-        # 6. No saved checkpoint lies beyond the end, and at least one was met.
+        # 6. No saved checkpoint lies beyond the end, and at least one was matched.
         matched, unused = self._account_for_saved()
-        first, last = self._first, self._signed
+        first, last = self._first, self._last_checkpoint
         parts = [
             f"records {first['seq']} to {last['seq']} are intact "
             f"({first['timestamp']} to {last['timestamp']})"
@@ -190,29 +160,30 @@ class Verifier:
     def _take_checkpoint(self, entry: Json) -> None:
         self._check_signature(entry, f"checkpoint {entry['seq']}")
         log_id = entry["checkpoint"]["log_id"]
-        if not self._signed:
+        if not self._last_checkpoint:
             for saved in (one for same_seq in self._saved.values() for one in same_seq):
                 if saved["checkpoint"]["log_id"] != log_id:
                     raise Damage(
                         f"saved checkpoint {saved['seq']} belongs to another log: "
                         "this one was replaced, or is another gateway's"
                     )
-        elif log_id != self._signed["checkpoint"]["log_id"]:
+        elif log_id != self._last_checkpoint["checkpoint"]["log_id"]:
             raise Damage(f"checkpoint {entry['seq']} belongs to another log")
-        self._signed = entry
+        self._last_checkpoint = entry
 
-    def _take_notice(self, entry: Json, details: Json) -> None:
-        """A record can take trust away from a key. Only the key file gives it."""
+    def _take_rotation_or_prune(self, entry: Json, details: Json) -> None:
+        """A record can retire a key, but only the key file can make one trusted."""
         if entry["action_type"] == "key_rotation":
             if (old := str(details.get("old_key_id"))) in self._keys:
-                handover = entry["seq"] + 1
-                self._limits[old] = min(self._limits.get(old, handover), handover)
+                limit = entry["seq"] + 1
+                self._limits[old] = min(self._limits.get(old, limit), limit)
         elif not self.prune and type(last := details.get("last_seq")) is int:
             self.prune = entry if 1 < self.first_seq <= last + 1 else {}
 
     def _compare(self, saved: Json, entry: Json) -> None:
         if any(saved[name] != entry.get(name) for name in _SIGNED):
-            self._check_signature(saved, f"saved checkpoint {saved['seq']}")  # Else it is to blame.
+            # If this fails, the saved checkpoint is damaged, not the log.
+            self._check_signature(saved, f"saved checkpoint {saved['seq']}")
             raise Damage(
                 f"record {entry['seq']} is not the saved checkpoint of that number: the log was "
                 "rewritten or restored from a backup"
@@ -254,19 +225,52 @@ class Verifier:
             ) from None
 
 
-def verify_lines(
-    lines: Iterable[bytes], signers: Sequence[Signer], saved: Iterable[Json] = ()
-) -> Verdict:
-    """Verify an export, against the checkpoints that the reviewer `saved` if there are any."""
-    verifier = Verifier(signers, saved)
-    number = 0
-    try:
-        for number, line in enumerate(map(bare, lines), 1):  # noqa: B007
+def read_checkpoints(lines: Iterable[bytes]) -> list[Json]:
+    """Parse a file of saved checkpoints."""
+    saved = []
+    advice = "save what `cedargate audit checkpoint` prints"
+    for number, line in enumerate(map(bare, lines), 1):
+        try:
             if line:
-                verifier.take(line)
-        return verifier.finish()
-    except Damage as damage:
-        return verifier.failure(f"line {number or 1}: {damage}", number or 1)
+                saved.append(parse_record(line))
+                claim_of(saved[-1])
+        except Damage as damage:
+            raise InvalidInput(f"saved checkpoints, line {number}: {damage}; {advice}") from None
+    if not saved:
+        raise InvalidInput(f"saved checkpoints, line 1: there are none; {advice}")
+    return saved
+
+
+def parse_record(line: bytes) -> Json:
+    try:
+        entry = decode(line)
+    except MALFORMED:
+        raise Damage("this is not a whole line of JSON in UTF-8") from None
+    if not isinstance(entry, dict) or entry.get("schema_version") != "1":
+        raise Damage('this is not a Cedargate audit record of schema version "1"')
+    for name, kind in _REQUIRED.items():
+        if type(entry.get(name)) is not kind:
+            raise Damage(f'the record has no valid "{name}"')
+    return entry
+
+
+def claim_of(entry: Json) -> dict[str, str]:
+    """A checkpoint's `log_id`, `key_id` and `signature`. It may have no extra fields."""
+    claim = entry.get("checkpoint")
+    if (
+        set(entry) != _CHECKPOINT_FIELDS
+        or (entry["category"], entry["action_type"]) != ("AUDIT_CATEGORY_MANAGEMENT", "checkpoint")
+        or not isinstance(claim, dict)
+        or set(claim) != {"log_id", "key_id", "signature"}
+        or not all(isinstance(value, str) for value in claim.values())
+    ):
+        raise Damage(f"record {entry['seq']} does not have exactly a checkpoint's fields")
+    return claim
+
+
+def bare(raw: bytes) -> bytes:
+    """Strip the line end, and a byte-order mark, which can start any line of concatenated files."""
+    return raw.removeprefix(b"\xef\xbb\xbf").strip()
 
 
 def _named(numbers: list[int]) -> str:
@@ -276,4 +280,4 @@ def _named(numbers: list[int]) -> str:
 
 
 def _proves_nothing(unused: list[int], first_seq: int) -> str:
-    return f"{_named(unused)} can prove nothing here, lying before record {first_seq}"
+    return f"{_named(unused)} can prove nothing here, since these records start at {first_seq}"

@@ -22,6 +22,8 @@ _column = audit_records.c
 
 @dataclass
 class Bucket:
+    """The counts of calls in one interval of the chart."""
+
     start: datetime
     calls: int = 0
     denials: int = 0
@@ -34,6 +36,8 @@ class Bucket:
 
 @dataclass(frozen=True)
 class Activity:
+    """The counts of calls in a period, in total and by interval."""
+
     since: datetime
     until: datetime
     step: timedelta
@@ -55,7 +59,7 @@ class Activity:
 
     @property
     def scale(self) -> int:
-        """The top of the chart's axis: a round number with a whole half."""
+        """The top of the chart's axis: a round, even number, so that the midpoint is whole."""
         peak = max(bucket.calls for bucket in self.buckets)
         unit: int = 10 ** (len(str(peak)) - 1)
         tops = (unit * tenths // 10 for tenths in (10, 15, 20, 30, 40, 60, 80, 100))
@@ -75,7 +79,7 @@ def over_time(
     period = replace(
         filters or Filters(), since=clock.timestamp(since), until=clock.timestamp(until)
     )
-    # Cutting the text of a time short rounds it down, the same way in every database.
+    # Truncating a timestamp's text rounds it down, the same way in every database.
     width = 16 if step < _HOUR else 13 if step < _DAY else 10
     moment = func.substr(_column.timestamp, 1, width).label("moment")
     counts = (
@@ -84,8 +88,8 @@ def over_time(
         .group_by("moment", _column.decision)
     )
     for text, decision, count in connection.execute(counts):
-        place = (datetime.fromisoformat(text + _BLANK_TIME[width:]) - start) // step
-        bucket = buckets[max(0, min(place, len(buckets) - 1))]  # A clock may have been set back.
+        index = (datetime.fromisoformat(text + _BLANK_TIME[width:]) - start) // step
+        bucket = buckets[max(0, min(index, len(buckets) - 1))]  # A clock may have been set back.
         bucket.calls += count
         bucket.denials += count if decision in DENIED else 0
         bucket.held += count if decision == HELD else 0

@@ -18,6 +18,8 @@ Format = Literal["jsonl", "csv", "ocsf"]
 
 @dataclass(frozen=True)
 class Export:
+    """An export, ready to stream. `is_proof` says whether it can be verified on its own."""
+
     chunks: Iterator[str]  # Reading these blocks, so it belongs in a thread.
     media_type: str
     lines: int

@@ -36,6 +36,8 @@ _column = audit_records.c
 
 
 class _Position(msgspec.Struct):
+    """How much of the log has been copied, as saved in the file .position."""
+
     file_seq: int = 1  # The first record of the open file, which names it.
     size: int = 0
     next_seq: int = 1
@@ -43,17 +45,19 @@ class _Position(msgspec.Struct):
 
 
 class Feed:
+    """Copies new records into the folder CEDARGATE_AUDIT_DIR."""
+
     def __init__(self, database: Database, folder: Path, file_bytes: int) -> None:
         self._database = database
         self._folder = folder
         self._file_bytes = file_bytes
-        self._saved = folder / ".position"
-        self._turn = threading.Lock()
+        self._position_file = folder / ".position"
+        self._thread_lock = threading.Lock()
         self._is_started = False
         self._problem: str | None = None
 
     async def follow(self, is_serving: Callable[[], object]) -> None:
-        """Until cancelled. A gateway that only runs for one command writes nothing."""
+        """Copy until cancelled. A gateway that only runs for one command writes nothing."""
         while not is_serving():
             await asyncio.sleep(_POLL_SECONDS / 10)
         self._is_started = True
@@ -71,7 +75,7 @@ class Feed:
         """Write one batch, and say whether there was one. A failure is logged, never raised."""
         try:
             self._folder.mkdir(mode=0o750, parents=True, exist_ok=True)
-            with self._turn, (self._folder / ".lock").open("a") as lock:
+            with self._thread_lock, (self._folder / ".lock").open("a") as lock:
                 fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
                 wrote = self._write_batch()
         except BlockingIOError:  # Another gateway is writing the same lines.
@@ -82,7 +86,7 @@ class Feed:
             self._problem = problem
             return False
         if self._problem:
-            logger.info("CEDARGATE_AUDIT_DIR is written again")
+            logger.info("writing to CEDARGATE_AUDIT_DIR has resumed")
         self._problem = None
         return wrote
 
@@ -114,18 +118,18 @@ class Feed:
         with self._database.reading() as connection:
             found = connection.execute(query.order_by(_column.seq).limit(_BATCH))
             rows = [(seq, line.encode()) for seq, line in found]
-            is_foreign = queries.newest_seq(connection) < position.next_seq - 1
+            is_other_log = queries.newest_seq(connection) < position.next_seq - 1
         if rows and position.last_hash:
             seq, line = rows[0]
             if seq == position.next_seq:
-                is_foreign = decode(line)["prev_hash"] != position.last_hash
+                is_other_log = decode(line)["prev_hash"] != position.last_hash
             else:
                 logger.warning(
                     "records %d to %d were pruned before they reached CEDARGATE_AUDIT_DIR",
                     position.next_seq,
                     seq - 1,
                 )
-        if is_foreign:
+        if is_other_log:
             raise Unavailable(
                 f"{self._folder} holds another log, or the database was restored to an earlier "
                 "state; keep the folder as evidence, and name an empty one"
@@ -144,14 +148,15 @@ class Feed:
 
     def _position(self) -> _Position:
         try:
-            return msgspec.json.decode(self._saved.read_bytes(), type=_Position)
-        except (FileNotFoundError, msgspec.DecodeError):  # The newest file says the same, slowly.
+            return msgspec.json.decode(self._position_file.read_bytes(), type=_Position)
+        except (FileNotFoundError, msgspec.DecodeError):
+            # Start over at the newest file. Its content is compared with the log, not rewritten.
             files = self._folder.glob(f"audit-{'[0-9]' * _DIGITS}.jsonl")
             first = max((int(file.stem[-_DIGITS:]) for file in files), default=1)
             return _Position(first, 0, first)
 
     def _save(self, position: _Position) -> None:
-        write_private(self._saved, msgspec.json.encode(position))
+        write_private(self._position_file, msgspec.json.encode(position))
 
     def _path(self, position: _Position) -> Path:
         return self._folder / f"audit-{position.file_seq:0{_DIGITS}}.jsonl"

@@ -18,7 +18,7 @@ _MAPPED = {"audit_event_id", "seq", "timestamp", "action_type", "username", "res
 
 
 def lines(entries: Iterable[Json]) -> str:
-    # In ASCII, so that no reader finds a line end inside a name.
+    # ASCII only, so that no reader splits a line at a Unicode line separator in a name.
     return "".join(json.dumps(event(entry), separators=(",", ":")) + "\n" for entry in entries)
 
 
@@ -28,12 +28,12 @@ def event(entry: Json) -> Json:
     activity_id, activity_name = _activity(entry, details)
     user, sandbox = entry.get("username"), entry.get("sandbox")
     addresses = details.get("addresses") or [None]
-    actor = _present(
+    actor = _without_empty(
         user=user and {"name": user},
         app_name=entry.get("agent"),
         session=entry.get("sandbox_id") and {"uid": entry["sandbox_id"]},
     )
-    mapped = _present(
+    mapped = _without_empty(
         category_uid=6,
         category_name="Application Activity",
         class_uid=_CLASS,
@@ -44,7 +44,7 @@ def event(entry: Json) -> Json:
         time=round(datetime.fromisoformat(entry["timestamp"]).timestamp() * 1000),
         severity_id=1,
         severity="Informational",
-        metadata=_present(
+        metadata=_without_empty(
             version=VERSION,
             product={"name": "Cedargate", "vendor_name": "Cedargate", "version": __version__},
             profiles=["security_control"],
@@ -54,7 +54,7 @@ def event(entry: Json) -> Json:
             original_time=entry["timestamp"],
         ),
         actor=actor or {"app_name": "unknown" if "decision" in entry else "Cedargate"},
-        api=_present(
+        api=_without_empty(
             operation=action_type, service=details.get("server") and {"name": details["server"]}
         ),
         src_endpoint={"name": sandbox or addresses[0] or "unknown"},
@@ -91,7 +91,7 @@ def _verdict(entry: Json) -> Json:
         action, disposition = _OBSERVED, (17, "Logged")
     status = _FAILURE if action == _DENIED else _UNKNOWN  # The outcome is an event of its own.
     rule = entry.get("policy_rule")
-    return _present(
+    return _without_empty(
         action_id=action[0],
         action=action[1],
         disposition_id=disposition[0],
@@ -99,9 +99,10 @@ def _verdict(entry: Json) -> Json:
         status_id=status[0],
         status=status[1],
         status_detail="; ".join(entry.get("deny_reason", [])),
-        policy=rule and _present(name=rule, version=entry.get("policy_id"), is_applied=is_enforced),
+        policy=rule
+        and _without_empty(name=rule, version=entry.get("policy_id"), is_applied=is_enforced),
     ) | ({} if decision in ALLOWED else {"severity_id": 2, "severity": "Low"})
 
 
-def _present(**fields: object) -> Json:
+def _without_empty(**fields: object) -> Json:
     return {name: value for name, value in fields.items() if value not in (None, "")}

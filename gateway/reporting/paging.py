@@ -12,10 +12,11 @@ from gateway.protocol import Json
 
 @dataclass(frozen=True)
 class RecordPage:
-    """Records, oldest first, and by event id how each call ended that was let through.
+    """One page of matching records, oldest first.
 
-    `older` is the `before` of the page on one side and `newer` the `after` of that on the other,
-    or null where nothing matches. `head` is the last `seq` of the whole log.
+    `outcomes` has the status of each forwarded call, by event id. Pass `older` as `before` to get
+    the previous page, and `newer` as `after` to get the next; each is null if there is no such
+    page. `head` is the last `seq` of the whole log.
     """
 
     records: list[Json]

@@ -27,6 +27,8 @@ _column = audit_records.c
 
 @dataclass(frozen=True)
 class ReportTable:
+    """The rows that a table of the report shows, and how many there are in all."""
+
     rows: list[Any]
     total: int
 
@@ -66,7 +68,7 @@ def render(connection: Connection, filters: Filters, verdict: Verdict) -> str:
 def _tally(
     connection: Connection, conditions: list[ColumnElement[bool]], names: tuple[str, ...]
 ) -> ReportTable:
-    """The busiest groups."""
+    """Count calls, grouped by the named columns, and keep the busiest groups."""
     keys = _column[names]
     query = select(
         *keys,

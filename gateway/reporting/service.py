@@ -8,6 +8,8 @@ from gateway.store.database import Database
 
 
 class Reporting:
+    """Searches, exports and reports on the audit log."""
+
     def __init__(self, database: Database, log: AuditLog, log_integrity: LogIntegrity) -> None:
         self._database = database
         self._log = log
@@ -25,8 +27,10 @@ class Reporting:
             lambda connection: paging.page(connection, filters, limit, before=before, after=after)
         )
 
-    async def show(self, reference: str) -> trail.Trail:
-        return await self._database.read(lambda connection: trail.trail(connection, reference))
+    async def show(self, reference: str) -> trail.RecordDetails:
+        return await self._database.read(
+            lambda connection: trail.record_details(connection, reference)
+        )
 
     async def export(self, filters: Filters, form: exports.Format = "jsonl") -> exports.Export:
         checkpoint = await self._log.checkpoint()
@@ -35,7 +39,7 @@ class Reporting:
         )
 
     async def report(self, filters: Filters) -> str:
-        await self._database.read(filters.conditions)  # A bad filter need not wait for verifying.
+        await self._database.read(filters.conditions)  # Reject a bad filter before verifying.
         verdict = await self._log_integrity.verify()
         return await self._database.read(
             lambda connection: report.render(connection, filters, verdict)

@@ -18,7 +18,7 @@ COLUMNS = (
 # Without the byte-order mark, Excel does not read UTF-8.
 HEADER = "\ufeff" + ",".join(COLUMNS) + "\r\n"
 _MAX_CELL_CHARACTERS = 32_000
-# Where a spreadsheet splits at semicolons, a cell also starts after each of those.
+# The start of a formula. Some spreadsheets split at semicolons, so a cell can start after one too.
 _FORMULA = re.compile('(^|;)(?=[ "]*[-=+@\uff0d\uff1d\uff0b\uff20])')
 
 

@@ -1,4 +1,4 @@
-"""One decision with all that belongs to it: approval, outcome, inner calls, parents and rule."""
+"""Looks up one decision with its approval, outcome, inner calls, parent calls and rule."""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -21,37 +21,40 @@ _column = audit_records.c
 
 
 @dataclass(frozen=True)
-class TrailStep:
-    """A record. `result` is null unless it let a call through."""
+class CallNode:
+    """A record, with its outcome and inner calls. `result` is null unless a call was forwarded."""
 
     record: Json
     result: str | None
     outcome: Json | None
-    inner: list["TrailStep"]
+    inner: list["CallNode"]
 
 
 @dataclass(frozen=True)
 class RuleText:
+    """A rule's source text, and where it is."""
+
     file: str
     line: int
     text: str
 
 
 @dataclass(frozen=True)
-class Trail:
-    """`parents` go from the outermost in. Rules on one line share an id, so there may be several.
+class RecordDetails:
+    """A decision and its related records.
 
-    `notes` say what is missing, and why.
+    `parents` are ordered from the outermost call inward. Rules on one line share an id, so `rules`
+    may have several. `notes` say what is missing, and why.
     """
 
-    call: TrailStep
+    call: CallNode
     approval: list[Json]
     parents: list[Json]
     rules: list[RuleText]
     notes: list[str]
 
 
-def trail(connection: Connection, reference: str) -> Trail:
+def record_details(connection: Connection, reference: str) -> RecordDetails:
     """`reference` is an event id, a `seq` or an approval id."""
     entry, notes = _resolve(connection, reference), []
     if entry["category"] != "AUDIT_CATEGORY_EVALUATION":  # An outcome, or an operator's answer.
@@ -61,23 +64,25 @@ def trail(connection: Connection, reference: str) -> Trail:
     while len(parents) < _MAX_DEPTH and (parent := _parent(connection, outermost)):
         parents.insert(0, outermost := parent)
     if missing := outermost.get("parent_event_id"):
-        notes.append(f"record {missing}, which this belongs to, is not shown; it may be pruned")
+        notes.append(
+            f"record {missing}, which this belongs to, is not shown; it may have been pruned"
+        )
 
-    room = _MAX_RECORDS
+    remaining = _MAX_RECORDS
 
-    def step(record: Json, depth: int) -> TrailStep:
-        nonlocal room
+    def node(record: Json, depth: int) -> CallNode:
+        nonlocal remaining
         children = _where(connection, _column.parent_event_id == record["audit_event_id"])
         outcome = next((one for one in children if one["action_type"] in queries.OUTCOMES), None)
         result = "unknown" if queries.was_forwarded(record) else None
         if outcome:
             result = outcome[outcome["action_type"]]["status"]
         calls = [one for one in children if one["category"] == "AUDIT_CATEGORY_EVALUATION"]
-        shown = calls[: room if depth < _MAX_DEPTH else 0]
-        room -= len(shown)
+        shown = calls[: remaining if depth < _MAX_DEPTH else 0]
+        remaining -= len(shown)
         if len(shown) < len(calls):
             notes.append(f"record {record['seq']} has more inner calls than are shown")
-        return TrailStep(record, result, outcome, [step(one, depth + 1) for one in shown])
+        return CallNode(record, result, outcome, [node(one, depth + 1) for one in shown])
 
     approval_id = entry.get("approval", {}).get("approval_request_id")
     approval = _of_approval(connection, approval_id) if approval_id else []
@@ -89,7 +94,7 @@ def trail(connection: Connection, reference: str) -> Trail:
             rules = list(_rules_named(history.stored_files(connection, revision), rule_id))
         except (NotFound, Unavailable) as error:
             notes.append(f"the rule cannot be shown: {error.message}")
-    return Trail(step(entry, 0), approval, parents, rules, notes)
+    return RecordDetails(node(entry, 0), approval, parents, rules, notes)
 
 
 def _resolve(connection: Connection, reference: str) -> Json:
@@ -117,7 +122,10 @@ def _parent(connection: Connection, entry: Json) -> Json | None:
 
 
 def _of_approval(connection: Connection, approval_id: str) -> list[Json]:
-    """Only the kinds of record that hold an approval are read, and people keep those few."""
+    """An approval's records.
+
+    Only records with an approval decision are scanned. Those are few, since each involves a person.
+    """
     kind = queries.kinds({}).c.kind
     with_approval = select(kind).where(kind.contains("/AUDIT_DECISION_APPROVAL"))
     mention = _column.line.contains(f'"approval_request_id":"{approval_id}"', autoescape=True)
@@ -127,7 +135,7 @@ def _of_approval(connection: Connection, approval_id: str) -> list[Json]:
 
 
 def _where(connection: Connection, condition: ColumnElement[bool]) -> list[Json]:
-    # The sum keeps the database from walking the whole log in order to spare itself a sort.
+    # Without `+ 0`, the query planner would scan the whole log by `seq` to avoid a sort.
     query = select(_column.line).where(condition).order_by((_column.seq + 0).desc())
     return [decode(line) for line in connection.scalars(query.limit(_MAX_RECORDS))][::-1]
 

@@ -116,12 +116,12 @@ def kinds_in_source():
     """Kinds that are given to a builder, or assigned to a name with `action_type` in it."""
     places = []
     for path in (ROOT / "gateway").rglob("*.py"):
-        if "records." not in (text := path.read_text()) and "floods.note" not in text:
+        if "records." not in (text := path.read_text()) and "refusals.note" not in text:
             continue
         for node in ast.walk(ast.parse(text)):
             if isinstance(node, ast.Call) and isinstance(node.func, ast.Attribute):
                 owner, builder = ast.unparse(node.func.value), node.func.attr
-                if builder in BUILDERS and owner.endswith(("records", "floods")):
+                if builder in BUILDERS and owner.endswith(("records", "refusals")):
                     places.append(node.args[BUILDERS[builder]])
             elif isinstance(node, ast.Assign) and "action_type" in names_of(node):
                 places.append(node.value)

@@ -11,7 +11,7 @@ import pytest
 from jsonschema import Draft202012Validator
 from ocsf_json_schema import OcsfJsonSchemaEmbedded, get_ocsf_schema
 
-from gateway.cli.audit_lines import record_table, trail_lines
+from gateway.cli.audit.layout import details_lines, record_table
 from gateway.reporting import ocsf, spreadsheet
 from tests.harness.gateway import ALLOW_ALL
 from tests.harness.scripted import tool
@@ -59,7 +59,7 @@ def test_show_gives_inner_calls_and_parents(gateway, story):
     outer, inner = story.calls[-2:]
     trail = gateway.api("GET", f"/audit/records/{outer['seq']}")
     assert [(one["record"], one["result"]) for one in trail["call"]["inner"]] == [(inner, "ok")]
-    assert inner["resource_id"] in trail_lines(trail)[-1]
+    assert inner["resource_id"] in details_lines(trail)[-1]
     trail = gateway.api("GET", f"/audit/records/{inner['seq']}")
     assert trail["parents"] == [outer]
     assert [rule["text"] for rule in trail["rules"]] == [ALLOW_ALL.strip()]

@@ -52,13 +52,13 @@ def verify(
     """Verify the gateway's log or an export, and name the first bad record."""
     if bool(file) != bool(key):
         raise typer.BadParameter("--file and --key go together")
-    saved = [entry for path in checkpoint or () for entry in _saved_in(path)]
+    saved = [entry for path in checkpoint or () for entry in _read_saved_checkpoints(path)]
     if file and key:
         verdict = _verify_file(file, key.read_bytes(), saved)
     else:
         body = {"checkpoints": list(map(json.dumps, saved))} if saved else None
-        with connect() as api, api.stream("POST", "/audit/verify", body, progress=True) as answer:
-            verdict = follow_progress("Verifying", answer.iter_lines())
+        with connect() as api, api.stream("POST", "/audit/verify", body, progress=True) as response:
+            verdict = follow_progress("Verifying", response.iter_lines())
     word = "Verified" if verdict["ok"] else "FAILED"
     return Report(verdict, [f"{word}: {verdict['message']}"], failed=not verdict["ok"])
 
@@ -72,7 +72,7 @@ def rotate_key() -> Report:
     old = f"Key {done['old_key_id']} is retired"
     lines = [
         f"Key {done['new_key_id']} signs the log now.",
-        f"{old}, and its private half is destroyed."
+        f"{old}, and its private key is destroyed."
         if done["old_key_removed"]
         else f"{old}, but audit-signing.pem is read-only: remove all but its last key yourself.",
         "Give reviewers what `cedargate audit key` prints now.",
@@ -100,12 +100,12 @@ def prune(
             done = request | api.post("/audit/prune", request)
     return Report(
         done | {"records": span["last_seq"] - span["first_seq"] + 1},
-        [f"Moved {named} to {archive}. Record {done['seq']} says so."],
+        [f"Moved {named} to {archive}. The prune is logged as record {done['seq']}."],
     )
 
 
 def _write_archive(api: Api, span: dict[str, int], path: Path) -> str:
-    """The file gets its name only when it is whole, synced and verified. Gives its SHA-256."""
+    """Write the archive, and return its SHA-256. It appears only once synced and verified."""
     first, last = span["first_seq"], span["last_seq"]
     with private_file(path, replace=False) as draft:
         with (
@@ -128,7 +128,7 @@ def _write_archive(api: Api, span: dict[str, int], path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def _saved_in(path: Path) -> list[dict[str, Any]]:
+def _read_saved_checkpoints(path: Path) -> list[dict[str, Any]]:
     from gateway.audit.verify import read_checkpoints
 
     with path.open("rb") as lines:

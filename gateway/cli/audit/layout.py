@@ -1,4 +1,4 @@
-"""How the audit commands lay out records."""
+"""Formats audit records for the terminal."""
 
 import json
 from collections.abc import Iterator
@@ -15,8 +15,8 @@ def record_table(found: _Json) -> list[str]:
     return table(_HEADER, (_row(e, ended.get(e["audit_event_id"])) for e in found["records"]))
 
 
-def trail_lines(trail: _Json) -> list[str]:
-    call = trail["call"]
+def details_lines(shown: _Json) -> list[str]:
+    call = shown["call"]
     entry, approval = call["record"], call["record"].get("approval", {})
     details = entry.get(entry["action_type"], {})
     lines = labelled(
@@ -42,15 +42,15 @@ def trail_lines(trail: _Json) -> list[str]:
     sections = {
         "Details": [f"{name}: {json.dumps(v, ensure_ascii=False)}" for name, v in details.items()],
         **{
-            f"The rule as it read in that revision, at {rule['file']}:{rule['line']}": (
+            f"The rule's text in that revision, at {rule['file']}:{rule['line']}": (
                 rule["text"].expandtabs(4).replace("\r\n", "\n").split("\n")
             )
-            for rule in trail["rules"]
+            for rule in shown["rules"]
         },
-        "Approval": _records(trail["approval"]),
-        "Called from": _records(trail["parents"]),
+        "Approval": _records(shown["approval"]),
+        "Called from": _records(shown["parents"]),
         "Inner calls": inner and table(_HEADER, inner),
-        "Notes": trail["notes"],
+        "Notes": shown["notes"],
     }
     for title, body in sections.items():
         if body:
@@ -70,7 +70,7 @@ def _inner_rows(call: _Json, depth: int) -> Iterator[tuple[object, ...]]:
 
 def _row(entry: _Json, result: str | None = None, indent: str = "") -> tuple[object, ...]:
     details = entry.get(entry["action_type"], {})
-    is_change = entry["category"].endswith("MANAGEMENT")  # Its sandbox is what was changed.
+    is_change = entry["category"].endswith("MANAGEMENT")  # Then `sandbox` is not the actor.
     who = entry.get("username") if is_change else entry.get("sandbox") or entry.get("username")
     return (
         entry["seq"],
@@ -86,8 +86,8 @@ def _row(entry: _Json, result: str | None = None, indent: str = "") -> tuple[obj
 
 def _decision(entry: _Json) -> str:
     word: str = entry.get("decision", "").removeprefix("AUDIT_DECISION_").lower()
-    is_waived = entry.get("enforcement_mode") == "audit" and word != "allow"
-    return f"{word}(unenforced)" if is_waived else word
+    is_unenforced = entry.get("enforcement_mode") == "audit" and word != "allow"
+    return f"{word}(unenforced)" if is_unenforced else word
 
 
 def _outcome(call: _Json) -> str | None:

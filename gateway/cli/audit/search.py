@@ -1,7 +1,4 @@
-"""`cedargate audit`: search, export and report on the log.
-
-Follows the log by `seq`, so that nothing is missed or repeated when the gateway restarts.
-"""
+"""The `cedargate audit` commands that search, follow, export and report on the log."""
 
 import json
 import sys
@@ -16,13 +13,15 @@ from typer import Argument, BadParameter, Option
 
 from gateway import clock
 from gateway.cli.audit import integrity
-from gateway.cli.audit.layout import record_table, trail_lines
+from gateway.cli.audit.layout import details_lines, record_table
 from gateway.cli.client import connect
 from gateway.cli.commands import Report, group, reports, with_flags
 from gateway.cli.output import note, progress_bar, say, say_json
 from gateway.errors import GatewayError, Unreachable
 
-__all__ = ["app", "record_table"]
+_POLL_SECONDS = 0.3
+_RETRY_SECONDS = 1
+_PAGE = 1000
 
 app = group("Search, export and verify the audit log.")
 app.add_typer(integrity.app)
@@ -49,9 +48,9 @@ def _filters(
 def log(
     filters: dict[str, Any],
     limit: Annotated[int, Option("--limit", "-n", min=1, help="How many records.")] = 100,
-    before: Annotated[int | None, Option(min=1, metavar="SEQ", help="The page before.")] = None,
-    after: Annotated[int | None, Option(min=0, metavar="SEQ", help="The page after.")] = None,
-    follow: Annotated[bool, Option("--follow", "-f", help="Go on with new records.")] = False,
+    before: Annotated[int | None, Option(min=1, metavar="SEQ", help="Records before SEQ.")] = None,
+    after: Annotated[int | None, Option(min=0, metavar="SEQ", help="Records after SEQ.")] = None,
+    follow: Annotated[bool, Option("--follow", "-f", help="Keep printing new records.")] = False,
     as_json: Annotated[bool, Option("--json", help="Print only JSON.")] = False,
     output_format: Annotated[
         Literal["table", "json"],
@@ -91,8 +90,8 @@ def show(
     if not reference.strip().replace("-", "").isalnum():
         raise BadParameter("ID must be an event id, a SEQ or an approval id")
     with connect() as api:
-        trail = api.get(f"/audit/records/{quote(reference)}")
-    return Report(trail, trail_lines(trail))
+        details = api.get(f"/audit/records/{quote(reference)}")
+    return Report(details, details_lines(details))
 
 
 @app.command()
@@ -104,9 +103,11 @@ def export(
         Literal["jsonl", "csv", "ocsf"], Option("--format", case_sensitive=False)
     ] = "jsonl",
     from_seq: Annotated[int | None, Option(min=1, help="From this record.")] = None,
-    to_seq: Annotated[int | None, Option(min=1, help="To the first checkpoint from here.")] = None,
+    to_seq: Annotated[
+        int | None, Option(min=1, help="Up to the first checkpoint at or after this record.")
+    ] = None,
 ) -> None:
-    """Write records. As JSON Lines, the whole log or a range of it verifies offline."""
+    """Export records. As JSON Lines, the whole log or a range of it can be verified offline."""
     query = filters | {"from_seq": from_seq, "to_seq": to_seq, "format": form}
     with connect() as api, api.stream("GET", "/audit/export", **query) as response:
         chunks = response.iter_bytes()
@@ -115,7 +116,7 @@ def export(
         _save(output, chunks)
     if response.headers.get("Cedargate-Proof") != "true":
         cause = "filtered or empty" if form == "jsonl" else f"converted to {form.upper()}"
-        note(f"note: this export is {cause}, so it is a report and no proof")
+        note(f"note: this export is {cause}, so it cannot be verified and is no proof")
 
 
 @app.command()
@@ -135,49 +136,19 @@ def report(filters: dict[str, Any], output: Output = None) -> None:
         note(f"Wrote {output}")
 
 
-def _with_progress(chunks: Iterable[bytes], total: int) -> Iterator[bytes]:
-    done = 0
-    with progress_bar("Exporting") as advance:
-        for chunk in chunks:
-            yield chunk
-            advance(done := done + chunk.count(b"\n"), total)
-    if done < total:
-        raise GatewayError(f"only {done:,} of {total:,} lines came: run `cedargate audit verify`")
-
-
-def _save(path: Path | None, chunks: Iterable[bytes]) -> None:
-    if path is None:
-        sys.stdout.buffer.writelines(chunks)
-        sys.stdout.buffer.flush()
-        return
-    if not path.is_file():
-        with path.open("wb") as file:
-            file.writelines(chunks)
-        return
-    # An export that breaks off must not destroy the one before it.
-    path = path.resolve()
-    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
-        draft = Path(folder, path.name)
-        _save(draft, chunks)
-        draft.chmod(path.stat().st_mode)
-        draft.replace(path)
-
-
-_POLL_SECONDS = 0.3
-_RETRY_SECONDS = 1
-_PAGE = 1000
-
-
 def follow_pages(
     filters: dict[str, Any], limit: int, after: int | None
 ) -> Iterator[dict[str, Any]]:
-    """The first page, and then each that has news."""
+    """Yield the first page, and then each page of new records.
+
+    Pages are requested by `seq`, so nothing is missed or repeated when the gateway restarts.
+    """
     from gateway.settings import load_settings
 
     settings = load_settings().model_copy(update={"audit_dir": None})
-    if filters["since"]:  # "5m" would otherwise move on, past what was written during an outage.
+    if filters["since"]:  # Fix the time, or "5m" would skip records written during an outage.
         filters = filters | {"since": clock.timestamp(clock.parse_time(filters["since"]))}
-    is_first, is_lost = True, False
+    is_first, is_disconnected = True, False
     while True:
         try:
             with connect(settings) as api:
@@ -191,13 +162,43 @@ def follow_pages(
                     if page["records"] or is_first:
                         yield page
                     after, limit = page["newer"] or page["head"], _PAGE
-                    is_first = is_lost = False
+                    is_first = is_disconnected = False
                     if not page["newer"]:
                         time.sleep(_POLL_SECONDS)
         except Unreachable as error:
             if is_first:
                 raise
-            if not is_lost:
+            if not is_disconnected:
                 note(f"note: {error.message}. Trying again")
-            is_lost = True
+            is_disconnected = True
             time.sleep(_RETRY_SECONDS)
+
+
+def _with_progress(chunks: Iterable[bytes], total: int) -> Iterator[bytes]:
+    done = 0
+    with progress_bar("Exporting") as advance:
+        for chunk in chunks:
+            yield chunk
+            advance(done := done + chunk.count(b"\n"), total)
+    if done < total:
+        raise GatewayError(
+            f"only {done:,} of {total:,} lines arrived: run `cedargate audit verify`"
+        )
+
+
+def _save(path: Path | None, chunks: Iterable[bytes]) -> None:
+    if path is None:
+        sys.stdout.buffer.writelines(chunks)
+        sys.stdout.buffer.flush()
+        return
+    if not path.is_file():
+        with path.open("wb") as file:
+            file.writelines(chunks)
+        return
+    # Replace the file atomically, so that a failed export does not destroy the previous one.
+    path = path.resolve()
+    with tempfile.TemporaryDirectory(dir=path.parent) as folder:
+        draft = Path(folder, path.name)
+        _save(draft, chunks)
+        draft.chmod(path.stat().st_mode)
+        draft.replace(path)

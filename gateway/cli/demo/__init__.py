@@ -14,7 +14,7 @@ from gateway.cli.output import labelled, say
 
 
 def demo(
-    keep: Annotated[bool, Option("--keep", help="Go on serving until interrupted.")] = False,
+    keep: Annotated[bool, Option("--keep", help="Keep serving until interrupted.")] = False,
 ) -> None:
     """Show a live load, a filtered list, a denial, an approval and the verified log."""
     from gateway.cli.demo.tour import tour

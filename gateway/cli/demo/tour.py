@@ -11,7 +11,7 @@ from mcp.client.streamable_http import streamable_http_client
 
 from gateway.audit.signatures import from_pem
 from gateway.audit.verify import verify_lines
-from gateway.cli.audit.search import record_table
+from gateway.cli.audit.layout import record_table
 from gateway.cli.client import Api
 from gateway.cli.output import say
 from gateway.errors import GatewayError
@@ -19,7 +19,7 @@ from gateway.protocol import Json
 
 _HERE = Path(__file__).parent
 _SANDBOX = "support-agent"
-_PATIENCE_SECONDS = 30
+_TIMEOUT_SECONDS = 30
 
 
 def tour(api: Api) -> Json:
@@ -46,7 +46,7 @@ def tour(api: Api) -> Json:
 async def _act_as_agent(api: Api, sandbox: Json, offered: list[str]) -> None:
     headers = {"Authorization": f"Bearer {sandbox['token']}"}
     async with (
-        httpx2.AsyncClient(headers=headers, timeout=_PATIENCE_SECONDS, trust_env=False) as http,
+        httpx2.AsyncClient(headers=headers, timeout=_TIMEOUT_SECONDS, trust_env=False) as http,
         Client(streamable_http_client(sandbox["url"], http_client=http)) as agent,
     ):
         await _load_live(api, agent, offered)
@@ -69,7 +69,7 @@ async def _load_live(api: Api, agent: Client, offered: list[str]) -> None:
     async with agent.listen(tools_list_changed=True) as changes:
         api.put(f"/sandboxes/{_SANDBOX}/servers/shop", None)
         try:
-            await asyncio.wait_for(anext(aiter(changes)), _PATIENCE_SECONDS)
+            await asyncio.wait_for(anext(aiter(changes)), _TIMEOUT_SECONDS)
         except TimeoutError:
             raise GatewayError("the client should be told of the load") from None
     after = await _tools(agent)
@@ -134,6 +134,6 @@ def _step(title: str, *lines: str) -> None:
     say("", title, *(f"   {line}".rstrip() for line in lines))
 
 
-def _expect(holds: bool, expectation: str) -> None:
-    if not holds:
+def _expect(condition: bool, expectation: str) -> None:
+    if not condition:
         raise GatewayError(expectation)
