@@ -1,1 +1,1 @@
-"""The REST API, and operators' identity and permissions."""
+"""The admin REST API, with one module of routes for each kind of resource."""

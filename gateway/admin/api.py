@@ -1,4 +1,4 @@
-"""Puts the admin API together. Each router is handed only the services that it uses."""
+"""Builds the admin API. Each router gets only the services that it uses."""
 
 from fastapi import FastAPI
 
@@ -26,11 +26,14 @@ from gateway.store.documents import Documents
 
 
 def install_admin(app: FastAPI, services: Services) -> Identities:
+    """Add the admin routes to `app`. Returns the Identities, which the console shares."""
     stored = Documents(tables.operators, OperatorToken, services.snapshot)
     identities = Identities(
         OperatorTokens(stored, services.log, services.settings.owner_token_file), services.settings
     )
-    app.state.door = AdminAuth(identities, services.snapshot, services.refusals, services.settings)
+    app.state.admin_auth = AdminAuth(
+        identities, services.snapshot, services.refusals, services.settings
+    )
     install_problems(app)
     registry = services.servers.registry
     for router in (

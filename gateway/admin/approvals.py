@@ -8,6 +8,8 @@ from gateway.gate.approvals.queue import Approval, ApprovalQueue
 
 
 class ApprovalList(BaseModel):
+    """The calls that wait for approval."""
+
     approvals: list[Approval]
 
 
@@ -17,7 +19,7 @@ def routes(queue: ApprovalQueue) -> APIRouter:
 
     @router.get("/approvals", dependencies=decide)
     async def list_approvals() -> ApprovalList:
-        """The pending ones. Long `arguments` are cut here, and `arguments_cut` says so."""
+        """List pending approvals. Long `arguments` are truncated, and `arguments_cut` is set."""
         return ApprovalList(approvals=await queue.pending())
 
     @router.get("/approvals/{id}", dependencies=decide)
@@ -26,7 +28,7 @@ def routes(queue: ApprovalQueue) -> APIRouter:
 
     @router.post("/approvals/{id}/approve", dependencies=decide)
     async def approve_call(id: str, caller: Caller) -> Approval:
-        """The same call then succeeds once, when the sandbox makes it again."""
+        """Approve a call. It then succeeds once, when the sandbox repeats it."""
         return await queue.decide(id, True, caller.name)
 
     @router.post("/approvals/{id}/deny", dependencies=decide)

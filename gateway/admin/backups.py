@@ -1,4 +1,4 @@
-"""The route that gives a backup. There is none to restore: that needs a database not yet in use."""
+"""The backup route. There is no restore route, since a restore needs a database not yet in use."""
 
 from fastapi import APIRouter
 from fastapi.responses import StreamingResponse
@@ -19,7 +19,10 @@ def routes(backups: Backups) -> APIRouter:
         responses={200: {"content": {_JSON_LINES: {}}}},
     )
     async def make_backup(caller: Caller) -> StreamingResponse:
-        """The database, without the keys. It is whole if its last line has `seal`, not `error`."""
+        """Stream a backup of the database, without the keys.
+
+        It is complete if its last line has `seal`, not `error`.
+        """
         return StreamingResponse(await backups.begin(caller.name), media_type=_JSON_LINES)
 
     return router

@@ -1,4 +1,4 @@
-"""Routes that let a reviewer trust the log, and an administrator rotate its key and prune it."""
+"""Routes that verify the audit log, sign a checkpoint, rotate the signing key and prune the log."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -22,27 +22,37 @@ Seq = Annotated[int, Field(ge=1, le=2**53)]
 
 
 class PublicKeys(BaseModel):
-    key_id: str = Field(description="Of the key that signs now.")
-    pem: str = Field(description="Every key that the log needs, and where each was retired.")
+    """The public keys that verify the audit log."""
+
+    key_id: str = Field(description="The id of the current signing key.")
+    pem: str = Field(description="All of the log's keys, with the last record of each retired one.")
 
 
 class Checkpoint(BaseModel):
+    """A signed checkpoint, as its line in the log."""
+
     line: str
 
 
-class Saved(BaseModel):
+class SavedCheckpoints(BaseModel):
+    """Checkpoints that were saved outside the gateway, to verify the log against."""
+
     model_config = ConfigDict(extra="forbid")
 
-    checkpoints: list[str] = Field(min_length=1, description="Lines that were saved elsewhere.")
+    checkpoints: list[str] = Field(min_length=1, description="The checkpoints' lines.")
 
 
 class PrunePlan(BaseModel):
+    """The records that a prune would remove."""
+
     span: RecordRange | None = Field(
-        description="What to export as the archive; null if nothing is due."
+        description="The range to export as the archive; null if there is nothing to prune."
     )
 
 
 class PruneRequest(BaseModel):
+    """The records to delete, and the name and digest of the archive that holds them."""
+
     model_config = ConfigDict(extra="forbid")
 
     first_seq: Seq
@@ -52,7 +62,9 @@ class PruneRequest(BaseModel):
 
 
 class Pruned(BaseModel):
-    seq: int = Field(description="Of the record that says what was removed.")
+    """The result of a prune."""
+
+    seq: int = Field(description="The `seq` of the `log_prune` record.")
 
 
 def routes(log_integrity: LogIntegrity) -> APIRouter:
@@ -75,15 +87,18 @@ def routes(log_integrity: LogIntegrity) -> APIRouter:
         responses={200: {"content": {_JSON_LINES: {}}}},
     )
     async def verify_log(
-        body: Saved | None = None, progress: bool = False
+        body: SavedCheckpoints | None = None, progress: bool = False
     ) -> Verdict | StreamingResponse:
-        """Verify the log where it is stored. Damage is an answer, with `ok` false.
+        """Verify the stored log. A damaged log gives status 200, with `ok` false.
 
-        With `progress`, lines of `{"progress": {"done", "total"}}`, then of `result` or `error`.
+        With `progress`, the response is JSON Lines: `{"progress": {"done", "total"}}` repeatedly,
+        and then one line with `result` or `error`.
         """
         saved = read_checkpoints(line.encode() for line in body.checkpoints) if body else []
         if progress:
-            return StreamingResponse(_verifying(log_integrity, saved), media_type=_JSON_LINES)
+            return StreamingResponse(
+                _verify_with_progress(log_integrity, saved), media_type=_JSON_LINES
+            )
         return await log_integrity.verify(saved)
 
     @router.post("/keys/audit/rotate", dependencies=manage)
@@ -96,7 +111,7 @@ def routes(log_integrity: LogIntegrity) -> APIRouter:
 
     @router.post("/audit/prune", dependencies=manage)
     async def prune_log(body: PruneRequest, caller: Caller) -> Pruned:
-        """Delete the records of an archive, if its digest is that of their export."""
+        """Delete archived records, provided that the archive's digest matches their export."""
         return Pruned(
             seq=await log_integrity.pruning.prune(Archive(**body.model_dump()), caller.name)
         )
@@ -104,13 +119,15 @@ def routes(log_integrity: LogIntegrity) -> APIRouter:
     return router
 
 
-async def _verifying(log_integrity: LogIntegrity, saved: list[Json]) -> AsyncIterator[bytes]:
-    """The work does not wait for the reader, so a slow one holds no transaction open."""
+async def _verify_with_progress(
+    log_integrity: LogIntegrity, saved: list[Json]
+) -> AsyncIterator[bytes]:
+    """Verification runs in its own task, so a slow client cannot hold a transaction open."""
     step = {"done": 0, "total": 0}
 
     def advance(done: int, total: int) -> None:
         if work.cancelled():
-            raise Unavailable("nobody waits for the verdict")
+            raise Unavailable("verification was cancelled, since the client disconnected")
         step.update(done=done, total=total)
 
     work = asyncio.create_task(log_integrity.verify(saved, advance))
@@ -119,7 +136,7 @@ async def _verifying(log_integrity: LogIntegrity, saved: list[Json]) -> AsyncIte
             await asyncio.wait([work], timeout=_PROGRESS_SECONDS)
             yield encode({"progress": step}) + b"\n"
         yield encode({"result": work.result()}) + b"\n"
-    except GatewayError as error:  # The status line has been sent.
+    except GatewayError as error:  # Too late for an HTTP error status.
         yield encode({"error": error.message}) + b"\n"
     finally:
         work.cancel()

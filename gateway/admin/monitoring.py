@@ -1,7 +1,4 @@
-"""Probes for a supervisor or load balancer. They need no token.
-
-The page that Prometheus scrapes.
-"""
+"""Routes for monitoring: health probes, which need no token, and Prometheus metrics."""
 
 from typing import Literal
 
@@ -17,6 +14,8 @@ from gateway.telemetry.metrics import Metrics
 
 
 class Health(BaseModel):
+    """The response of a probe that passed."""
+
     status: Literal["ok"]
 
 
@@ -29,7 +28,7 @@ def health_routes(log: AuditLog, snapshot: Snapshot) -> APIRouter:
 
     @router.get("/readyz", responses={503: RESPONSES["5XX"]})
     async def ready() -> Health:
-        """Fails whenever calls would be refused."""
+        """Readiness probe. Fails whenever the gateway would refuse all calls."""
         snapshot.require_current()
         await log.require_writable()
         return Health(status="ok")
@@ -43,7 +42,7 @@ def metrics_routes(metrics: Metrics) -> APIRouter:
     @router.get("/metrics", dependencies=[needs("metrics.read")], response_class=PlainTextResponse)
     async def read_metrics() -> PlainTextResponse:
         """This replica's metrics, since it started."""
-        from gateway.telemetry.prometheus import exposition  # Most starts never need it.
+        from gateway.telemetry.prometheus import exposition  # Imported on first use.
 
         return PlainTextResponse(exposition(metrics), media_type="text/plain; version=0.0.4")
 

@@ -1,4 +1,4 @@
-"""Routes that authorize servers, and the page that a sandbox's user is redirected to."""
+"""Routes for servers' OAuth authorization, and the redirect URI for a sandbox's user."""
 
 from fastapi import APIRouter, Request
 from fastapi.responses import PlainTextResponse
@@ -23,29 +23,41 @@ _PAGE_HEADERS = {
 
 
 class AuthView(BaseModel):
+    """A server's OAuth status."""
+
     server_name: str
     status: AuthState
     callback_port: int | None
 
 
 class AuthStart(BaseModel):
+    """Options for starting an OAuth authorization."""
+
     model_config = ConfigDict(extra="forbid")
 
     callback_port: Port = Field(description="The loopback port on the browser's host.")
-    scopes: list[str] | None = Field(None, max_length=200, description="Empty asks for no scope.")
+    scopes: list[str] | None = Field(
+        None, max_length=200, description="An empty list requests no scopes."
+    )
 
 
 class AuthLink(BaseModel):
+    """The authorization URL to open in a browser."""
+
     url: str
 
 
 class AuthCallback(BaseModel):
+    """The URL that the authorization server redirected the browser to."""
+
     model_config = ConfigDict(extra="forbid")
 
     callback_url: str = Field(max_length=16_384, repr=False)
 
 
 class AuthRemoval(BaseModel):
+    """Whether a server's tokens were deleted, and whether their issuer revoked them."""
+
     server_name: str
     removed: bool
     revoked: bool
@@ -61,25 +73,25 @@ def routes(oauth: OAuth, registry: Registry, refresher: ListingRefresher) -> API
 
     @router.get("/authorizations", dependencies=[needs("mcp_servers.read")])
     async def list_authorizations() -> list[AuthView]:
-        """One for each server that uses OAuth."""
+        """List the OAuth status of each server that uses OAuth."""
         return [view_of(one) for one in registry.servers.values() if one.definition.oauth]
 
     @router.post("/servers/{name}/auth", dependencies=manage)
     async def begin_authorization(name: str, body: AuthStart, caller: Caller) -> AuthLink:
-        """The URL to open in a browser."""
+        """Start an authorization, and return the URL to open in a browser."""
         url = await oauth.begin(registry.get(name), caller.name, body.callback_port, body.scopes)
         return AuthLink(url=url)
 
     @router.post("/servers/{name}/auth/finish", dependencies=manage)
     async def finish_authorization(name: str, body: AuthCallback, caller: Caller) -> AuthView:
-        """Take the URL that the browser was redirected to, get tokens, and list the server."""
+        """Exchange the code in the callback URL for tokens, and refresh the server's listing."""
         await oauth.finish(body.callback_url.strip(), (registry.get(name).name, caller.name))
         await refresher.refresh(name, caller.name)
         return view_of(registry.get(name))
 
     @router.delete("/servers/{name}/auth", dependencies=manage)
     async def remove_authorization(name: str, caller: Caller) -> AuthRemoval:
-        """Delete the tokens that everyone falls back on, and ask their issuer to revoke them."""
+        """Delete the server's shared fallback tokens, and ask their issuer to revoke them."""
         removed, revoked = await oauth.remove(registry.get(name), caller.name)
         return AuthRemoval(server_name=name, removed=removed, revoked=revoked)
 
@@ -87,19 +99,19 @@ def routes(oauth: OAuth, registry: Registry, refresher: ListingRefresher) -> API
 
 
 def callback_routes(oauth: OAuth, refresher: ListingRefresher, snapshot: Snapshot) -> APIRouter:
-    """A browser has no operator's token, so these trust only the single-use `state`."""
+    """The redirect URI. A browser has no operator token, so only the single-use `state` counts."""
     router = APIRouter(include_in_schema=False)
 
     @router.get(CALLBACK_PATH)
     @router.get(CALLBACK_PATH + "/{issuer_hash}")
     async def oauth_callback(request: Request) -> PlainTextResponse:
         try:
-            await snapshot.refresh()  # Another process may have begun it.
-            ticket = await oauth.finish(str(request.url))
-            await refresher.refresh(ticket.server, ticket.username, ticket.holder)
+            await snapshot.refresh()  # Another replica may have started the authorization.
+            pending = await oauth.finish(str(request.url))
+            await refresher.refresh(pending.server, pending.username, pending.holder)
         except GatewayError as error:
             return PlainTextResponse(printable(error.message), error.status, _PAGE_HEADERS)
-        text = f'"{ticket.server}" is authorized for {ticket.holder}. You can close this page.'
+        text = f'"{pending.server}" is authorized for {pending.holder}. You can close this page.'
         return PlainTextResponse(printable(text), headers=_PAGE_HEADERS)
 
     return router

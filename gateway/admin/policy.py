@@ -14,7 +14,7 @@ BasedOn = Annotated[str | None, Field(description="Refuse unless this revision i
 
 
 class RevisionFiles(BaseModel):
-    """Texts by their path, such as `policies/main.cedar` or `entities/profiles.yaml`."""
+    """File contents by path, such as `policies/main.cedar` or `entities/profiles.yaml`."""
 
     model_config = ConfigDict(extra="forbid")
 
@@ -22,17 +22,23 @@ class RevisionFiles(BaseModel):
 
 
 class NewRevision(RevisionFiles):
+    """The files to apply, and optionally the revision that they are based on."""
+
     revision: BasedOn = None
 
 
 class Rollback(BaseModel):
+    """The earlier revision to activate."""
+
     model_config = ConfigDict(extra="forbid")
 
-    to: str = Field(description="A revision's id, or the start of one.")
+    to: str = Field(description="A revision's id, or a prefix of one.")
     revision: BasedOn = None
 
 
 class FindingView(BaseModel):
+    """An error or warning at a line of a policy file."""
+
     model_config = ConfigDict(from_attributes=True)
 
     file: str
@@ -42,20 +48,28 @@ class FindingView(BaseModel):
 
 
 class Findings(BaseModel):
+    """The errors and warnings from checking a revision."""
+
     findings: list[FindingView]
 
 
 class StoredRevision(BaseModel):
+    """A revision's id and files."""
+
     revision: str
     files: dict[str, str]
 
 
 class RevisionView(StoredRevision):
+    """The revision in force."""
+
     rules: int
     follows: str | None = Field(description="The folder of `serve --config`.")
 
 
 class AppliedRevision(BaseModel):
+    """The result of applying a revision, or of rolling back to one."""
+
     revision: str
     rules: int
     changed: bool
@@ -63,6 +77,8 @@ class AppliedRevision(BaseModel):
 
 
 class EventView(BaseModel):
+    """One entry in the policy's history."""
+
     model_config = ConfigDict(from_attributes=True)
 
     revision: str
@@ -73,6 +89,8 @@ class EventView(BaseModel):
 
 
 class History(BaseModel):
+    """The id of the revision in force, and the latest changes to the policy."""
+
     active: str
     history: list[EventView]
 
@@ -92,12 +110,12 @@ def routes(revisions: Revisions) -> APIRouter:
 
     @router.put("/policy", dependencies=[needs("policies.manage", carries_revision=True)])
     async def apply_policy(body: NewRevision, caller: Caller) -> AppliedRevision:
-        """Check and test the files, and activate them whole. If refused, nothing changes."""
+        """Check and test the files, and activate them atomically. If they fail, nothing changes."""
         return _view(await revisions.apply(body.files, caller.name, body.revision))
 
     @router.post("/policy/check", dependencies=[needs("policies.read", carries_revision=True)])
     async def check_policy(body: RevisionFiles) -> Findings:
-        """Check the files, also against the registry's tools. Nothing is stored."""
+        """Check the files, including against the registered servers' tools. Nothing is stored."""
         try:
             return Findings.model_validate(
                 {"findings": (await revisions.check(body.files)).warnings}
@@ -107,7 +125,7 @@ def routes(revisions: Revisions) -> APIRouter:
 
     @router.get("/policy/history", dependencies=read)
     async def read_history(limit: Annotated[int, Query(ge=1, le=1000)] = 50) -> History:
-        """What was applied, rolled back to and rejected, the newest first."""
+        """List applied, rolled-back and rejected revisions, newest first."""
         events = [EventView.model_validate(event) for event in await revisions.history(limit)]
         return History(active=revisions.policy.revision, history=events)
 

@@ -17,7 +17,7 @@ _MAX_NAMED_FIELDS = 10
 
 
 class Problem(BaseModel):
-    """Some problems say more, in `field`, `findings`, `stderr`, `rule` or `permission`."""
+    """An RFC 9457 error. It may add `field`, `findings`, `stderr`, `rule` or `permission`."""
 
     model_config = ConfigDict(extra="allow")
 
@@ -43,19 +43,19 @@ def problem(
 
 def install_problems(app: FastAPI) -> None:
     @app.exception_handler(GatewayError)
-    async def expected(_: Request, error: GatewayError) -> Response:
+    async def on_gateway_error(_: Request, error: GatewayError) -> Response:
         challenge = {"WWW-Authenticate": "Bearer"} if error.status == 401 else None
         return problem(error.status, error.message, error.details, challenge)
 
     @app.exception_handler(HTTPException)
-    async def unrouted(_: Request, error: HTTPException) -> Response:
+    async def on_http_exception(_: Request, error: HTTPException) -> Response:
         return problem(error.status_code, error.detail, headers=error.headers)
 
     @app.exception_handler(RequestValidationError)
-    async def invalid(_: Request, error: RequestValidationError) -> Response:
-        faults = [
-            (".".join(str(part)[:80] for part in fault["loc"][1:] or fault["loc"]), fault["msg"])
-            for fault in error.errors()[:_MAX_NAMED_FIELDS]
+    async def on_validation_error(_: Request, error: RequestValidationError) -> Response:
+        errors = [
+            (".".join(str(part)[:80] for part in one["loc"][1:] or one["loc"]), one["msg"])
+            for one in error.errors()[:_MAX_NAMED_FIELDS]
         ]
-        detail = "; ".join(f"{field}: {message}" for field, message in faults)
-        return problem(422, detail, {"field": faults[0][0]})
+        detail = "; ".join(f"{field}: {message}" for field, message in errors)
+        return problem(422, detail, {"field": errors[0][0]})

@@ -1,12 +1,14 @@
-"""What each route under /api/v1 passes before its body is read: identity, permission, size.
+"""The checks that run before an admin route parses its body: token, permission and body size.
 
-router = admin_router("servers")
+Every route names its permission:
 
-@router.delete("/servers/{name}", status_code=204, dependencies=[needs("mcp_servers.manage")])
-async def remove_server(name: str, caller: Caller) -> None: ...
+    router = admin_router("servers")
+
+    @router.delete("/servers/{name}", status_code=204, dependencies=[needs("mcp_servers.manage")])
+    async def remove_server(name: str, caller: Caller) -> None: ...
 """
 
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import AsyncGenerator, Awaitable, Callable, Coroutine
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -32,11 +34,16 @@ _bearer = HTTPBearer(auto_error=False, scheme_name="OperatorToken")
 
 @dataclass(frozen=True)
 class RequiredPermission:
+    """A route's permission, and whether its body may be as large as a policy revision."""
+
     permission: Permission
     carries_revision: bool
 
     async def __call__(self, _: Annotated[object, Depends(_bearer)]) -> None:
-        """Only tells OpenAPI of the token. A dependency runs after parsing, so Door checks."""
+        """Only declares the bearer token to OpenAPI.
+
+        AdminAuth does the checking, since FastAPI runs dependencies after it has parsed the body.
+        """
 
 
 def needs(permission: Permission, *, carries_revision: bool = False) -> params.Depends:
@@ -51,15 +58,20 @@ async def _caller(request: Request) -> Operator:
 Caller = Annotated[Operator, Depends(_caller)]
 
 
-class _ReadRequest(Request):
-    """A request whose body has been read within its limit."""
+class _BufferedRequest(Request):
+    """A request whose body has already been read, within the size limit."""
 
     def __init__(self, request: Request, content: bytes) -> None:
         super().__init__(request.scope, request.receive)
-        self._body = content
+        self._content = content
+
+    async def stream(self) -> AsyncGenerator[bytes, None]:
+        yield self._content
 
 
 class AdminAuth:
+    """Authenticates and authorizes admin requests, limits their size, and records refusals."""
+
     def __init__(
         self,
         identities: Identities,
@@ -75,15 +87,15 @@ class AdminAuth:
     async def admit(
         self,
         request: Request,
-        need: RequiredPermission,
+        required: RequiredPermission,
         handle: Callable[[Request], Awaitable[Response]],
     ) -> Response:
         await self._snapshot.refresh()  # Another process may just have changed something.
         address = request.client.host if request.client else ""
         operator = request.state.operator = await self._identify(request, address)
         try:
-            operator.require(need.permission)
-            return await handle(_ReadRequest(request, await self._read(request, need)))
+            operator.require(required.permission)
+            return await handle(_BufferedRequest(request, await self._read(request, required)))
         except PermissionMissing as refusal:
             who = {"username": operator.name}
             self._refusals.note("authorization", "admin", refusal.message, address, who)
@@ -99,21 +111,22 @@ class AdminAuth:
             advice = "send an operator's token as `Authorization: Bearer`"
             raise Unauthenticated(f"{refusal.message}; {advice}") from None
 
-    async def _read(self, request: Request, need: RequiredPermission) -> bytes:
+    async def _read(self, request: Request, required: RequiredPermission) -> bytes:
         setting, limit = "max_request_bytes", self._settings.max_request_bytes
-        if need.carries_revision:  # It has a limit of its own, and grows when written as JSON.
+        if required.carries_revision:  # A revision has its own limit, and JSON escapes enlarge it.
             setting, limit = "max_revision_bytes", 2 * self._settings.max_revision_bytes + limit
         content = await read_body(
             request, limit, self._settings.exceeded(setting, "the body is too large")
         )
         try:
-            decode(content or b"null")  # Stricter than FastAPI, which takes text we cannot store.
+            decode(content or b"null")  # FastAPI would accept text that cannot be stored.
         except MALFORMED:
             raise InvalidInput("the body is not JSON in UTF-8, or is nested too deeply") from None
         return content
 
 
 async def read_body(request: Request, limit: int, too_large: LimitExceeded) -> bytes:
+    """Read a body of at most `limit` bytes. Beyond that, raise `too_large` with status 413."""
     too_large.status = 413
     if int(request.headers.get("content-length", 0)) > limit:
         raise too_large
@@ -129,6 +142,8 @@ async def read_body(request: Request, limit: int, too_large: LimitExceeded) -> b
 
 
 class _AdminRoute(APIRoute):
+    """A route that runs behind AdminAuth. It cannot be defined without a permission."""
+
     def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
         handle = super().get_route_handler()
         found = [
@@ -140,9 +155,9 @@ class _AdminRoute(APIRoute):
             raise TypeError(f"{self.path} must name one permission with needs()")
 
         async def guarded(request: Request) -> Response:
-            door: AdminAuth = request.app.state.door
+            auth: AdminAuth = request.app.state.admin_auth
             try:
-                response = await door.admit(request, found[0], handle)
+                response = await auth.admit(request, found[0], handle)
             except (GatewayError, HTTPException, RequestValidationError):
                 raise
             except Exception as error:

@@ -15,6 +15,8 @@ from gateway.settings import Settings
 
 
 class SandboxView(BaseModel):
+    """A sandbox, without its token."""
+
     id: str
     name: str
     profile: str
@@ -32,27 +34,37 @@ class SandboxView(BaseModel):
 
 
 class SandboxList(BaseModel):
+    """All sandboxes."""
+
     sandboxes: list[SandboxView]
 
 
 class SandboxWithToken(SandboxView):
+    """A sandbox, with the URL and token that its agent connects with."""
+
     url: str
     token: str
 
 
 class TokenRotation(BaseModel):
+    """Options for replacing a sandbox's token."""
+
     model_config = ConfigDict(extra="forbid")
 
     ttl: str | None = None
 
 
 class SandboxTool(BaseModel):
+    """A tool of a sandbox, and the reason if it is hidden from the agent."""
+
     name: str
     server: str | None
     hidden_because: str | None
 
 
 class SandboxTools(BaseModel):
+    """A sandbox's tools, including hidden ones."""
+
     tools: list[SandboxTool]
 
 
@@ -76,7 +88,7 @@ def routes(sandboxes: Sandboxes, views: Views, settings: Settings) -> APIRouter:
     async def create_sandbox(
         spec: SandboxSpec, caller: Caller, request: Request
     ) -> SandboxWithToken:
-        """The token is in this answer only."""
+        """Create a sandbox. Its token is returned only in this response."""
         caller.require_to_create(spec)
         return with_token(*await sandboxes.create(spec, caller.name), request)
 
@@ -86,14 +98,14 @@ def routes(sandboxes: Sandboxes, views: Views, settings: Settings) -> APIRouter:
 
     @router.delete("/sandboxes/{name}", status_code=204, dependencies=manage)
     async def remove_sandbox(name: str, caller: Caller) -> None:
-        """Its token stops working at once."""
+        """Remove a sandbox. Its token stops working at once."""
         await sandboxes.remove(managed(name, caller), caller.name)
 
     @router.post("/sandboxes/{name}/token", dependencies=manage)
     async def rotate_sandbox_token(
         name: str, caller: Caller, request: Request, body: TokenRotation | None = None
     ) -> SandboxWithToken:
-        """The old token stops working at once. The new one is in this answer only."""
+        """Replace the token. The old one stops working at once; the new one is shown only here."""
         ttl = body.ttl if body else None
         return with_token(
             *await sandboxes.rotate_token(managed(name, caller), ttl, caller.name), request
@@ -109,7 +121,7 @@ def routes(sandboxes: Sandboxes, views: Views, settings: Settings) -> APIRouter:
 
     @router.get("/sandboxes/{name}/tools", dependencies=read)
     async def list_sandbox_tools(name: str) -> SandboxTools:
-        """By the names that the sandbox uses, hidden ones included. A built-in has no server."""
+        """List tools by the names the sandbox uses, even hidden ones. Built-ins have no server."""
         view = await views.of(sandboxes.get(name).id, "handshake")
         tools = [
             SandboxTool(
@@ -121,7 +133,10 @@ def routes(sandboxes: Sandboxes, views: Views, settings: Settings) -> APIRouter:
 
     @router.get("/sandboxes/{name}/config", dependencies=read)
     async def write_agent_config(name: str, request: Request, agent: str = "") -> AgentConfig:
-        """By default for the sandbox's own agent. It reads the token from MCP_GATEWAY_TOKEN."""
+        """Get the MCP config for an agent, by default the sandbox's own.
+
+        The config reads the token from MCP_GATEWAY_TOKEN.
+        """
         sandbox = sandboxes.get(name)
         return agent_config(agent or sandbox.agent, endpoint_url(settings, request))
 

@@ -12,12 +12,16 @@ MAX_SECRET_CHARACTERS = 65_536
 
 
 class SecretValue(BaseModel):
+    """The value to store in a secret."""
+
     model_config = ConfigDict(extra="forbid")
 
     value: str = Field(min_length=1, max_length=MAX_SECRET_CHARACTERS, repr=False)
 
 
 class SecretView(BaseModel):
+    """A secret, without its value."""
+
     name: str
     server: str
     bound_to: str | None
@@ -25,10 +29,14 @@ class SecretView(BaseModel):
 
 
 class SecretList(BaseModel):
+    """All secrets, without their values."""
+
     secrets: list[SecretView]
 
 
 class MasterKeyRotation(BaseModel):
+    """How many secrets were re-encrypted or deleted, and whether the old key was removed."""
+
     resealed: int
     discarded: int
     old_key_removed: bool
@@ -37,7 +45,7 @@ class MasterKeyRotation(BaseModel):
 def routes(credentials: Credentials, registry: Registry) -> APIRouter:
     router = admin_router("secrets")
 
-    def vet(name: str, caller: Operator) -> None:
+    def require_permission(name: str, caller: Operator) -> None:
         server = registry.servers.get(server_of_secret(name))
         caller.vet_secrets_of(server.definition if server else None)
 
@@ -56,20 +64,20 @@ def routes(credentials: Credentials, registry: Registry) -> APIRouter:
 
     @router.put("/secrets/{name}", status_code=204, dependencies=[needs("mcp_servers.manage")])
     async def set_secret(name: str, body: SecretValue, caller: Caller) -> None:
-        """Seal the value. A server that was waiting for it is then listed."""
-        vet(name, caller)
+        """Encrypt and store a secret. If a server was waiting for it, its listing is fetched."""
+        require_permission(name, caller)
         await credentials.set(name, body.value, caller.name)
 
     @router.delete("/secrets/{name}", status_code=204, dependencies=[needs("mcp_servers.manage")])
     async def remove_secret(name: str, caller: Caller) -> None:
-        vet(name, caller)
+        require_permission(name, caller)
         await credentials.remove(name, caller.name)
 
     @router.post("/keys/master/rotate", dependencies=[needs("gateway.manage")])
     async def rotate_master_key(
         caller: Caller, discard_unreadable: bool = False
     ) -> MasterKeyRotation:
-        """Seal every secret under a new master key."""
+        """Re-encrypt every secret with a new master key."""
         done = await credentials.rotate_key(caller.name, discard_unreadable=discard_unreadable)
         return MasterKeyRotation.model_validate(done)
 

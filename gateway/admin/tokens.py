@@ -9,6 +9,8 @@ from gateway.operators.tokens import OperatorTokens
 
 
 class TokenSpec(BaseModel):
+    """The operator token to create."""
+
     model_config = ConfigDict(extra="forbid")
 
     name: str
@@ -17,6 +19,8 @@ class TokenSpec(BaseModel):
 
 
 class TokenView(BaseModel):
+    """An operator token, without its value."""
+
     model_config = ConfigDict(from_attributes=True)
 
     name: str
@@ -28,10 +32,14 @@ class TokenView(BaseModel):
 
 
 class NewToken(TokenView):
+    """A new operator token, with its value."""
+
     token: str
 
 
 class TokenList(BaseModel):
+    """All operator tokens, without their values."""
+
     tokens: list[TokenView]
 
 
@@ -45,7 +53,7 @@ def routes(tokens: OperatorTokens) -> APIRouter:
 
     @router.post("/tokens", status_code=201, dependencies=manage)
     async def create_token(spec: TokenSpec, caller: Caller) -> NewToken:
-        """The token is in this answer only."""
+        """Create an operator token. Its value is returned only in this response."""
         stored, token = await tokens.create(spec.name, spec.role, spec.ttl, caller.name)
         return NewToken(**TokenView.model_validate(stored).model_dump(), token=token)
 

@@ -18,6 +18,8 @@ from gateway.workbench.service import Explanation, Workbench
 
 
 class ExplainRequest(BaseModel):
+    """A tool call to evaluate against the policy in force."""
+
     model_config = ConfigDict(extra="forbid")
 
     sandbox: str
@@ -27,6 +29,8 @@ class ExplainRequest(BaseModel):
 
 
 class ReplayRequest(RevisionFiles):
+    """Candidate policy files, and the start of the period whose calls are replayed."""
+
     since: str = Field(description="A time, or a duration such as `7d`.")
 
 
@@ -45,7 +49,7 @@ def routes(workbench: Workbench) -> APIRouter:
 
     @router.post("/policy/diff", dependencies=[needs("policies.read", carries_revision=True)])
     async def diff_policy(body: RevisionFiles) -> Diff:
-        """What these files would change. Nothing is stored."""
+        """Show what applying these files would change. Nothing is stored."""
         return await workbench.diff(await workbench.candidate(body.files))
 
     @router.post(
@@ -54,7 +58,11 @@ def routes(workbench: Workbench) -> APIRouter:
         dependencies=[needs("audit.read", carries_revision=True)],
     )
     async def replay_calls(body: ReplayRequest, caller: Caller) -> JsonLines:
-        """Lines of `{"progress": {"done", "total"}}`, then one of `result` or of `error`."""
+        """Decide recorded calls again under these files.
+
+        The response is JSON Lines: `{"progress": {"done", "total"}}` repeatedly, and then one line
+        with `result` or `error`.
+        """
         caller.require("policies.read")
         replay = await workbench.replay(await workbench.candidate(body.files), body.since)
         return JsonLines(encode(event) + b"\n" for event in _events(replay))
@@ -66,5 +74,5 @@ def _events(replay: Replay) -> Iterator[Json]:
     try:
         yield from ({"progress": step} for step in replay.steps())
         yield {"result": replay.result}
-    except GatewayError as error:  # The status line has been sent.
+    except GatewayError as error:  # Too late for an HTTP error status.
         yield {"error": error.message}

@@ -1,4 +1,4 @@
-"""Pages for the audit log. Filters stay in the URL, so that a search can be passed on."""
+"""Pages for the audit log. Filters stay in the URL, so that a search can be shared."""
 
 import json
 from urllib.parse import urlencode
@@ -22,63 +22,64 @@ def add_pages(pages: Pages, reporting: Reporting, log_integrity: LogIntegrity) -
     verified: list[tuple[str, Verdict]] = []
 
     @pages.get("/audit", "audit.read")
-    async def show_all(visit: PageRequest) -> Response:
-        filters, page = _given(visit, *_FILTERS), None
-        visit.form = Form(filters)
-        with visit.attempt():
+    async def show_all(request: PageRequest) -> Response:
+        filters, page = _query_values(request, *_FILTERS), None
+        request.form = Form(filters)
+        with request.attempt():
             for name in filters.keys() & {"since", "until"}:
                 with about_field(name):
                     clock.parse_time(filters[name])
-            search = Search.model_validate(filters | _given(visit, "before", "after"))
+            search = Search.model_validate(filters | _query_values(request, "before", "after"))
             page = await reporting.search(
                 search.filters(), _PAGE_RECORDS, before=search.before, after=search.after
             )
-        return visit.page(
+        return request.page(
             "audit.html",
             page=page,
             query=urlencode(filters),
-            is_live=not _given(visit, "before", "after", "until"),
+            is_live=not _query_values(request, "before", "after", "until"),
             verified=verified[0] if verified else None,
         )
 
     @pages.post("/audit/verify", "audit.read")
-    async def verify(visit: PageRequest) -> Response:
+    async def verify(request: PageRequest) -> Response:
         verdict = await log_integrity.verify()
         verified[:] = [(clock.timestamp(), verdict)]
-        return visit.go("/audit")
+        return request.go("/audit")
 
     @pages.get("/audit/records/{reference}", "audit.read")
-    async def show(visit: PageRequest) -> Response:
-        trail = await reporting.show(visit.path("reference"))
-        whole = json.dumps(trail.call.record, indent=2, ensure_ascii=False)
-        return visit.page("audit_record.html", trail=trail, whole=whole)
+    async def show(request: PageRequest) -> Response:
+        shown = await reporting.show(request.path("reference"))
+        raw_json = json.dumps(shown.call.record, indent=2, ensure_ascii=False)
+        return request.page("audit_record.html", shown=shown, raw_json=raw_json)
 
     @pages.get("/audit/export", "audit.read")
-    async def export(visit: PageRequest) -> Response:
-        with visit.attempt():
-            wanted = ExportRequest.model_validate(_given(visit, *_FILTERS, "format"))
+    async def export(request: PageRequest) -> Response:
+        with request.attempt():
+            wanted = ExportRequest.model_validate(_query_values(request, *_FILTERS, "format"))
             export = await reporting.export(wanted.filters(), wanted.format)
             kind = "log" if export.is_proof else "extract"
-            ending = {"ocsf": "ocsf.jsonl"}.get(wanted.format, wanted.format)
-            headers = _download(f"cedargate-{kind}.{ending}")
+            extension = {"ocsf": "ocsf.jsonl"}.get(wanted.format, wanted.format)
+            headers = _download(f"cedargate-{kind}.{extension}")
             return StreamingResponse(export.chunks, headers=headers, media_type=export.media_type)
-        return visit.page("problem.html")
+        return request.page("problem.html")
 
     @pages.get("/audit/report", "audit.read")
-    async def report(visit: PageRequest) -> Response:
-        text = await reporting.report(Search.model_validate(_given(visit, *_FILTERS)).filters())
+    async def report(request: PageRequest) -> Response:
+        text = await reporting.report(
+            Search.model_validate(_query_values(request, *_FILTERS)).filters()
+        )
         return Response(text, headers=_download("cedargate-report.html"), media_type="text/html")
 
     @pages.get("/audit/key", "audit.read")
-    async def key(visit: PageRequest) -> Response:
+    async def key(request: PageRequest) -> Response:
         return Response(
             to_pem(await log_integrity.signers()), headers=_download("cedargate-key.pem")
         )
 
 
-def _given(visit: PageRequest, *names: str) -> dict[str, str]:
-    query = visit.request.query_params
-    return {name: text for name in names if (text := query.get(name, "").strip())}
+def _query_values(request: PageRequest, *names: str) -> dict[str, str]:
+    return {name: text for name in names if (text := request.query.get(name, "").strip())}
 
 
 def _download(name: str) -> dict[str, str]:

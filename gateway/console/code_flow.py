@@ -1,6 +1,6 @@
 """OpenID Connect's authorization code flow, with PKCE.
 
-The ID token is checked by the code that checks the API's JWTs, so there is one check to trust.
+The ID token is verified by the same code as the admin API's JWTs, in operators/oidc.py.
 """
 
 import base64
@@ -25,24 +25,27 @@ _LIFETIME_SECONDS = 600
 
 
 class _Attempt(msgspec.Struct):
-    """Kept in a cookie, which ties the provider's answer to the browser that asked."""
+    """A sign-in in progress. Its cookie ties the callback to the browser that started it."""
 
     redirect_uri: str
-    back: str
-    lapses: float
+    back: str  # The page to return to.
+    lapses: float  # The expiry, in Unix time.
     state: str = msgspec.field(default_factory=secrets.token_urlsafe)
     nonce: str = msgspec.field(default_factory=secrets.token_urlsafe)
     verifier: str = msgspec.field(default_factory=secrets.token_urlsafe)
 
 
 class CodeFlow:
+    """Signs an operator in to the console through the OIDC provider."""
+
     def __init__(self, oidc: Oidc, client_id: str, settings: Settings) -> None:
         self.oidc = oidc
         self._client_id = client_id
         self._settings = settings
 
-    async def begin(self, visit: PageRequest, redirect_uri: str) -> Response:
-        back = visit.request.query_params.get("next", "/")[:1000]
+    async def begin(self, request: PageRequest, redirect_uri: str) -> Response:
+        """Redirect the browser to the provider."""
+        back = request.query.get("next", "/")[:1000]
         attempt = _Attempt(redirect_uri, back, time.time() + _LIFETIME_SECONDS)
         challenge = base64.urlsafe_b64encode(hashlib.sha256(attempt.verifier.encode()).digest())
         query = {
@@ -57,29 +60,31 @@ class CodeFlow:
         }
         url = httpx2.URL(await self.oidc.endpoint("authorization_endpoint"))
         response = RedirectResponse(str(url.copy_merge_params(query)), 303)
-        sealed = visit.keys.state.seal(msgspec.json.encode(attempt), _COOKIE)
-        visit.set_cookie(response, _COOKIE, sealed, _LIFETIME_SECONDS)
+        sealed = request.keys.state.seal(msgspec.json.encode(attempt), _COOKIE)
+        request.set_cookie(response, _COOKIE, sealed, _LIFETIME_SECONDS)
         return response
 
-    async def finish(self, visit: PageRequest) -> tuple[Json, str]:
-        """The ID token's claims, and the page to go back to."""
-        query = visit.request.query_params
-        plain = visit.keys.state.open(visit.request.cookies.get(_COOKIE, ""), _COOKIE)
+    async def finish(self, request: PageRequest) -> tuple[Json, str]:
+        """Handle the callback. Returns the ID token's claims, and the page to return to."""
+        query = request.query
+        plain = request.keys.state.open(request.cookies.get(_COOKIE, ""), _COOKIE)
         attempt = msgspec.json.decode(plain, type=_Attempt) if plain else None
         if (
             attempt is None
             or attempt.lapses < time.time()
             or not hmac.compare_digest(attempt.state.encode(), query.get("state", "").encode())
         ):
-            raise Unauthenticated("this sign-in has lapsed, or began in another browser")
+            raise Unauthenticated("this sign-in has expired, or began in another browser")
         if "code" not in query:
             raise Unauthenticated("the provider did not sign you in")
-        claims = await self.oidc.claims(await self._redeem(query["code"], attempt), self._client_id)
+        claims = await self.oidc.claims(
+            await self._exchange_code(query["code"], attempt), self._client_id
+        )
         if claims.get("nonce") != attempt.nonce:
             raise Unauthenticated("the ID token belongs to another sign-in")
         return claims, attempt.back
 
-    async def _redeem(self, code: str, attempt: _Attempt) -> str:
+    async def _exchange_code(self, code: str, attempt: _Attempt) -> str:
         grant = {
             "grant_type": "authorization_code",
             "code": code,
@@ -97,7 +102,7 @@ class CodeFlow:
                     )
                 token = as_object((await client.post(url, data=grant)).json()).get("id_token")
         except (httpx2.HTTPError, ValueError):
-            raise Unavailable("the provider's token endpoint gave no answer") from None
+            raise Unavailable("the provider's token endpoint gave no valid response") from None
         if not isinstance(token, str):
             raise Unauthenticated("the provider refused the code; check the client's id and secret")
         return token

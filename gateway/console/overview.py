@@ -1,4 +1,4 @@
-"""The first page: what needs attention, and how much has been called and denied."""
+"""The home page: what needs attention, and a chart of calls and denials."""
 
 from datetime import timedelta
 
@@ -27,8 +27,8 @@ def add_pages(
     database: Database,
 ) -> None:
     @pages.get("/", "mcp_servers.read")
-    async def show(visit: PageRequest) -> Response:
-        operator, asked = visit.operator, visit.request.query_params.get("period", "")
+    async def show(request: PageRequest) -> Response:
+        operator, asked = request.operator, request.query.get("period", "")
         period, now = asked if asked in _PERIODS else "24h", clock.now()
         activity = None
         if operator.may("audit.read"):
@@ -37,9 +37,9 @@ def add_pages(
             )
         found = {name: statuses.of(server) for name, server in registry.servers.items()}
         (latest,) = await revisions.history(1)
-        return visit.page(
+        return request.page(
             "overview.html",
-            troubled={
+            unhealthy={
                 n: one for n, one in found.items() if one.status not in ("ready", "disabled")
             },
             pending=len(await queue.pending()) if operator.may("approvals.decide") else 0,

@@ -1,4 +1,4 @@
-"""Pages that show the policy: the revision in force, its history, the matrix, and one call."""
+"""Pages that show the policy's revisions and access matrix, and explain one call's decision."""
 
 from starlette.responses import Response
 
@@ -19,12 +19,12 @@ def add_pages(
 ) -> None:
     @pages.get("/policy", "policies.read")
     @pages.get("/policy/revisions/{revision}", "policies.read")
-    async def show(visit: PageRequest) -> Response:
+    async def show(request: PageRequest) -> Response:
         active = revisions.policy.revision
         revision, files = await revisions.files_of(
-            visit.request.path_params.get("revision", active)
+            request.request.path_params.get("revision", active)
         )
-        return visit.page(
+        return request.page(
             "policy.html",
             revision=revision,
             active=active,
@@ -34,49 +34,49 @@ def add_pages(
         )
 
     @pages.post("/policy/revisions/{revision}", "policies.manage")
-    async def roll_back(visit: PageRequest) -> Response:
-        with visit.attempt():
-            based_on = visit.text("revision")
+    async def roll_back(request: PageRequest) -> Response:
+        with request.attempt():
+            based_on = request.text("revision")
             applied = await revisions.roll_back(
-                visit.path("revision"), visit.operator.name, based_on
+                request.path("revision"), request.operator.name, based_on
             )
-            return visit.go(
+            return request.go(
                 "/policy", f"Revision {applied.policy.revision[:12]} is in force again."
             )
-        return await show(visit)
+        return await show(request)
 
     @pages.get("/policy/matrix", "policies.read")
-    async def show_matrix(visit: PageRequest) -> Response:
-        visit.form = Form(visit.request.query_params.multi_items())
-        matrix, part = await workbench.matrix(), visit.text("tool").casefold()
+    async def show_matrix(request: PageRequest) -> Response:
+        request.form = Form(request.query.multi_items())
+        matrix, part = await workbench.matrix(), request.text("tool").casefold()
         rows = [row for row in matrix.rows if part in row.tool.casefold()]
-        return visit.page(
+        return request.page(
             "matrix.html", profiles=matrix.profiles, rows=rows[:_SHOWN_TOOLS], total=len(rows)
         )
 
-    # Posted, since arguments in a URL would end up in histories and proxies' logs.
+    # The form uses POST, since arguments in a URL would reach browser history and proxy logs.
     @pages.get("/policy/explain", "policies.read")
     @pages.post("/policy/explain", "policies.read")
-    async def explain(visit: PageRequest) -> Response:
+    async def explain(request: PageRequest) -> Response:
         explanation = None
-        if visit.request.method == "GET":
-            visit.form = Form(visit.request.query_params.multi_items())
+        if request.request.method == "GET":
+            request.form = Form(request.query.multi_items())
         else:
-            with visit.attempt():
+            with request.attempt():
                 with about_field("sandbox"):
-                    sandbox = sandboxes.get(visit.text("sandbox")).name
+                    sandbox = sandboxes.get(request.text("sandbox")).name
                 with about_field("time"):
-                    time = clock.parse_time(visit.text("time")) if visit.text("time") else None
-                arguments = _arguments(visit.text("arguments"))
+                    time = clock.parse_time(request.text("time")) if request.text("time") else None
+                arguments = _arguments(request.text("arguments"))
                 with about_field("tool"):
                     explanation = await workbench.explain(
-                        sandbox, visit.text("tool"), arguments, time
+                        sandbox, request.text("tool"), arguments, time
                     )
-        return visit.page("explain.html", sandboxes=list(sandboxes.all), explanation=explanation)
+        return request.page("explain.html", sandboxes=list(sandboxes.all), explanation=explanation)
 
 
 def file_order(path: str) -> tuple[bool, bool, str]:
-    """Rules first, since they are what one comes to read."""
+    """A sort key that puts rule files first, since readers want those most."""
     return not path.endswith(".cedar"), path.startswith("policies/tests/"), path
 
 

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     import jinja2
 
 STATIC = Path(__file__).with_name("static")
-REPORTING = Path(reporting.__file__).with_name("templates")  # The chart is the report's.
+REPORTING = Path(reporting.__file__).with_name("templates")  # Shares the activity chart.
 HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; "
@@ -33,7 +33,7 @@ def render(template: str, status: int, values: dict[str, Any]) -> HTMLResponse:
 
 @cache
 def _environment() -> "jinja2.Environment":
-    import jinja2  # Most starts of the gateway serve no page.
+    import jinja2  # Imported on first use, since most runs serve no page.
 
     environment = jinja2.Environment(
         loader=jinja2.FileSystemLoader([Path(__file__).with_name("templates"), REPORTING]),
@@ -48,7 +48,7 @@ def _environment() -> "jinja2.Environment":
 
 
 def _visible(text: object) -> str:
-    """For what a server or an agent wrote: nothing in it can hide or reverse the text."""
+    """Escape characters that could hide or reverse text, in what a server or an agent wrote."""
     return "\n".join(map(printable, str(text).expandtabs(4).split("\n")))
 
 

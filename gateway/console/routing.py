@@ -1,6 +1,6 @@
-"""One request for a page: who makes it, what they sent, and the ways to answer.
+"""Routing for the console, and the request object that its page handlers get.
 
-What each page passes before its code runs: host, session, permission, size and CSRF.
+Before a handler runs, `Pages` checks the host, session, permission, form size and CSRF token.
 """
 
 import hmac
@@ -11,7 +11,7 @@ from typing import Any
 from urllib.parse import parse_qsl, quote, urlsplit
 
 from pydantic import ValidationError
-from starlette.datastructures import ImmutableMultiDict
+from starlette.datastructures import ImmutableMultiDict, QueryParams
 from starlette.requests import Request
 from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
@@ -29,39 +29,57 @@ from gateway.store.snapshot import Snapshot
 from gateway.tasks import log_crash
 
 Form = ImmutableMultiDict[str, str]
+Handler = Callable[["PageRequest"], Awaitable[Response]]
 
 SESSION_COOKIE = "cedargate_session"
-_NEWS_COOKIE = "cedargate_news"
-_NOBODY = Operator("", ())
+_NOTICE_COOKIE = "cedargate_news"
+_ANONYMOUS = Operator("", ())
+_MAX_FIELDS = 5000
+_MAX_SIGN_IN_BYTES = 64 << 10
 
 
 @dataclass
 class PageRequest:
+    """A request for a console page: the operator, the submitted form, and ways to respond."""
+
     request: Request
     keys: Keys
     is_secure: bool
-    operator: Operator = _NOBODY
+    operator: Operator = _ANONYMOUS
     csrf_token: str = ""
     form: Form = field(default_factory=Form)
     error: GatewayError | None = None
 
+    @property
+    def query(self) -> QueryParams:
+        return self.request.query_params
+
+    @property
+    def cookies(self) -> dict[str, str]:
+        return self.request.cookies
+
     def path(self, name: str) -> str:
+        """A path parameter."""
         return str(self.request.path_params[name])
 
     def text(self, name: str) -> str:
+        """A form field without surrounding white space, or "" if it is absent."""
         return str(self.form.get(name, "")).strip()
 
     def texts(self, name: str) -> list[str]:
         return [str(value) for value in self.form.getlist(name)]
 
     def names(self, name: str) -> list[str]:
-        """A field that holds several names, with commas or lines between."""
+        """The names in a form field, which commas or line breaks separate."""
         parts = self.text(name).replace(",", "\n").splitlines()
         return [part.strip() for part in parts if part.strip()]
 
     @contextmanager
     def attempt(self) -> Iterator[None]:
-        """If the block fails, go on after it, and show the form again with the fault marked."""
+        """Catch an expected failure into `error`, so that the handler can show the form again.
+
+        Execution continues after the block. A missing permission is not caught.
+        """
         try:
             yield
         except PermissionMissing:
@@ -69,14 +87,15 @@ class PageRequest:
         except GatewayError as error:
             self.error = error
         except ValidationError as error:
-            fault = error.errors()[0]
-            name = str(fault["loc"][0])
-            self.error = InvalidInput(f"{name}: {fault['msg']}", field=name)
+            first = error.errors()[0]
+            name = str(first["loc"][0])
+            self.error = InvalidInput(f"{name}: {first['msg']}", field=name)
 
     def page(self, template: str, /, **values: Any) -> Response:
-        sealed = self.request.cookies.get(_NEWS_COOKIE, "")
+        """Render a template, with `error` and any notice from the last redirect."""
+        sealed = self.cookies.get(_NOTICE_COOKIE, "")
         is_poll = "x-live" in self.request.headers
-        news = None if is_poll else self.keys.state.open(sealed, _NEWS_COOKIE)
+        notice = None if is_poll else self.keys.state.open(sealed, _NOTICE_COOKIE)
         common = {
             "operator": self.operator,
             "csrf_token": self.csrf_token,
@@ -84,21 +103,21 @@ class PageRequest:
             "form": self.form,
             "error": self.error,
             "fault": self.error.details.get("field") if self.error else None,
-            "news": news and news.decode(),
+            "notice": notice and notice.decode(),
         }
         response = render(template, self.error.status if self.error else 200, common | values)
-        if news:
-            response.delete_cookie(_NEWS_COOKIE)
+        if notice:
+            response.delete_cookie(_NOTICE_COOKIE)
         return response
 
-    def go(self, path: str, news: str = "") -> Response:
-        """Redirect after a change. The next page shows the news, once."""
+    def go(self, path: str, notice: str = "") -> Response:
+        """Redirect after a change. The next page shows the notice, once."""
         response: Response = RedirectResponse(path, 303)
-        if "x-keeps-values" in self.request.headers:  # The script goes there by itself.
+        if "x-keeps-values" in self.request.headers:  # console.js navigates by itself.
             response = Response(status_code=204, headers={"Location": path})
-        if news:
-            sealed = self.keys.state.seal(news[:600].encode(), _NEWS_COOKIE)
-            self.set_cookie(response, _NEWS_COOKIE, sealed, max_age=60)
+        if notice:
+            sealed = self.keys.state.seal(notice[:600].encode(), _NOTICE_COOKIE)
+            self.set_cookie(response, _NOTICE_COOKIE, sealed, max_age=60)
         return response
 
     def set_cookie(
@@ -111,23 +130,9 @@ class PageRequest:
         )
 
 
-@contextmanager
-def about_field(name: str) -> Iterator[None]:
-    """Blames this field for a failure that does not name one."""
-    try:
-        yield
-    except GatewayError as error:
-        error.details.setdefault("field", name)
-        raise
-
-
-Handler = Callable[[PageRequest], Awaitable[Response]]
-
-_MAX_FIELDS = 5000
-_MAX_SIGN_IN_BYTES = 64 << 10
-
-
 class Pages:
+    """The console's router. Handlers register with `get` or `post`, and name a permission."""
+
     def __init__(
         self,
         sessions: ConsoleSessions,
@@ -150,67 +155,68 @@ class Pages:
     def post(self, path: str, permission: Permission | None) -> Callable[[Handler], Handler]:
         return self._route("POST", path, permission)
 
-    def base_url(self, visit: PageRequest) -> str:
-        return (self._settings.public_url or str(visit.request.base_url)).rstrip("/")
+    def base_url(self, page_request: PageRequest) -> str:
+        return (self._settings.public_url or str(page_request.request.base_url)).rstrip("/")
 
-    def note_refusal(self, visit: PageRequest, action_type: str, reason: str) -> None:
-        client, name = visit.request.client, visit.operator.name
+    def note_refusal(self, page_request: PageRequest, action_type: str, reason: str) -> None:
+        client, name = page_request.request.client, page_request.operator.name
         who = {"username": name} if name else None
         self._refusals.note(action_type, "console", reason, client.host if client else "", who)
 
     def _route(
         self, verb: str, path: str, permission: Permission | None
     ) -> Callable[[Handler], Handler]:
-        """With no permission, the page is one of those that sign somebody in."""
+        """`permission` is None only for the sign-in pages, which need no session."""
 
         def register(handle: Handler) -> Handler:
-            async def answer(request: Request) -> Response:
-                response = await self._answer(request, permission, handle)
+            async def endpoint(request: Request) -> Response:
+                response = await self._dispatch(request, permission, handle)
                 response.headers.update(HEADERS)
                 return response
 
-            self.routes.append(Route(path, answer, methods=[verb], include_in_schema=False))
+            self.routes.append(Route(path, endpoint, methods=[verb], include_in_schema=False))
             return handle
 
         return register
 
-    async def _answer(
+    async def _dispatch(
         self, request: Request, permission: Permission | None, handle: Handler
     ) -> Response:
         is_secure = (self._settings.public_url or str(request.url)).lower().startswith("https")
-        visit = PageRequest(request, self._keys, is_secure)
+        page_request = PageRequest(request, self._keys, is_secure)
         try:
             if problem := self._hosts.problem({"host": request.headers.get("host", "")}):
                 raise Forbidden(problem)
             await self._snapshot.refresh()
-            if permission and not await self._identify(visit, permission):
+            if permission and not await self._identify(page_request, permission):
                 back = f"{request.url.path}?{request.url.query}".rstrip("?")
                 query = f"?next={quote(back)}" if request.method == "GET" and back != "/" else ""
-                return visit.go(f"/sign-in{query}")
+                return page_request.go(f"/sign-in{query}")
             if request.method == "POST":
-                await self._read_form(visit, permission)
-            return await handle(visit)
+                await self._read_form(page_request, permission)
+            return await handle(page_request)
         except PermissionMissing as refusal:
-            self.note_refusal(visit, "authorization", refusal.message)
-            visit.error = refusal
+            self.note_refusal(page_request, "authorization", refusal.message)
+            page_request.error = refusal
         except GatewayError as error:
-            visit.error = error
+            page_request.error = error
         except Exception as error:
             log_crash("a page", error)
-            visit.error = Unavailable("the gateway failed; see its log")
-        return visit.page("problem.html")
+            page_request.error = Unavailable("the gateway failed; see its log")
+        return page_request.page("problem.html")
 
-    async def _identify(self, visit: PageRequest, permission: Permission) -> bool:
-        opened = await self._sessions.open(visit.request.cookies.get(SESSION_COOKIE, ""), SESSION)
+    async def _identify(self, page_request: PageRequest, permission: Permission) -> bool:
+        """Whether there is a session. Raises PermissionMissing if its operator is not allowed."""
+        opened = await self._sessions.open(page_request.cookies.get(SESSION_COOKIE, ""), SESSION)
         if opened is None:
             return False
-        ticket, visit.operator = opened
-        visit.csrf_token = self._sessions.csrf_token(ticket)
-        visit.operator.require(permission)
+        claims, page_request.operator = opened
+        page_request.csrf_token = self._sessions.csrf_token(claims)
+        page_request.operator.require(permission)
         return True
 
-    async def _read_form(self, visit: PageRequest, permission: Permission | None) -> None:
-        request, settings = visit.request, self._settings
+    async def _read_form(self, page_request: PageRequest, permission: Permission | None) -> None:
+        request, settings = page_request.request, self._settings
         limit, setting = settings.max_request_bytes, "max_request_bytes"
         if permission is None:
             limit = min(limit, _MAX_SIGN_IN_BYTES)
@@ -218,18 +224,32 @@ class Pages:
             limit, setting = limit + 3 * settings.max_revision_bytes, "max_revision_bytes"
         body = await read_body(request, limit, settings.exceeded(setting, "the form is too large"))
         try:
-            visit.form = Form(
+            page_request.form = Form(
                 parse_qsl(body.decode(), keep_blank_values=True, max_num_fields=_MAX_FIELDS)
             )
         except ValueError:
             raise InvalidInput("the form is not UTF-8, or has too many fields") from None
-        has_token = hmac.compare_digest(visit.text("csrf").encode(), visit.csrf_token.encode())
+        has_token = hmac.compare_digest(
+            page_request.text("csrf").encode(), page_request.csrf_token.encode()
+        )
         if not has_token or not self._is_from_own_page(request):
-            self.note_refusal(visit, "authorization", "the form is not from one of our pages")
+            self.note_refusal(
+                page_request, "authorization", "the form is not from one of our pages"
+            )
             raise Forbidden("this form is not from a current page of the gateway; reload the page")
 
     def _is_from_own_page(self, request: Request) -> bool:
-        """Other ports of one host share its cookies, so the whole origin counts."""
+        """Compares the port too, since cookies are shared by all ports of a host."""
         own = (request.headers.get("host"), urlsplit(self._settings.public_url or "").netloc)
         origin = request.headers.get("origin")
         return origin is None or origin.partition("://")[2] in filter(None, own)
+
+
+@contextmanager
+def about_field(name: str) -> Iterator[None]:
+    """Attach this form field's name to any failure in the block that names no field."""
+    try:
+        yield
+    except GatewayError as error:
+        error.details.setdefault("field", name)
+        raise

@@ -15,80 +15,80 @@ from gateway.sandboxes.spec import SandboxSpec
 def add_pages(
     pages: Pages, sandboxes: Sandboxes, views: Views, registry: Registry, revisions: Revisions
 ) -> None:
-    def managed(visit: PageRequest) -> Sandbox:
-        sandbox = sandboxes.get(visit.path("name"))
-        visit.operator.require_to_manage(sandbox)
+    def managed(request: PageRequest) -> Sandbox:
+        sandbox = sandboxes.get(request.path("name"))
+        request.operator.require_to_manage(sandbox)
         return sandbox
 
-    def token_page(visit: PageRequest, sandbox: Sandbox, token: str) -> Response:
-        url = f"{pages.base_url(visit)}/mcp"
+    def token_page(request: PageRequest, sandbox: Sandbox, token: str) -> Response:
+        url = f"{pages.base_url(request)}/mcp"
         agents = sorted(AGENTS, key=lambda agent: agent != sandbox.agent.lower())
         configs = [agent_config(agent, url, token) for agent in agents]
-        return visit.page(
+        return request.page(
             "sandbox_token.html", sandbox=sandbox, url=url, token=token, configs=configs
         )
 
     @pages.get("/sandboxes", "sandboxes.read")
-    async def show_all(visit: PageRequest) -> Response:
-        return visit.page("sandboxes.html", sandboxes=sandboxes.all.values())
+    async def show_all(request: PageRequest) -> Response:
+        return request.page("sandboxes.html", sandboxes=sandboxes.all.values())
 
     @pages.get("/create-sandbox", "sandboxes.manage")
-    async def show_create(visit: PageRequest) -> Response:
+    async def show_create(request: PageRequest) -> Response:
         servers = [name for name, server in registry.servers.items() if server.enabled]
         profiles = revisions.policy.profiles
-        return visit.page("sandbox_form.html", profiles=profiles, servers=servers, agents=AGENTS)
+        return request.page("sandbox_form.html", profiles=profiles, servers=servers, agents=AGENTS)
 
     @pages.post("/create-sandbox", "sandboxes.manage")
-    async def create(visit: PageRequest) -> Response:
-        with visit.attempt():
+    async def create(request: PageRequest) -> Response:
+        with request.attempt():
             spec = SandboxSpec(
-                name=visit.text("name"),
-                profile=visit.text("profile") or "default",
-                static_mcp=visit.texts("static_mcp") if visit.text("set") == "static" else None,
-                user=visit.text("user") or None,
-                teams=visit.names("teams"),
-                repos=visit.names("repos"),
-                agent=visit.text("agent"),
-                ttl=visit.text("ttl") or None,
+                name=request.text("name"),
+                profile=request.text("profile") or "default",
+                static_mcp=request.texts("static_mcp") if request.text("set") == "static" else None,
+                user=request.text("user") or None,
+                teams=request.names("teams"),
+                repos=request.names("repos"),
+                agent=request.text("agent"),
+                ttl=request.text("ttl") or None,
             )
-            visit.operator.require_to_create(spec)
-            return token_page(visit, *await sandboxes.create(spec, visit.operator.name))
-        return await show_create(visit)
+            request.operator.require_to_create(spec)
+            return token_page(request, *await sandboxes.create(spec, request.operator.name))
+        return await show_create(request)
 
     @pages.get("/sandboxes/{name}", "sandboxes.read")
-    async def show(visit: PageRequest) -> Response:
-        sandbox = sandboxes.get(visit.path("name"))
+    async def show(request: PageRequest) -> Response:
+        sandbox = sandboxes.get(request.path("name"))
         view = await views.of(sandbox.id, "handshake")
         attachable = [server.name for server in sandboxes.attachable_servers(sandbox)]
-        return visit.page(
+        return request.page(
             "sandbox.html",
             sandbox=sandbox,
             tools=await view.entries("tools"),
             usable=view.servers,
             loadable=[name for name in attachable if name not in sandbox.servers],
-            may_manage=visit.operator.may_manage(sandbox),
+            may_manage=request.operator.may_manage(sandbox),
         )
 
     @pages.post("/sandboxes/{name}/load", "sandboxes.manage")
-    async def load(visit: PageRequest) -> Response:
-        sandbox, server = managed(visit), visit.text("server")
-        with visit.attempt():
-            await sandboxes.contents.load(sandbox, server, visit.operator.name)
-            return visit.go(f"/sandboxes/{sandbox.name}", f"{server} is loaded.")
-        return await show(visit)
+    async def load(request: PageRequest) -> Response:
+        sandbox, server = managed(request), request.text("server")
+        with request.attempt():
+            await sandboxes.contents.load(sandbox, server, request.operator.name)
+            return request.go(f"/sandboxes/{sandbox.name}", f"{server} is loaded.")
+        return await show(request)
 
     @pages.post("/sandboxes/{name}/unload", "sandboxes.manage")
-    async def unload(visit: PageRequest) -> Response:
-        sandbox, server = managed(visit), visit.text("server")
-        with visit.attempt():
-            await sandboxes.contents.unload(sandbox, server, visit.operator.name)
-            return visit.go(f"/sandboxes/{sandbox.name}", f"{server} is unloaded.")
-        return await show(visit)
+    async def unload(request: PageRequest) -> Response:
+        sandbox, server = managed(request), request.text("server")
+        with request.attempt():
+            await sandboxes.contents.unload(sandbox, server, request.operator.name)
+            return request.go(f"/sandboxes/{sandbox.name}", f"{server} is unloaded.")
+        return await show(request)
 
     @pages.get("/sandboxes/{name}/token", "sandboxes.manage")
-    async def ask_to_rotate(visit: PageRequest) -> Response:
-        name = managed(visit).name
-        return visit.page(
+    async def ask_to_rotate(request: PageRequest) -> Response:
+        name = managed(request).name
+        return request.page(
             "confirm.html",
             question=f"Give the sandbox {name} a new token?",
             consequence="Its present token stops working at once.",
@@ -97,14 +97,14 @@ def add_pages(
         )
 
     @pages.post("/sandboxes/{name}/token", "sandboxes.manage")
-    async def rotate(visit: PageRequest) -> Response:
-        rotated = await sandboxes.rotate_token(managed(visit), None, visit.operator.name)
-        return token_page(visit, *rotated)
+    async def rotate(request: PageRequest) -> Response:
+        rotated = await sandboxes.rotate_token(managed(request), None, request.operator.name)
+        return token_page(request, *rotated)
 
     @pages.get("/sandboxes/{name}/revoke", "sandboxes.manage")
-    async def ask_to_revoke(visit: PageRequest) -> Response:
-        name = managed(visit).name
-        return visit.page(
+    async def ask_to_revoke(request: PageRequest) -> Response:
+        name = managed(request).name
+        return request.page(
             "confirm.html",
             question=f"Revoke the sandbox {name}?",
             consequence="Its token stops working and its calls end at once. Its records stay.",
@@ -113,7 +113,7 @@ def add_pages(
         )
 
     @pages.post("/sandboxes/{name}/revoke", "sandboxes.manage")
-    async def revoke(visit: PageRequest) -> Response:
-        sandbox = managed(visit)
-        await sandboxes.remove(sandbox, visit.operator.name)
-        return visit.go("/sandboxes", f"{sandbox.name} is revoked.")
+    async def revoke(request: PageRequest) -> Response:
+        sandbox = managed(request)
+        await sandboxes.remove(sandbox, request.operator.name)
+        return request.go("/sandboxes", f"{sandbox.name} is revoked.")

@@ -21,6 +21,8 @@ _OWN_PATH = re.compile(r"/(?![/\\])[!-~]*")
 
 
 class ConsoleLink(BaseModel):
+    """A one-time link that signs in to the console."""
+
     url: str
 
 
@@ -29,7 +31,7 @@ def link_routes(sessions: ConsoleSessions, settings: Settings) -> APIRouter:
 
     @router.post("/console-links", status_code=201, dependencies=[needs("policies.read")])
     async def create_console_link(caller: Caller, request: Request) -> ConsoleLink:
-        """A link that signs its opener in as the caller. It works once, within 5 minutes."""
+        """Create a link that signs in as the caller. It works once, within 5 minutes."""
         base = (settings.public_url or str(request.base_url)).rstrip("/")
         return ConsoleLink(url=f"{base}/sign-in/link?code={sessions.issue(caller, LINK)}")
 
@@ -43,60 +45,66 @@ def add_pages(
     flow: CodeFlow | None,
     log: AuditLog,
 ) -> None:
-    async def welcome(visit: PageRequest, operator: Operator, method: str, back: str) -> Response:
+    async def start_session(
+        request: PageRequest, operator: Operator, method: str, back: str
+    ) -> Response:
         if not operator.roles:
             raise Forbidden(f"{operator.name} is in no group that has a role on this gateway")
         await log.commit(records.management("sign_in", operator.name, "console", method=method))
-        response = visit.go(back if _OWN_PATH.fullmatch(back) else "/")
-        visit.set_cookie(response, SESSION_COOKIE, sessions.issue(operator, SESSION))
+        response = request.go(back if _OWN_PATH.fullmatch(back) else "/")
+        request.set_cookie(response, SESSION_COOKIE, sessions.issue(operator, SESSION))
         return response
 
-    def form(visit: PageRequest) -> Response:
-        if isinstance(visit.error, Unauthenticated | Forbidden):
-            reason = visit.error.message if visit.error.status == 401 else "the user has no role"
-            pages.note_refusal(visit, "authentication", reason)
-        back = visit.text("next") or visit.request.query_params.get("next", "/")
-        return visit.page("sign_in.html", back=back, has_oidc=flow is not None)
+    def form(request: PageRequest) -> Response:
+        if isinstance(request.error, Unauthenticated | Forbidden):
+            reason = (
+                request.error.message if request.error.status == 401 else "the user has no role"
+            )
+            pages.note_refusal(request, "authentication", reason)
+        back = request.text("next") or request.query.get("next", "/")
+        return request.page("sign_in.html", back=back, has_oidc=flow is not None)
 
     @pages.get("/sign-in", None)
-    async def show(visit: PageRequest) -> Response:
-        return form(visit)
+    async def show(request: PageRequest) -> Response:
+        return form(request)
 
     @pages.post("/sign-in", None)
-    async def with_token(visit: PageRequest) -> Response:
-        with visit.attempt():
-            operator = await identities.of_bearer(visit.text("token"))
-            return await welcome(visit, operator, "token", visit.text("next"))
-        return form(visit)
+    async def with_token(request: PageRequest) -> Response:
+        with request.attempt():
+            operator = await identities.of_bearer(request.text("token"))
+            return await start_session(request, operator, "token", request.text("next"))
+        return form(request)
 
     @pages.get("/sign-in/link", None)
-    async def with_link(visit: PageRequest) -> Response:
-        with visit.attempt():
-            opened = await sessions.open(visit.request.query_params.get("code", ""), LINK)
+    async def with_link(request: PageRequest) -> Response:
+        with request.attempt():
+            opened = await sessions.open(request.query.get("code", ""), LINK)
             if opened is None or not await sessions.end(opened[0]):
-                raise Unauthenticated("this link was used or has lapsed; run `cedargate console`")
-            return await welcome(visit, opened[1], "link", "/")
-        return form(visit)
+                raise Unauthenticated("this link was used or has expired; run `cedargate console`")
+            return await start_session(request, opened[1], "link", "/")
+        return form(request)
 
     @pages.get("/sign-in/oidc", None)
-    async def go_to_provider(visit: PageRequest) -> Response:
+    async def go_to_provider(request: PageRequest) -> Response:
         if flow is None:
             raise NotFound("single sign-on is not set up; set CEDARGATE_OIDC_CLIENT_ID")
-        return await flow.begin(visit, f"{pages.base_url(visit)}/sign-in/oidc/callback")
+        return await flow.begin(request, f"{pages.base_url(request)}/sign-in/oidc/callback")
 
     @pages.get("/sign-in/oidc/callback", None)
-    async def back_from_provider(visit: PageRequest) -> Response:
+    async def oidc_callback(request: PageRequest) -> Response:
         if flow is None:
             raise NotFound("single sign-on is not set up")
-        with visit.attempt():
-            claims, back = await flow.finish(visit)
-            return await welcome(visit, identities.of_claims(flow.oidc, claims), "oidc", back)
-        return form(visit)
+        with request.attempt():
+            claims, back = await flow.finish(request)
+            return await start_session(
+                request, identities.of_claims(flow.oidc, claims), "oidc", back
+            )
+        return form(request)
 
     @pages.post("/sign-out", "policies.read")
-    async def sign_out(visit: PageRequest) -> Response:
-        if opened := await sessions.open(visit.request.cookies[SESSION_COOKIE], SESSION):
+    async def sign_out(request: PageRequest) -> Response:
+        if opened := await sessions.open(request.cookies[SESSION_COOKIE], SESSION):
             await sessions.end(opened[0])
-        response = visit.go("/sign-in", "You are signed out.")
+        response = request.go("/sign-in", "You are signed out.")
         response.delete_cookie(SESSION_COOKIE)
         return response

@@ -1,4 +1,4 @@
-"""Puts the console together. Each group of pages is handed only the services that it uses."""
+"""Builds the console. Each group of pages gets only the services that it uses."""
 
 from fastapi import FastAPI
 from starlette.responses import FileResponse

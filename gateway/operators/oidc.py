@@ -18,15 +18,17 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger(__name__)
 
-# Never "none", and never HMAC, which would take the public key for a secret.
+# Never "none", and never HMAC, which would use the public key as the shared secret.
 _ALGORITHMS = ["RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "EdDSA"]
 _LEEWAY_SECONDS = 30
-_FRESH_SECONDS = 300
-_USABLE_SECONDS = 3600  # While the provider is down.
-_RETRY_SECONDS = 5  # So that made-up key ids cannot make us flood the provider.
+_FRESH_SECONDS = 300  # Cached keys are fetched again after this.
+_USABLE_SECONDS = 3600  # How long cached keys are still accepted while the provider is down.
+_RETRY_SECONDS = 5  # An unknown key id triggers a fetch, so throttle fetches.
 
 
 class Oidc:
+    """Verifies an OIDC provider's JWTs against its cached signing keys."""
+
     def __init__(self, settings: Settings) -> None:
         self.issuer = _secure_url("CEDARGATE_OIDC_ISSUER", settings.oidc_issuer or "")
         if not settings.oidc_audience and not settings.oidc_client_id:
@@ -44,16 +46,19 @@ class Oidc:
         self._fetching = asyncio.Lock()
 
     async def endpoint(self, name: str) -> str:
-        """One of the addresses in the provider's discovery document."""
+        """An endpoint's URL, from the provider's discovery document."""
         if not self._metadata:
             found = await _get(f"{self.issuer.rstrip('/')}/.well-known/openid-configuration")
             if found.get("issuer") != self.issuer:
-                raise Unavailable("the provider names another issuer than CEDARGATE_OIDC_ISSUER")
+                raise Unavailable("the provider's issuer differs from CEDARGATE_OIDC_ISSUER")
             self._metadata = found
         return _secure_url(f"the provider's {name}", str(self._metadata.get(name)))
 
     async def claims(self, token: str, audience: str) -> Json:
-        """Raises Unauthenticated. Its messages are fixed texts, since they are recorded."""
+        """Verify a JWT and return its claims, or raise Unauthenticated.
+
+        The error messages go into the audit log, so they never quote the token.
+        """
         import jwt
 
         try:
@@ -129,7 +134,7 @@ async def _get(url: str) -> Json:
             return as_object((await client.get(url)).raise_for_status().json())
     except (httpx2.HTTPError, ValueError) as error:
         raise Unavailable(
-            f"the OIDC provider gave no JSON at {url} ({type(error).__name__})"
+            f"the OIDC provider did not return JSON at {url} ({type(error).__name__})"
         ) from None
 
 

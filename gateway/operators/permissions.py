@@ -1,7 +1,4 @@
-"""Which role may do what.
-
-Somebody who uses the admin API or the console, and what they may do.
-"""
+"""Operators, their roles, and the permissions of each role."""
 
 from dataclasses import dataclass
 from typing import Literal, get_args
@@ -41,15 +38,10 @@ PERMISSIONS: dict[Role, set[Permission]] = {
 }
 
 
-class PermissionMissing(Forbidden):
-    def __init__(self, roles: tuple[Role, ...], permission: Permission) -> None:
-        holder = f'the role "{" + ".join(roles)}"' if roles else "a user with no role"
-        problem = f"this needs the permission {permission}, which {holder} lacks"
-        super().__init__(problem, permission=permission)
-
-
 @dataclass(frozen=True)
 class Operator:
+    """An authenticated user of the admin API or the console, with their roles and teams."""
+
     name: str
     roles: tuple[Role, ...]
     teams: tuple[str, ...] = ()
@@ -66,20 +58,25 @@ class Operator:
             raise PermissionMissing(self.roles, permission)
 
     def vet_server(self, definition: Definition) -> None:
+        """Require `mcp_servers.run_local` if the server runs a command on the gateway's host."""
         if definition.command:
             self.require("mcp_servers.run_local")
 
     def vet_secrets_of(self, definition: Definition | None) -> None:
-        """A local server's variable can make it run any code. One not yet added may be local."""
+        """Require `mcp_servers.run_local` to change a secret, unless its server is remote.
+
+        An environment variable can make a local server run any code, and a server that has not been
+        added yet may turn out to be local.
+        """
         if definition is None or not definition.url:
             self.require("mcp_servers.run_local")
 
     def may_manage(self, sandbox: Sandbox) -> bool:
-        is_in_reach = sandbox.created_by == self.name or self.may("sandboxes.assign")
-        return is_in_reach and self.may("sandboxes.manage")
+        is_own = sandbox.created_by == self.name
+        return (is_own or self.may("sandboxes.assign")) and self.may("sandboxes.manage")
 
     def require_to_create(self, spec: SandboxSpec) -> None:
-        """The policy goes by a sandbox's user, teams and profile, so naming them grants rights."""
+        """A sandbox's user, teams and profile decide its rights, so choosing them is restricted."""
         self.require("sandboxes.manage")
         is_own = spec.user in (None, "", self.name) and set(spec.teams) <= set(self.teams)
         if not is_own or spec.profile != "default":
@@ -89,3 +86,12 @@ class Operator:
         self.require("sandboxes.manage")
         if not self.may_manage(sandbox):
             self.require("sandboxes.assign")
+
+
+class PermissionMissing(Forbidden):
+    """An operator's roles lack a required permission."""
+
+    def __init__(self, roles: tuple[Role, ...], permission: Permission) -> None:
+        who = f'the role "{" + ".join(roles)}"' if roles else "a user with no role"
+        problem = f"this needs the permission {permission}, which {who} lacks"
+        super().__init__(problem, permission=permission)

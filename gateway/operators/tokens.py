@@ -25,6 +25,8 @@ TOKEN_PREFIX = "cgo"
 
 
 class OperatorToken(Struct, frozen=True, kw_only=True):
+    """The stored form of an operator's token: its name, role and hash."""
+
     name: str
     role: Role
     token_hash: str
@@ -38,6 +40,8 @@ class OperatorToken(Struct, frozen=True, kw_only=True):
 
 
 class OperatorTokens:
+    """Creates, looks up and removes operators' tokens, and records each change."""
+
     def __init__(self, stored: Documents[OperatorToken], log: AuditLog, owner_file: Path) -> None:
         self._stored = stored
         self._log = log
@@ -47,14 +51,15 @@ class OperatorTokens:
     def all(self) -> Mapping[str, OperatorToken]:
         return self._stored.current
 
-    def holder_of(self, wanted_hash: str) -> Operator | None:
+    def operator_for(self, wanted_hash: str) -> Operator | None:
+        """The operator whose unexpired token has this hash."""
         for token in self.all.values():
             if hmac.compare_digest(token.token_hash, wanted_hash) and not token.is_expired:
                 return Operator(token.name, (token.role,))
         return None
 
     def is_taken(self, name: str) -> bool:
-        """A name stands for its holder in the log, and in who owns a sandbox."""
+        """Names must be unique, since they identify operators in the log and as sandbox owners."""
         return name.casefold() in (SYSTEM_USER, *map(str.casefold, self.all))
 
     async def create(
@@ -94,10 +99,10 @@ class OperatorTokens:
         await self._log.change(delete)
 
     async def ensure_owner(self) -> None:
-        """Make the token in the file the owner's. Deleting the file thus replaces it."""
+        """Store the token in the owner's file. Deleting that file therefore rotates the token."""
         token = read_owner_token(self._owner_file)
-        if self.holder_of(token_hash(token)):
-            return  # Without a write, so that a gateway with a damaged log still starts.
+        if self.operator_for(token_hash(token)):
+            return  # Write nothing, so that a gateway with a damaged log still starts.
         owner = OperatorToken(
             name=OWNER, role="admin", token_hash=token_hash(token), created_at=clock.timestamp()
         )
@@ -113,7 +118,7 @@ class OperatorTokens:
 
 
 def read_owner_token(path: Path) -> str:
-    """Makes one if there is no such file."""
+    """Read the owner's token, creating the file with a new one if it is missing."""
     content = read_or_create(path, lambda: new_token(TOKEN_PREFIX).encode() + b"\n")
     token = content.decode("utf-8-sig", errors="replace").strip()
     if not token.startswith(f"{TOKEN_PREFIX}_"):

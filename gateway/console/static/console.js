@@ -11,7 +11,7 @@ function enhance() {
   for (const button of document.querySelectorAll("[data-copy]")) button.hidden = false;
 }
 
-function focusFault() {
+function focusError() {
   (document.querySelector("[aria-invalid]") ?? document.getElementById("problem"))?.focus();
 }
 
@@ -39,7 +39,8 @@ document.addEventListener("click", async ({ target }) => {
   }
 });
 
-// The gateway never sends a secret back, so a form that holds one keeps it here across an error.
+// The gateway never sends a secret back. So a form that holds one is submitted with fetch, and its
+// secrets are copied into the new form if there is an error.
 document.addEventListener("submit", async (event) => {
   const form = event.target;
   if (!form.matches("[data-keeps-values]")) return;
@@ -67,14 +68,14 @@ document.addEventListener("submit", async (event) => {
       document.querySelector("main").prepend(main.querySelector("#problem"));
     }
     enhance();
-    focusFault();
+    focusError();
     [button.disabled, button.textContent] = [false, label];
   } catch {
     [button.disabled, button.textContent] = [false, `${label} (no answer; try again)`];
   }
 });
 
-// What has not changed is left alone, so that it keeps the focus and the selection.
+// Unchanged elements stay in place, so that they keep the focus and the selection.
 function update(region, fresh) {
   const known = new Map([...region.children].map((child) => [child.outerHTML, child]));
   const wanted = [...fresh.children].map((child) => known.get(child.outerHTML) ?? child);
@@ -89,23 +90,23 @@ function update(region, fresh) {
 }
 
 async function keepLive(region) {
-  // Nothing may move under a pointer that is about to press a button.
-  const isAimedAt = () => region.querySelector("button:hover");
+  // Skip updates while the pointer is over a button, so that a click cannot land on another one.
+  const isButtonHovered = () => region.querySelector("button:hover");
   try {
-    if (!document.hidden && !isAimedAt()) {
+    if (!document.hidden && !isButtonHovered()) {
       const response = await fetch(region.dataset.live || location.href, { headers: { "X-Live": "1" } });
       if (response.redirected) return location.reload(); // The session has ended.
       const fresh = parse(await response.text()).getElementById(region.id);
-      if (fresh && !isAimedAt()) update(region, fresh);
+      if (fresh && !isButtonHovered()) update(region, fresh);
     }
   } catch {
-    // The gateway is away for now, and is asked again.
+    // The gateway is unreachable. The next poll tries again.
   }
   setTimeout(keepLive, LIVE_MILLISECONDS, region);
 }
 
 enhance();
-focusFault();
+focusError();
 for (const region of document.querySelectorAll("[data-live]")) {
   setTimeout(keepLive, LIVE_MILLISECONDS, region);
 }
