@@ -63,7 +63,7 @@ def show(approval_id: Id) -> Report:
 @app.command()
 @reports
 def approve(approval_id: Id) -> Report:
-    """Let the call succeed once, when the sandbox makes it again."""
+    """Approve a call. It then succeeds once, when the sandbox repeats it."""
     with connect() as api:
         approval = api.post(f"{_path(approval_id)}/approve")
     next_step = f"The same call succeeds once, until {approval['expires_at']}."

@@ -20,12 +20,12 @@ _LAST_LINE_BYTES = 4096
 
 @reports
 def backup(file: Annotated[Path, Argument(help="A new file.")]) -> Report:
-    """Copy the gateway's database, with its audit log, while it goes on serving."""
+    """Back up the gateway's database, including the audit log. The gateway can keep running."""
     require_new(file, "a backup")
     with connect() as api, private_file(file, replace=False) as draft, progress_bar("Backing up"):
         tail = b""
-        with api.stream("POST", "/backup") as answer:
-            for chunk in answer.iter_bytes():
+        with api.stream("POST", "/backup") as response:
+            for chunk in response.iter_bytes():
                 draft.write(chunk)
                 tail = (tail + chunk)[-_LAST_LINE_BYTES:]
         _require_seal(tail)
@@ -45,12 +45,14 @@ def _require_seal(tail: bytes) -> None:
     with suppress(ValueError, TypeError):
         last = dict(json.loads(tail.rstrip().rpartition(b"\n")[2]))
     if "seal" not in last:
-        raise GatewayError(f"no backup was written: {last.get('error', 'the answer was cut off')}")
+        raise GatewayError(
+            f"no backup was written: {last.get('error', 'the response was cut off')}"
+        )
 
 
 @reports
 def restore(file: Annotated[Path, Argument(help="From `cedargate backup`.")]) -> Report:
-    """Fill a new database, SQLite or PostgreSQL, from a backup. It needs that gateway's keys."""
+    """Restore a backup into a new SQLite or PostgreSQL database. It needs that gateway's keys."""
     import asyncio
 
     from gateway.backups import restore as restoring
@@ -64,19 +66,19 @@ def restore(file: Annotated[Path, Argument(help="From `cedargate backup`.")]) ->
     if done.unreadable_secrets:
         note(
             f"warning: {count_of(done.unreadable_secrets, 'secret')} cannot be opened. Add the "
-            "master key of the backup's time as the last line of master.key, and run "
-            "`cedargate secret rotate-key`."
+            "master key that was in use at the time of the backup as the last line of master.key, "
+            "and run `cedargate secret rotate-key`."
         )
     lines = [
         f"Restored the backup of {done.created_at}. Its log verifies to record {done.last_seq}.",
-        "What was revoked or forbidden after that time works again: check tokens and the policy.",
+        "Anything revoked or forbidden since then works again: check tokens and the policy.",
     ]
     return Report(dataclasses.asdict(done), lines)
 
 
 @reports
 def init_keys(folder: Annotated[Path, Argument(metavar="DIR")]) -> Report:
-    """Make the keys and the owner's token that replicas share, for CEDARGATE_KEYS_DIR."""
+    """Create the keys and the owner's token that replicas share, for CEDARGATE_KEYS_DIR."""
     from gateway.audit.chain import Chain
     from gateway.keys import KEY_FILES, Keys
     from gateway.operators.tokens import read_owner_token
@@ -85,6 +87,7 @@ def init_keys(folder: Annotated[Path, Argument(metavar="DIR")]) -> Report:
     names = [*KEY_FILES, "owner-token"]
     if any((folder / name).exists() for name in names):
         raise Conflict(f"{folder} already holds keys; name a new folder")
+    # Each of these creates its files if they are missing.
     Chain(Keys(folder))
     Keyring(folder / "master.key")
     read_owner_token(folder / "owner-token")

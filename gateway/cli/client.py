@@ -1,4 +1,8 @@
-"""Reaches the admin API: of a hosted gateway, of the one running here, or of one in process."""
+"""The client of the admin API.
+
+It uses the gateway at CEDARGATE_URL, or else one that is running from this home, or else a
+temporary one in this process.
+"""
 
 import json
 import signal
@@ -15,11 +19,11 @@ if TYPE_CHECKING:
     from gateway.settings import Settings
 
 _CONNECT_SECONDS = 10
-_ANSWER_SECONDS = 600  # Verifying a long log is one request.
+_RESPONSE_SECONDS = 600  # Verifying a long log is one request.
 
 
 class Api:
-    """Paths are those under /api/v1. A problem is raised as the error that it was."""
+    """Calls the admin API, by paths under /api/v1. An error response raises a GatewayError."""
 
     def __init__(
         self,
@@ -97,7 +101,7 @@ class Api:
 
     def _not_a_gateway(self, response: "httpx2.Response") -> Unreachable:
         return Unreachable(
-            f"{self.url} does not answer as a gateway does (HTTP {response.status_code}); "
+            f"{self.url} does not look like a Cedargate gateway (HTTP {response.status_code}); "
             "check CEDARGATE_URL"
         )
 
@@ -113,9 +117,10 @@ def connect(settings: "Settings | None" = None) -> Iterator[Api]:
         _locate(settings) as url,
         httpx2.Client(
             headers={"Authorization": f"Bearer {_token(settings)}"},
-            timeout=httpx2.Timeout(_ANSWER_SECONDS, connect=_CONNECT_SECONDS),
+            timeout=httpx2.Timeout(_RESPONSE_SECONDS, connect=_CONNECT_SECONDS),
             trust_env=settings.url is not None,  # A proxy must not see the owner's token.
-            # The lock on the home's note proves who listens there, and no certificate names it.
+            # No certificate names a local address. The lock on its address file in the home
+            # proves that the gateway is the one listening there.
             verify=settings.url is not None,
         ) as http,
     ):
@@ -133,14 +138,14 @@ def _locate(settings: "Settings") -> Iterator[str]:
     else:
         from gateway.serving import in_background
 
-        # Sandboxes will use the address that `serve` takes later, not this passing one.
+        # Sandboxes will use the address that `serve` takes later, not this temporary one.
         scheme = "https" if settings.tls_cert_file else "http"
         public_url = settings.public_url or f"{scheme}://{DEFAULT_HOST}:{DEFAULT_PORT}"
-        passing = settings.model_copy(
+        temporary = settings.model_copy(
             update={"public_url": public_url, "shutdown_timeout": 1, "config": None}
         )
-        signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that it stops in order.
-        with in_background(passing) as url:
+        signal.signal(signal.SIGTERM, signal.default_int_handler)  # For a clean shutdown.
+        with in_background(temporary) as url:
             yield url
 
 

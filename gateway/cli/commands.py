@@ -1,7 +1,4 @@
-"""What commands share: groups, `--json`, `--force` and lists of names.
-
-Files that hold an only copy: they replace nothing, which is checked before the work begins.
-"""
+"""What commands share: groups, common flags such as `--json`, and checks on arguments."""
 
 import functools
 import inspect
@@ -19,7 +16,7 @@ from gateway.errors import Conflict, InvalidInput
 from gateway.text import check_name, printable
 
 T = TypeVar("T")
-Force = Annotated[bool, typer.Option("--force", "-f", help="Do not ask.")]
+Force = Annotated[bool, typer.Option("--force", "-f", help="Do not ask for confirmation.")]
 ServerName = Annotated[str, typer.Argument(metavar="NAME", help="The server's name.")]
 _AsJson = Annotated[bool, typer.Option("--json", help="Print only JSON.")]
 _Format = Annotated[
@@ -30,7 +27,7 @@ _Format = Annotated[
 
 @dataclass(frozen=True)
 class Report:
-    """What a command found, for a program and for a person."""
+    """A command's result: `data` is printed for `--json`, and `lines` otherwise."""
 
     data: Any
     lines: Sequence[str]
@@ -74,7 +71,7 @@ def reports(command: Callable[..., Report]) -> Callable[..., None]:
 def with_flags(
     name: str, flags: Callable[..., Any]
 ) -> Callable[[Callable[..., T]], Callable[..., T]]:
-    """Give a command the parameters of `flags`. It gets what `flags` returns, as `name`."""
+    """Add the parameters of `flags` to a command, and pass it the result of `flags` as `name`."""
 
     def decorate(command: Callable[..., T]) -> Callable[..., T]:
         shared = inspect.signature(flags).parameters
@@ -116,6 +113,7 @@ def comma_separated(values: Sequence[str]) -> list[str]:
 
 
 def require_new(path: Path, what: str) -> None:
+    """Refuse, before any work begins, to overwrite a file that may be the only copy of its data."""
     if os.path.lexists(path):
         raise Conflict(f"{path} exists, and {what} is never overwritten; name a new file")
     if not path.parent.is_dir():

@@ -1,6 +1,6 @@
-"""How commands print. All text passes through `printable`, since servers and agents wrote some.
+"""How commands print: text, tables, errors and progress bars.
 
-A progress bar on stderr, if that is a terminal.
+All text passes through `printable`, since some of it comes from servers and agents.
 """
 
 import json
@@ -20,7 +20,7 @@ def say(*lines: str) -> None:
 
 
 def note(*lines: str) -> None:
-    """For the person, on stderr, so that stdout holds only the result."""
+    """Print to stderr, so that stdout holds only the result."""
     print(*map(printable, lines), sep="\n", file=sys.stderr)
 
 
@@ -55,7 +55,8 @@ def report_failure(error: GatewayError) -> None:
     note(f"error: {error.message}")
     findings = error.details.get("findings", [])
     first = next((finding for finding in findings if finding["severity"] == "error"), None)
-    if others := [finding for finding in findings if finding is not first]:  # It is in the message.
+    # The message already quotes the first error.
+    if others := [finding for finding in findings if finding is not first]:
         note(*(f"  {line}" for line in finding_lines(others)))
     if stderr := error.details.get("stderr"):
         note("The server's stderr:", *(f"  {line}" for line in stderr))
@@ -63,7 +64,7 @@ def report_failure(error: GatewayError) -> None:
 
 @contextmanager
 def progress_bar(label: str) -> Iterator[Callable[[int, int], None]]:
-    """Gives a function to call with the amount done and the total."""
+    """Show a progress bar if stderr is a terminal. Yields a function of `done` and `total`."""
     if not sys.stderr.isatty():
         yield lambda done, total: None
         return
@@ -78,7 +79,7 @@ def progress_bar(label: str) -> Iterator[Callable[[int, int], None]]:
 
 
 def follow_progress(label: str, lines: Iterable[str]) -> Any:
-    """The `result` of a route that first sends lines of `progress`."""
+    """Show a bar for a response's `progress` lines, and return its `result`."""
     with progress_bar(label) as advance:
         for event in map(json.loads, lines):
             if "result" in event:
@@ -86,4 +87,4 @@ def follow_progress(label: str, lines: Iterable[str]) -> Any:
             if "error" in event:
                 raise GatewayError(event["error"])
             advance(event["progress"]["done"], event["progress"]["total"])
-    raise Unreachable("the gateway's answer ended early; see its log")
+    raise Unreachable("the gateway's response ended early; see its log")

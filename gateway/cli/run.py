@@ -20,20 +20,20 @@ from gateway.errors import GatewayError, NotFound
 
 _SENTINEL_VARIABLE = "MCP_SENTINEL_TOKEN_NAME"
 _FROM_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
-_PASSED_ON = (*_FROM_KEYBOARD, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
-# The statuses that a shell gives.
+_FORWARDED = (*_FROM_KEYBOARD, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
+# The exit statuses that shells use.
 _CANNOT_RUN, _NOT_FOUND, _SIGNALLED = 126, 127, 128
 
 
 @with_flags("spec", sandbox_flags)
 def run(
-    command: Annotated[list[str], Argument(metavar="-- CMD...", help="The agent, as typed.")],
+    command: Annotated[list[str], Argument(metavar="-- CMD...", help="The agent's command line.")],
     spec: dict[str, Any],
     proxy: Annotated[
-        bool, Option("--proxy", help="Keep the token from CMD, and add it in a proxy.")
+        bool, Option("--proxy", help="Hide the token from CMD. A local proxy adds it.")
     ] = False,
 ) -> None:
-    """Run CMD with the URL and token of a sandbox that lasts as long as it does.
+    """Run CMD with the URL and token of a temporary sandbox, which is removed when CMD exits.
 
     This isolates nothing: CMD has your files and your network.
     """
@@ -50,11 +50,11 @@ def run(
     }
     with ExitStack() as stack:
         api = stack.enter_context(connect(settings))
-        signals = stack.enter_context(_held_signals())
+        signals = stack.enter_context(_deferred_signals())
         sandbox = stack.enter_context(_temporary_sandbox(api, spec))
-        # A certificate names the public address, not the one that commands find in the home.
-        is_secure_here = api.is_local and api.url.startswith("https:")
-        direct_url = sandbox["url"] if is_secure_here else f"{api.url}/mcp"
+        # The TLS certificate is for the public address, not for the local one in the home.
+        is_local_tls = api.is_local and api.url.startswith("https:")
+        direct_url = sandbox["url"] if is_local_tls else f"{api.url}/mcp"
         if proxy:
             from gateway.proxy.server import in_background
 
@@ -62,11 +62,11 @@ def run(
             environment |= {URL_VARIABLE: url, _SENTINEL_VARIABLE: "proxy-managed"}
         else:
             # A gateway in this process advertises the address that `serve` would take.
-            is_passing = api.is_local and api.url != Home(settings.home).serving_url()
-            url = direct_url if is_passing else sandbox["url"]
+            is_in_process = api.is_local and api.url != Home(settings.home).serving_url()
+            url = direct_url if is_in_process else sandbox["url"]
             environment |= {URL_VARIABLE: url, TOKEN_VARIABLE: sandbox["token"]}
         note(f'Running in sandbox "{sandbox["name"]}"')
-        status = _SIGNALLED + signals[0] if signals else _status_of(command, environment, signals)
+        status = _SIGNALLED + signals[0] if signals else _run_child(command, environment, signals)
     raise typer.Exit(status)
 
 
@@ -85,20 +85,20 @@ def _temporary_sandbox(api: Api, spec: dict[str, Any]) -> Iterator[dict[str, Any
 
 
 @contextmanager
-def _held_signals() -> Iterator[list[int]]:
-    """Collect signals rather than die of them, so that none leaves the sandbox behind."""
+def _deferred_signals() -> Iterator[list[int]]:
+    """Queue signals instead of exiting on them, so that the sandbox is always removed."""
     received: list[int] = []
     with ExitStack() as handlers:
-        for number in _PASSED_ON:
-            if signal.getsignal(number) != signal.SIG_IGN:  # What nohup ignores, CMD does too.
+        for number in _FORWARDED:
+            if signal.getsignal(number) != signal.SIG_IGN:  # Under nohup, CMD must ignore it too.
                 former = signal.signal(number, lambda caught, _: received.append(caught))
                 handlers.callback(signal.signal, number, former)
         yield received
 
 
-def _status_of(command: list[str], environment: dict[str, str], signals: list[int]) -> int:
+def _run_child(command: list[str], environment: dict[str, str], signals: list[int]) -> int:
     try:
-        # Ours close by themselves. The shell's, such as that of <(...), are meant for CMD.
+        # Our descriptors close on exec. Those from the shell, as for <(...), are meant for CMD.
         child = subprocess.Popen(command, env=environment, close_fds=False)
     except OSError as error:
         note(f"error: cannot run {command[0]}: {error.strerror}")
@@ -107,14 +107,14 @@ def _status_of(command: list[str], environment: dict[str, str], signals: list[in
         while signals:
             number = signals.pop(0)
             # The terminal sends Ctrl-C to CMD too, and many agents quit on a second one.
-            if not (number in _FROM_KEYBOARD and _has_the_terminal(child)):
+            if not (number in _FROM_KEYBOARD and _is_in_foreground(child)):
                 child.send_signal(number)
         with suppress(subprocess.TimeoutExpired):
             child.wait(0.1)
     return child.returncode if child.returncode >= 0 else _SIGNALLED - child.returncode
 
 
-def _has_the_terminal(child: subprocess.Popen[bytes]) -> bool:
+def _is_in_foreground(child: subprocess.Popen[bytes]) -> bool:
     with suppress(OSError), Path("/dev/tty").open("rb", buffering=0) as terminal:
         return os.tcgetpgrp(terminal.fileno()) == os.getpgid(child.pid)
     return False

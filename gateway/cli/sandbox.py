@@ -17,7 +17,7 @@ Ttl = Annotated[str | None, Option(help="How long the token works: 30m, 12h or 7
 
 
 def sandbox_flags(
-    profile: Annotated[str, Option(help="One of entities/profiles.yaml.")] = "default",
+    profile: Annotated[str, Option(help="A profile from entities/profiles.yaml.")] = "default",
     static_mcp: Annotated[
         list[str] | None, Option(help="A fixed set of servers: a,b or none. Repeatable.")
     ] = None,

@@ -16,7 +16,7 @@ from gateway.text import count_of
 
 app = group("Store credentials for servers. No command shows one again.")
 
-Name = Annotated[str, Argument(metavar="NAME", help="mcp:SERVER:x, which is ${x} in SERVER.")]
+Name = Annotated[str, Argument(metavar="NAME", help="mcp:SERVER:x, which SERVER uses as ${x}.")]
 
 
 @app.command("set")
@@ -64,10 +64,10 @@ def rotate_key(
         bool, Option("--discard-unreadable", help="Delete the secrets whose key is lost.")
     ] = False,
 ) -> Report:
-    """Seal every secret under a new master key."""
+    """Re-encrypt every secret with a new master key."""
     with connect() as api:
         done = api.post(f"/keys/master/rotate?discard_unreadable={discard_unreadable}")
-    lines = [f"Master key rotated: {count_of(done['resealed'], 'secret')} sealed anew"]
+    lines = [f"Master key rotated: {count_of(done['resealed'], 'secret')} re-encrypted"]
     if done["discarded"]:
         lines.append(f"{count_of(done['discarded'], 'unreadable secret')} deleted")
     if not done["old_key_removed"]:

@@ -16,7 +16,7 @@ def serve(
     port: Annotated[int, typer.Option(min=0, max=65535, help="0 picks a free one.")] = DEFAULT_PORT,
     config: Annotated[
         Path | None,
-        typer.Option(metavar="DIR", help="Follow this folder's policies/ and entities/."),
+        typer.Option(metavar="DIR", help="Load and watch DIR's policies/ and entities/."),
     ] = None,
 ) -> None:
     """Run the gateway until it is interrupted."""

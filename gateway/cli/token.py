@@ -11,7 +11,7 @@ from gateway.text import check_name
 
 app = group("Give people and programs a role on the gateway.")
 
-Name = Annotated[str, Argument(metavar="NAME", help="Who holds it, as the log will name them.")]
+Name = Annotated[str, Argument(metavar="NAME", help="The operator's name in the audit log.")]
 
 
 @app.command()
@@ -20,7 +20,7 @@ def create(
     name: Name,
     role: Annotated[
         Literal["admin", "operator", "provisioner", "security", "auditor", "monitor"],
-        Option(case_sensitive=False, help="What its holder may do."),
+        Option(case_sensitive=False, help="Decides what the operator may do."),
     ],
     ttl: Annotated[str | None, Option(help="How long it lasts, such as 12h or 90d.")] = None,
 ) -> Report:

@@ -1,4 +1,4 @@
-"""Carries a stdio client's messages to the gateway over HTTP, in either era."""
+"""Relays a stdio client's messages to the gateway over HTTP, in any protocol version."""
 
 import asyncio
 from collections.abc import AsyncGenerator, Awaitable, Callable, Mapping
@@ -23,6 +23,8 @@ _REOPEN_SECONDS = (0.1, 5.0)
 
 
 class Bridge:
+    """Sends each stdio message as an HTTP request, and writes the responses back as lines."""
+
     def __init__(self, link: Link, write: Callable[[bytes], Awaitable[None]]) -> None:
         self._link = link
         self._write = write
@@ -34,14 +36,16 @@ class Bridge:
         self._unanswered: set[RequestId] = set()
 
     async def take(self, line: bytes) -> None:
-        """Returns when the next line may follow. Requests are answered in the background."""
+        """Handle one line, and return once the next may follow. Requests run in the background."""
         try:
             message = protocol.decode(line)
         except protocol.MALFORMED as error:
             return await self.refuse(None, protocol.PARSE_ERROR, f"Parse error: {error}"[:200])
         method, request_id = as_object(message).get("method"), request_id_of(message)
-        if method == "notifications/cancelled" and self._cancel(as_object(message.get("params"))):
-            return None
+        if method == "notifications/cancelled":
+            was_stateless = self._cancel_stateless(as_object(message.get("params")))
+            if was_stateless or not self._session:
+                return None  # Only a session needs the notification itself.
         if isinstance(message, dict) and (request_id is None or method == "initialize"):
             return await self._send_in_order(line, message)
         if len(self._calls) >= _MAX_IN_FLIGHT:
@@ -74,22 +78,25 @@ class Bridge:
                 async with asyncio.timeout(2), self._link.exchange("DELETE", _raw(self._session)):
                     pass
 
-    def _cancel(self, params: Json) -> bool:
-        """True if the gateway needs no notice: under 2026-07-28, a closed stream cancels."""
+    def _cancel_stateless(self, params: Json) -> bool:
+        """Stop expecting a response. Returns whether a stateless request was cancelled.
+
+        Under 2026-07-28, closing a request's stream is what cancels it.
+        """
         request_id = params.get("requestId")
         if isinstance(request_id, int | str):
             self._unanswered.discard(request_id)
             if task := self._stateless.get(request_id):
                 task.cancel()
                 return True
-        return not self._session
+        return False
 
     def _forget(self, request_id: RequestId, task: asyncio.Task[None]) -> None:
         if self._stateless.get(request_id) is task:
             del self._stateless[request_id]
 
     async def _send_in_order(self, line: bytes, message: Json) -> None:
-        """What follows a handshake or a notification may rely on its having arrived."""
+        """Wait until it is sent, since later messages may rely on a handshake or notification."""
         self._unanswered.update(_request_ids(message))
         try:
             await asyncio.wait_for(self._send(line, message), _IN_ORDER_SECONDS)
@@ -116,7 +123,9 @@ class Bridge:
         if is_call and self._routing.schema_of(request["params"].get("name")) is None:
             await self._list_tools(request)
         headers = await self._routing.headers(request)
-        if await self._relay(line, request, headers, hold_mismatch=is_call):
+        try:
+            await self._relay(line, request, headers, raise_mismatch=is_call)
+        except _HeaderMismatch:
             await self._list_tools(request)  # The schema has changed, and the call has not run.
             await self._relay(line, request, await self._routing.headers(request))
 
@@ -130,9 +139,9 @@ class Bridge:
                 self._routing.learn(as_object(answer))
 
     async def _relay(
-        self, line: bytes, message: Any, headers: dict[str, str], hold_mismatch: bool = False
-    ) -> bool:
-        """True if the gateway refused the headers, and that was held back from the client."""
+        self, line: bytes, message: Any, headers: dict[str, str], raise_mismatch: bool = False
+    ) -> None:
+        """POST one message, and write what comes back to the client."""
         method = as_object(message).get("method")
         async with (
             self._link.exchange("POST", _raw(_POST | headers), line) as response,
@@ -141,8 +150,8 @@ class Bridge:
             async for raw, value in received:
                 answer = as_object(value)
                 error = as_object(answer.get("error"))
-                if hold_mismatch and error.get("code") == protocol.HEADER_MISMATCH:
-                    return True
+                if raise_mismatch and error.get("code") == protocol.HEADER_MISMATCH:
+                    raise _HeaderMismatch
                 if method == "tools/list":
                     self._routing.learn(answer)
                 elif method == "initialize" and "result" in answer:
@@ -160,7 +169,6 @@ class Bridge:
                         await self._write(raw)
                 else:
                     await self._deliver(raw, value)
-        return False
 
     async def _deliver(self, raw: bytes, value: Any) -> None:
         for one in map(as_object, value if isinstance(value, list) else [value]):
@@ -191,8 +199,12 @@ class Bridge:
             pause = min(pause * 2, longest)
 
 
+class _HeaderMismatch(Exception):
+    """The gateway refused a call's `Mcp-*` headers, and the client has not been told."""
+
+
 async def _messages(response: httpx2.Response) -> AsyncGenerator[tuple[bytes, Any], None]:
-    """Each message as it came, and decoded."""
+    """Yield each message of a response, as raw bytes and decoded."""
     if is_event_stream(response):
         async for event in httpx2.EventSource(response, _MAX_EVENT_BYTES):
             if event.data:

@@ -1,4 +1,4 @@
-"""The proxy's HTTP side: an ASGI application that streams each request to the gateway and back."""
+"""The proxy's HTTP side, which streams each request to the gateway and its response back."""
 
 import asyncio
 from collections.abc import AsyncIterator, Iterable
@@ -21,14 +21,16 @@ _TO_GATEWAY = frozenset(
 _TO_CLIENT = frozenset(
     b"allow cache-control content-type content-length content-encoding retry-after".split()
 )
-_KEPT_BYTES = 8 << 20
+_KEPT_BYTES = 8 << 20  # How much of a body is kept, to find its request id for an error.
 
 
-class Forwarder:
+class HttpProxy:
+    """The ASGI application that forwards requests for /mcp to the gateway, with the token."""
+
     def __init__(self, link: Link, hosts: AllowedHosts) -> None:
         self._link = link
         self._hosts = hosts
-        self._passages: set[Interruptible] = set()
+        self._in_flight: set[Interruptible] = set()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers = {name.decode(): value.decode("latin-1") for name, value in scope["headers"]}
@@ -37,21 +39,22 @@ class Forwarder:
         if scope["path"].rstrip("/") != PATH:
             problem = f"the proxy serves only {PATH}"
             return await _refuse(send, 404, None, RpcError(protocol.INVALID_REQUEST, problem))
-        with Interruptible() as passage:
-            self._passages.add(passage)
-            upload = _Upload(receive, passage)
+        with Interruptible() as forwarding:
+            self._in_flight.add(forwarding)
+            upload = _Upload(receive, forwarding)
             try:
                 await self._forward(scope, upload, send)
             finally:
                 upload.release()
-                self._passages.discard(passage)
+                self._in_flight.discard(forwarding)
 
     def hang_up(self) -> None:
-        for passage in self._passages:
-            passage.interrupt()
+        """Cancel every request in flight."""
+        for forwarding in self._in_flight:
+            forwarding.interrupt()
 
     async def _forward(self, scope: Scope, upload: "_Upload", send: Send) -> None:
-        method, headers = scope["method"], _passing(scope["headers"], _TO_GATEWAY)
+        method, headers = scope["method"], _allowed_headers(scope["headers"], _TO_GATEWAY)
         if method == "POST":
             content = upload.chunks()
         else:
@@ -60,7 +63,9 @@ class Forwarder:
         response = None
         try:
             async with self._link.exchange(method, headers, content) as response:
-                await _start(send, response.status_code, _passing(response.headers.raw, _TO_CLIENT))
+                await _start(
+                    send, response.status_code, _allowed_headers(response.headers.raw, _TO_CLIENT)
+                )
                 async for chunk in response.aiter_raw():
                     await send({"type": "http.response.body", "body": chunk, "more_body": True})
             last = b""
@@ -69,18 +74,18 @@ class Forwarder:
             if response is None:
                 return await _refuse(send, error.status, request_id, RpcError.of(error))
             if not is_event_stream(response):
-                return None  # The client sees the body cut short, as it was.
+                return None  # The client sees a truncated body, just as the proxy did.
             failure = protocol.response(request_id, RpcError.of(error))
             last = b"" if request_id is None else b"\n\nevent: message\ndata: %b\n\n" % failure
         return await send({"type": "http.response.body", "body": last})
 
 
 class _Upload:
-    """A request's body, read as fast as the gateway takes it. A hang-up ends the passage."""
+    """A request's body, read as fast as the gateway takes it. A disconnect cancels the request."""
 
-    def __init__(self, receive: Receive, passage: Interruptible) -> None:
+    def __init__(self, receive: Receive, forwarding: Interruptible) -> None:
         self._receive = receive
-        self._passage = passage
+        self._forwarding = forwarding
         self._kept = bytearray()
         self._watcher: asyncio.Task[None] | None = None
 
@@ -88,7 +93,7 @@ class _Upload:
         while self._watcher is None:
             part = await self._receive()
             if part["type"] == "http.disconnect":
-                self._passage.interrupt()
+                self._forwarding.interrupt()
                 await asyncio.Future()
             if len(self._kept) < _KEPT_BYTES:
                 self._kept += part["body"]
@@ -101,7 +106,7 @@ class _Upload:
             pass
 
     async def request_id(self) -> RequestId | None:
-        """A client matches an error to its request only by this."""
+        """The JSON-RPC id in the body, which a client needs to match an error to its request."""
         await self.drain()
         with suppress(*protocol.MALFORMED):
             return request_id_of(protocol.decode(self._kept))
@@ -114,10 +119,10 @@ class _Upload:
     async def _await_disconnect(self) -> None:
         while (await self._receive())["type"] != "http.disconnect":
             pass
-        self._passage.interrupt()
+        self._forwarding.interrupt()
 
 
-def _passing(
+def _allowed_headers(
     headers: Iterable[tuple[bytes, bytes]], names: frozenset[bytes]
 ) -> list[tuple[bytes, bytes]]:
     lowered = ((name.lower(), value) for name, value in headers)

@@ -16,12 +16,12 @@ _TIMEOUTS = httpx2.Timeout(None, connect=10).as_dict()
 
 
 class Link:
-    """Good for one run of one proxy, which closes it."""
+    """The proxy's HTTP client for one gateway and token. Single use: the proxy closes it."""
 
     def __init__(self, url: str, token: str) -> None:
         if not re.fullmatch(r"[!-~]+", token):
             raise InvalidInput(f"{TOKEN_VARIABLE} must hold the token alone, with no spaces in it")
-        self._url = _checked(url)
+        self._url = _parse_url(url)
         self._authorization = (b"authorization", f"Bearer {token}".encode())
         # A bare transport follows no redirect, keeps no cookie and ignores HTTP_PROXY.
         self._transport = httpx2.AsyncHTTPTransport(
@@ -46,7 +46,7 @@ class Link:
         headers: Iterable[tuple[bytes, bytes]],
         content: AsyncIterable[bytes] | bytes | None = None,
     ) -> AsyncIterator[httpx2.Response]:
-        """Leaving this before the response has ended hangs up on the gateway."""
+        """Send a request, and yield its response. Leaving early closes the connection."""
         request = httpx2.Request(
             method,
             self._url,
@@ -65,7 +65,7 @@ class Link:
                 f"{gateway} could not be reached ({cause}); check that it runs, and {URL_VARIABLE}"
             ) from None
         except httpx2.HTTPError as error:
-            # The text of these errors can quote a header, so only their kind is told.
+            # The text of these errors can quote a header, so only their type is reported.
             raise Unreachable(
                 f"{gateway} broke off the connection ({type(error).__name__}); "
                 "the request may have run, and was not sent again"
@@ -85,7 +85,7 @@ def request_id_of(message: Any) -> RequestId | None:
     return request_id if type(request_id) in (int, str) and "method" in message else None
 
 
-def _checked(text: str) -> httpx2.URL:
+def _parse_url(text: str) -> httpx2.URL:
     with suppress(httpx2.InvalidURL, UnicodeError):
         url = httpx2.URL(text)
         is_web = url.scheme in ("http", "https") and url.host and 0 < (url.port or 80) < 65536

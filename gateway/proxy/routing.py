@@ -1,4 +1,4 @@
-"""The headers that version 2026-07-28 wants over HTTP, which a stdio client does not send."""
+"""The HTTP headers that version 2026-07-28 requires, which a stdio client does not send."""
 
 import re
 from typing import Any
@@ -15,11 +15,13 @@ def stateless_version(message: Any) -> Any:
 
 
 class Routing:
+    """Derives a request's `Mcp-*` headers from its body and its tool's schema."""
+
     def __init__(self) -> None:
         self._schemas: dict[str, Any] = {}
 
     def learn(self, answer: Json) -> None:
-        """From the answer to a `tools/list`: a tool's schema says which arguments are headers."""
+        """Remember the schemas in a `tools/list` response. They say which arguments are headers."""
         if isinstance(tools := as_object(answer.get("result")).get("tools"), list):
             listed = map(as_object, tools)
             self._schemas = {str(tool.get("name")): tool.get("inputSchema") for tool in listed}

@@ -12,7 +12,7 @@ import uvicorn
 import uvloop
 
 from gateway.endpoint.auth import AllowedHosts
-from gateway.proxy.forwarder import Forwarder
+from gateway.proxy.forwarder import HttpProxy
 from gateway.proxy.link import Link
 from gateway.proxy.listeners import listen
 
@@ -38,7 +38,7 @@ def serve(
 
 @contextmanager
 def in_background(link: Link, address: str = "127.0.0.1:0") -> Iterator[str]:
-    """A proxy in a thread. Gives the URL for its clients, or `unix:PATH`."""
+    """Run a proxy in a thread. Yields the URL for its clients, or `unix:PATH`."""
     stop: Future[None] = Future()
 
     async def run() -> None:
@@ -57,21 +57,21 @@ def in_background(link: Link, address: str = "127.0.0.1:0") -> Iterator[str]:
 async def _serve(
     link: Link, hosts: AllowedHosts, listener: socket.socket, stop: Awaitable[object]
 ) -> None:
-    forwarder = Forwarder(link, hosts)
+    proxy = HttpProxy(link, hosts)
     config = uvicorn.Config(
-        forwarder,
+        proxy,
         http="httptools",
         ws="none",
         lifespan="off",
         log_config=None,
-        log_level="critical",  # It would log each reply that a hang-up cuts short as an error.
+        log_level="critical",  # It would log an error whenever a client disconnects early.
         access_log=False,
         server_header=False,
         proxy_headers=False,
         timeout_keep_alive=_KEEP_ALIVE_SECONDS,
     )
     config.load()
-    # Server.serve() would take the signals, and die of them before the socket is removed.
+    # Server.serve() would handle signals itself, and exit before the socket is removed.
     server = uvicorn.Server(config)
     server.lifespan = config.lifespan_class(config)
     await server.startup([listener])
@@ -85,7 +85,7 @@ async def _serve(
             connection.shutdown()
         if state.tasks:
             await asyncio.wait(state.tasks, timeout=_SHUTDOWN_SECONDS)
-        forwarder.hang_up()
+        proxy.hang_up()
         if state.tasks:
             await asyncio.wait(state.tasks)
         for connection in list(state.connections):

@@ -53,7 +53,7 @@ async def _serve(link: Link, source: int, sink: int) -> None:
 
 
 def _lines(source: int) -> Iterator[bytes]:
-    """Of a line that is too long, only the start is given."""
+    """Yield the input's lines. A line that is too long is truncated, and the rest skipped."""
     with os.fdopen(source, "rb", closefd=False) as file:
         while line := file.readline(_MAX_LINE_BYTES + 1):
             yield line

@@ -27,7 +27,10 @@ _EXPORTERS = {
 
 @asynccontextmanager
 async def exporting(telemetry: Telemetry) -> AsyncIterator[None]:
-    """The providers are not made global: libraries' own spans would hold URLs and errors' text."""
+    """Export traces and metrics for the length of the block.
+
+    The providers are not made global, since libraries' own spans would hold URLs and error text.
+    """
     stops = []
     try:
         try:
@@ -61,9 +64,8 @@ def _exporter(signal: str) -> Any:
     for variable in (f"OTEL_EXPORTER_OTLP_{signal}_HEADERS", "OTEL_EXPORTER_OTLP_HEADERS"):
         if not all(map(_HEADER.fullmatch, _variable(variable).split(","))):
             raise InvalidInput(f"{variable} must be like NAME=VALUE,NAME=VALUE")
-    logging.getLogger(
-        "opentelemetry.util.re"
-    ).disabled = True  # It quotes a header that it refuses.
+    # This logger would quote a malformed header, which may hold a secret.
+    logging.getLogger("opentelemetry.util.re").disabled = True
     module, name = _EXPORTERS[signal]
     try:
         found = importlib.import_module(f"opentelemetry.exporter.otlp.proto.{package}.{module}")
@@ -74,7 +76,7 @@ def _exporter(signal: str) -> Any:
 
 
 def _variable(*names: str) -> str:
-    """The first that is set."""
+    """The value of the first of these variables that is set, in lower case."""
     return next(filter(None, (os.environ.get(name, "").strip().lower() for name in names)), "")
 
 

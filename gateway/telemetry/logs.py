@@ -8,7 +8,7 @@ from datetime import UTC, datetime
 from gateway import clock
 from gateway.settings import Settings
 
-# That of the request being served, or nothing.
+# The W3C `traceparent` of the request being served, or "".
 traceparent: ContextVar[str] = ContextVar("traceparent", default="")
 
 
@@ -18,7 +18,7 @@ def start_logging(settings: Settings) -> None:
         handler.setFormatter(_JsonLines())
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s", handlers=[handler])
     logging.captureWarnings(True)
-    # Libraries stay at their warnings, since their other lines hold URLs and headers.
+    # Libraries stay at WARNING, since their lower levels log URLs and headers.
     logging.getLogger("gateway").setLevel(settings.log_level.upper())
 
 

@@ -1,4 +1,4 @@
-"""The gateway's metrics, as plain tallies. They are always on, so a call must not feel them."""
+"""The gateway's metrics, as plain counters. They are always on, so they must be cheap to update."""
 
 import time
 from bisect import bisect_left
@@ -10,11 +10,13 @@ Labels = tuple[str | None, ...]  # One value for each of a metric's attributes; 
 # MCP's conventions advise the bounds from 10 ms up. Most of the gateway's work is quicker.
 BOUNDS = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 30, 60, 120, 300)
 OTHER = "_OTHER"
-_MAX_SERIES = 2000  # A server chooses its error codes, and servers come and go.
+_MAX_SERIES = 2000  # Bounds cardinality: error codes and server names are unbounded.
 
 
 @dataclass
 class Metric:
+    """A metric's name, description, unit and attribute names."""
+
     name: str
     description: str
     unit: str
@@ -26,6 +28,8 @@ class Metric:
 
 @dataclass
 class Counter(Metric):
+    """A count for each set of labels."""
+
     series: dict[Labels, int] = field(default_factory=dict)
 
     def add(self, labels: Labels) -> None:
@@ -34,29 +38,37 @@ class Counter(Metric):
 
 @dataclass
 class Gauge(Metric):
+    """A metric whose values are read on demand."""
+
     read: Callable[[], Mapping[Labels, int]] = dict  # Only the event loop may call it.
 
 
 @dataclass(slots=True)
-class Spread:
+class Distribution:
+    """One series of a histogram: the count in each bucket, and the sum of the values."""
+
     counts: list[int] = field(default_factory=lambda: [0] * (len(BOUNDS) + 1))
     total: float = 0
 
 
 @dataclass
 class Histogram(Metric):
-    series: dict[Labels, Spread] = field(default_factory=dict)
+    """A distribution of durations for each set of labels."""
+
+    series: dict[Labels, Distribution] = field(default_factory=dict)
 
     def observe(self, labels: Labels, seconds: float) -> None:
-        if (spread := self.series.get(labels)) is None:
+        if (distribution := self.series.get(labels)) is None:
             if len(self.series) >= _MAX_SERIES:
                 labels = (OTHER,) * len(labels)
-            spread = self.series.setdefault(labels, Spread())
-        spread.counts[bisect_left(BOUNDS, seconds)] += 1
-        spread.total += seconds
+            distribution = self.series.setdefault(labels, Distribution())
+        distribution.counts[bisect_left(BOUNDS, seconds)] += 1
+        distribution.total += seconds
 
 
 class Metrics:
+    """All of the gateway's metrics."""
+
     def __init__(self) -> None:
         self.started_ns = time.time_ns()
         self.requests = Histogram(
@@ -91,7 +103,7 @@ class Metrics:
         )
         self.exchanges = Gauge(
             "cedargate.client.connections",
-            "Sandboxes' unanswered requests and standing streams.",
+            "Sandboxes' unanswered requests and open streams.",
             "{connection}",
             ("cedargate.kind",),
         )

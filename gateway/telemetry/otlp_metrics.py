@@ -1,4 +1,4 @@
-"""Hands the tallies to OpenTelemetry's reader, which runs in a thread of its own."""
+"""Passes the metrics to OpenTelemetry's reader, which runs in its own thread."""
 
 import asyncio
 import time
@@ -14,6 +14,8 @@ _CUMULATIVE = export.AggregationTemporality.CUMULATIVE
 
 
 class Producer(export.MetricProducer):
+    """Reads the metrics on the event loop, and converts them to OpenTelemetry's data points."""
+
     def __init__(self, metrics: Metrics) -> None:
         self._metrics = metrics
         self._loop = asyncio.get_running_loop()
@@ -31,20 +33,20 @@ def _exported(metrics: Metrics) -> Iterator[export.Metric]:
     for metric in metrics.all:
         data: export.Histogram | export.Sum | export.Gauge
         if isinstance(metric, Histogram):
-            spreads = [
+            histogram_points = [
                 export.HistogramDataPoint(
                     metric.named(labels),
                     *period,
-                    count=sum(spread.counts),
-                    sum=spread.total,
-                    bucket_counts=tuple(spread.counts),
+                    count=sum(distribution.counts),
+                    sum=distribution.total,
+                    bucket_counts=tuple(distribution.counts),
                     explicit_bounds=BOUNDS,
                     min=None,
                     max=None,
                 )
-                for labels, spread in metric.series.items()
+                for labels, distribution in metric.series.items()
             ]
-            data = export.Histogram(spreads, _CUMULATIVE)
+            data = export.Histogram(histogram_points, _CUMULATIVE)
         elif isinstance(metric, Counter | Gauge):
             values = metric.series if isinstance(metric, Counter) else metric.read()
             points = [

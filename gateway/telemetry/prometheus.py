@@ -29,11 +29,13 @@ class _Families(Collector):
         for metric in self._metrics.all:
             name, *names = (one.replace(".", "_") for one in (metric.name, *metric.attributes))
             if isinstance(metric, Histogram):
-                spreads = HistogramMetricFamily(f"{name}_seconds", metric.description, labels=names)
-                for labels, spread in metric.series.items():
-                    buckets = list(zip(_LIMITS, accumulate(spread.counts), strict=True))
-                    spreads.add_metric(_texts(labels), buckets, spread.total)
-                yield spreads
+                histogram = HistogramMetricFamily(
+                    f"{name}_seconds", metric.description, labels=names
+                )
+                for labels, distribution in metric.series.items():
+                    buckets = list(zip(_LIMITS, accumulate(distribution.counts), strict=True))
+                    histogram.add_metric(_texts(labels), buckets, distribution.total)
+                yield histogram
             elif isinstance(metric, Counter | Gauge):
                 kind = CounterMetricFamily if isinstance(metric, Counter) else GaugeMetricFamily
                 values = metric.series if isinstance(metric, Counter) else metric.read()

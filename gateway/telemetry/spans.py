@@ -1,4 +1,4 @@
-"""Spans. A parent is given, and a span named to its children, as W3C trace context in a dict."""
+"""Wraps OpenTelemetry's spans. Parents are passed explicitly, as W3C trace context in a dict."""
 
 import logging
 from collections.abc import Mapping
@@ -11,23 +11,26 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 Kind = Literal["SERVER", "INTERNAL", "CLIENT"]
 
 _PROPAGATOR = TraceContextTextMapPropagator()
-# It would quote each malformed `tracestate` that an agent sends.
+# This logger would quote each malformed `tracestate` that an agent sends.
 logging.getLogger("opentelemetry.trace.span").setLevel(logging.ERROR)
 
 
 class Span:
+    """A span in progress. `carrier` is the trace context to give its children."""
+
     def __init__(self, span: trace.Span) -> None:
         self._span = span
         self.carrier: dict[str, str] = {}
         _PROPAGATOR.inject(self.carrier, trace.set_span_in_context(span, Context()))
 
     def describe(self, attributes: Mapping[str, str | None], name: str | None = None) -> None:
+        """Set the attributes that have a value, and optionally rename the span."""
         self._span.set_attributes({key: value for key, value in attributes.items() if value})
         if name:
             self._span.update_name(name)
 
     def end(self, error_type: str | None) -> None:
-        """Only the kind of an error is told, since its text may quote an argument."""
+        """End the span. Only an error's type is recorded, since its text may quote an argument."""
         if error_type:
             code = error_type if error_type.lstrip("-").isdecimal() else None
             self.describe({"error.type": error_type, "rpc.response.status_code": code})
@@ -36,6 +39,8 @@ class Span:
 
 
 class Tracer:
+    """Starts spans under an explicit parent."""
+
     def __init__(self, tracer: trace.Tracer) -> None:
         self._tracer = tracer
 

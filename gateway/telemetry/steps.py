@@ -13,6 +13,8 @@ if TYPE_CHECKING:
 
 
 class Step:
+    """A `with` block that times one step, and ends its span if it has one."""
+
     __slots__ = ("_histogram", "_labels", "_started", "error_type", "seconds", "span")
 
     def __init__(self, histogram: Histogram | None, labels: Labels, span: "Span | None") -> None:
@@ -26,6 +28,7 @@ class Step:
         return self
 
     def gave(self, outcome: Json | RpcError) -> None:
+        """Note the step's result, so that an error result counts as an error."""
         if isinstance(outcome, RpcError):
             self.error_type = _type_of(outcome)
         elif outcome.get("isError") is True:
@@ -42,6 +45,8 @@ class Step:
 
 
 class Telemetry:
+    """The gateway's metrics and optional tracer, with a method for each kind of step."""
+
     def __init__(self) -> None:
         self.metrics = Metrics()
         self.tracer: Tracer | None = None
@@ -60,6 +65,6 @@ class Telemetry:
 
 
 def _type_of(error: BaseException) -> str:
-    if isinstance(error, RpcError):  # A longer number is no code, and could be an argument.
+    if isinstance(error, RpcError):  # A longer number could be an argument's value.
         return str(error.code) if abs(error.code) < 100_000 else OTHER
     return "cancelled" if isinstance(error, asyncio.CancelledError) else type(error).__name__
