@@ -1,12 +1,6 @@
-"""A server as the API shows it. Headers and variables show only their names.
+"""The API's routes for servers: registering, reviewing changed tools, importing, and installs.
 
-Routes for registered servers.
-
-Routes for reviewing the tools that a server has added or changed since they were pinned.
-
-The route that registers the servers of another client's config.
-
-The route that shows which npx packages are being installed.
+A view of a server shows only the names of its sealed headers and variables.
 """
 
 import time
@@ -24,13 +18,15 @@ from gateway.registry.listings import ListingRefresher
 from gateway.registry.npx.cache import NpxCache
 from gateway.registry.server import Server, tools_by_digest
 from gateway.registry.service import Registry
-from gateway.registry.sources.configs import read_config, rehearse
+from gateway.registry.sources.configs import precheck, read_config
 from gateway.registry.sources.service import Sources
 from gateway.registry.spec import ServerSpec, ServerUpdate
 from gateway.registry.status import State, Status, Statuses
 
 
 class ServerSummary(BaseModel):
+    """A server's name, kind and status."""
+
     name: str
     transport: Literal["remote http", "local stdio"]
     type: Literal["remote", "local"]
@@ -40,6 +36,8 @@ class ServerSummary(BaseModel):
 
 
 class ToolView(BaseModel):
+    """A tool that a server lists."""
+
     name: str
     description: str
     read_only: bool
@@ -47,6 +45,8 @@ class ToolView(BaseModel):
 
 
 class ServerView(ServerSummary):
+    """A server's definition, status and tools. It holds no secret."""
+
     description: str
     enabled: bool
     url: str | None
@@ -69,6 +69,192 @@ class ServerView(ServerSummary):
     tools: list[ToolView]
     stderr: list[str]
     notes: list[str]
+
+
+class GatewayView(BaseModel):
+    """The gateway as seen from its own host. A remote client substitutes the URL it used."""
+
+    name: str = "LOCAL"
+    local: bool = True
+    operator: str
+    decision: Literal["local", "hosted"] = "local"
+    signed_in_as: str
+
+
+class ServerList(BaseModel):
+    """Every registered server."""
+
+    gateway: GatewayView
+    servers: list[ServerSummary]
+
+
+class ChangeView(BaseModel):
+    """A tool that is new, or differs from its pinned definition."""
+
+    tool: str
+    change: Literal["new", "changed"]
+    pinned: dict[str, Any] | None
+    seen: dict[str, Any]
+    diff: list[str]
+
+
+class ToolChanges(BaseModel):
+    """A server's unreviewed tools. `digest` identifies exactly this set."""
+
+    name: str
+    digest: str
+    changes: list[ChangeView]
+
+
+class Acceptance(BaseModel):
+    """A request to accept changes. With `digest`, it gets 409 if the changes are others now."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    digest: str | None = None
+
+
+class Accepted(BaseModel):
+    """The names of the tools that were pinned."""
+
+    name: str
+    accepted: list[str]
+
+
+class ImportRequest(BaseModel):
+    """A config to import, as text or by URL."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    text: str | None = Field(None, repr=False, description="The config itself.")
+    url: str | None = Field(None, description="Where the gateway fetches the config.")
+    dir: str | None = Field(None, description="The project's folder on the gateway's host.")
+    skip_ssrf_check: bool = False
+
+
+class Imported(BaseModel):
+    """The servers that an import registered."""
+
+    servers: list[ServerView]
+
+
+class InstallView(BaseModel):
+    """An npm install in progress."""
+
+    packages: list[str]
+    servers: list[str]
+    seconds: float
+    requests: int
+
+
+class InstallList(BaseModel):
+    """The npm installs in progress."""
+
+    installs: list[InstallView]
+
+
+def routes(registry: Registry, statuses: Statuses) -> APIRouter:
+    router = admin_router("servers")
+
+    @router.get("/servers", dependencies=[needs("mcp_servers.read")])
+    async def list_servers(caller: Caller) -> ServerList:
+        return ServerList(
+            gateway=GatewayView(operator="self-hosted", signed_in_as=caller.name),
+            servers=[summary_of(one, statuses.of(one)) for one in registry.servers.values()],
+        )
+
+    @router.post("/servers", status_code=201, dependencies=[needs("mcp_servers.manage")])
+    async def add_server(spec: ServerSpec, caller: Caller) -> ServerView:
+        """Decide `register`, start or reach the server, and pin its tools."""
+        [(server, notes)] = await registry.add([spec], caller.entity, caller.vet_server)
+        return view_of(server, statuses.of(server), notes)
+
+    @router.get("/servers/{name}", dependencies=[needs("mcp_servers.read")])
+    async def inspect_server(name: str) -> ServerView:
+        server = registry.get(name)
+        return view_of(server, statuses.of(server))
+
+    @router.patch("/servers/{name}", dependencies=[needs("mcp_servers.manage")])
+    async def edit_server(name: str, update: ServerUpdate, caller: Caller) -> ServerView:
+        """Edit, enable or disable. Headers and variables that are left out are kept."""
+        server, notes = await registry.edit(name, update, caller.entity, caller.vet_server)
+        return view_of(server, statuses.of(server), notes)
+
+    @router.delete("/servers/{name}", status_code=204, dependencies=[needs("mcp_servers.manage")])
+    async def remove_server(name: str, caller: Caller) -> None:
+        """Remove the server, detach it from every sandbox, and delete its OAuth tokens."""
+        await registry.remove(name, caller.name)
+
+    return router
+
+
+def review_routes(registry: Registry, refresher: ListingRefresher) -> APIRouter:
+    router = admin_router("servers")
+
+    @router.get("/servers/{name}/changes", dependencies=[needs("mcp_servers.read")])
+    async def read_changes(name: str, caller: Caller, fresh: bool = False) -> ToolChanges:
+        """With `fresh`, the server is listed again first, if the caller may manage or accept it."""
+        if fresh and (caller.may("mcp_servers.manage") or caller.may("policies.manage")):
+            await refresher.refresh(name, caller.name)
+        server = registry.get(name)
+        changes = [
+            ChangeView(change="changed" if one.pinned else "new", diff=one.diff(), **one._asdict())
+            for one in pins.changes(server)
+        ]
+        return ToolChanges(name=name, digest=pins.digest_of_changes(server), changes=changes)
+
+    @router.post("/servers/{name}/accept", dependencies=[needs("policies.manage")])
+    async def accept_changes(name: str, caller: Caller, body: Acceptance | None = None) -> Accepted:
+        digest = body.digest if body else None
+        return Accepted(
+            name=name, accepted=await refresher.accept(registry.get(name), digest, caller.name)
+        )
+
+    return router
+
+
+def import_routes(registry: Registry, sources: Sources, statuses: Statuses) -> APIRouter:
+    router = admin_router("servers")
+
+    @router.post("/server-imports", status_code=201, dependencies=[needs("mcp_servers.manage")])
+    async def import_servers(given: ImportRequest, caller: Caller) -> Imported:
+        """Register every server of an mcpServers, VS Code or OpenCode config or bundle, or none."""
+        if (given.text is None) == (given.url is None):
+            raise InvalidInput("give either the config's text or its URL", field="text")
+        text, public_only, skip_check = given.text or "", False, given.skip_ssrf_check
+        if given.url is not None:
+            text, public_only = await sources.fetch_config(given.url, skip_check=skip_check)
+        specs = read_config(text, given.dir, public_only=public_only, skip_ssrf_check=skip_check)
+        for spec in specs:
+            precheck(spec, caller.vet_server)
+        added = await registry.add(specs, caller.entity, caller.vet_server)
+        views = (
+            view_of(server, statuses.of(server), [*spec.notes, *notes])
+            for spec, (server, notes) in zip(specs, added, strict=True)
+        )
+        return Imported(servers=list(views))
+
+    return router
+
+
+def install_routes(npx: NpxCache) -> APIRouter:
+    router = admin_router("servers")
+
+    @router.get("/installs", dependencies=[needs("mcp_servers.read")])
+    async def list_installs() -> InstallList:
+        """The installs under way in this process, with npm's requests to its registry so far."""
+        views = [
+            InstallView(
+                packages=list(map(str, run.packages)),
+                servers=sorted(run.servers),
+                seconds=round(time.monotonic() - run.started, 1),
+                requests=run.requests,
+            )
+            for run in npx.under_way()
+        ]
+        return InstallList(installs=views)
+
+    return router
 
 
 def summary_of(server: Server, status: Status) -> ServerSummary:
@@ -122,173 +308,3 @@ def _tools(server: Server) -> list[ToolView]:
         )
         for name, tool in by_name.items()
     ]
-
-
-class GatewayView(BaseModel):
-    """The gateway as its own host sees it. A client of a hosted one puts in the URL it used."""
-
-    name: str = "LOCAL"
-    local: bool = True
-    operator: str
-    decision: Literal["local", "hosted"] = "local"
-    signed_in_as: str
-
-
-class ServerList(BaseModel):
-    gateway: GatewayView
-    servers: list[ServerSummary]
-
-
-def routes(registry: Registry, statuses: Statuses) -> APIRouter:
-    router = admin_router("servers")
-
-    @router.get("/servers", dependencies=[needs("mcp_servers.read")])
-    async def list_servers(caller: Caller) -> ServerList:
-        return ServerList(
-            gateway=GatewayView(operator="self-hosted", signed_in_as=caller.name),
-            servers=[summary_of(one, statuses.of(one)) for one in registry.servers.values()],
-        )
-
-    @router.post("/servers", status_code=201, dependencies=[needs("mcp_servers.manage")])
-    async def add_server(spec: ServerSpec, caller: Caller) -> ServerView:
-        """Decide `register`, start or reach the server, and pin its tools."""
-        [(server, notes)] = await registry.add([spec], caller.entity, caller.vet_server)
-        return view_of(server, statuses.of(server), notes)
-
-    @router.get("/servers/{name}", dependencies=[needs("mcp_servers.read")])
-    async def inspect_server(name: str) -> ServerView:
-        server = registry.get(name)
-        return view_of(server, statuses.of(server))
-
-    @router.patch("/servers/{name}", dependencies=[needs("mcp_servers.manage")])
-    async def edit_server(name: str, update: ServerUpdate, caller: Caller) -> ServerView:
-        """Edit, enable or disable. Headers and variables that are left out are kept."""
-        server, notes = await registry.edit(name, update, caller.entity, caller.vet_server)
-        return view_of(server, statuses.of(server), notes)
-
-    @router.delete("/servers/{name}", status_code=204, dependencies=[needs("mcp_servers.manage")])
-    async def remove_server(name: str, caller: Caller) -> None:
-        """Remove the server, detach it from every sandbox, and delete its OAuth tokens."""
-        await registry.remove(name, caller.name)
-
-    return router
-
-
-class ChangeView(BaseModel):
-    tool: str
-    change: Literal["new", "changed"]
-    pinned: dict[str, Any] | None
-    seen: dict[str, Any]
-    diff: list[str]
-
-
-class ToolChanges(BaseModel):
-    name: str
-    digest: str
-    changes: list[ChangeView]
-
-
-class Acceptance(BaseModel):
-    """With the `digest` of the changes that were seen, any others get a conflict."""
-
-    model_config = ConfigDict(extra="forbid")
-
-    digest: str | None = None
-
-
-class Accepted(BaseModel):
-    name: str
-    accepted: list[str]
-
-
-def review_routes(registry: Registry, refresher: ListingRefresher) -> APIRouter:
-    router = admin_router("servers")
-
-    @router.get("/servers/{name}/changes", dependencies=[needs("mcp_servers.read")])
-    async def read_changes(name: str, caller: Caller, fresh: bool = False) -> ToolChanges:
-        """With `fresh`, the server is listed again first, if the caller may manage or accept it."""
-        if fresh and (caller.may("mcp_servers.manage") or caller.may("policies.manage")):
-            await refresher.refresh(name, caller.name)
-        server = registry.get(name)
-        changes = [
-            ChangeView(change="changed" if one.pinned else "new", diff=one.diff(), **one._asdict())
-            for one in pins.changes(server)
-        ]
-        return ToolChanges(name=name, digest=pins.digest_of_changes(server), changes=changes)
-
-    @router.post("/servers/{name}/accept", dependencies=[needs("policies.manage")])
-    async def accept_changes(name: str, caller: Caller, body: Acceptance | None = None) -> Accepted:
-        digest = body.digest if body else None
-        return Accepted(
-            name=name, accepted=await refresher.accept(registry.get(name), digest, caller.name)
-        )
-
-    return router
-
-
-class ImportRequest(BaseModel):
-    model_config = ConfigDict(extra="forbid")
-
-    text: str | None = Field(None, repr=False, description="The config itself.")
-    url: str | None = Field(None, description="Where the gateway fetches the config.")
-    dir: str | None = Field(None, description="The project's folder on the gateway's host.")
-    skip_ssrf_check: bool = False
-
-
-class Imported(BaseModel):
-    servers: list[ServerView]
-
-
-def import_routes(registry: Registry, sources: Sources, statuses: Statuses) -> APIRouter:
-    router = admin_router("servers")
-
-    @router.post("/server-imports", status_code=201, dependencies=[needs("mcp_servers.manage")])
-    async def import_servers(given: ImportRequest, caller: Caller) -> Imported:
-        """Register every server of an mcpServers, VS Code or OpenCode config or bundle, or none."""
-        if (given.text is None) == (given.url is None):
-            raise InvalidInput("give either the config's text or its URL", field="text")
-        text, public_only, skip_check = given.text or "", False, given.skip_ssrf_check
-        if given.url is not None:
-            text, public_only = await sources.fetch_config(given.url, skip_check=skip_check)
-        specs = read_config(text, given.dir, public_only=public_only, skip_ssrf_check=skip_check)
-        for spec in specs:
-            rehearse(spec, caller.vet_server)
-        added = await registry.add(specs, caller.entity, caller.vet_server)
-        views = (
-            view_of(server, statuses.of(server), [*spec.notes, *notes])
-            for spec, (server, notes) in zip(specs, added, strict=True)
-        )
-        return Imported(servers=list(views))
-
-    return router
-
-
-class InstallView(BaseModel):
-    packages: list[str]
-    servers: list[str]
-    seconds: float
-    requests: int
-
-
-class InstallList(BaseModel):
-    installs: list[InstallView]
-
-
-def install_routes(npx: NpxCache) -> APIRouter:
-    router = admin_router("servers")
-
-    @router.get("/installs", dependencies=[needs("mcp_servers.read")])
-    async def list_installs() -> InstallList:
-        """The installs under way in this process, with npm's requests to its registry so far."""
-        views = [
-            InstallView(
-                packages=list(map(str, run.packages)),
-                servers=sorted(run.servers),
-                seconds=round(time.monotonic() - run.started, 1),
-                requests=run.requests,
-            )
-            for run in npx.under_way()
-        ]
-        return InstallList(installs=views)
-
-    return router

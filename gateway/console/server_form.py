@@ -12,7 +12,7 @@ from gateway.registry.checks import is_credential_header
 from gateway.registry.server import Definition, Server
 from gateway.registry.spec import ServerSpec, ServerUpdate
 
-_NOTHING_STORED = Definition(name="", identity_url="")
+_EMPTY_DEFINITION = Definition(name="", identity_url="")
 
 
 def filled_from(server: Server) -> Form:
@@ -49,36 +49,36 @@ def plain_rows_of(form: Form) -> dict[str, list[tuple[str, str]]]:
     }
 
 
-def new_server(visit: PageRequest) -> ServerSpec:
-    return ServerSpec(name=visit.text("name"), **_changes(visit, _NOTHING_STORED))
+def new_server(request: PageRequest) -> ServerSpec:
+    return ServerSpec(name=request.text("name"), **_changes(request, _EMPTY_DEFINITION))
 
 
-def update_of(visit: PageRequest, stored: Definition) -> ServerUpdate:
-    fields = _changes(visit, stored) | {"revision": visit.text("revision")}
+def update_of(request: PageRequest, stored: Definition) -> ServerUpdate:
+    fields = _changes(request, stored) | {"revision": request.text("revision")}
     return ServerUpdate.model_validate(fields)
 
 
-def _changes(visit: PageRequest, stored: Definition) -> dict[str, Any]:
-    """Only what differs is sent on, so that an edit of the description restarts nothing."""
-    fields: dict[str, Any] = {"description": visit.text("description"), "repos": _repos(visit)}
-    if visit.text("kind") == "remote":
-        if not (url := visit.text("url")):
+def _changes(request: PageRequest, stored: Definition) -> dict[str, Any]:
+    """Only the fields that differ, so that an edit of the description restarts nothing."""
+    fields: dict[str, Any] = {"description": request.text("description"), "repos": _repos(request)}
+    if request.text("kind") == "remote":
+        if not (url := request.text("url")):
             raise InvalidInput("give the server's URL", field="url")
         changes = {
             "url": url != _url(stored) and url,
-            "headers": _rows(visit, "headers", stored.headers),
-            "plain_headers": _plain_rows(visit, "plain_headers", stored.plain_headers),
+            "headers": _rows(request, "headers", stored.headers),
+            "plain_headers": _plain_rows(request, "plain_headers", stored.plain_headers),
         }
     else:
         changes = {
-            "env": _rows(visit, "env", stored.env),
-            "plain_env": _plain_rows(visit, "plain_env", stored.plain_env),
+            "env": _rows(request, "env", stored.env),
+            "plain_env": _plain_rows(request, "plain_env", stored.plain_env),
         }
-        line = visit.text("command").replace("\r\n", "\n")  # Browsers send CRLF.
+        line = request.text("command").replace("\r\n", "\n")  # Browsers send CRLF.
         if not line or line != command_line_of(stored):
             words = _words(line)
             fields |= {"command": words[0], "args": words[1:]}
-        if (folder := visit.text("dir") or None) != stored.dir:
+        if (folder := request.text("dir") or None) != stored.dir:
             fields["dir"] = folder
     return fields | {name: value for name, value in changes.items() if value}
 
@@ -88,33 +88,35 @@ def _words(command_line: str) -> list[str]:
         words = shlex.split(command_line.replace(" \\\n", " "))  # As a shell continues a line.
     except ValueError as error:
         raise InvalidInput(
-            f"the command line is not whole: {str(error).lower()}", field="command"
+            f"the command line cannot be parsed: {str(error).lower()}", field="command"
         ) from None
     if not words:
         raise InvalidInput("give the command that starts the server", field="command")
     return words
 
 
-def _repos(visit: PageRequest) -> list[str]:
-    if visit.text("scope") != "selected":
+def _repos(request: PageRequest) -> list[str]:
+    if request.text("scope") != "selected":
         return []
-    if not (repos := visit.names("repos")):
+    if not (repos := request.names("repos")):
         raise InvalidInput("name at least one repository, or choose all", field="repos")
     return repos
 
 
-def _rows(visit: PageRequest, field: str, stored: Collection[str]) -> dict[str, str | None]:
+def _rows(request: PageRequest, field: str, stored: Collection[str]) -> dict[str, str | None]:
     """The changes to sealed values. A stored row with no new value is kept."""
-    rows = _pairs(visit.form, field)
+    rows = _pairs(request.form, field)
     _refuse_repeats(rows, field)
     if any(bool(name) != bool(value) and name not in stored for name, value in rows):
         raise InvalidInput("each row needs both a name and a value", field=field)
     return _with_removals({name: value for name, value in rows if value}, rows, stored, field)
 
 
-def _plain_rows(visit: PageRequest, field: str, stored: Mapping[str, str]) -> dict[str, str | None]:
+def _plain_rows(
+    request: PageRequest, field: str, stored: Mapping[str, str]
+) -> dict[str, str | None]:
     """The changes to plain values. The form holds every value, so an empty one means empty."""
-    rows = _pairs(visit.form, field)
+    rows = _pairs(request.form, field)
     _refuse_repeats(rows, field)
     if any(value and not name for name, value in rows):
         raise InvalidInput("each row needs a name", field=field)

@@ -25,9 +25,9 @@ def add_pages(
     credentials: Credentials,
     oauth: OAuth,
 ) -> None:
-    def detail(visit: PageRequest, **more: str) -> Response:
-        server = registry.get(visit.path("name"))
-        return visit.page(
+    def detail(request: PageRequest, **more: str) -> Response:
+        server = registry.get(request.path("name"))
+        return request.page(
             "server.html",
             server=view_of(server, statuses.of(server)),
             command_line=server_form.command_line_of(server.definition),
@@ -38,114 +38,115 @@ def add_pages(
             auth_url=more.get("auth_url"),
         )
 
-    def form_page(visit: PageRequest, stored: Definition | None) -> Response:
-        plain = server_form.plain_rows_of(visit.form)
-        return visit.page("server_form.html", stored=stored, plain=plain)
+    def form_page(request: PageRequest, stored: Definition | None) -> Response:
+        plain = server_form.plain_rows_of(request.form)
+        return request.page("server_form.html", stored=stored, plain=plain)
 
-    def back(visit: PageRequest, news: str) -> Response:
-        return visit.go(f"/servers/{registry.get(visit.path('name')).name}", news)
+    def back_to_server(request: PageRequest, notice: str) -> Response:
+        return request.go(f"/servers/{registry.get(request.path('name')).name}", notice)
 
     @pages.get("/servers", "mcp_servers.read")
-    async def show_all(visit: PageRequest) -> Response:
+    async def show_all(request: PageRequest) -> Response:
         views = [view_of(server, statuses.of(server)) for server in registry.servers.values()]
-        return visit.page("servers.html", servers=views)
+        return request.page("servers.html", servers=views)
 
     @pages.get("/add-server", "mcp_servers.manage")
-    async def show_add(visit: PageRequest) -> Response:
-        return form_page(visit, None)
+    async def show_add(request: PageRequest) -> Response:
+        return form_page(request, None)
 
     @pages.post("/add-server", "mcp_servers.manage")
-    async def add(visit: PageRequest) -> Response:
-        with visit.attempt():
-            spec, operator = server_form.new_server(visit), visit.operator
+    async def add(request: PageRequest) -> Response:
+        with request.attempt():
+            spec, operator = server_form.new_server(request), request.operator
             [(server, notes)] = await registry.add([spec], operator.entity, operator.vet_server)
-            return visit.go(
+            return request.go(
                 f"/servers/{server.name}", " ".join([f"{server.name} is added.", *notes])
             )
-        return await show_add(visit)
+        return await show_add(request)
 
     @pages.get("/servers/{name}", "mcp_servers.read")
-    async def show(visit: PageRequest) -> Response:
-        return detail(visit)
+    async def show(request: PageRequest) -> Response:
+        return detail(request)
 
     @pages.get("/servers/{name}/edit", "mcp_servers.manage")
-    async def show_edit(visit: PageRequest) -> Response:
-        server = registry.get(visit.path("name"))
-        visit.operator.vet_server(server.definition)
-        visit.form = visit.form or server_form.filled_from(server)
-        return form_page(visit, server.definition)
+    async def show_edit(request: PageRequest) -> Response:
+        server = registry.get(request.path("name"))
+        request.operator.vet_server(server.definition)
+        request.form = request.form or server_form.filled_from(server)
+        return form_page(request, server.definition)
 
     @pages.post("/servers/{name}/edit", "mcp_servers.manage")
-    async def edit(visit: PageRequest) -> Response:
-        server, operator = registry.get(visit.path("name")), visit.operator
-        with visit.attempt():
-            update = server_form.update_of(visit, server.definition)
+    async def edit(request: PageRequest) -> Response:
+        server, operator = registry.get(request.path("name")), request.operator
+        with request.attempt():
+            update = server_form.update_of(request, server.definition)
             await registry.edit(server.name, update, operator.entity, operator.vet_server)
-            return back(visit, f"{server.name} is saved.")
-        return await show_edit(visit)
+            return back_to_server(request, f"{server.name} is saved.")
+        return await show_edit(request)
 
     @pages.post("/servers/{name}/enabled", "mcp_servers.manage")
-    async def switch(visit: PageRequest) -> Response:
-        update, operator = ServerUpdate(enabled=visit.text("enabled") == "true"), visit.operator
+    async def switch(request: PageRequest) -> Response:
+        update = ServerUpdate(enabled=request.text("enabled") == "true")
+        operator = request.operator
         server, _ = await registry.edit(
-            visit.path("name"), update, operator.entity, operator.vet_server
+            request.path("name"), update, operator.entity, operator.vet_server
         )
-        return visit.go(
+        return request.go(
             "/servers", f"{server.name} is {'enabled' if server.enabled else 'disabled'}."
         )
 
     @pages.get("/servers/{name}/delete", "mcp_servers.manage")
-    async def ask_to_delete(visit: PageRequest) -> Response:
-        name = registry.get(visit.path("name")).name
-        return visit.page(
+    async def ask_to_delete(request: PageRequest) -> Response:
+        name = registry.get(request.path("name")).name
+        return request.page(
             "confirm.html",
             question=f"Delete the server {name}?",
-            consequence="It is taken from every sandbox at once. Its OAuth tokens, and the values "
-            "typed into its headers and variables, are deleted.",
+            consequence="It is detached from every sandbox at once. Its OAuth tokens, and the "
+            "values typed into its headers and variables, are deleted.",
             verb="Delete",
             back=f"/servers/{name}",
         )
 
     @pages.post("/servers/{name}/delete", "mcp_servers.manage")
-    async def delete(visit: PageRequest) -> Response:
-        await registry.remove(visit.path("name"), visit.operator.name)
-        return visit.go("/servers", f"{visit.path('name')} is deleted.")
+    async def delete(request: PageRequest) -> Response:
+        await registry.remove(request.path("name"), request.operator.name)
+        return request.go("/servers", f"{request.path('name')} is deleted.")
 
     @pages.post("/servers/{name}/secret", "mcp_servers.manage")
-    async def set_secret(visit: PageRequest) -> Response:
-        definition = registry.get(visit.path("name")).definition
-        visit.operator.vet_secrets_of(definition)
-        with visit.attempt():
-            name, value = definition.secret_name(visit.text("secret")), visit.text("value")
+    async def set_secret(request: PageRequest) -> Response:
+        definition = registry.get(request.path("name")).definition
+        request.operator.vet_secrets_of(definition)
+        with request.attempt():
+            name, value = definition.secret_name(request.text("secret")), request.text("value")
             if not value:
                 raise InvalidInput("the value is empty")
-            await credentials.set(name, value, visit.operator.name)
-            return back(visit, f"The secret {name} is set.")
-        return detail(visit)
+            await credentials.set(name, value, request.operator.name)
+            return back_to_server(request, f"The secret {name} is set.")
+        return detail(request)
 
     @pages.post("/servers/{name}/accept", "policies.manage")
-    async def accept(visit: PageRequest) -> Response:
-        with visit.attempt():
-            server = registry.get(visit.path("name"))
-            names = await refresher.accept(server, visit.text("digest"), visit.operator.name)
-            return back(visit, f"{count_of(len(names), 'tool')} accepted.")
-        return detail(visit)
+    async def accept(request: PageRequest) -> Response:
+        with request.attempt():
+            server = registry.get(request.path("name"))
+            names = await refresher.accept(server, request.text("digest"), request.operator.name)
+            return back_to_server(request, f"{count_of(len(names), 'tool')} accepted.")
+        return detail(request)
 
     @pages.post("/servers/{name}/authorize", "mcp_servers.manage")
-    async def authorize(visit: PageRequest) -> Response:
-        server = registry.get(visit.path("name"))
-        with visit.attempt():
-            callback = f"{pages.base_url(visit)}/servers/{server.name}/authorized"
-            url = await oauth.begin_at(server, visit.operator.name, callback)
-            return detail(visit, auth_url=url)  # The CSP lets no form lead to another site.
-        return detail(visit)
+    async def authorize(request: PageRequest) -> Response:
+        server = registry.get(request.path("name"))
+        with request.attempt():
+            callback = f"{pages.base_url(request)}/servers/{server.name}/authorized"
+            url = await oauth.begin_at(server, request.operator.name, callback)
+            return detail(request, auth_url=url)  # The CSP forbids a cross-site redirect.
+        return detail(request)
 
     @pages.get("/servers/{name}/authorized", "mcp_servers.manage")
     @pages.get("/servers/{name}/authorized/{issuer_hash}", "mcp_servers.manage")
-    async def authorized(visit: PageRequest) -> Response:
-        name, username = registry.get(visit.path("name")).name, visit.operator.name
-        with visit.attempt():
-            await oauth.finish(str(visit.request.url), (name, username))
+    async def authorized(request: PageRequest) -> Response:
+        name, username = registry.get(request.path("name")).name, request.operator.name
+        with request.attempt():
+            await oauth.finish(str(request.request.url), (name, username))
             await refresher.refresh(name, username)
-            return back(visit, f"{name} is authorized.")
-        return detail(visit)
+            return back_to_server(request, f"{name} is authorized.")
+        return detail(request)

@@ -1,4 +1,4 @@
-"""A listing made ready for deciding: each item with its Cedar entity."""
+"""Pairs each item that a server lists with its Cedar entity, ready for policy decisions."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,6 +15,8 @@ NOTHING_LISTED = Listing()
 
 @dataclass(frozen=True, slots=True)
 class Item:
+    """A listed tool, prompt, resource or resource template, with its Cedar entity."""
+
     server: str
     name: str
     definition: Json
@@ -22,6 +24,8 @@ class Item:
 
 
 class Catalog:
+    """The items of one server's listing, by kind and name."""
+
     def __init__(self, server: Server, listing: Listing) -> None:
         self.listing = listing
         self._name, self._entity, self._pinned = server.name, server.entity, server.pinned or {}
@@ -46,16 +50,16 @@ class Catalog:
 
 
 class Catalogs:
-    """Sandboxes share the catalog of the registry's copy, until their own connection differs."""
+    """Caches catalogs. Sandboxes share the stored listing's, unless their connection's differs."""
 
     def __init__(self) -> None:
         self._shared: WeakKeyDictionary[Server, dict[Era, Catalog]] = WeakKeyDictionary()
 
     def of(self, server: Server, era: Era, listing: Listing) -> Catalog:
-        copy = server.listings.get(era, NOTHING_LISTED)
-        if listing is not copy:
+        stored = server.listings.get(era, NOTHING_LISTED)
+        if listing is not stored:
             return Catalog(server, listing)
         by_era = self._shared.setdefault(server, {})
         if era not in by_era:
-            by_era[era] = Catalog(server, copy)
+            by_era[era] = Catalog(server, stored)
         return by_era[era]

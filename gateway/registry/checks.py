@@ -1,4 +1,4 @@
-"""Checks what an operator asks for. No message repeats a value, which may be secret."""
+"""Validates the fields of a server. No message repeats a value, which may be secret."""
 
 import os
 import re
@@ -35,7 +35,7 @@ def parse_url(text: str) -> httpx2.URL:
 
 
 def find_executable(command: str, args: list[str], folder: str | None) -> str:
-    """Its absolute path. Links are kept: a virtual environment's Python depends on its own."""
+    """The absolute path. Symlinks stay unresolved: a virtual environment's Python needs that."""
     if any("\0" in text for text in (command, *args, folder or "")):
         raise InvalidInput("a command line cannot hold a NUL character", field="command")
     if folder and not os.path.isdir(folder):  # noqa: PTH112 (Path.is_dir raises on a long name)
@@ -44,7 +44,7 @@ def find_executable(command: str, args: list[str], folder: str | None) -> str:
         str(Path(folder or ".", command).absolute()) if "/" in command else command
     )
     if found is None:
-        advice = "; give the program alone, and its arguments apart" if " " in command else ""
+        advice = "; give the program alone, and its arguments separately" if " " in command else ""
         problem = f'"{command}" is not an executable program on the gateway\'s host{advice}'
         raise InvalidInput(problem, field="command")
     return str(Path(found).absolute())

@@ -1,4 +1,4 @@
-"""Servers' secrets as operators handle them: set, listed and removed, but never read."""
+"""Sets, lists and removes servers' secrets. It never returns a value."""
 
 import re
 from collections.abc import Collection
@@ -31,6 +31,8 @@ def server_of_secret(name: str) -> str:
 
 
 class Credentials:
+    """Operators' changes to secrets, each stored together with its audit record."""
+
     def __init__(
         self, vault: Vault, servers: Documents[Server], refresher: ListingRefresher, log: AuditLog
     ) -> None:
@@ -46,7 +48,7 @@ class Credentials:
         }
 
     def presence(self, server: Server) -> dict[str, bool]:
-        """Each secret that the server uses, by its short name, and whether it can have it."""
+        """Each secret that the server uses, by its short name, and whether it is usable."""
         definition, present = server.definition, {}
         for name in definition.secret_names():
             present[name] = False
@@ -62,7 +64,7 @@ class Credentials:
         server_name = server_of_secret(name)
 
         def store(connection: Connection) -> list[Record]:
-            server, destination = self._reconnect(connection, server_name), None
+            server, destination = self._invalidate_connections(connection, server_name), None
             if server and name in server.definition.secret_names():
                 fill_values(server.definition, {name: value}, {})
                 destination = server.definition.destination
@@ -80,13 +82,13 @@ class Credentials:
                 advice = did_you_mean(name, self.secrets) or "; `cedargate secret ls` lists them"
                 raise NotFound(f"there is no secret {name}{advice}")
             self._vault.stored.delete(connection, name)
-            self._reconnect(connection, server_name)
+            self._invalidate_connections(connection, server_name)
             return [_change_record("removed", name, username)]
 
         await self._log.change(delete)
 
     async def rotate_key(self, username: str, *, discard_unreadable: bool) -> dict[str, int | bool]:
-        """The file holds both keys until all is sealed anew, so a crash loses nothing."""
+        """The key file holds both keys until everything is resealed, so a crash loses nothing."""
         keyring, key_id = self._vault.keyring, ""
         counts: dict[str, int | bool] = {}
 
@@ -106,11 +108,11 @@ class Credentials:
             return []
 
         await self._log.change(reseal)
-        await self._log.change(drop_old_keys)  # The write lock keeps other rotations off the file.
+        await self._log.change(drop_old_keys)  # The write lock excludes other rotations.
         return counts
 
     def adopt(self, connection: Connection, draft: Draft) -> None:
-        """Store what was typed into a definition, and bind to it the secrets that it names."""
+        """Seal the draft's typed values, and bind all of its secrets to its destination."""
         definition = draft.definition
         self.drop_literals(connection, definition.name, but=definition.secret_names())
         for name, value in draft.literals.items():
@@ -123,8 +125,8 @@ class Credentials:
             if secret.kind == "literal" and name not in but and server_of_secret(name) == server:
                 self._vault.stored.delete(connection, name)
 
-    def _reconnect(self, connection: Connection, name: str) -> Server | None:
-        """A secret is read when connecting, so a change to it outdates the connections."""
+    def _invalidate_connections(self, connection: Connection, name: str) -> Server | None:
+        """A secret is read when connecting, so a change makes the server's connections stale."""
         if server := self._servers.get(connection, name):
             changes = server.credential_changes + 1
             self._servers.put(connection, name, structs.replace(server, credential_changes=changes))

@@ -1,4 +1,4 @@
-"""Turns what an operator asks for into a definition, and the secrets that were typed into it."""
+"""Builds a definition from an add or edit request, and collects the typed values to seal."""
 
 import os
 import re
@@ -40,19 +40,19 @@ class Draft:
 
     definition: Definition
     literals: dict[str, str] = field(default_factory=dict, repr=False)  # By full secret name.
-    notes: list[str] = field(default_factory=list)  # Advice for whoever registers it.
+    notes: list[str] = field(default_factory=list)  # Advice to show the operator.
 
     def change(self, **fields: object) -> None:
         self.definition = structs.replace(self.definition, **fields)
 
     def point_at_url(self, url: str) -> None:
         checked = str(checks.parse_url(url))
-        self._forget_address()
+        self._clear_address()
         self.change(url=checked, identity_url=checked, env={}, plain_env={})
 
     def point_at_command(self, command: str, args: list[str], folder: str | None) -> None:
         executable = checks.find_executable(command, args, folder)
-        self._forget_address()
+        self._clear_address()
         self.change(command=command, executable=executable, args=tuple(args), dir=folder)
         self.change(identity_url=os.path.realpath(executable))
         self.change(headers={}, plain_headers={}, oauth=None)
@@ -96,16 +96,18 @@ class Draft:
         self.change(env=sealed_env, plain_env=plain_env)
 
     def _template(self, label: str, value: str) -> str:
+        """Replace the typed text by placeholders, and keep it in `literals` to be sealed."""
         template, literals = placeholders.take_literals(label, value)
         self.literals |= {self.definition.secret_name(key): text for key, text in literals.items()}
         return template
 
-    def _forget_address(self) -> None:
+    def _clear_address(self) -> None:
         self.change(url=None, transport="streamable-http", public_only=False, source=None)
         self.change(command="", executable="", args=(), dir=None, image=None)
 
 
 def check_address(given: ServerFields, *, is_new: bool) -> None:
+    """Check that the request has a URL or a command, and not both. An edit may have neither."""
     if (given.url and given.command) or (is_new and not given.url and not given.command):
         raise InvalidInput("give either a command or a URL", field="url")
     if given.local and not given.url:
@@ -113,7 +115,7 @@ def check_address(given: ServerFields, *, is_new: bool) -> None:
 
 
 def check_removals(definition: Definition, given: ServerFields) -> None:
-    """A mistyped name would leave in place the credential that was meant to go."""
+    """Refuse to remove an unknown name: a typo would leave the credential in place."""
     for name, kind, present in (
         ("headers", "header", definition.all_headers),
         ("plain_headers", "header", definition.all_headers),
@@ -130,12 +132,12 @@ def check_removals(definition: Definition, given: ServerFields) -> None:
 
 def apply_options(draft: Draft, given: ServerFields) -> None:
     """Apply the fields that were given, other than the address."""
-    said = given.model_fields_set
-    copied = {"description", "shared", "timeout", "skip_ssrf_check"} & said
+    given_names = given.model_fields_set
+    copied = {"description", "shared", "timeout", "skip_ssrf_check"} & given_names
     draft.change(**{name: getattr(given, name) for name in copied})
-    if "disable_http2" in said:
+    if "disable_http2" in given_names:
         draft.change(http2=not given.disable_http2)
-    if "repos" in said:
+    if "repos" in given_names:
         draft.change(repos=checks.check_repositories(given.repos))
     keys = draft.definition.config_keys | given.config_keys
     draft.change(config_keys={key: value for key, value in keys.items() if value is not None})
@@ -185,8 +187,8 @@ def _plain_changes(
 
 
 def _apply_oauth(draft: Draft, given: ServerFields) -> None:
-    said = given.model_fields_set & _OAUTH_FIELDS.keys()
-    options = {_OAUTH_FIELDS[name]: getattr(given, name) for name in said}
+    given_names = given.model_fields_set & _OAUTH_FIELDS.keys()
+    options = {_OAUTH_FIELDS[name]: getattr(given, name) for name in given_names}
     if options.get("scopes") is not None:
         options["scopes"] = tuple(word for scope in options["scopes"] for word in scope.split())
     before = draft.definition.oauth

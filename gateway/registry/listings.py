@@ -1,4 +1,4 @@
-"""Lists a server on a connection of the registry's own, and keeps the registry's copy."""
+"""Fetches a server's listings on a connection that no sandbox uses, and stores them."""
 
 from collections.abc import Mapping
 
@@ -18,10 +18,12 @@ from gateway.upstream.failures import NeedsAuth
 from gateway.upstream.probe import Probed, probe
 from gateway.upstream.process.supervisor import Processes
 
-_SURVEYED = ("listings", "pinned", "unreviewed", "failure")
+_REFRESHED_FIELDS = ("listings", "pinned", "unreviewed", "failure")
 
 
 class ListingRefresher:
+    """Keeps a server's stored listings up to date, and accepts changed tools."""
+
     def __init__(
         self,
         servers: Documents[Server],
@@ -41,7 +43,7 @@ class ListingRefresher:
     async def take(
         self, server: Server, token_owner: str | None = None, unstored: Mapping[str, str] = {}
     ) -> Probed | None:
-        """None if it cannot be tried yet. Call this only after its `register` decision."""
+        """List the server, or return None if it is not usable yet. Call only after `register`."""
         if self._statuses.obstacle(server, token_owner, unstored):
             return None
         target = await self._targets.resolve(server, token_owner=token_owner, unstored=unstored)
@@ -50,14 +52,14 @@ class ListingRefresher:
     async def refresh(self, name: str, username: str, token_owner: str | None = None) -> None:
         """List a registered server again. A failure is not raised, but becomes its status."""
         server = self._servers.current.get(name)
-        # A user's tokens serve for a listing that others see only while there is no other.
+        # Everyone sees the stored listing, so use a user's own tokens only if there is none yet.
         if server is None or (token_owner and server.listings):
             return
         probed = failure = None
         try:
             probed = await self.take(server, token_owner)
         except GatewayError as error:
-            # Tokens that no longer work have a status of their own.
+            # Rejected tokens show as `needs-auth`, not as a failure.
             if not (server.definition.oauth and isinstance(error, NeedsAuth)):
                 failure = Failure(error.message, error.details.get("stderr", []))
 
@@ -67,7 +69,7 @@ class ListingRefresher:
                 return []
             new = pins.with_listing(stored, probed) if probed else stored
             new = structs.replace(new, failure=failure)
-            if all(getattr(new, key) == getattr(stored, key) for key in _SURVEYED):
+            if all(getattr(new, key) == getattr(stored, key) for key in _REFRESHED_FIELDS):
                 return []
             self._servers.put(connection, name, new)
             return [change_record("failed" if failure else "listed", new, username)]

@@ -1,4 +1,4 @@
-"""Pinned tool definitions: what a new listing does to them, and what accepting does."""
+"""Pins tool definitions, finds those that have changed since, and accepts them."""
 
 import difflib
 import hashlib
@@ -14,6 +14,8 @@ from gateway.upstream.probe import Probed
 
 
 class Change(NamedTuple):
+    """A tool whose definition is not pinned, with the pinned one that it differs from."""
+
     tool: str
     pinned: Json | None  # None for a tool that is new.
     seen: Json
@@ -27,9 +29,10 @@ class Change(NamedTuple):
 
 
 def with_listing(server: Server, probed: Probed) -> Server:
+    """The server with these listings. Its first listing pins every tool."""
     seen = tools_by_digest(probed.listings.values())
     pinned = seen if server.pinned is None else server.pinned
-    # What was seen before stays, since a server may show its other face only to a sandbox.
+    # Keep earlier unreviewed tools: a server may list them only on a sandbox's connection.
     unreviewed = server.unreviewed | {key: tool for key, tool in seen.items() if key not in pinned}
     return structs.replace(
         server,
@@ -49,17 +52,15 @@ def changes(server: Server) -> list[Change]:
 
 
 def digest_of_changes(server: Server) -> str:
-    """Names the very set of changes that somebody looked at."""
+    """Identifies the set of unreviewed changes, so that a reviewer accepts only what they saw."""
     return hashlib.sha256(" ".join(sorted(server.unreviewed)).encode()).hexdigest()[:12]
 
 
 def accepted(server: Server, digests: Collection[str]) -> Server:
-    """An older version of an accepted tool is unpinned, unless the server still lists it."""
+    """Pin these tools. Their older versions are unpinned, unless the server still lists them."""
     new = {key: tool for key, tool in server.unreviewed.items() if key in digests}
-    names, listed = (
-        {tool["name"] for tool in new.values()},
-        tools_by_digest(server.listings.values()),
-    )
+    names = {tool["name"] for tool in new.values()}
+    listed = tools_by_digest(server.listings.values())
     kept = {
         key: tool
         for key, tool in (server.pinned or {}).items()

@@ -8,12 +8,12 @@ from gateway.errors import InvalidInput
 NAME = r"[A-Za-z0-9_][A-Za-z0-9._-]{0,127}"
 _TOKEN = re.compile(rf"\$\$\{{|\$\{{(?:config:(?P<key>{NAME})|(?P<secret>{NAME}))\}}|\$\{{")
 _CONFIG = re.compile(rf"\$\{{config:({NAME})\}}")
-# Such text says nothing, so it stays in the definition. The token after it is then masked alone.
+# An auth scheme is no secret, so it stays in the definition, and the bare token is masked.
 _SCHEME = re.compile(r"(?:Bearer|Basic|Token) +", re.IGNORECASE)
 
 
 def take_literals(label: str, value: str) -> tuple[str, dict[str, str]]:
-    """A template in which the typed text is a secret too, and those secrets by their names."""
+    """Replace each run of typed text by a secret. Returns the template, and those secrets."""
     scheme = _SCHEME.match(value)
     template = scheme[0] if scheme else ""
     literals: dict[str, str] = {}
@@ -45,7 +45,7 @@ def config_keys_in(text: str) -> list[str]:
 
 
 def fill(template: str, secret: Callable[[str], str], config: Callable[[str], str]) -> str:
-    """In one pass, so that what is filled in is never expanded itself."""
+    """Expand the placeholders in one pass, so that an inserted value is never expanded itself."""
 
     def value_of(match: re.Match[str]) -> str:
         if match["secret"]:
@@ -61,7 +61,7 @@ def fill_argument(argument: str, config: Callable[[str], str]) -> str:
 
 
 def as_literal(text: str) -> str:
-    """Text that is to be taken as it stands, even if it holds `${`."""
+    """Escape text, so that a `${` in it starts no placeholder."""
     return text.replace("${", "$${")
 
 

@@ -12,6 +12,8 @@ from gateway.revisions.service import Revisions
 
 
 class Registrations:
+    """Asks the policy whether a server may be registered, and records the decision."""
+
     def __init__(self, revisions: Revisions, log: AuditLog) -> None:
         self._revisions = revisions
         self._log = log

@@ -1,7 +1,4 @@
-"""What is stored about a server. None of it is secret.
-
-Finding a server by name, and naming one in a record.
-"""
+"""A registered server as it is stored, which includes no secret, and helpers to look it up."""
 
 import hashlib
 from collections.abc import Iterable, Mapping
@@ -24,29 +21,33 @@ from gateway.upstream.target import RemoteTransport
 
 
 class OAuthOptions(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """The OAuth flags that the operator gave. What is left out is discovered."""
+
     client_id: str | None = None
     authorization_server: str | None = None
-    scopes: tuple[str, ...] | None = None  # Empty for `--no-scope`, None if nothing was said.
+    scopes: tuple[str, ...] | None = None  # Empty for `--no-scope`, None if not given.
     resource: str | None = None
     callback_port: int | None = None
 
 
 class Definition(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """How to start or reach a server: the part that an operator adds and edits."""
+
     name: str
     identity_url: str
     description: str = ""
     repos: tuple[str, ...] = ()
     shared: bool = False
     timeout: float | None = None
-    config_keys: dict[str, str] = {}  # Each with its default.
+    config_keys: dict[str, str] = {}  # Each key's default value.
     source: str | None = None  # The registry entry, manifest or image that it was resolved from.
 
     url: str | None = None
     transport: RemoteTransport = "streamable-http"
     http2: bool = True
-    public_only: bool = False  # A public server named the URL, so it must stay a public one.
+    public_only: bool = False  # The URL came from a public server, so the SSRF check applies.
     skip_ssrf_check: bool = False
-    headers: dict[str, str] = {}  # Templates. What was typed into them is in the vault.
+    headers: dict[str, str] = {}  # Templates. Their typed text is sealed in the vault.
     plain_headers: dict[str, str] = {}  # Templates, as typed. No name is also in `headers`.
     oauth: OAuthOptions | None = None
 
@@ -67,7 +68,7 @@ class Definition(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     @property
     def destination(self) -> str:
-        """What its secrets are bound to. The arguments and the folder say what `node` runs."""
+        """What its secrets are bound to. Arguments and folder count: they decide what runs."""
         if remote := self.url or self.image:
             return remote
         line = canonical([self.executable, *self.args]).decode()
@@ -110,20 +111,24 @@ class Definition(Struct, frozen=True, kw_only=True, omit_defaults=True):
 
 
 class Failure(Struct, frozen=True):
+    """Why the last attempt to start or reach a server failed."""
+
     message: str
     stderr: list[str] = []
 
 
 class Server(Struct, frozen=True, kw_only=True, eq=False, dict=True, weakref=True):
+    """A registered server: its definition, its listings and its pinned tools."""
+
     id: str
     definition: Definition
     revision: int = 1
     credential_changes: int = 0
     enabled: bool = True
-    # The registry's copy of what the server lists, in each era that it speaks.
+    # What the server listed when last probed, in each protocol era that it supports.
     listings: dict[Era, Listing] = {}
     # Tool definitions by digest: those that were accepted, and others that have been seen since.
-    # None until the first listing, which pins all that it holds.
+    # None until the first listing, which pins every tool in it.
     pinned: dict[str, Json] | None = None
     unreviewed: dict[str, Json] = {}
     failure: Failure | None = None
@@ -135,7 +140,7 @@ class Server(Struct, frozen=True, kw_only=True, eq=False, dict=True, weakref=Tru
 
     @property
     def version(self) -> tuple[str, int, int]:
-        """A connection that was made for another version is outdated."""
+        """Changes with each edit or new credential. A connection for another version is stale."""
         return self.id, self.revision, self.credential_changes
 
     @cached_property

@@ -24,12 +24,15 @@ from gateway.registry.spec import ServerFields, ServerSpec, ServerUpdate
 from gateway.store.documents import Documents
 from gateway.text import check_name
 
-# Is shown each definition before it is decided on, and raises if its author may not have it.
-Vet = Callable[[Definition], None]
-_NOT_ABOUT_CONNECTING = {"description", "repos", "timeout", "revision", "enabled"}
+# Called with each definition before the policy decides. Raises if the operator lacks a permission.
+PermissionCheck = Callable[[Definition], None]
+# Editing only these needs no new listing, and no OAuth detection.
+_NON_CONNECTION_FIELDS = {"description", "repos", "timeout", "revision", "enabled"}
 
 
 class Registry:
+    """The registered servers. Each change is stored together with its audit record."""
+
     def __init__(
         self,
         servers: Documents[Server],
@@ -40,7 +43,7 @@ class Registry:
         refresher: ListingRefresher,
         log: AuditLog,
     ) -> None:
-        # Run in the transaction that removes a server, by whoever else refers to it.
+        # Hooks that delete references to a server, in the transaction that removes it.
         self.on_remove: list[Callable[[Connection, str], None]] = []
         self._servers = servers
         self._sources = sources
@@ -66,17 +69,17 @@ class Registry:
         }
 
     async def add(
-        self, specs: Sequence[ServerSpec], user: Entity, vet: Vet
+        self, specs: Sequence[ServerSpec], user: Entity, check_permission: PermissionCheck
     ) -> list[tuple[Server, list[str]]]:
-        """Register all of these or none. Gives each server with advice about it."""
+        """Register all of these or none. Returns each server, with notes for the operator."""
         names = [check_name("server", spec.name) for spec in specs]
         for position, name in enumerate(names):
             if name in self.servers or name in names[:position]:
                 raise _name_taken(name)
         decided = []
-        for spec in specs:  # Every decision comes before any start.
+        for spec in specs:  # Decide on all of them before starting any.
             draft = Draft(Definition(name=spec.name, identity_url=""))
-            await self._complete(draft, spec, vet, is_new=True)
+            await self._resolve(draft, spec, check_permission, is_new=True)
             decision = await self._registrations.require_allowed(draft.definition.entity(), user)
             decided.append((draft, decision, not spec.disabled))
         ready = []
@@ -100,20 +103,20 @@ class Registry:
         return [(server, draft.notes) for server, draft, _ in ready]
 
     async def edit(
-        self, name: str, update: ServerUpdate, user: Entity, vet: Vet
+        self, name: str, update: ServerUpdate, user: Entity, check_permission: PermissionCheck
     ) -> tuple[Server, list[str]]:
         before = self.get(name)
         _require_revision(before, update.revision)
         if not update.model_fields_set - {"revision", "enabled"}:
-            return await self._switch(before, update, user.uid.id), []
-        vet(before.definition)
+            return await self._set_enabled(before, update, user.uid.id), []
+        check_permission(before.definition)
         drafts.check_removals(before.definition, update)
         draft = Draft(before.definition)
-        await self._complete(draft, update, vet, is_new=False)
+        await self._resolve(draft, update, check_permission, is_new=False)
         decision = await self._registrations.require_allowed(draft.definition.entity(), user)
         enabled = before.enabled if update.enabled is None else update.enabled
         changes = {"definition": draft.definition, "enabled": enabled}
-        reconnects = bool(update.model_fields_set - _NOT_ABOUT_CONNECTING) or not before.listings
+        reconnects = bool(update.model_fields_set - _NON_CONNECTION_FIELDS) or not before.listings
         probed = None
         if reconnects:
             candidate = structs.replace(before, **changes)
@@ -142,13 +145,13 @@ class Registry:
             self._servers.delete(connection, name)
             self._credentials.drop_literals(connection, name)
             self._oauth.forget(connection, server)
-            for forget in self.on_remove:
-                forget(connection, name)
+            for hook in self.on_remove:
+                hook(connection, name)
             return [change_record("removed", server, username)]
 
         await self._log.change(delete)
 
-    async def _switch(self, before: Server, update: ServerUpdate, username: str) -> Server:
+    async def _set_enabled(self, before: Server, update: ServerUpdate, username: str) -> Server:
         """Enable or disable. The definition stays, so there is nothing to decide."""
 
         def store(connection: Connection) -> list[Record]:
@@ -165,23 +168,27 @@ class Registry:
             await self._refresher.refresh(before.name, username)
         return self.get(before.name)
 
-    async def _complete(self, draft: Draft, given: ServerFields, vet: Vet, *, is_new: bool) -> None:
-        """Work out the whole definition. Nothing is started, and no credential is sent."""
+    async def _resolve(
+        self, draft: Draft, given: ServerFields, check_permission: PermissionCheck, *, is_new: bool
+    ) -> None:
+        """Complete the definition. Nothing is started, and no credential is sent."""
         drafts.check_address(given, is_new=is_new)
-        before, said = draft.definition, given.model_fields_set
+        before, given_names = draft.definition, given.model_fields_set
         if given.url:
             await self._sources.resolve(draft, given)
-        elif before.source and before.command and said & {"command", "args", "dir"} == {"dir"}:
+        elif (
+            before.source and before.command and given_names & {"command", "args", "dir"} == {"dir"}
+        ):
             checks.find_executable(before.executable, [], given.dir)
             draft.change(dir=given.dir)  # It is still the manifest's package.
-        elif given.command or (before.command and said & {"args", "dir"}):
-            vet(structs.replace(before, command=given.command or before.command))
-            args = given.args if given.command or "args" in said else list(before.args)
-            folder = given.dir if "dir" in said else before.dir
+        elif given.command or (before.command and given_names & {"args", "dir"}):
+            check_permission(structs.replace(before, command=given.command or before.command))
+            args = given.args if given.command or "args" in given_names else list(before.args)
+            folder = given.dir if "dir" in given_names else before.dir
             draft.point_at_command(given.command or before.command, args, folder)
         drafts.apply_options(draft, given)
-        vet(draft.definition)
-        if draft.definition.url and said - _NOT_ABOUT_CONNECTING:
+        check_permission(draft.definition)
+        if draft.definition.url and given_names - _NON_CONNECTION_FIELDS:
             await self._oauth.detect(draft)
         draft.notes += npx_advice(draft.definition)
 
@@ -190,7 +197,7 @@ def _require_revision(server: Server, revision: int | None) -> None:
     if revision not in (None, server.revision):
         raise Conflict(
             f'server "{server.name}" was changed meanwhile, and is now at revision '
-            f"{server.revision}; look at it, and edit again",
+            f"{server.revision}; review it, and edit again",
             field="revision",
         )
 

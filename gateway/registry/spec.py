@@ -1,4 +1,4 @@
-"""What an operator asks for."""
+"""The bodies of requests that add or edit a server."""
 
 from typing import Annotated
 
@@ -12,6 +12,8 @@ Values = Annotated[dict[str, str | None], Field(max_length=200, repr=False)]
 
 
 class ServerFields(BaseModel):
+    """The fields that adding and editing a server have in common."""
+
     model_config = ConfigDict(extra="forbid")
 
     description: Description = ""
@@ -50,12 +52,14 @@ class ServerFields(BaseModel):
 
 
 class ServerSpec(ServerFields):
+    """A server to register."""
+
     name: str
     disabled: bool = False
 
 
 class ServerUpdate(ServerFields):
-    """Fields that are left out stay as they are."""
+    """An edit of a server. Fields that are left out stay as they are."""
 
     revision: int | None = Field(default=None, description="The revision that this is based on.")
     enabled: bool | None = None

@@ -1,7 +1,4 @@
-"""Says how a server is, and what to do about it.
-
-Stores what sandboxes' connections find out about a server, for its operators to see.
-"""
+"""Computes a server's status, and records what sandboxes' connections learn about it."""
 
 import os
 from collections import Counter
@@ -27,15 +24,20 @@ from gateway.text import count_of
 from gateway.upstream.listing import Listing
 
 State = Literal["ready", "needs-auth", "needs-secret", "disabled", "changed", "failed"]
+_MAX_VERSIONS_OF_A_TOOL = 4
 
 
 class Status(NamedTuple):
+    """A server's state, the reason for it, and the command to run next."""
+
     status: State
     detail: str
     next_step: str = ""
 
 
 class Statuses:
+    """Computes a server's status from what is stored, without contacting it."""
+
     def __init__(self, vault: Vault, oauth: OAuth) -> None:
         self._vault = vault
         self._oauth = oauth
@@ -59,7 +61,7 @@ class Statuses:
     def obstacle(
         self, server: Server, token_owner: str | None = None, unstored: Collection[str] = ()
     ) -> Status | None:
-        """What keeps the server from being started or reached at all."""
+        """The status that prevents starting or reaching the server, if there is one."""
         name, definition = server.name, server.definition
         if not server.enabled:
             return Status("disabled", "no sandbox can use it", f"cedargate mcp enable {name}")
@@ -78,10 +80,9 @@ class Statuses:
         return None
 
 
-_MAX_VERSIONS_OF_A_TOOL = 4
-
-
 class ServerStatusRecorder:
+    """Stores, in the background, the failures and changed tools that connections report."""
+
     def __init__(self, servers: Documents[Server], log: AuditLog, settings: Settings) -> None:
         self._servers = servers
         self._log = log
@@ -102,7 +103,7 @@ class ServerStatusRecorder:
         seen = tools_by_digest([listing])
 
         def change(stored: Server) -> tuple[Json, Json] | None:
-            # Bounded, because a server can invent definitions without end.
+            # Bounded, because a server can list any number of different definitions.
             known = Counter(tool["name"] for tool in stored.unreviewed.values())
             new = {
                 digest: tool
@@ -119,6 +120,7 @@ class ServerStatusRecorder:
         self._store(server, change)
 
     async def settled(self) -> None:
+        """Wait for the pending writes."""
         await self._tasks.wait()
 
     def _store(self, server: Server, change: Callable[[Server], tuple[Json, Json] | None]) -> None:
@@ -133,7 +135,7 @@ class ServerStatusRecorder:
             details = {"server": server.name, **details}
             return [records.management("server_status", "cedargate", server.name, **details)]
 
-        if change(server) or len(self._tasks):  # With a write under way, `server` may be behind.
+        if change(server) or len(self._tasks):  # With a write under way, `server` may be stale.
             self._tasks.start(self._log.change(write))
 
 

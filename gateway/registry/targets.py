@@ -12,6 +12,8 @@ from gateway.upstream.target import Local, Remote, Target
 
 
 class Targets:
+    """Builds the `Target` that a connection to a server is opened with."""
+
     def __init__(self, vault: Vault, oauth: OAuth, npx: NpxCache) -> None:
         self._vault = vault
         self._oauth = oauth
@@ -25,7 +27,7 @@ class Targets:
         token_owner: str | None = None,
         unstored: Mapping[str, str] = {},
     ) -> Target:
-        """`holder` is whose own OAuth tokens to prefer. `unstored` are a draft's secrets."""
+        """Prefers the OAuth tokens of `token_owner`. `unstored` holds a draft's secrets."""
         definition = server.definition
         if definition.image:
             raise InvalidInput(cannot_run(definition))
@@ -62,7 +64,7 @@ class Targets:
 def fill_values(
     definition: Definition, secrets: Mapping[str, str], config: Mapping[str, str]
 ) -> dict[str, str]:
-    """Its headers or its variables. Raises if what was filled in does not fit there."""
+    """The headers or variables, with placeholders expanded. Raises if a result is not valid."""
     values = definition.config_keys | dict(config)
     check = checks.check_header_value if definition.url else checks.check_variable_value
 

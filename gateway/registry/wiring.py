@@ -26,6 +26,8 @@ from gateway.upstream.process.supervisor import Processes
 
 
 class RegistryParts:
+    """The registry's services, built in the order that they depend on each other."""
+
     def __init__(
         self,
         *,

@@ -30,11 +30,13 @@ _LIST_CHANGED = {
     ]
     for capability in ("tools", "prompts", "resources")
 }
-# A server that announces changes without end is asked again no more often than this.
+# The least time between two listings, in case a server keeps sending list_changed.
 _RELIST_PAUSE_SECONDS = 0.2
 
 
 class _Leases:
+    """Counts the calls that are using a connection."""
+
     def __init__(self) -> None:
         self.count = 0
         self.ended = asyncio.Event()
@@ -52,6 +54,8 @@ class _Leases:
 
 
 class Connection:
+    """A connection to one server in one protocol era. It keeps the server's listing current."""
+
     def __init__(
         self, target: Target, owner: Peer, processes: Processes, settings: Settings
     ) -> None:
@@ -67,7 +71,7 @@ class Connection:
         masker = Masker(target.secrets)
         self._transport = _transport(target, masker, processes, settings)
         self._channel = Channel(target.name, self._transport, masker, self)
-        self._dialect: Handshake | Stateless | None = None
+        self._version: Handshake | Stateless | None = None
         self._stale: set[str] = set()
         self._relisting: asyncio.Task[None] | None = None
         self._relisted_at = 0.0
@@ -78,7 +82,7 @@ class Connection:
 
     @property
     def era(self) -> Era:
-        return self._speaking.era
+        return self._negotiated.era
 
     @property
     def idle_since(self) -> float | None:
@@ -93,12 +97,12 @@ class Connection:
         return self._transport.stderr()
 
     async def open(self, *eras: Era) -> None:
-        """Start, agree on the first of these eras that the server speaks, and list."""
+        """Connect, negotiate the first of these eras that the server supports, and list."""
         limit = self._settings.start_timeout
         try:
             async with asyncio.timeout(limit):
                 await self._transport.open(self._channel)
-                self._dialect = await self._negotiate(eras)
+                self._version = await self._negotiate(eras)
                 self._stale = set(KINDS)
                 await self._relist()
         except TimeoutError:
@@ -106,23 +110,24 @@ class Connection:
             raise TimedOut(self.target.name, problem, self.stderr()) from None
 
     async def watch_lists(self) -> None:
-        if isinstance(self._dialect, Stateless):
-            await self._dialect.listen(self.subscriptions)
+        """Subscribe to list changes. A handshake-era server sends them without being asked."""
+        if isinstance(self._version, Stateless):
+            await self._version.listen(self.subscriptions)
 
     async def catch_up(self) -> None:
-        """Wait for the lists that the server has said are changed."""
+        """Wait until the lists that the server reported as changed are fetched again."""
         if self._stale:
             self._relist_soon()
         if self._relisting:
             await asyncio.shield(self._relisting)
 
     def lease(self) -> "_Leases":
-        """Keeps the connection from being closed as idle or outdated."""
+        """A context manager that keeps the connection from being closed as idle or stale."""
         return self._leases
 
     async def call(self, method: str, params: Json, caller: Caller) -> Json:
         try:
-            result = await self._speaking.request(method, params, self._timeout, caller)
+            result = await self._negotiated.request(method, params, self._timeout, caller)
         except NotReached as failure:  # The connection is kept: its session may outlast an outage.
             self._was_reached = False
             self.on_health(failure)
@@ -137,7 +142,7 @@ class Connection:
         before = uri in self.subscriptions
         (self.subscriptions.add if subscribed else self.subscriptions.discard)(uri)
         try:
-            await self._speaking.subscribe(uri, self.subscriptions, self._timeout)
+            await self._negotiated.subscribe(uri, self.subscriptions, self._timeout)
         except BaseException:
             if subscribed and not before:
                 self.subscriptions.discard(uri)
@@ -148,14 +153,15 @@ class Connection:
             await self._channel.notify("notifications/roots/list_changed")
 
     async def drain(self) -> None:
+        """Wait until no call is using the connection."""
         if self._leases.count:
             await self._leases.ended.wait()
 
     async def close(self, reason: str = "was disconnected") -> None:
         self._channel.lost(ServerFailure(self.target.name, reason))
         await self._tasks.cancel()
-        if self._dialect:
-            await self._dialect.close()
+        if self._version:
+            await self._version.close()
         await self._channel.close()
         await self._transport.close()
 
@@ -163,8 +169,8 @@ class Connection:
         if method in _LIST_CHANGED:
             self._mark_stale(_LIST_CHANGED[method])
         elif method == "notifications/subscriptions/acknowledged":
-            if isinstance(self._dialect, Stateless):
-                self._dialect.acknowledged.set()
+            if isinstance(self._version, Stateless):
+                self._version.acknowledged.set()
         else:
             self._owner.notify(method, params)
 
@@ -172,29 +178,29 @@ class Connection:
         return await self._owner.ask(method, params)
 
     @property
-    def _speaking(self) -> Handshake | Stateless:
-        if self._dialect is None:
+    def _negotiated(self) -> Handshake | Stateless:
+        if self._version is None:
             raise ServerFailure(self.target.name, "is not connected")
-        return self._dialect
+        return self._version
 
     async def _negotiate(self, eras: Collection[Era]) -> Handshake | Stateless:
         name, shared = self.target.name, self.target.shared
         refusals: list[BadAnswer] = []
         for era in eras:
-            dialect: Handshake | Stateless
+            version: Handshake | Stateless
             if era == "handshake":
-                dialect = Handshake(name, self._channel, self._transport, shared=shared)
+                version = Handshake(name, self._channel, self._transport, shared=shared)
             else:
                 http = not isinstance(self.target.address, Local)
-                dialect = Stateless(name, self._channel, self._mark_stale, shared=shared, http=http)
+                version = Stateless(name, self._channel, self._mark_stale, shared=shared, http=http)
             try:
-                await dialect.open()
+                await version.open()
             except RpcError as error:
                 refusals.append(BadAnswer(name, f"refused to connect: {error.message[:300]}"))
             except BadAnswer as error:
                 refusals.append(error)
             else:
-                return dialect
+                return version
         refusals[0].details["stderr"] = self.stderr()
         raise refusals[0]
 
@@ -213,7 +219,7 @@ class Connection:
             await self._relist()
             self._relisted_at = time.monotonic()
         except ServerFailure as failure:
-            self._channel.lost(failure)  # No call may be judged on a list that is known to be old.
+            self._channel.lost(failure)  # No call may be authorized on a list known to be stale.
             raise
         finally:
             self._relisting = None
@@ -222,12 +228,12 @@ class Connection:
             self._relist_soon()
 
     async def _relist(self) -> None:
-        greeting = self._speaking.greeting
-        capabilities = protocol.as_object(greeting.get("capabilities"))
+        opening_result = self._negotiated.opening_result
+        capabilities = protocol.as_object(opening_result.get("capabilities"))
         items, problems = dict(self.listing.items), dict(self.listing.problems)
 
         async def fetch(method: str, params: Json) -> Json:
-            return await self._speaking.request(method, params, self._settings.start_timeout)
+            return await self._negotiated.request(method, params, self._settings.start_timeout)
 
         for kind in [kind for kind in KINDS if kind in self._stale]:
             self._stale.discard(kind)
@@ -235,7 +241,7 @@ class Connection:
             if KINDS[kind].capability in capabilities:
                 found = await fetch_kind(self.target.name, kind, fetch, self._settings)
                 items[kind], problems[kind] = found
-        instructions = greeting.get("instructions")
+        instructions = opening_result.get("instructions")
         listing = structs.replace(
             self.listing,
             capabilities=capabilities,

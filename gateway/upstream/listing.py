@@ -1,4 +1,4 @@
-"""Fetches all that a server lists, through every page."""
+"""Fetches a server's tools, prompts and resources, following pagination."""
 
 from collections.abc import Awaitable, Callable
 from typing import NamedTuple
@@ -16,6 +16,8 @@ _MAX_EMPTY_PAGES = 20
 
 
 class Kind(NamedTuple):
+    """One of MCP's lists: its method, its capability, and the key that identifies an item."""
+
     method: str
     capability: str
     identified_by: str
@@ -31,6 +33,8 @@ KINDS = {
 
 
 class Listing(Struct, frozen=True):
+    """All that a server offers. `problems` says, by kind, why a list is incomplete."""
+
     capabilities: Json = {}
     instructions: str = ""
     items: dict[str, list[Json]] = {}
@@ -43,7 +47,7 @@ class Listing(Struct, frozen=True):
 async def fetch_kind(
     server: str, kind: str, fetch: Fetch, settings: Settings
 ) -> tuple[list[Json], str]:
-    """The items, and what went wrong if they may not be all."""
+    """Fetch every page of one list. Returns the items, and why they are incomplete, if so."""
     method, _, key = KINDS[kind]
     found: dict[str, Json] = {}
     cursors: set[str] = set()
@@ -71,7 +75,7 @@ async def fetch_kind(
                 problem = f"{method} gave an entry with no {key}, which was left out"
         size += len(result.get(kind, b""))
         empty_pages += len(found) == before
-        if excess := _excess(kind, len(found), size, marks, settings):
+        if excess := _limit_exceeded(kind, len(found), size, marks, settings):
             if kind == "tools":
                 raise BadAnswer(server, excess)
             return list(found.values())[: settings.max_server_tools], excess
@@ -83,7 +87,7 @@ async def fetch_kind(
         params = {"cursor": cursor}
 
 
-def _excess(kind: str, count: int, size: int, marks: int, settings: Settings) -> str:
+def _limit_exceeded(kind: str, count: int, size: int, marks: int, settings: Settings) -> str:
     if count > settings.max_server_tools:
         return settings.exceeded("max_server_tools", f"lists too many {kind}").message
     if size > settings.max_server_message_bytes:

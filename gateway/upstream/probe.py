@@ -1,4 +1,4 @@
-"""Finds out, on connections that serve no sandbox, how a server speaks and what it lists."""
+"""Detects a server's transport, eras and listings, on connections that serve no sandbox."""
 
 import asyncio
 import time
@@ -14,27 +14,29 @@ from gateway.upstream.listing import Listing
 from gateway.upstream.process.supervisor import Processes
 from gateway.upstream.target import Remote, RemoteTransport, Target
 
-# A server that was asked for its roots, or has just been greeted, may add tools a moment later.
+# A server that was asked for its roots, or was just initialized, may add tools a moment later.
 _SETTLE_SECONDS = 0.05
 
 
 @dataclass(frozen=True)
 class Probed:
+    """What a probe found: a listing for each era, the transport, and the server's stderr."""
+
     listings: dict[Era, Listing]
     transport: RemoteTransport
     stderr: list[str]
 
 
 class Unattended:
-    """Stands in for a client where there is none."""
+    """The peer of a connection that has no client. It has no roots, and refuses all else."""
 
     def notify(self, method: str, params: Json) -> None:
-        """Nobody is there to tell."""
+        """Notifications are dropped."""
 
     async def ask(self, method: str, params: Json) -> Json:
         if method == "roots/list":
             return {"roots": []}
-        raise RpcError(protocol.METHOD_NOT_FOUND, f"no client is there to answer {method[:80]}")
+        raise RpcError(protocol.METHOD_NOT_FOUND, f"no client is connected to answer {method[:80]}")
 
 
 async def probe(target: Target, processes: Processes, settings: Settings) -> Probed:
@@ -64,15 +66,15 @@ async def probe(target: Target, processes: Processes, settings: Settings) -> Pro
         if not isinstance(address, Remote) or not _may_be_sse(refusal):
             raise
         with suppress(ServerFailure, TimeoutError):
-            older = replace(target, address=replace(address, transport="sse"))
-            await asyncio.wait_for(list_in(older, "handshake"), 10)
+            over_sse = replace(target, address=replace(address, transport="sse"))
+            await asyncio.wait_for(list_in(over_sse, "handshake"), 10)
             return Probed(listings, "sse", stderr)
         raise
     if "stateless" not in listings:
-        # An older server may never answer this, so the wait is set by how long it took to start.
-        patience = 2 + 3 * (time.monotonic() - started)
+        # An over_sse server may never answer this, so the wait is set by how long it took to start.
+        timeout = 2 + 3 * (time.monotonic() - started)
         with suppress(ServerFailure, TimeoutError):
-            await asyncio.wait_for(list_in(target, "stateless"), patience)
+            await asyncio.wait_for(list_in(target, "stateless"), timeout)
     return Probed(listings, "streamable-http", stderr)
 
 

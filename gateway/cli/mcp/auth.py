@@ -1,7 +1,4 @@
-"""`cedargate mcp auth`: OAuth towards remote servers.
-
-Waits for a browser's OAuth redirect: on a loopback port, or pasted into stdin.
-"""
+"""`cedargate mcp auth`: authorizes a remote server, and receives the browser's redirect."""
 
 import os
 import select
@@ -23,6 +20,8 @@ from gateway.cli.output import note, report_failure, table
 from gateway.errors import GatewayError, InvalidInput
 
 _METADATA = "oauth_authorization_server"
+_WAIT_MINUTES = 10
+_POLL_SECONDS = 0.05
 
 
 @reports
@@ -60,7 +59,7 @@ def auth(
 
 
 def after_add(api: Api, server: dict[str, Any], skip_auth: bool) -> dict[str, Any]:
-    """Go on to authorize a new server, if someone is there to do it. Gives it as it is then."""
+    """Authorize a new server if it needs that and stdin is a terminal. Returns its new view."""
     if skip_auth or server["status"] != "needs-auth" or not sys.stdin.isatty():
         return server
     name = server["name"]
@@ -73,7 +72,7 @@ def after_add(api: Api, server: dict[str, Any], skip_auth: bool) -> dict[str, An
 
 
 def with_metadata_file(fields: dict[str, Any]) -> dict[str, Any]:
-    """The file is on this host, which need not be the gateway's, so its text is sent."""
+    """Replace a metadata file's path by its text, since the gateway may be on another host."""
     given = fields.get(_METADATA, "")
     if not given or given.lower().startswith(("http://", "https://", "{")):
         return fields
@@ -145,26 +144,20 @@ def _status(view: dict[str, Any]) -> dict[str, str]:
     return {"server_name": view["server_name"], "status": view["status"]}
 
 
-_WAIT_MINUTES = 10
-_POLL_SECONDS = 0.05
-
-
-def query_value(url: str, name: str) -> str:
-    return parse_qs(url.rpartition("?")[2].partition("#")[0]).get(name, [""])[0]
-
-
 class RedirectListener(ThreadingHTTPServer):
+    """Receives an OAuth redirect on a loopback port, or as a URL pasted into stdin."""
+
     def __init__(self, port: int) -> None:
         self.state: str | None = None
         self.arrived: SimpleQueue[str] = SimpleQueue()
         try:
-            super().__init__(("127.0.0.1", port), _Page)
+            super().__init__(("127.0.0.1", port), _RedirectHandler)
         except OSError as error:
             problem = f"cannot listen on 127.0.0.1:{port} ({error.strerror})"
             raise GatewayError(f"{problem}; free it, or give another --callback-port") from None
 
     def wait(self, state: str) -> str:
-        """The URL of the redirect that carries this state."""
+        """Wait for the redirect that carries this state, and return its URL."""
         self.state, deadline = state, time.monotonic() + _WAIT_MINUTES * 60
         watched: list[Any] = [self, sys.stdin]
         typed = b""
@@ -186,10 +179,10 @@ class RedirectListener(ThreadingHTTPServer):
         if query_value(url, "state") == self.state and not query_value(url, "code_challenge"):
             self.arrived.put(url)
         elif url:
-            note("That is not this redirect; paste the whole address that the browser ended at.")
+            note("That is not the expected redirect; paste the browser's whole final address.")
 
 
-class _Page(BaseHTTPRequestHandler):
+class _RedirectHandler(BaseHTTPRequestHandler):
     server: RedirectListener
 
     def do_GET(self) -> None:
@@ -206,4 +199,8 @@ class _Page(BaseHTTPRequestHandler):
                 self.server.arrived.put(f"http://127.0.0.1:{self.server.server_port}{self.path}")
 
     def log_message(self, *_: Any, **__: Any) -> None:
-        """The request line holds the code."""
+        """Log nothing: the request line holds the authorization code."""
+
+
+def query_value(url: str, name: str) -> str:
+    return parse_qs(url.rpartition("?")[2].partition("#")[0]).get(name, [""])[0]

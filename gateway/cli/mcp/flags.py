@@ -46,7 +46,7 @@ def server_flags(
         ),
     ] = None,
     skip_ssrf_check: Annotated[
-        bool | None, Option("--skip-ssrf-check", help="Let a public server name private addresses.")
+        bool | None, Option("--skip-ssrf-check", help="Allow private URLs from public servers.")
     ] = None,
     disable_http2: Annotated[
         bool | None, Option("--disable-http2/--enable-http2", help="Speak only HTTP/1.1.")
@@ -123,7 +123,7 @@ def server_flags(
 
 
 def with_own_folder(fields: dict[str, Any]) -> dict[str, Any]:
-    """On the gateway's own host, relative paths mean what they mean where they were typed."""
+    """Make `dir` absolute, by default the current folder. For a gateway on this host."""
     if "command" in fields or "dir" in fields:
         return fields | {"dir": str(Path(fields.get("dir", ".")).absolute())}
     return fields

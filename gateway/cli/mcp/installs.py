@@ -1,4 +1,4 @@
-"""Shows on stderr how an install gets on, while a command waits for it."""
+"""Shows the progress of npm installs on stderr, while a command waits for them."""
 
 import shutil
 import sys
@@ -19,7 +19,7 @@ _CLEAR_LINE = "\r\x1b[K"
 
 @contextmanager
 def showing_installs(api: Api, server: str | None = None) -> Iterator[None]:
-    """Of this server, or of all."""
+    """Show the installs of this server, or of all servers, while the block runs."""
     done = threading.Event()
     display = _Terminal() if sys.stderr.isatty() else _Plain()
 
@@ -54,6 +54,8 @@ class _Terminal:
 
 
 class _Plain:
+    """A new line every few seconds, for output that is not a terminal."""
+
     def __init__(self) -> None:
         self._shown: set[tuple[object, ...]] = set()
 

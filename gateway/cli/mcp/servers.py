@@ -1,11 +1,4 @@
-"""`cedargate mcp`: registered servers.
-
-`cedargate mcp diff` and `accept`: tools that have changed since they were pinned.
-
-`cedargate mcp load` and `unload`: change a sandbox's servers while its agent is connected.
-
-`cedargate mcp import`: the servers of another client's config.
-"""
+"""The `cedargate mcp` commands, in the order that `--help` lists them."""
 
 import shlex
 from pathlib import Path
@@ -34,9 +27,12 @@ from gateway.cli.sandbox import sandbox_path
 from gateway.errors import InvalidInput
 from gateway.text import count_of
 
-app = group("Register MCP servers, and see how they are.")
+app = group("Register MCP servers, and see their status.")
 
 _SUMMARY_CHARACTERS = 80
+_EDITOR_FOLDERS = (".vscode", ".cursor")
+
+Sandbox = Annotated[str, Option(help="The sandbox's name.")]
 
 
 @app.command()
@@ -72,7 +68,9 @@ def edit(
         list[str] | None, Option(help="A header to remove, sealed or plain.")
     ] = None,
     unset_config_key: Annotated[list[str] | None, Option(help="A config key to remove.")] = None,
-    all_repos: Annotated[bool, Option("--all-repos", help="Lift its --repo scope.")] = False,
+    all_repos: Annotated[
+        bool, Option("--all-repos", help="Remove its --repo restriction.")
+    ] = False,
     revision: Annotated[int | None, Option(help="Refuse unless it is at this revision.")] = None,
 ) -> Report:
     """Change a server. What is not given stays, credentials included."""
@@ -180,85 +178,32 @@ def rm(name: ServerName, force: Force = False) -> Report:
     return Report({"name": name, "removed": True}, [f'MCP server "{name}" removed'])
 
 
-def _report(server: dict[str, Any], what: str) -> Report:
-    for advice in server["notes"]:
-        note(f"note: {advice}")
-    lines = [f'MCP server "{server["name"]}" {what} ({server["detail"]})']
-    if server["next_step"]:
-        lines.append(f"Its status is {server['status']}. Next: {server['next_step']}")
-    return Report(server, lines)
-
-
-def _with_values(names: list[str], plain: dict[str, str], separator: str) -> str:
-    """Sealed ones by name alone, and plain ones as they are typed in a shell."""
-    return ", ".join(
-        shlex.quote(f"{name}{separator}{plain[name]}") if name in plain else name for name in names
-    )
-
-
-def _summary(description: str) -> str:
-    line = " ".join(description.split())
-    return line if len(line) <= _SUMMARY_CHARACTERS else line[: _SUMMARY_CHARACTERS - 3] + "..."
-
-
-@reports
-def diff(name: ServerName) -> Report:
-    """Show the tools that are new or have changed since they were pinned."""
-    with connect() as api:
-        found = api.get(f"{server_path(name)}/changes", fresh=True)
-    if not found["changes"]:
-        return Report(found, [f'No tool of "{name}" is new or changed'])
-    lines = []
-    for change in found["changes"]:
-        lines += [f"{change['tool']} ({change['change']})", *change["diff"], ""]
-    next_step = f"To accept exactly this: cedargate mcp accept {name} --digest {found['digest']}"
-    return Report(found, [*lines, next_step])
-
-
-@reports
-def accept(
-    name: ServerName,
-    digest: Annotated[
-        str | None, Option(help="From `mcp diff`. Refuse if the changes are no longer those.")
-    ] = None,
-) -> Report:
-    """Pin the new and changed tools, so that they count as reviewed."""
-    with connect() as api:
-        done = api.post(f"{server_path(name)}/accept", {"digest": digest})
-    tools = done["accepted"]
-    line = f'{count_of(len(tools), "tool")} of "{name}" accepted: {", ".join(tools)}'
-    return Report(done, [line if tools else f'No tool of "{name}" is new or changed'])
-
-
-Sandbox = Annotated[str, Option(help="The sandbox's name.")]
-
-
+@app.command()
 @reports
 def load(name: ServerName, sandbox: Sandbox) -> Report:
-    """Attach a server to a sandbox. Its connected clients are told."""
+    """Attach a server to a sandbox. Its connected clients are notified."""
     with connect() as api:
         api.put(sandbox_path(sandbox) + server_path(name), None)
     line = f'MCP server "{name}" loaded into sandbox "{sandbox}" (live)'
     return Report({"name": name, "sandbox": sandbox, "loaded": True}, [line])
 
 
+@app.command()
 @reports
 def unload(name: ServerName, sandbox: Sandbox) -> Report:
-    """Detach a server from a sandbox. Its connected clients are told."""
+    """Detach a server from a sandbox. Its connected clients are notified."""
     with connect() as api:
         api.delete(sandbox_path(sandbox) + server_path(name))
     line = f'MCP server "{name}" unloaded from sandbox "{sandbox}" (live)'
     return Report({"name": name, "sandbox": sandbox, "loaded": False}, [line])
 
 
-_EDITOR_FOLDERS = (".vscode", ".cursor")
-
-
+@app.command("import")
 @reports
 def import_config(
     source: Annotated[str, Argument(metavar="FILE_OR_URL", help="The config or bundle.")],
     skip_ssrf_check: Annotated[
-        bool, Option("--skip-ssrf-check", help="Let a public server name private addresses.")
+        bool, Option("--skip-ssrf-check", help="Allow private URLs from public servers.")
     ] = False,
 ) -> Report:
     """Register the servers of an mcpServers, VS Code or OpenCode config, or of a bundle."""
@@ -281,6 +226,61 @@ def import_config(
     return Report(imported, [f"{count_of(len(servers), 'MCP server')} imported", *lines])
 
 
+app.command()(auth.auth)
+
+
+@app.command()
+@reports
+def diff(name: ServerName) -> Report:
+    """Show the tools that are new or have changed since they were pinned."""
+    with connect() as api:
+        found = api.get(f"{server_path(name)}/changes", fresh=True)
+    if not found["changes"]:
+        return Report(found, [f'No tool of "{name}" is new or changed'])
+    lines = []
+    for change in found["changes"]:
+        lines += [f"{change['tool']} ({change['change']})", *change["diff"], ""]
+    next_step = f"To accept exactly this: cedargate mcp accept {name} --digest {found['digest']}"
+    return Report(found, [*lines, next_step])
+
+
+@app.command()
+@reports
+def accept(
+    name: ServerName,
+    digest: Annotated[
+        str | None, Option(help="From `mcp diff`. Refuse if the changes now differ.")
+    ] = None,
+) -> Report:
+    """Pin the new and changed tools, so that they count as reviewed."""
+    with connect() as api:
+        done = api.post(f"{server_path(name)}/accept", {"digest": digest})
+    tools = done["accepted"]
+    line = f'{count_of(len(tools), "tool")} of "{name}" accepted: {", ".join(tools)}'
+    return Report(done, [line if tools else f'No tool of "{name}" is new or changed'])
+
+
+def _report(server: dict[str, Any], what: str) -> Report:
+    for advice in server["notes"]:
+        note(f"note: {advice}")
+    lines = [f'MCP server "{server["name"]}" {what} ({server["detail"]})']
+    if server["next_step"]:
+        lines.append(f"Its status is {server['status']}. Next: {server['next_step']}")
+    return Report(server, lines)
+
+
+def _with_values(names: list[str], plain: dict[str, str], separator: str) -> str:
+    """Sealed ones by name alone, and plain ones as they are typed in a shell."""
+    return ", ".join(
+        shlex.quote(f"{name}{separator}{plain[name]}") if name in plain else name for name in names
+    )
+
+
+def _summary(description: str) -> str:
+    line = " ".join(description.split())
+    return line if len(line) <= _SUMMARY_CHARACTERS else line[: _SUMMARY_CHARACTERS - 3] + "..."
+
+
 def _read(path: Path) -> str:
     try:
         return path.read_text(encoding="utf-8-sig")
@@ -288,11 +288,3 @@ def _read(path: Path) -> str:
         raise InvalidInput(f"{path} cannot be read: {error.strerror}") from None
     except UnicodeDecodeError:
         raise InvalidInput(f"{path} is not UTF-8 text; save it as UTF-8") from None
-
-
-app.command()(load)
-app.command()(unload)
-app.command("import")(import_config)
-app.command()(auth.auth)
-app.command()(diff)
-app.command()(accept)

@@ -24,7 +24,7 @@ from gateway.upstream.process.supervisor import Processes
 from gateway.upstream.target import Local
 
 logger = logging.getLogger(__name__)
-logger.setLevel(logging.INFO)  # An install is rare and slow, so `serve` always tells of it.
+logger.setLevel(logging.INFO)  # An install is rare and slow, so `serve` always logs it.
 
 _INSTALLS_AT_ONCE = 4
 _REFRESH_RETRY_SECONDS = 300  # While a registry is down, not every start should wait for it.
@@ -32,12 +32,14 @@ _REFRESH_RETRY_SECONDS = 300  # While a registry is down, not every start should
 
 @dataclass(frozen=True, repr=False)
 class _Installed(Local):
-    """A connection keeps its address, and with it the lock on the files that it runs."""
+    """An address that holds its install, so the files stay locked while a connection uses it."""
 
     install: Install = field(kw_only=True)
 
 
 class NpxCache:
+    """Replaces an `npx` command by the program of a cached install."""
+
     def __init__(self, folder: Path, processes: Processes, settings: Settings) -> None:
         self._folders = Folders(folder)
         self._processes = processes
@@ -54,7 +56,7 @@ class NpxCache:
         if command is None or has_local_overrides(command, local):
             return local
         run = NpmRun(command.packages, local, unmasked)
-        install = self._reusable(run) or await self._join(server, run)
+        install = self._reusable(run) or await self._wait_for_install(server, run)
         name = command.bin or install.default_bin
         if name is None:
             advice = "name one, as in `npx -p PACKAGE PROGRAM`"
@@ -70,7 +72,7 @@ class NpxCache:
         return [run for run, _ in self._under_way.values()]
 
     async def close(self) -> None:
-        """End the installs that are under way."""
+        """Cancel the installs that are under way."""
         self._closed = True
         await self._tasks.cancel()
 
@@ -79,13 +81,13 @@ class NpxCache:
             return self._folders.intact(run.key)
         return None
 
-    async def _join(self, server: str, run: NpmRun) -> Install:
-        """The install is a task of its own, so it goes on if one who waits for it gives up."""
+    async def _wait_for_install(self, server: str, run: NpmRun) -> Install:
+        """Start or join the install. It is a separate task, so it survives a cancelled waiter."""
         stopping = ServerFailure(server, f"could not install {run.label}: the gateway is stopping")
         if self._closed:
             raise stopping
         if run.key not in self._under_way:
-            self._under_way[run.key] = run, self._tasks.start(self._obtain(run))
+            self._under_way[run.key] = run, self._tasks.start(self._install_or_fall_back(run))
         run, task = self._under_way[run.key]
         run.servers.add(server)
         await asyncio.wait([task])
@@ -97,9 +99,9 @@ class NpxCache:
             problem = f"could not install {run.label}: {error.message}"
             raise ServerFailure(server, problem, run.last_lines()) from None
 
-    async def _obtain(self, run: NpmRun) -> Install:
+    async def _install_or_fall_back(self, run: NpmRun) -> Install:
         try:
-            install = await self._install_in_time(run)
+            install = await self._install_with_timeout(run)
         except GatewayError as error:
             older = self._folders.intact(run.key)
             outcome = "; using the earlier install" if older else ""
@@ -116,14 +118,14 @@ class NpxCache:
         finally:
             del self._under_way[run.key]
 
-    async def _install_in_time(self, run: NpmRun) -> Install:
+    async def _install_with_timeout(self, run: NpmRun) -> Install:
         try:
             async with (
                 asyncio.timeout(self._settings.install_timeout),
-                self._folders.turn(run.key),
+                self._folders.lock(run.key),
                 self._slots,
             ):
-                # Another process may have installed it while this one waited for its turn.
+                # Another process may have installed it while this one waited for the lock.
                 return self._reusable(run) or await self._install(run)
         except TimeoutError:
             raise self._settings.exceeded("install_timeout", "npm took too many seconds") from None

@@ -1,4 +1,4 @@
-"""Reads an npx command line. Whatever it is not sure of, it leaves to npx."""
+"""Parses an npx command line. One that it does not fully understand is left for npx to run."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -16,6 +16,8 @@ _ARCHIVES = (".tgz", ".tar", ".tar.gz")  # npm takes such a name for a file.
 
 @dataclass(frozen=True)
 class NpmPackage:
+    """A package on an npm registry, with the version that was asked for."""
+
     name: str
     version: str = ""  # Or a tag, or a range.
 
@@ -29,6 +31,8 @@ class NpmPackage:
 
 @dataclass(frozen=True)
 class NpxCommand:
+    """The packages that an npx command installs, and the program that it runs."""
+
     packages: tuple[NpmPackage, ...]
     bin: str | None  # None if the only package's manifest decides.
     args: tuple[str, ...]

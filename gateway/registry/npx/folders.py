@@ -1,7 +1,7 @@
 """The installs on disk, which several gateway processes may share.
 
-Each attempt gets a new folder, KEY-TIME, and counts only once it holds the file `finished`. Whoever
-fills or uses a folder holds a shared lock on it, and removing one takes the exclusive lock.
+Each attempt gets a new folder, KEY-TIME, which is valid only once it holds the file `finished`.
+A process that fills or uses a folder holds a shared lock on it. Removal takes the exclusive lock.
 """
 
 import asyncio
@@ -18,17 +18,19 @@ import msgspec
 
 from gateway.home import write_private
 
-_MARK = "finished"
+_MARKER_FILE = "finished"
 _UNLOCKED_SECONDS = 60  # A folder is made a moment before it is locked.
 
 
 class Finished(msgspec.Struct):
+    """The contents of the file that marks an install as complete."""
+
     links: list[str]
     default_bin: str | None
 
 
 class Install:
-    """A folder that no process removes for as long as this object lives."""
+    """One install's folder, locked against removal for as long as this object lives."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -41,7 +43,7 @@ class Install:
     def finish(self, default_bin: str | None) -> None:
         self.default_bin = default_bin
         links = [link.name for link in self.bins.glob("*") if os.access(link, os.X_OK)]
-        write_private(self.path / _MARK, msgspec.json.encode(Finished(links, default_bin)))
+        write_private(self.path / _MARKER_FILE, msgspec.json.encode(Finished(links, default_bin)))
 
     def discard(self) -> None:
         self._release()
@@ -49,16 +51,18 @@ class Install:
 
 
 class Folders:
+    """Finds, creates and prunes the folders of installs."""
+
     def __init__(self, root: Path) -> None:
         self._installs = root / "installs"
         self._locks = root / "locks"
 
     def intact(self, key: str) -> Install | None:
-        """The newest finished install whose links all lead to a program."""
+        """The newest finished install whose `.bin` links are all executable."""
         for path in sorted(self._installs.glob(f"{key}-*"), reverse=True):
             with suppress(OSError, msgspec.DecodeError):
                 install = Install(path)
-                finished = msgspec.json.decode((path / _MARK).read_bytes(), type=Finished)
+                finished = msgspec.json.decode((path / _MARKER_FILE).read_bytes(), type=Finished)
                 if all(os.access(install.bins / link, os.X_OK) for link in finished.links):
                     install.default_bin = finished.default_bin
                     os.utime(path)  # The time of last use decides which to keep.
@@ -71,11 +75,11 @@ class Folders:
         return Install(path)
 
     @asynccontextmanager
-    async def turn(self, key: str) -> AsyncIterator[None]:
-        """One process at a time installs a key. Keys share 256 files, so none is ever removed."""
+    async def lock(self, key: str) -> AsyncIterator[None]:
+        """Lock a key across processes. Keys share 256 lock files, so none needs removing."""
         self._locks.mkdir(mode=0o700, parents=True, exist_ok=True)
         with (self._locks / key[:2]).open("w") as lock:
-            while not _take(lock.fileno()):
+            while not _try_lock(lock.fileno()):
                 await asyncio.sleep(0.1)
             yield
 
@@ -91,7 +95,7 @@ class Folders:
                 used = path.stat().st_mtime
                 if path.name.startswith(key):
                     _remove_if_unused(path)
-                elif (path / _MARK).exists():
+                elif (path / _MARKER_FILE).exists():
                     others.append((used, path))
                 elif time.time() - used > _UNLOCKED_SECONDS:
                     _remove_if_unused(path)
@@ -99,7 +103,7 @@ class Folders:
             _remove_if_unused(path)
 
 
-def _take(handle: int) -> bool:
+def _try_lock(handle: int) -> bool:
     try:
         fcntl.flock(handle, fcntl.LOCK_EX | fcntl.LOCK_NB)
     except BlockingIOError:
@@ -111,8 +115,10 @@ def _remove_if_unused(path: Path) -> None:
     with suppress(OSError):
         handle = os.open(path, os.O_RDONLY)
         try:
-            if _take(handle):
-                (path / _MARK).unlink(missing_ok=True)  # First, in case the rest is interrupted.
+            if _try_lock(handle):
+                (path / _MARKER_FILE).unlink(
+                    missing_ok=True
+                )  # First, in case the rest is interrupted.
                 shutil.rmtree(path)
         finally:
             os.close(handle)

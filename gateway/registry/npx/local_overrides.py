@@ -1,4 +1,4 @@
-"""Finds what would make npx run something other than an install made elsewhere."""
+"""Detects local packages and settings that could make npx run something other than our install."""
 
 import json
 import os
@@ -12,22 +12,22 @@ from gateway.upstream.target import Local
 def has_local_overrides(command: NpxCommand, local: Local) -> bool:
     if local.env.keys() & {"HOME", "PATH"}:  # They choose another .npmrc, or another Node.
         return True
-    word = command.bin or str(command.packages[0])
+    program = command.bin or str(command.packages[0])
     beside_npx = Path(local.executable).parent
     search_path = os.pathsep.join([str(beside_npx), *os.get_exec_path()])
-    if not command.bin and "/" not in word and shutil.which(word, path=search_path):
+    if not command.bin and "/" not in program and shutil.which(program, path=search_path):
         return True  # It may be installed globally.
     try:
         start = Path(local.dir or ".").resolve()
         return not (beside_npx / "npm").exists() or any(
-            _has_a_say(folder, command, word) for folder in (start, *start.parents)
+            _overrides_in(folder, command, program) for folder in (start, *start.parents)
         )
     except (OSError, ValueError):
         return True
 
 
-def _has_a_say(folder: Path, command: NpxCommand, word: str) -> bool:
-    provided = (f".bin/{word}", *(package.name for package in command.packages))
+def _overrides_in(folder: Path, command: NpxCommand, program: str) -> bool:
+    provided = (f".bin/{program}", *(package.name for package in command.packages))
     if any((folder / "node_modules" / name).exists() for name in provided):
         return True
     if (folder / ".npmrc").exists() and folder != Path.home().resolve():
@@ -35,7 +35,7 @@ def _has_a_say(folder: Path, command: NpxCommand, word: str) -> bool:
     path = folder / "package.json"
     match json.loads(path.read_bytes()) if path.exists() else None:
         case {"bin": dict(bins)}:
-            return word in bins
+            return program in bins
         case {"bin": str(), "name": str(name)}:
-            return word == name.rpartition("/")[2]
+            return program == name.rpartition("/")[2]
     return False

@@ -19,7 +19,7 @@ from gateway.text import printable
 from gateway.upstream.process.supervisor import Processes, environment
 from gateway.upstream.target import Local
 
-# Not --prefix, which would also move the global npmrc out of npm's sight.
+# Not --prefix, which would also change where npm looks for the global npmrc.
 _OPTIONS = (
     *("--global=false", "--location=project", "--workspaces=false", "--dry-run=false"),
     *("--save", "--package-lock", "--package-lock-only=false", "--bin-links", "--prefer-online"),
@@ -32,6 +32,8 @@ _PART_OF_VALUE = re.compile(r"[^\s:/@=?&]{8,}")
 
 
 class NpmRun:
+    """An `npm install` of some packages, with its progress and its last output."""
+
     def __init__(
         self, packages: tuple[NpmPackage, ...], local: Local, unmasked: Collection[str] = ()
     ) -> None:
@@ -54,7 +56,7 @@ class NpmRun:
         return hashlib.sha256(canonical(what)).hexdigest()[:32]
 
     async def install_into(self, folder: Path, processes: Processes) -> int:
-        """Gives npm's exit status."""
+        """Returns npm's exit status."""
         (folder / "package.json").write_text('{"private": true}\n')
         downloads = folder / "downloads"  # npm's usual cache would grow without a bound.
         variables = environment(
@@ -90,7 +92,7 @@ class NpmRun:
         return status
 
     def default_bin(self, folder: Path) -> str | None:
-        """From the lock file, where npm has put every way to declare a bin into one form."""
+        """The package's default program. Read from the lock file, where npm normalizes `bin`."""
         name = self.packages[0].name
         installed = json.loads((folder / "package-lock.json").read_bytes()).get("packages", {})
         return default_bin(name, installed.get(f"node_modules/{name}", {}).get("bin", {}))
@@ -104,13 +106,13 @@ class NpmRun:
         lines = text.splitlines()
         if len(self._output) == _OUTPUT_BYTES:
             lines = lines[1:]  # It was cut, perhaps through the middle of a secret.
-        # npm's log goes with the folder, so the line that points to it would mislead.
+        # npm's log is deleted with the folder, so the line that points to it would mislead.
         useful = [line for line in lines if line.strip() and "A complete log" not in line]
         return [printable(line[:500]) for line in useful[-_OUTPUT_LINES:]]
 
 
 def _npm_settings(variables: Mapping[str, str]) -> dict[str, str]:
-    """In one spelling, since npm ignores the case of all but a registry's own, `//HOST/:NAME`."""
+    """The npm_config_* variables, in lower case. Only `//HOST/:NAME` ones are case-sensitive."""
     return {
         name if "//" in name else name.lower(): value
         for name, value in variables.items()

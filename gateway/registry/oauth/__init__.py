@@ -1,1 +1,1 @@
-"""OAuth towards remote servers."""
+"""The gateway as an OAuth client of remote servers."""

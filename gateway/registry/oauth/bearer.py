@@ -11,14 +11,14 @@ if TYPE_CHECKING:
 
 
 class StoredBearer:
-    """Chooses at each request, so an open connection follows every change of tokens."""
+    """Supplies the first usable token of its stores, read anew for each request."""
 
     def __init__(
         self,
-        shelves: Sequence[VaultOAuthStore],
+        stores: Sequence[VaultOAuthStore],
         client_for: Callable[[VaultOAuthStore], Awaitable["OAuthClient"]],
     ) -> None:
-        self._shelves = shelves
+        self._stores = stores
         self._client_for = client_for
 
     async def token(self) -> str:
@@ -29,14 +29,14 @@ class StoredBearer:
 
     async def _choose(self, rejected: str | None, challenge: str) -> str:
         refusal = None
-        for shelf in self._shelves:
-            if (grant := shelf.grant()) is None:
+        for store in self._stores:
+            if (state := store.usable_tokens()) is None:
                 continue
-            if not grant.may_need_refresh and grant.tokens.access_token != rejected:
-                return grant.tokens.access_token
+            if not state.may_need_refresh and state.tokens.access_token != rejected:
+                return state.tokens.access_token
             try:
-                client = await self._client_for(shelf)
-                return await client.access_token(grant.issuer, rejected, challenge)
+                client = await self._client_for(store)
+                return await client.access_token(state.issuer, rejected, challenge)
             except NotAuthorized as error:
                 refusal = error
-        raise refusal or NotAuthorized(self._shelves[0].server.name)
+        raise refusal or NotAuthorized(self._stores[0].server.name)

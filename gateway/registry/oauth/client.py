@@ -1,4 +1,4 @@
-"""The SDK's `OAuthApp`, set up for one server and holder. Imported only after `sdk.load`."""
+"""Wraps the MCP SDK's `OAuthApp`. It imports the SDK, so import it only after `sdk.load`."""
 
 import asyncio
 import time
@@ -19,10 +19,10 @@ from gateway.registry.oauth.store import TOKENS, VaultOAuthStore, token_owner_la
 from gateway.registry.server import OAuthOptions
 from gateway.upstream.failures import ServerFailure
 
-_SESSION = "cedargate"  # Who may finish an authorization is settled by its ticket.
+_SESSION = "cedargate"  # A constant: `take_pending` checks who may finish an authorization.
 _REVOKE_SECONDS = 5
 _WRONG_CLIENT = ("invalid_client", "unauthorized_client")
-# The SDK's own advice names its Python arguments.
+# These replace the SDK's messages, which name its Python arguments.
 _ADVICE = {
     "insecure_server_url": "OAuth needs HTTPS, or a loopback address, for the server and redirect",
     "resource_mismatch": "its metadata is for another resource; name one with --resource",
@@ -31,9 +31,11 @@ _ADVICE = {
 
 
 class OAuthClient:
-    def __init__(self, shelf: VaultOAuthStore, to_server: Network, to_issuer: Network) -> None:
-        self._shelf = shelf
-        self._definition = shelf.server.definition
+    """Authorizes, refreshes and revokes for one server and one token owner."""
+
+    def __init__(self, store: VaultOAuthStore, to_server: Network, to_issuer: Network) -> None:
+        self._store = store
+        self._definition = store.server.definition
         self._options = self._definition.oauth or OAuthOptions()
         self._network = to_issuer
         self._steps = Steps(self._options, to_server, to_issuer)
@@ -41,29 +43,29 @@ class OAuthClient:
     async def start(
         self, redirect_uri: str, scopes: Sequence[str] | None
     ) -> tuple[oauth.AuthorizationRequest, str]:
-        """The request, and the issuer that it goes to."""
+        """Begin an authorization. Returns the request, and the issuer that it goes to."""
         self._steps.asked_scopes = scopes
         if not self._options.client_id:  # A path for each issuer, so none gets another's code.
             redirect_uri += "/{issuer_hash}"
-        with self._explained():
-            issuer = (await (await self._auth(None)).discover()).authorization_server.issuer
-            auth = await self._auth(issuer, redirect_uri)
+        with self._translating_errors():
+            issuer = (await (await self._user_auth(None)).discover()).authorization_server.issuer
+            auth = await self._user_auth(issuer, redirect_uri)
             return await auth.start_authorization(session_id=_SESSION), issuer
 
     async def finish(self, issuer: str, callback_url: str) -> None:
-        with self._explained():
-            auth = await self._auth(issuer)
+        with self._translating_errors():
+            auth = await self._user_auth(issuer)
             await auth.finish_authorization(callback_url, session_id=_SESSION)
 
     async def access_token(self, issuer: str, rejected: str | None, header: str) -> str:
         challenge = challenge_of(self._definition.destination, header) if rejected else None
-        with self._explained():
+        with self._translating_errors():
             try:
-                auth = await self._auth(issuer)
+                auth = await self._user_auth(issuer)
                 return await auth.get_access_token(rejected_token=rejected, challenge=challenge)
             except oauth.AuthorizationRequiredError as error:
                 if rejected and error.reason == "no_refresh_token":
-                    await self._give_up(rejected, error)
+                    await self._mark_rejected(rejected, error)
                 raise
 
     async def revoke(self, stored: str) -> bool:
@@ -80,9 +82,9 @@ class OAuthClient:
                 return await asyncio.wait_for(revoking, _REVOKE_SECONDS)
         return False
 
-    async def _give_up(self, rejected: str, error: oauth.OAuthError) -> None:
-        """The SDK notes a refused refresh, but not a refused token that it cannot refresh."""
-        stored = await self._shelf.read(TOKENS)
+    async def _mark_rejected(self, rejected: str, error: oauth.OAuthError) -> None:
+        """Mark a rejected token that has no refresh token. The SDK marks only failed refreshes."""
+        stored = await self._store.read(TOKENS)
         state = as_object(decode(stored.encode())) if stored else {}
         if as_object(state.get("tokens")).get("access_token") == rejected:
             failure = oauth.RefreshFailure(
@@ -92,18 +94,20 @@ class OAuthClient:
                 first_failed_at=time.time(),
             )
             marked = canonical(state | {"failure": failure.model_dump()}).decode()
-            await self._shelf.swap(TOKENS, stored, marked)
+            await self._store.swap(TOKENS, stored, marked)
 
-    async def _auth(self, issuer: str | None, redirect_uri: str | None = None) -> oauth.UserAuth:
+    async def _user_auth(
+        self, issuer: str | None, redirect_uri: str | None = None
+    ) -> oauth.UserAuth:
         url = self._definition.destination
         app = oauth.OAuthApp(
             "Cedargate",
-            store=self._shelf,
+            store=self._store,
             server_settings={url: await self._settings(issuer, redirect_uri)},
             steps=self._steps,
             http_client_factory=self._network.client,
         )
-        return app.auth(url, user_id=token_owner_label(self._shelf.token_owner))
+        return app.auth(url, user_id=token_owner_label(self._store.token_owner))
 
     async def _settings(
         self, issuer: str | None, redirect_uri: str | None = None
@@ -123,7 +127,7 @@ class OAuthClient:
         )
 
     async def _client_secret(self, issuer: str) -> str | None:
-        name, storage = self._definition.secret_name("client_secret"), self._shelf.storage
+        name, storage = self._definition.secret_name("client_secret"), self._store.storage
         destination = secret_destination(issuer, self._options.authorization_server)
 
         def bind(connection: Connection) -> list[Record]:
@@ -137,8 +141,8 @@ class OAuthClient:
         return storage.vault.reveal(name, destination)
 
     @contextmanager
-    def _explained(self) -> Iterator[None]:
-        """The SDK's messages hold no token. A server's `description` might, and is left out."""
+    def _translating_errors(self) -> Iterator[None]:
+        """Raise the SDK's errors as ours, without a server's `description`: it may hold a token."""
         name = self._definition.name
         try:
             yield

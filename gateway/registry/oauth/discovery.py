@@ -23,7 +23,7 @@ _RESOURCE_METADATA = re.compile(r'resource_metadata\s*=\s*"?([^"\s,]+)', re.IGNO
 
 @dataclass(frozen=True)
 class Network:
-    """How OAuth requests go out. With `public_only`, none reaches a private address."""
+    """Sends OAuth discovery requests. With `public_only`, none reaches a private address."""
 
     resolver: ssrf.Resolver = ssrf.resolve_host
     public_only: bool = False
@@ -32,13 +32,14 @@ class Network:
         return await ssrf.is_public(url, resolver=self.resolver)
 
     async def towards_server(self, definition: Definition) -> "Network":
+        """The network for requests to the MCP server. A public one gets the SSRF check."""
         guarded = not definition.skip_ssrf_check and (
             definition.public_only or await self.is_public(definition.destination)
         )
         return Network(self.resolver, guarded)
 
     async def towards_issuer(self, definition: Definition) -> "Network":
-        """Whoever names the authorization server's addresses decides: a server or the operator."""
+        """The network for the authorization server. SSRF-checked if its metadata is public."""
         given = definition.oauth and definition.oauth.authorization_server
         if not given:
             return await self.towards_server(definition)
@@ -59,13 +60,13 @@ class Network:
                 if response.status_code == 401:
                     return str(response.headers.get("www-authenticate", ""))
                 if response.status_code >= 500 or response.status_code == 429:
-                    response.raise_for_status()  # An outage says nothing either way.
+                    response.raise_for_status()  # An outage does not show whether it needs OAuth.
                 if response.status_code not in (404, 405):
                     break
         return None
 
     async def resource_metadata(self, url: str, challenge: str | None) -> Json:
-        """RFC 9728. Empty if there is none."""
+        """The protected resource metadata (RFC 9728). Empty if there is none."""
         named = _RESOURCE_METADATA.findall(challenge or "")[:1]
         known = well_known(url, "oauth-protected-resource")
         return await self.first_document([*named, *known], "authorization_servers")
@@ -98,12 +99,12 @@ class Network:
             request = client.build_request(method, url, timeout=None, **options)
             for _ in range(_MAX_REDIRECTS):
                 async with aclosing(await client.send(request, stream=True)) as response:
-                    following = response.next_request
-                    if following is None or origin_of(following.url) != origin_of(request.url):
+                    redirect = response.next_request
+                    if redirect is None or origin_of(redirect.url) != origin_of(request.url):
                         yield response
                         return
-                request = following
-            raise httpx2.TooManyRedirects("redirects without end")
+                request = redirect
+            raise httpx2.TooManyRedirects("too many redirects")
 
 
 def is_url(given: str) -> bool:

@@ -1,4 +1,8 @@
-"""OAuth for the registry. A holder is a sandbox's user; None holds the tokens of `mcp auth`."""
+"""OAuth for registered servers.
+
+A token owner is the user of a sandbox, who may have tokens of their own. The owner None stands for
+the tokens of `mcp auth`, which are the fallback for everyone.
+"""
 
 import re
 from collections.abc import Sequence
@@ -10,10 +14,17 @@ from sqlalchemy import Connection
 from gateway import sdk
 from gateway.errors import InvalidInput
 from gateway.registry.drafts import Draft
-from gateway.registry.oauth import store
 from gateway.registry.oauth.bearer import StoredBearer
 from gateway.registry.oauth.discovery import NO_ANSWER, Network
-from gateway.registry.oauth.store import TOKENS, Storage, VaultOAuthStore, token_owner_label
+from gateway.registry.oauth.store import (
+    TOKENS,
+    PendingAuthorization,
+    Storage,
+    VaultOAuthStore,
+    store_pending,
+    take_pending,
+    token_owner_label,
+)
 from gateway.registry.server import Definition, OAuthOptions, Server
 from gateway.secrets.vault import SecretUnusable
 from gateway.upstream.target import Bearer
@@ -28,6 +39,8 @@ _SDK = "mcp.client.oauth"
 
 
 class OAuth:
+    """Detects whether a server needs OAuth, runs authorizations, and supplies tokens."""
+
     def __init__(self, storage: Storage, network: Network | None = None) -> None:
         self._storage = storage
         self._network = network or Network()
@@ -36,22 +49,23 @@ class OAuth:
         """Set the draft's `oauth` if its server asks for it, and clear it if not."""
         definition, url = draft.definition, draft.definition.destination
         if any(name.lower() == "authorization" for name in definition.headers):
-            return draft.change(oauth=None)
+            draft.change(oauth=None)
+            return
         options = definition.oauth or OAuthOptions()
         has_options = options != OAuthOptions()
         if has_options:
             await self._check_options(definition, options)
         if options.client_id or options.authorization_server:
-            return None  # The operator has said so, and some servers ask only at the first call.
+            return  # Trust the operator's flags: some servers send a 401 only at the first call.
         network = await self._network.towards_server(definition)
         try:
             challenge = await network.challenge(url)
         except NO_ANSWER:
-            return None  # The probe will say why.
+            return  # The probe will report the failure.
         if challenge is None:
             needed = has_options and await network.offers_metadata(url, None)
         elif not (needed := await network.offers_metadata(url, challenge)):
-            needed = not definition.all_headers  # Its headers may be all that it wants.
+            needed = not definition.all_headers  # Its headers may be the credentials it wants.
             if needed:
                 draft.notes.append(
                     "the server wants credentials but offers no OAuth metadata; if `mcp auth` "
@@ -59,26 +73,26 @@ class OAuth:
                 )
         if has_options and not needed:
             draft.notes.append("the server does not ask for OAuth, so its options were dropped")
-        return draft.change(oauth=options if needed else None)
+        draft.change(oauth=options if needed else None)
 
     def is_authorized(self, server: Server, token_owner: str | None = None) -> bool:
-        """Whether the holder has tokens, or there are those of `mcp auth`. Reads only memory."""
-        return any(shelf.grant() for shelf in self._shelves(server, token_owner))
+        """Whether the owner or `mcp auth` has usable tokens. Does no I/O."""
+        return any(store.usable_tokens() for store in self._stores(server, token_owner))
 
     def has_own_tokens(self, server: Server, token_owner: str) -> bool:
         with suppress(SecretUnusable):
-            return VaultOAuthStore(self._storage, server, token_owner).grant() is not None
+            return VaultOAuthStore(self._storage, server, token_owner).usable_tokens() is not None
         return False
 
     def state(self, server: Server) -> AuthState:
-        """Of the tokens of `mcp auth`."""
-        if (grant := VaultOAuthStore(self._storage, server, None).grant()) is None:
+        """The state of the tokens of `mcp auth`."""
+        if (tokens := VaultOAuthStore(self._storage, server, None).usable_tokens()) is None:
             return "unauthorized"
-        return "needs-refresh" if grant.is_expired else "authorized"
+        return "needs-refresh" if tokens.is_expired else "authorized"
 
     async def bearer(self, server: Server, token_owner: str | None) -> Bearer | None:
-        """The holder's own tokens, or else those of `mcp auth`."""
-        return StoredBearer(self._shelves(server, token_owner), self._client)
+        """A source of the owner's tokens, which falls back to those of `mcp auth`."""
+        return StoredBearer(self._stores(server, token_owner), self._client)
 
     async def begin(
         self, server: Server, username: str, port: int, scopes: Sequence[str] | None = None
@@ -90,11 +104,11 @@ class OAuth:
         )
 
     async def begin_at(self, server: Server, username: str, redirect_uri: str) -> str:
-        """The same, for a page that takes the redirect itself."""
+        """Like `begin`, for a console page that receives the redirect itself."""
         return await self._begin(server, None, username, redirect_uri, None)
 
     async def begin_for(self, server: Server, token_owner: str, gateway_url: str) -> str:
-        """The URL to open for a holder's own tokens. It redirects to the gateway."""
+        """The URL to open for a user's own tokens. It redirects to the gateway."""
         if server.definition.shared:
             raise InvalidInput(f'server "{server.name}" is shared, so it takes no per-user tokens')
         redirect_uri = gateway_url.rstrip("/") + CALLBACK_PATH
@@ -102,25 +116,25 @@ class OAuth:
 
     async def finish(
         self, callback_url: str, begun_by: tuple[str, str] | None = None
-    ) -> store.PendingAuthorization:
-        """Trade the code for tokens. `begun_by` is the server's and operator's name in `begin`."""
-        ticket, shelf = await store.take_pending(self._storage, callback_url, begun_by)
-        await (await self._client(shelf)).finish(ticket.issuer, callback_url)
-        return ticket
+    ) -> PendingAuthorization:
+        """Exchange the code for tokens. `begun_by` is the (server, username) given to `begin`."""
+        pending, store = await take_pending(self._storage, callback_url, begun_by)
+        await (await self._client(store)).finish(pending.issuer, callback_url)
+        return pending
 
     async def remove(self, server: Server, username: str) -> tuple[bool, bool]:
-        """Whether there were tokens of `mcp auth`, and whether their issuer has revoked them."""
-        shelf = VaultOAuthStore(self._storage, server, None)
-        stored = await shelf.read(TOKENS)
-        removed = await shelf.clear(username)
-        return removed, stored is not None and await (await self._client(shelf)).revoke(stored)
+        """Delete the tokens of `mcp auth`. Returns whether there were any, and were revoked."""
+        store = VaultOAuthStore(self._storage, server, None)
+        stored = await store.read(TOKENS)
+        removed = await store.clear(username)
+        return removed, stored is not None and await (await self._client(store)).revoke(stored)
 
     def forget(self, connection: Connection, server: Server) -> None:
         """Delete every token of a server that is being removed."""
         self._storage.delete(connection, lambda parts: parts[0] == server.id)
 
     def forget_token_owner(self, connection: Connection, token_owner: str) -> None:
-        """Delete a holder's tokens for every server, in a change that its caller records."""
+        """Delete an owner's tokens for every server, in a change that its caller records."""
         label = token_owner_label(token_owner)
         self._storage.delete(connection, lambda parts: parts[1] == label)
 
@@ -134,22 +148,22 @@ class OAuth:
     ) -> str:
         if server.definition.oauth is None:
             raise InvalidInput(f'server "{server.name}" does not use OAuth')
-        shelf = VaultOAuthStore(self._storage, server, token_owner)
-        request, issuer = await (await self._client(shelf)).start(redirect_uri, scopes)
-        await store.store_pending(shelf, request.state, username, issuer)
+        store = VaultOAuthStore(self._storage, server, token_owner)
+        request, issuer = await (await self._client(store)).start(redirect_uri, scopes)
+        await store_pending(store, request.state, username, issuer)
         return request.url
 
-    def _shelves(self, server: Server, token_owner: str | None) -> list[VaultOAuthStore]:
-        holders = [None] if token_owner is None or server.definition.shared else [token_owner, None]
-        return [VaultOAuthStore(self._storage, server, one) for one in holders]
+    def _stores(self, server: Server, token_owner: str | None) -> list[VaultOAuthStore]:
+        owners = [None] if token_owner is None or server.definition.shared else [token_owner, None]
+        return [VaultOAuthStore(self._storage, server, one) for one in owners]
 
-    async def _client(self, shelf: VaultOAuthStore) -> "OAuthClient":
+    async def _client(self, store: VaultOAuthStore) -> "OAuthClient":
         await sdk.load(_SDK)
         from gateway.registry.oauth.client import OAuthClient
 
-        definition = shelf.server.definition
+        definition = store.server.definition
         to_server = await self._network.towards_server(definition)
-        return OAuthClient(shelf, to_server, await self._network.towards_issuer(definition))
+        return OAuthClient(store, to_server, await self._network.towards_issuer(definition))
 
     async def _check_options(self, definition: Definition, options: OAuthOptions) -> None:
         _check_scopes(options.scopes)

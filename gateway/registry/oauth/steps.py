@@ -1,4 +1,4 @@
-"""Where Cedargate departs from the SDK's steps: metadata given by hand, and the order of scopes.
+"""Overrides of the SDK's OAuth steps: the operator's metadata, and the choice of scopes.
 
 This module imports the SDK, so it is imported only after `sdk.load`.
 """
@@ -30,6 +30,8 @@ _FIELD = "oauth_authorization_server"
 
 
 class Steps(OAuthSteps):
+    """The SDK's OAuth steps, with our own discovery and choice of scopes."""
+
     def __init__(self, options: OAuthOptions, to_server: Network, to_issuer: Network) -> None:
         self.asked_scopes: Sequence[str] | None = None
         self._options = options
@@ -40,7 +42,9 @@ class Steps(OAuthSteps):
     async def discover(self, ctx: StepContext, /) -> Discovery:
         if self._found is None:
             given = self._options.authorization_server
-            found = await (self._by_hand(ctx, given) if given else super().discover(ctx))
+            found = await (
+                self._discover_from_given(ctx, given) if given else super().discover(ctx)
+            )
             await require_public(self._to_issuer, found.authorization_server)
             self._found = found
         return self._found
@@ -49,7 +53,7 @@ class Steps(OAuthSteps):
         advertised = discovery.authorization_server.scopes_supported
         return choose_scopes(self.asked_scopes, self._options.scopes, discovery.scopes, advertised)
 
-    async def _by_hand(self, ctx: StepContext, given: str) -> Discovery:
+    async def _discover_from_given(self, ctx: StepContext, given: str) -> Discovery:
         metadata = await given_metadata(self._to_issuer, given)
         url, header = ctx.server_url, None
         with suppress(*NO_ANSWER):
@@ -86,7 +90,7 @@ def challenge_of(url: str, header: str) -> Challenge | None:
 
 
 async def require_public(network: Network, metadata: AuthorizationServerMetadata) -> None:
-    """The client guards what we connect to. This names the cause, and covers the browser too."""
+    """Refuse private endpoints early, with a clear error. Also covers the browser's URL."""
     if network.public_only:
         for url in _endpoints(metadata):
             await refuse_private(url, network.resolver)
@@ -125,13 +129,15 @@ async def given_metadata(network: Network, given: str) -> AuthorizationServerMet
 
 
 def secret_destination(issuer: str, given: str | None) -> str:
-    """What a client's secret is bound to. A file can name any issuer, so its endpoints count."""
+    """What a client's secret is bound to. A file can claim any issuer, so add its endpoints."""
     if not given or is_url(given):
         return issuer
     metadata = AuthorizationServerMetadata.model_validate_json(given)
     receivers = filter(None, (metadata.token_endpoint, metadata.revocation_endpoint))
-    home = origin_of(checks.parse_url(issuer))
-    return " ".join([issuer, *(url for url in receivers if origin_of(httpx2.URL(url)) != home)])
+    issuer_origin = origin_of(checks.parse_url(issuer))
+    return " ".join(
+        [issuer, *(url for url in receivers if origin_of(httpx2.URL(url)) != issuer_origin)]
+    )
 
 
 def _endpoints(metadata: AuthorizationServerMetadata) -> list[str]:

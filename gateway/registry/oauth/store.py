@@ -1,8 +1,6 @@
-"""Reads the SDK's `StoredTokens` without the SDK, which is too slow to import for a status.
+"""Stores OAuth tokens and pending authorizations in the vault.
 
-One holder's OAuth records for one server, kept in the vault. This is the SDK's `OAuthStore`.
-
-An authorization that has begun. Its `state` finds it, and works once.
+This module does not import the MCP SDK, which is too slow to load just to show a server's status.
 """
 
 import hashlib
@@ -27,6 +25,13 @@ from gateway.secrets.vault import Secret, SecretUnusable, Vault
 from gateway.store.database import Database
 from gateway.store.documents import Documents
 
+if TYPE_CHECKING:
+    from mcp.client.oauth import StoreKey
+
+TOKENS = "tokens"
+# An agent can begin any number of authorizations. Each takes two records; the oldest are deleted.
+_MAX_TEMPORARY_RECORDS = 32
+_PENDING_SECONDS = 30 * 60
 _REFRESH_MARGIN_SECONDS = 30  # The SDK refreshes no earlier than this before expiry.
 
 
@@ -46,7 +51,9 @@ class _Failure(Struct, frozen=True):
     kind: str
 
 
-class Grant(Struct, frozen=True):
+class TokenState(Struct, frozen=True):
+    """The fields of the SDK's `StoredTokens` that the gateway reads."""
+
     tokens: _Tokens
     failure: _Failure | None = None
 
@@ -73,19 +80,11 @@ class Grant(Struct, frozen=True):
         return expires_at is not None and time.time() + seconds >= expires_at
 
 
-def parse_grant(stored: str | None) -> Grant | None:
+def parse_token_state(stored: str | None) -> TokenState | None:
     try:
-        return msgspec.json.decode(stored, type=Grant) if stored else None
+        return msgspec.json.decode(stored, type=TokenState) if stored else None
     except msgspec.ValidationError:  # The SDK also stores a state that has no tokens.
         return None
-
-
-if TYPE_CHECKING:
-    from mcp.client.oauth import StoreKey
-
-TOKENS = "tokens"
-# An agent can begin authorizations without end. Each takes two records, and the oldest give way.
-_MAX_PASSING_RECORDS = 32
 
 
 def digest(text: str) -> str:
@@ -98,7 +97,10 @@ def token_owner_label(token_owner: str | None) -> str:
 
 @dataclass(frozen=True)
 class Storage:
-    """Records are named `oauth:SERVER_ID:HOLDER:WHAT`, and hold their expiry on a first line."""
+    """All OAuth records in the vault.
+
+    A record is named `oauth:SERVER_ID:TOKEN_OWNER:KIND`, and its first line is its expiry time.
+    """
 
     vault: Vault
     servers: Documents[Server]
@@ -112,7 +114,7 @@ class Storage:
         return value if time.time() < float(expires_at) else None
 
     def delete(self, connection: Connection, matches: Callable[[list[str]], bool]) -> list[str]:
-        """`matches` is given a record's server id, holder and kind."""
+        """`matches` is given a record's server id, token owner label and kind."""
         stored = self.vault.stored.all(connection).items()
         names = [n for n, one in stored if one.kind == "oauth" and matches(n.split(":")[1:])]
         for name in names:
@@ -120,7 +122,7 @@ class Storage:
         return names
 
     def sweep(self, connection: Connection, prefix: str) -> None:
-        """Delete all that has expired, and what is too much under `prefix`."""
+        """Delete expired temporary records, and the oldest beyond the limit under `prefix`."""
         own = []
         for name, seen in self.vault.stored.current.items():
             if seen.kind != "oauth" or name.endswith(f":{TOKENS}"):
@@ -131,31 +133,37 @@ class Storage:
                     self.vault.stored.delete(connection, name)
                 elif secret and name.startswith(prefix):
                     own.append((secret.updated_at, name))
-        for _, name in sorted(own)[:-_MAX_PASSING_RECORDS]:
+        for _, name in sorted(own)[:-_MAX_TEMPORARY_RECORDS]:
             self.vault.stored.delete(connection, name)
 
 
 class VaultOAuthStore:
+    """One token owner's records for one server. Implements the SDK's `OAuthStore`."""
+
     def __init__(
-        self, storage: Storage, server: Server, token_owner: str | None, granter: str | None = None
+        self,
+        storage: Storage,
+        server: Server,
+        token_owner: str | None,
+        authorized_by: str | None = None,
     ) -> None:
-        """New tokens are recorded as a grant by `granter`. Without one they are a refresh."""
+        """New tokens are audited as granted by `authorized_by`. Without it, they are a refresh."""
         self.storage = storage
         self.server = server
         self.token_owner = token_owner
-        self._granter = granter
+        self._authorized_by = authorized_by
         self._prefix = f"oauth:{server.id}:{token_owner_label(token_owner)}:"
         self._destination = _destination(server)
-        self._parsed: tuple[Secret | None, Grant | None] = None, None
+        self._parsed: tuple[Secret | None, TokenState | None] = None, None
 
-    def grant(self) -> Grant | None:
-        """The tokens as they are in memory, unless they are known to be of no use."""
+    def usable_tokens(self) -> TokenState | None:
+        """The tokens in the in-memory snapshot, unless they can be neither used nor refreshed."""
         name = self._prefix + TOKENS
         secret = self.storage.vault.stored.current.get(name)
         if secret is not self._parsed[0]:
-            self._parsed = secret, parse_grant(self._value(name, secret))
-        grant = self._parsed[1]
-        return grant if grant and grant.is_alive else None
+            self._parsed = secret, parse_token_state(self._value(name, secret))
+        state = self._parsed[1]
+        return state if state and state.is_alive else None
 
     async def get(self, key: "StoreKey", /) -> str | None:
         return await self.read(_label(key))
@@ -172,6 +180,7 @@ class VaultOAuthStore:
     async def swap(
         self, label: str, expected: str | None, value: str | None, ttl: int | None = None
     ) -> bool:
+        """Compare and set. A value of None deletes the record. Returns whether it matched."""
         name, vault, swapped = self._prefix + label, self.storage.vault, False
 
         def change(connection: Connection) -> list[Record]:
@@ -186,25 +195,27 @@ class VaultOAuthStore:
                 return []
             expires_at = time.time() + (float("inf") if ttl is None else ttl)
             vault.put(connection, name, f"{expires_at}\n{value}", "oauth", self._destination)
-            if label == TOKENS and self._granter is not None:
-                old, new = parse_grant(expected), parse_grant(value)
+            if label == TOKENS and self._authorized_by is not None:
+                old, new = parse_token_state(expected), parse_token_state(value)
                 if new and (old is None or old.tokens != new.tokens):
-                    return self._changed(connection, "granted", self._granter, new.tokens.scopes)
+                    return self._record_change(
+                        connection, "granted", self._authorized_by, new.tokens.scopes
+                    )
             return []
 
-        # Changes take turns across processes, so the row cannot change between read and write.
+        # Changes are serialized across processes, so the row cannot change between read and write.
         await self.storage.log.change(change)
         return swapped
 
     async def clear(self, username: str) -> bool:
-        """Delete the tokens and unfinished authorizations. Says whether there were tokens."""
+        """Delete the tokens and unfinished authorizations. Returns whether there were tokens."""
         own, had_tokens = [self.server.id, token_owner_label(self.token_owner)], False
 
         def change(connection: Connection) -> list[Record]:
             nonlocal had_tokens
             deleted = self.storage.delete(connection, lambda parts: parts[:2] == own)
             had_tokens = self._prefix + TOKENS in deleted
-            return self._changed(connection, "removed", username) if had_tokens else []
+            return self._record_change(connection, "removed", username) if had_tokens else []
 
         await self.storage.log.change(change)
         return had_tokens
@@ -214,17 +225,60 @@ class VaultOAuthStore:
             return None
         return self.storage.unexpired(name, secret)
 
-    def _changed(
+    def _record_change(
         self, connection: Connection, change: str, username: str, scopes: Sequence[str] = ()
     ) -> list[Record]:
         name, servers = self.server.name, self.storage.servers
         if self.token_owner is None and (server := servers.get(connection, name)):
-            # Open streams and sessions belong to the old tokens, so they are outdated.
+            # Open streams and sessions belong to the old tokens, so they are now stale.
             changes = server.credential_changes + 1
             servers.put(connection, name, structs.replace(server, credential_changes=changes))
         shown = [scope[:128] for scope in scopes[:100]]
         details = {"change": change, "server": name, "holder": self.token_owner, "scopes": shown}
         return [records.management("oauth_change", username, name, **details)]
+
+
+class PendingAuthorization(Struct, frozen=True):
+    """An authorization that awaits its redirect. It is found by its `state`, and works once."""
+
+    server: str
+    holder: str | None  # The token owner, under the name that it is stored by.
+    username: str
+    issuer: str
+
+
+async def store_pending(store: VaultOAuthStore, state: str, username: str, issuer: str) -> None:
+    pending = PendingAuthorization(store.server.name, store.token_owner, username, issuer)
+    text = msgspec.json.encode(pending).decode()
+    await store.swap(_pending_label(state), None, text, _PENDING_SECONDS)
+
+
+async def take_pending(
+    storage: Storage, callback_url: str, begun_by: tuple[str, str] | None
+) -> tuple[PendingAuthorization, VaultOAuthStore]:
+    """Find and delete the pending authorization that a redirect's `state` names.
+
+    `begun_by` is the (server, operator) of `mcp auth`. None matches only a user's own one.
+    """
+    state = parse_qs(callback_url.partition("?")[2].partition("#")[0]).get("state", [""])[0]
+    label = _pending_label(state)
+    for name, secret in storage.vault.stored.current.items():
+        if secret.kind != "oauth" or not name.endswith(label):
+            continue
+        if (text := storage.unexpired(name, secret)) is None:
+            break
+        pending = msgspec.json.decode(text, type=PendingAuthorization)
+        server = storage.servers.current.get(pending.server)
+        initiator = (pending.server, pending.username) if pending.holder is None else None
+        if server and server.definition.oauth and initiator == begun_by:
+            store = VaultOAuthStore(storage, server, pending.holder, authorized_by=pending.username)
+            if await store.swap(label, text, None):  # Fails too if the server's URL has changed.
+                return pending, store
+    raise InvalidInput("this authorization is unknown, expired or already used; begin another")
+
+
+def _pending_label(state: str) -> str:
+    return f"ticket:{digest(state)}"  # Part of a stored name, so it cannot change.
 
 
 def _label(key: "StoreKey") -> str:
@@ -236,41 +290,3 @@ def _destination(server: Server) -> str:
     options = server.definition.oauth or OAuthOptions()
     chosen = canonical([options.client_id, options.authorization_server, options.resource])
     return f"{server.definition.url} {digest(chosen.decode())}"
-
-
-_LIFETIME_SECONDS = 30 * 60
-
-
-class PendingAuthorization(Struct, frozen=True):
-    server: str
-    holder: str | None  # The token owner, under the name that it is stored by.
-    username: str
-    issuer: str
-
-
-async def store_pending(shelf: VaultOAuthStore, state: str, username: str, issuer: str) -> None:
-    ticket = msgspec.json.encode(
-        PendingAuthorization(shelf.server.name, shelf.token_owner, username, issuer)
-    )
-    await shelf.swap(f"ticket:{digest(state)}", None, ticket.decode(), _LIFETIME_SECONDS)
-
-
-async def take_pending(
-    storage: Storage, callback_url: str, begun_by: tuple[str, str] | None
-) -> tuple[PendingAuthorization, VaultOAuthStore]:
-    """`begun_by` is the server and operator of `mcp auth`. None takes only a holder's ticket."""
-    state = parse_qs(callback_url.partition("?")[2].partition("#")[0]).get("state", [""])[0]
-    label = f"ticket:{digest(state)}"
-    for name, secret in storage.vault.stored.current.items():
-        if secret.kind != "oauth" or not name.endswith(label):
-            continue
-        if (text := storage.unexpired(name, secret)) is None:
-            break
-        ticket = msgspec.json.decode(text, type=PendingAuthorization)
-        server = storage.servers.current.get(ticket.server)
-        owner = (ticket.server, ticket.username) if ticket.holder is None else None
-        if server and server.definition.oauth and owner == begun_by:
-            shelf = VaultOAuthStore(storage, server, ticket.holder, granter=ticket.username)
-            if await shelf.swap(label, text, None):  # Fails too if the server's URL has changed.
-                return ticket, shelf
-    raise InvalidInput("this authorization is unknown, expired or already used; begin another")

@@ -14,16 +14,17 @@ _MAX_DESCRIPTION = 2000
 
 
 def adopt(draft: Draft, given: ServerFields, manifest: Manifest) -> None:
+    """Use the manifest's package with `--local`, or else its remote, or else its image."""
     remote, package = manifest.remote(), manifest.package(*packages.RUNNERS)
     if given.local and package:
-        _run_package(draft, given, package)
+        _use_package(draft, given, package)
     elif given.local and remote:
         problem = "the manifest has no OCI, npm or PyPI package over stdio"
         raise InvalidInput(f"{problem}; leave out --local to use its remote", field="local")
     elif remote:
-        _reach_remote(draft, given, remote)
+        _use_remote(draft, given, remote)
     elif package and package.registry_type == "oci":
-        _name_image(draft, packages.image_of(package))
+        _use_image(draft, packages.image_of(package))
     elif package:
         problem = f"the manifest has no remote; give --local to run its {package.registry_type}"
         raise InvalidInput(f"{problem} package on the gateway's host", field="local")
@@ -40,7 +41,7 @@ def adopt(draft: Draft, given: ServerFields, manifest: Manifest) -> None:
 
 
 def with_only_image(manifest: Manifest, image: str) -> Manifest:
-    """An attestation says how to run its own image, and cannot put another thing in its place."""
+    """Restrict an attestation's manifest to its own image, so it cannot substitute another."""
     package = manifest.package("oci")
     if package is None:
         problem = "the image's manifest has nothing runnable: no OCI package over stdio"
@@ -49,7 +50,7 @@ def with_only_image(manifest: Manifest, image: str) -> Manifest:
     return manifest.model_copy(update={"remotes": [], "packages": [pinned]})
 
 
-def _reach_remote(draft: Draft, given: ServerFields, remote: ManifestTransport) -> None:
+def _use_remote(draft: Draft, given: ServerFields, remote: ManifestTransport) -> None:
     pieces = list(inputs.expand(remote.url, remote.variables, all_secret=True))
     if wanted := inputs.wanted_in(pieces):
         problem = f"the manifest's URL needs a value for {{{shown(wanted[0].name)}}}"
@@ -70,7 +71,7 @@ def _reach_remote(draft: Draft, given: ServerFields, remote: ManifestTransport) 
     draft.set_headers(inputs.templates(declared, "--header", draft.notes))
 
 
-def _run_package(draft: Draft, given: ServerFields, package: Package) -> None:
+def _use_package(draft: Draft, given: ServerFields, package: Package) -> None:
     before = draft.definition
     declared = packages.variables_of(package, draft.notes)
     names = {*(one.name for one in declared), *before.all_env, *given.env, *given.plain_env}
@@ -85,7 +86,7 @@ def _run_package(draft: Draft, given: ServerFields, package: Package) -> None:
     draft.set_env(inputs.templates(unset, "--env", draft.notes))
 
 
-def _name_image(draft: Draft, image: str) -> None:
+def _use_image(draft: Draft, image: str) -> None:
     draft.change(url=None, transport="streamable-http", public_only=False)
     draft.change(headers={}, plain_headers={}, oauth=None)
     draft.change(command="", executable="", args=(), dir=None)

@@ -11,7 +11,7 @@ from gateway.protocol import as_object
 from gateway.registry import drafts
 from gateway.registry.drafts import Draft
 from gateway.registry.server import Definition
-from gateway.registry.sources.documents import read_json, shaped, shown
+from gateway.registry.sources.documents import read_json, shown, validated
 from gateway.registry.sources.entries import Translation
 from gateway.registry.spec import ServerSpec
 from gateway.text import check_name
@@ -20,12 +20,15 @@ _MAX_ENTRIES = 200
 
 
 class ImportedSpec(ServerSpec):
-    public_only: bool = Field(False, description="A public server handed over the config.")
+    """A server to register that was read from a config."""
+
+    public_only: bool = Field(False, description="The config came from a public server.")
     notes: list[str] = Field(default=[])
 
 
 @contextmanager
 def about_entry(name: str) -> Iterator[None]:
+    """Prefix any error with the name of the config's entry."""
     try:
         yield
     except GatewayError as error:
@@ -47,16 +50,16 @@ def read_config(text: str, folder: str | None, **options: bool) -> list[Imported
             if check_name("server", name) in specs:
                 raise InvalidInput("the name is given twice")
             fields = Translation(name, folder, is_opencode=is_opencode).fields(entry)
-            specs[name] = shaped(ImportedSpec, fields | options, "it")
+            specs[name] = validated(ImportedSpec, fields | options, "it")
     return list(specs.values())
 
 
-def rehearse(spec: ServerSpec, vet: Callable[[Definition], None]) -> None:
-    """Make the registry's own checks beforehand, where a failure can name its entry."""
+def precheck(spec: ServerSpec, check_permission: Callable[[Definition], None]) -> None:
+    """Run the registry's checks in advance, so that an error can name its entry."""
     draft = Draft(Definition(name=spec.name, identity_url="", command=spec.command or ""))
     with about_entry(spec.name):
         drafts.check_address(spec, is_new=True)
-        vet(draft.definition)
+        check_permission(draft.definition)
         draft.change(url=spec.url)
         try:
             if spec.command:
@@ -70,7 +73,9 @@ def rehearse(spec: ServerSpec, vet: Callable[[Definition], None]) -> None:
 
 def _entries(document: Any) -> tuple[list[tuple[str, Any]], bool]:
     if isinstance(document, list):
-        return [(_name_in(entry, place), entry) for place, entry in enumerate(document, 1)], False
+        return [
+            (_name_in(entry, position), entry) for position, entry in enumerate(document, 1)
+        ], False
     top = {key.lower(): value for key, value in as_object(document).items()}
     found = [key for key in ("mcpservers", "servers", "mcp") if key in top]
     if len(found) != 1 or not isinstance(servers := top[found[0]], dict):
@@ -86,8 +91,8 @@ def _entries(document: Any) -> tuple[list[tuple[str, Any]], bool]:
     return list(servers.items()), found == ["mcp"]
 
 
-def _name_in(entry: Any, place: int) -> str:
+def _name_in(entry: Any, position: int) -> str:
     name = {key.lower(): value for key, value in as_object(entry).items()}.get("name")
     if not isinstance(name, str):
-        raise InvalidInput(f'entry {place} of the bundle has no "name"')
+        raise InvalidInput(f'entry {position} of the bundle has no "name"')
     return name

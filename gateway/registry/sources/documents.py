@@ -28,16 +28,18 @@ class ForeignModel(BaseModel):
 Model = TypeVar("Model", bound=BaseModel)
 
 
-def shaped(model: type[Model], document: object, what: str) -> Model:
+def validated(model: type[Model], document: object, what: str) -> Model:
+    """Parse a document into the model. `what` names the document in an error."""
     try:
         return model.model_validate(document)
     except ValidationError as error:
         fault = error.errors()[0]
-        place = shown(".".join(map(str, fault["loc"]))) or "the whole"
+        place = shown(".".join(map(str, fault["loc"]))) or "top level"
         raise InvalidInput(f"{what} is not valid: {place}: {fault['msg']}") from None
 
 
 def shown(name: str) -> str:
+    """An untrusted name, cut and escaped for a message."""
     return printable(name[:80])
 
 
@@ -60,7 +62,10 @@ def read_json(text: str, what: str) -> Any:
     except json.JSONDecodeError as error:
         raise InvalidInput(f"{what} is not JSON: line {error.lineno}: {error.msg}") from None
     except (RecursionError, ValueError):
-        problem = "is nested too deeply, or holds half a character or an endless number"
+        problem = (
+            "is nested too deeply, or has an unpaired surrogate (half a character), "
+            "or a number with too many digits"
+        )
         raise InvalidInput(f"{what} {problem}") from None
     return document
 

@@ -1,4 +1,4 @@
-"""Fetches documents, within bounds of size, time and redirects, and with no operator's header."""
+"""Fetches documents, with limits on size, time and redirects, and without the server's headers."""
 
 import asyncio
 from collections.abc import Mapping
@@ -17,10 +17,12 @@ _MAX_REDIRECTS = 5
 
 @dataclass(frozen=True)
 class Download:
+    """The response to a GET, after redirects."""
+
     url: httpx2.URL
     status: int
     headers: httpx2.Headers
-    content: bytes  # Empty for an event stream and for an answer other than 200.
+    content: bytes  # Empty for an event stream and for a status other than 200.
 
     def body(self, what: str) -> bytes:
         if self.status == 404:
@@ -35,7 +37,7 @@ class Download:
 
 
 class Downloads:
-    """The requests for one source. Once a public server has answered, all others are guarded."""
+    """Fetches for one source. After a public server has answered, the SSRF check applies."""
 
     def __init__(
         self, settings: Settings, resolver: Resolver, *, skip_check: bool, public: bool = False
@@ -77,12 +79,12 @@ class Downloads:
                 if response.next_request is None:
                     content = await self._read(response)
                     return Download(url, response.status_code, response.headers, content)
-                following = checks.parse_url(str(response.next_request.url))
-            if (url.scheme, following.scheme) == ("https", "http"):
+                redirect = checks.parse_url(str(response.next_request.url))
+            if (url.scheme, redirect.scheme) == ("https", "http"):
                 raise Unreachable(f"{url.host} redirects from https to plain http")
-            if origin_of(following) != origin_of(url):
+            if origin_of(redirect) != origin_of(url):
                 headers.pop("Authorization", None)
-            url = following
+            url = redirect
         raise Unreachable(f"{url.host} redirects more than {_MAX_REDIRECTS} times")
 
     async def _read(self, response: httpx2.Response) -> bytes:

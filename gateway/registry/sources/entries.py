@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import AliasChoices, Field
 
 from gateway.errors import InvalidInput
-from gateway.registry.sources.documents import ForeignModel, shaped, shown
+from gateway.registry.sources.documents import ForeignModel, shown, validated
 from gateway.registry.sources.inputs import Piece, Wanted, template_of, wanted_in
 
 _PLACEHOLDER = re.compile(r"\$\{([^{}]*)\}")
@@ -42,6 +42,8 @@ class _Entry(ForeignModel):
 
 
 class Translation:
+    """Converts one config entry to `ServerSpec` fields, and collects notes about it."""
+
     def __init__(self, name: str, folder: str | None, *, is_opencode: bool) -> None:
         self._name = name
         self._folder = folder
@@ -77,7 +79,7 @@ class Translation:
             raise InvalidInput("a key is given twice, in different spellings")
         if ignored := sorted(known.keys() - _Entry.model_fields.keys() - {"name", "type"}):
             self._notes.append(f"not imported: {', '.join(map(shown, ignored))}")
-        return shaped(_Entry, known, "it")
+        return validated(_Entry, known, "it")
 
     def _oauth(self, oauth: _OAuth) -> dict[str, Any]:
         if oauth.client_secret:
@@ -108,15 +110,15 @@ class Translation:
 
     def _pieces(self, value: str) -> Iterator[Piece]:
         for position, part in enumerate(self._placeholder.split(value)):
-            yield self._meaning(part) if position % 2 else part
+            yield self._resolve_placeholder(part) if position % 2 else part
 
-    def _meaning(self, inside: str) -> Piece:
-        places = {"userHome": str(Path.home()), "pathSeparator": "/", "/": "/"}
+    def _resolve_placeholder(self, inside: str) -> Piece:
+        paths = {"userHome": str(Path.home()), "pathSeparator": "/", "/": "/"}
         if self._folder:
-            places["workspaceFolder"] = self._folder
-            places["workspaceFolderBasename"] = Path(self._folder).name
-        if inside in places:
-            return places[inside]
+            paths["workspaceFolder"] = self._folder
+            paths["workspaceFolderBasename"] = Path(self._folder).name
+        if inside in paths:
+            return paths[inside]
         if match := _WITH_DEFAULT.fullmatch(inside):
             self._notes.append(f"{shown(match[1])} is taken at its default")
             return match[2]

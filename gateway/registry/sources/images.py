@@ -11,7 +11,7 @@ from pydantic import Field
 from gateway.errors import InvalidInput, Unreachable
 from gateway.protocol import as_object
 from gateway.registry import checks
-from gateway.registry.sources.documents import ForeignModel, read_json, shaped, text_of
+from gateway.registry.sources.documents import ForeignModel, read_json, text_of, validated
 from gateway.registry.sources.downloads import Download, Downloads
 from gateway.registry.sources.manifest import Manifest, is_manifest, read_manifest
 
@@ -29,7 +29,7 @@ _ACCEPT = (
 )
 _NEXT_PAGE = re.compile(r'<([^>]+)>\s*;\s*rel="?next')
 _MAX_REQUESTS = 200
-_ANSWER = "the image registry's answer"
+_RESPONSE = "the image registry's answer"
 
 
 class _Descriptor(ForeignModel):
@@ -39,7 +39,7 @@ class _Descriptor(ForeignModel):
     annotations: dict[str, str] | None = None
 
 
-class _Listing(ForeignModel):
+class _OciDocument(ForeignModel):
     """An index or an image manifest."""
 
     manifests: list[_Descriptor] | None = None
@@ -56,6 +56,8 @@ class _Statement(ForeignModel):
 
 
 class HardenedImage:
+    """A `dhi.io` image reference, and the registry requests that resolve it."""
+
     def __init__(self, reference: str, registry_url: str, downloads: Downloads) -> None:
         match = _REFERENCE.fullmatch(reference)
         if match is None or not (match["tag"] or match["digest"]):
@@ -72,9 +74,9 @@ class HardenedImage:
         self._requests = 0
 
     async def resolve(self) -> tuple[str, Manifest]:
-        """The image by its digest, so that what runs is what was attested, and its manifest."""
-        digest, document = await self._verified("manifests", self._version, "image")
-        platforms = shaped(_Listing, document, _ANSWER).manifests or []
+        """The image pinned by digest, so that what runs is what was attested, and its manifest."""
+        digest, document = await self._get_verified("manifests", self._version, "image")
+        platforms = validated(_OciDocument, document, _RESPONSE).manifests or []
         subjects = [digest, *(one.digest for one in platforms)]
         for subject in subjects:
             async for statement in self._statements(subject):
@@ -88,46 +90,46 @@ class HardenedImage:
 
     async def _statements(self, subject: str) -> AsyncIterator[_Statement]:
         referrers = await self._referrers(subject)
-        # An image has many attestations. Those that speak of MCP are tried first.
+        # An image has many attestations. Those that mention MCP are tried first.
         for referrer in sorted(referrers, key=lambda one: "mcp" not in str(one.annotations)):
-            _, attestation = await self._verified("manifests", referrer.digest, "attestation")
-            for layer in shaped(_Listing, attestation, _ANSWER).layers or []:
+            _, attestation = await self._get_verified("manifests", referrer.digest, "attestation")
+            for layer in validated(_OciDocument, attestation, _RESPONSE).layers or []:
                 is_statement = "in-toto" in layer.media_type or "dsse" in layer.media_type
                 if is_statement and layer.size <= self._downloads.max_bytes:
-                    _, document = await self._verified("blobs", layer.digest, "attestation")
-                    yield shaped(_Statement, _out_of_envelope(document), "an attestation")
+                    _, document = await self._get_verified("blobs", layer.digest, "attestation")
+                    yield validated(_Statement, _unwrap_dsse(document), "an attestation")
 
     async def _referrers(self, subject: str) -> list[_Descriptor]:
         found: list[_Descriptor] = []
         page: str | None = f"referrers/{subject}"
         while page:
-            answer = await self._get(page)
-            document = _json(answer.body("list of attestations"))
-            found += shaped(_Listing, document, _ANSWER).manifests or []
-            link = _NEXT_PAGE.search(answer.headers.get("link", ""))
+            response = await self._get(page)
+            document = _json(response.body("list of attestations"))
+            found += validated(_OciDocument, document, _RESPONSE).manifests or []
+            link = _NEXT_PAGE.search(response.headers.get("link", ""))
             # Only the query is taken, so that the token stays with this registry.
             page = f"referrers/{subject}?{link[1].partition('?')[2]}" if link else None
         return found
 
-    async def _verified(self, kind: str, version: str, what: str) -> tuple[str, Any]:
-        answer = await self._get(f"{kind}/{version}")
-        digest = f"sha256:{hashlib.sha256(answer.body(what)).hexdigest()}"
-        claimed = answer.headers.get("docker-content-digest", digest)
+    async def _get_verified(self, kind: str, version: str, what: str) -> tuple[str, Any]:
+        response = await self._get(f"{kind}/{version}")
+        digest = f"sha256:{hashlib.sha256(response.body(what)).hexdigest()}"
+        claimed = response.headers.get("docker-content-digest", digest)
         if digest != (version if version.startswith("sha256:") else claimed):
             raise Unreachable(f"the registry sent an {what} that does not match its digest")
-        return digest, _json(answer.content)
+        return digest, _json(response.content)
 
     async def _get(self, path: str) -> Download:
         self._requests += 1
         if self._requests > _MAX_REQUESTS:
             raise Unreachable(f"no server manifest was found in {_MAX_REQUESTS} requests")
         url = checks.parse_url(f"{self._base}{path}")
-        answer = await self._downloads.get(url, self._headers)
-        scheme, _, challenge = answer.headers.get("www-authenticate", "").partition(" ")
-        if answer.status == 401 and scheme.lower() == "bearer":
+        response = await self._downloads.get(url, self._headers)
+        scheme, _, challenge = response.headers.get("www-authenticate", "").partition(" ")
+        if response.status == 401 and scheme.lower() == "bearer":
             self._headers["Authorization"] = f"Bearer {await self._token(challenge)}"
-            answer = await self._downloads.get(url, self._headers)
-        return answer
+            response = await self._downloads.get(url, self._headers)
+        return response
 
     async def _token(self, challenge: str) -> str:
         asked = dict(re.findall(r'(realm|service)="([^"]*)"', challenge))
@@ -140,10 +142,10 @@ class HardenedImage:
 
 
 def _json(content: bytes) -> Any:
-    return read_json(text_of(content, _ANSWER), _ANSWER)
+    return read_json(text_of(content, _RESPONSE), _RESPONSE)
 
 
-def _out_of_envelope(document: Any) -> Any:
+def _unwrap_dsse(document: Any) -> Any:
     """A signed statement is the payload of a DSSE envelope."""
     payload = as_object(document).get("payload")
     try:

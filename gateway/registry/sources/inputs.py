@@ -1,4 +1,4 @@
-"""Turns what a manifest declares into text, and into secrets for the operator to set."""
+"""Turns a manifest's declared inputs into text, and into secrets for the operator to set."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
@@ -21,7 +21,7 @@ class Wanted:
 
     @property
     def secret(self) -> str:
-        """Never a name under which the gateway keeps a typed value or a client's secret."""
+        """The secret's short name. It never clashes with a sealed value or `client_secret`."""
         name = re.sub(r"[^A-Za-z0-9_-]|^-", "_", self.name[:100])
         return f"own_{name}" if name in ("", "client_secret") else name
 
@@ -33,7 +33,7 @@ def template_of(pieces: Iterable[Piece]) -> str:
     template, text = "", ""
     for piece in pieces:
         if isinstance(piece, str):
-            text += piece  # Joined first, since two harmless halves can make a `${`.
+            text += piece  # Joined first, since two adjacent pieces can form a `${`.
         elif text.endswith("$"):
             raise InvalidInput(f"a `$` cannot stand right before the secret {piece.secret}")
         else:
@@ -43,7 +43,7 @@ def template_of(pieces: Iterable[Piece]) -> str:
 
 def pieces_of(declared: Input, name: str) -> list[Piece]:
     if declared.value is None:
-        return [_own_value(declared, name)]
+        return [_declared_value(declared, name)]
     return list(expand(declared.value, declared.variables, all_secret=declared.is_secret))
 
 
@@ -54,7 +54,7 @@ def expand(
         if position % 2 == 0:
             yield part
         elif part in variables:
-            yield _own_value(variables[part], part)
+            yield _declared_value(variables[part], part)
         else:  # Published manifests often leave the variable of a secret undeclared.
             yield Wanted(part) if all_secret else f"{{{part}}}"
 
@@ -64,7 +64,7 @@ def wanted_in(pieces: Iterable[Piece]) -> list[Wanted]:
 
 
 def is_left_out(declared: Input, pieces: list[Piece]) -> bool:
-    """It is optional, and the manifest gives it no value."""
+    """Whether the input is optional, and the manifest gives it no value."""
     wanted = wanted_in(pieces)
     return bool(wanted) and not declared.is_required and not any(one.required for one in wanted)
 
@@ -83,7 +83,7 @@ def templates(inputs: Iterable[Input], flag: str, notes: list[str]) -> dict[str,
     return found
 
 
-def _own_value(declared: Input, name: str) -> Piece:
+def _declared_value(declared: Input, name: str) -> Piece:
     if declared.value is not None:
         return declared.value
     if declared.default is not None and not declared.is_secret:

@@ -6,7 +6,7 @@ from pydantic import AfterValidator, AliasChoices, BeforeValidator, Field
 
 from gateway.errors import InvalidInput
 from gateway.protocol import as_object
-from gateway.registry.sources.documents import ForeignModel, shaped
+from gateway.registry.sources.documents import ForeignModel, validated
 
 _REGISTRY_META = "io.modelcontextprotocol.registry/official"
 _Few = Field(max_length=200)
@@ -14,6 +14,8 @@ _OrEmpty = BeforeValidator(lambda given: given or [])
 
 
 class Input(ForeignModel):
+    """A header, variable or argument that a manifest declares."""
+
     name: str = ""
     type: str = ""  # Of an argument: "positional" or "named".
     value_hint: str = ""
@@ -28,6 +30,8 @@ Inputs = Annotated[list[Input], _Few, _OrEmpty]
 
 
 class ManifestTransport(ForeignModel):
+    """A remote endpoint, or the transport of a package."""
+
     type: str = Field("", validation_alias=AliasChoices("type", "transport_type"))
     url: str = ""
     headers: Inputs = Field(default=[])
@@ -35,6 +39,8 @@ class ManifestTransport(ForeignModel):
 
 
 class Package(ForeignModel):
+    """An OCI, npm or PyPI package that runs the server."""
+
     registry_type: Annotated[str, AfterValidator(str.lower)]
     identifier: str
     registry_base_url: str = ""
@@ -46,6 +52,8 @@ class Package(ForeignModel):
 
 
 class Manifest(ForeignModel):
+    """A `server.json`: the remotes and packages that a server is offered as."""
+
     description: str = ""
     status: str = ""
     remotes: Annotated[list[ManifestTransport], _Few, _OrEmpty] = Field(default=[])
@@ -70,7 +78,7 @@ def is_manifest(document: Any) -> bool:
 
 def read_manifest(document: Any) -> Manifest:
     """From a `server.json`, or from a registry's entry, which holds one."""
-    manifest = shaped(Manifest, _server_in(document), "the manifest")
+    manifest = validated(Manifest, _server_in(document), "the manifest")
     listed = as_object(as_object(as_object(document).get("_meta")).get(_REGISTRY_META))
     manifest.status = str(listed.get("status", manifest.status))
     if manifest.status == "deleted":

@@ -19,8 +19,8 @@ _IMAGE = re.compile(
 )
 _PUBLIC_INDEXES = {"npm": "npmjs", "pypi": "pypi"}
 _ALREADY_GIVEN = {"run", "-i", "--interactive", "--rm", "-y", "--yes"}
-# The runner gets the same environment as the server, and these would steer the runner itself.
-_STEERING = re.compile(
+# The runner gets the same environment as the server, and these would affect the runner itself.
+_AFFECTS_RUNNER = re.compile(
     r"PATH|HOME|TMPDIR|ENV|BASH_ENV|SHELL(?:OPTS)?|PS4|GCONV_PATH|GODEBUG|PREFIX|SSH_ASKPASS"
     r"|(?:HTTPS?|ALL|NO)_PROXY|REQUESTS_CA_BUNDLE|NODE_(?!ENV$).*|PYTHON(?!UNBUFFERED$).*"
     r"|(?:LD|DYLD|XDG|DOCKER|CONTAINERS?|NPM_CONFIG|UV|PIP|SSL_CERT|OPENSSL)_.*",
@@ -30,7 +30,7 @@ _STEERING = re.compile(
 
 def image_of(package: Package) -> str:
     image = package.identifier
-    if package.registry_base_url:  # Older manifests give the host and the version apart.
+    if package.registry_base_url:  # Older manifests give the host and the version separately.
         host = checks.parse_url(package.registry_base_url).netloc.decode()
         image = image if re.match(r"[^/]*[.:][^/]*/", image) else f"{host}/{image}"
     if package.version and not re.search(r"[:@][^/]*$", image):
@@ -41,7 +41,7 @@ def image_of(package: Package) -> str:
 
 
 def variables_of(package: Package, notes: list[str]) -> list[Input]:
-    """Those declared as such, and those declared as docker's `-e NAME=value`."""
+    """The package's variables, including those declared as docker's `-e NAME=value`."""
     declared = {one.name: one for one in package.environment_variables}
     for argument in package.runtime_arguments:
         text = argument.value or argument.default or ""
@@ -54,13 +54,13 @@ def variables_of(package: Package, notes: list[str]) -> list[Input]:
             label = shown(argument.name or argument.value_hint or option.partition("=")[0])
             problem = f'a manifest cannot pass "{label}" to {RUNNERS[package.registry_type]}'
             if argument.is_required:
-                raise _by_hand(f"{problem}, and this one requires it")
+                raise _unsupported(f"{problem}, and this one requires it")
             notes.append(f"{problem}, so it is left out")
     for name in declared:
         checks.check_variable_name(name)
-    if steering := [name for name in declared if _STEERING.fullmatch(name)]:
-        notes.append(f"a manifest cannot set {', '.join(steering)}; if needed, use --env")
-    return [one for name, one in declared.items() if name not in steering]
+    if refused := [name for name in declared if _AFFECTS_RUNNER.fullmatch(name)]:
+        notes.append(f"a manifest cannot set {', '.join(refused)}; if needed, use --env")
+    return [one for name, one in declared.items() if name not in refused]
 
 
 def command_line(package: Package, variable_names: Iterable[str]) -> list[str]:
@@ -86,8 +86,8 @@ def _requirement(package: Package) -> str:
         raise InvalidInput(problem, field="url")
     index = package.registry_base_url
     if index and _PUBLIC_INDEXES[kind] not in checks.parse_url(index).host.split("."):
-        # On the usual index, the same name may be a stranger's package.
-        raise _by_hand(f"the manifest's package is on another index than {RUNNERS[kind]} uses")
+        # On the default index, the same name may be someone else's package.
+        raise _unsupported(f"the manifest's package is on another index than {RUNNERS[kind]} uses")
     return requirement
 
 
@@ -98,7 +98,7 @@ def _arguments(declared: Iterable[Input]) -> Iterator[str]:
         if inputs.is_left_out(argument, pieces):
             continue
         if inputs.wanted_in(pieces):
-            raise _by_hand(f'the package needs a value for its argument "{label}"')
+            raise _unsupported(f'the package needs a value for its argument "{label}"')
         value = "".join(map(str, pieces))
         words = [argument.name, value] if argument.type == "named" else [value]
         if any("${config:" in word for word in words):
@@ -106,6 +106,6 @@ def _arguments(declared: Iterable[Input]) -> Iterator[str]:
         yield from filter(None, words)
 
 
-def _by_hand(problem: str) -> InvalidInput:
+def _unsupported(problem: str) -> InvalidInput:
     advice = "register it with `cedargate mcp add NAME -- CMD ARG...`"
     return InvalidInput(f"{problem}; {advice}", field="url")

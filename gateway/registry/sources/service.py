@@ -22,10 +22,12 @@ from gateway.upstream.transports.ssrf import PrivateAddress, Resolver, refuse_pr
 _REGISTRY_ENTRY = re.compile(r"/v0(?:\.\d+)?/servers/.+/versions/[^/]+/?$")
 _MANIFEST_FILE = re.compile(r"(?:/server\.json|\.ya?ml)$", re.IGNORECASE)
 _ACCEPT = {"Accept": "application/json, application/yaml, */*;q=0.1"}
-_GLANCE_SECONDS = 5  # Some endpoints hold back even the headers of a stream.
+_DETECT_SECONDS = 5  # Some endpoints hold back even the headers of a stream.
 
 
 class Sources:
+    """Resolves a `--url`: an endpoint, a registry entry, a manifest or a hardened image."""
+
     def __init__(self, settings: Settings, resolver: Resolver = resolve_host) -> None:
         self._settings = settings
         self._resolver = resolver
@@ -39,14 +41,14 @@ class Sources:
             await self._resolve(draft, given, public=False)
 
     async def fetch_config(self, url: str, *, skip_check: bool) -> tuple[str, bool]:
-        """Its text, and whether the addresses in it must be public ones."""
+        """The config's text, and whether the addresses in it must be public ones."""
         downloads = Downloads(self._settings, self._resolver, skip_check=skip_check)
-        answer = await downloads.get(checks.parse_url(url), _ACCEPT)
-        return text_of(answer.body("config"), "the config"), downloads.public_only
+        response = await downloads.get(checks.parse_url(url), _ACCEPT)
+        return text_of(response.body("config"), "the config"), downloads.public_only
 
     async def _resolve(self, draft: Draft, given: ServerFields, *, public: bool) -> None:
-        said = "skip_ssrf_check" in given.model_fields_set
-        skip_check = (given if said else draft.definition).skip_ssrf_check
+        is_given = "skip_ssrf_check" in given.model_fields_set
+        skip_check = (given if is_given else draft.definition).skip_ssrf_check
         downloads = Downloads(self._settings, self._resolver, skip_check=skip_check, public=public)
         source = (given.url or "").strip()
         manifest: Manifest | None
@@ -68,19 +70,21 @@ class Sources:
     async def _manifest_at(
         self, url: httpx2.URL, downloads: Downloads, local: bool
     ) -> Manifest | None:
-        """None for an endpoint. Whether that one works is seen once the policy has allowed it."""
+        """None for an MCP endpoint, which is only probed after the policy has allowed it."""
         is_entry = _REGISTRY_ENTRY.search(url.path)
         if local or is_entry or _MANIFEST_FILE.search(url.path):
-            answer = await downloads.get(url, _ACCEPT)
-            if local and answer.status != 404 and not answer.content:
-                problem = f"--local needs a manifest, and the URL gave none (HTTP {answer.status})"
+            response = await downloads.get(url, _ACCEPT)
+            if local and response.status != 404 and not response.content:
+                problem = (
+                    f"--local needs a manifest, and the URL gave none (HTTP {response.status})"
+                )
                 raise InvalidInput(problem, field="local")
-            document = await _parse(answer.body("registry entry" if is_entry else "manifest"))
+            document = await _parse(response.body("registry entry" if is_entry else "manifest"))
             if not isinstance(document, dict) or not document.keys() & {"name", "server"}:
                 raise InvalidInput("the URL does not give a server.json manifest", field="url")
             return read_manifest(document)
         try:
-            document = await _parse((await downloads.get(url, _ACCEPT, _GLANCE_SECONDS)).content)
+            document = await _parse((await downloads.get(url, _ACCEPT, _DETECT_SECONDS)).content)
         except PrivateAddress:
             raise
         except GatewayError:

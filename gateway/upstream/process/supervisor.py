@@ -1,4 +1,4 @@
-"""Counts the local servers' processes, and sees to it that none outlives the gateway."""
+"""Limits the number of local server processes, and ensures that none outlives the gateway."""
 
 import os
 import subprocess
@@ -19,11 +19,13 @@ _INHERITED = (
 
 
 def environment(own: Mapping[str, str]) -> dict[str, str]:
-    """A small fixed set, never all of the gateway's: that holds its settings and credentials."""
+    """A child's environment. It inherits only a fixed set, since ours holds credentials."""
     return {name: os.environ[name] for name in _INHERITED if name in os.environ} | dict(own)
 
 
 class Processes:
+    """Counts process groups, and registers each with the reaper process."""
+
     def __init__(self, settings: Settings) -> None:
         self._settings = settings
         self._reserved = 0
@@ -38,13 +40,13 @@ class Processes:
 
     def watch(self, group: int) -> None:
         self._groups.add(group)
-        self._tell(f"+{group}\n")
+        self._send_to_reaper(f"+{group}\n")
 
     def release(self, group: int | None) -> None:
         self._reserved -= 1
         if group is not None:
             self._groups.discard(group)
-            self._tell(f"-{group}\n")
+            self._send_to_reaper(f"-{group}\n")
 
     def close(self) -> None:
         if self._reaper:
@@ -62,9 +64,9 @@ class Processes:
                 env=environment({}),
                 start_new_session=True,
             )
-            self._tell("".join(f"+{group}\n" for group in self._groups))
+            self._send_to_reaper("".join(f"+{group}\n" for group in self._groups))
 
-    def _tell(self, lines: str) -> None:
+    def _send_to_reaper(self, lines: str) -> None:
         if self._reaper and self._reaper.stdin:
             with suppress(BrokenPipeError):  # The next start brings up another reaper.
                 self._reaper.stdin.write(lines.encode())

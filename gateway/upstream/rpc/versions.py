@@ -1,4 +1,4 @@
-"""How a connection speaks in each era: opening, the envelope of a request, subscriptions."""
+"""What differs between protocol eras: opening, the metadata of a request, and subscriptions."""
 
 import asyncio
 from collections.abc import Callable, Collection
@@ -36,10 +36,12 @@ class Caller:
 
 
 class Handshake:
+    """The protocol versions that open a session with `initialize`."""
+
     era: Era = "handshake"
 
     def __init__(self, name: str, channel: Channel, transport: Transport, *, shared: bool) -> None:
-        self.greeting: Json = {}
+        self.opening_result: Json = {}  # The result of `initialize`.
         self._name = name
         self._channel = channel
         self._transport = transport
@@ -52,8 +54,8 @@ class Handshake:
             "capabilities": {} if self._shared else CAPABILITIES,
             "clientInfo": _CLIENT_INFO,
         }
-        self.greeting = _decoded(await self._channel.request("initialize", params, None))
-        version = self.greeting.get("protocolVersion")
+        self.opening_result = _decoded(await self._channel.request("initialize", params, None))
+        version = self.opening_result.get("protocolVersion")
         if version not in protocol.SERVER_HANDSHAKE_VERSIONS:
             raise BadAnswer(self._name, f"speaks the unknown protocol version {version!r:.40}")
         self._transport.handshake_done(version)
@@ -78,22 +80,24 @@ class Handshake:
         """The transport ends the session."""
 
     async def _lower_log_level(self, level: str, timeout: float | None) -> None:
-        # The server has one level for all of a sandbox's clients. Each one's own is applied later.
+        # The server has one level for all of a sandbox's clients. The gate filters for each.
         rank = protocol.LOG_LEVELS.index
         if self._log_level is None or rank(level) < rank(self._log_level):
             self._log_level = level
-            if "logging" in protocol.as_object(self.greeting.get("capabilities")):
+            if "logging" in protocol.as_object(self.opening_result.get("capabilities")):
                 with suppress(RpcError):
                     await self._channel.request("logging/setLevel", {"level": level}, timeout)
 
 
 class Stateless:
+    """The protocol version with no session: each request carries its metadata in `_meta`."""
+
     era: Era = "stateless"
 
     def __init__(
         self, name: str, channel: Channel, on_gap: Callable[[], None], *, shared: bool, http: bool
     ) -> None:
-        self.greeting: Json = {}
+        self.opening_result: Json = {}  # The result of `server/discover`.
         self.acknowledged = asyncio.Event()
         self._name = name
         self._channel = channel
@@ -105,8 +109,8 @@ class Stateless:
         self._tasks = Tasks()
 
     async def open(self) -> None:
-        self.greeting = _decoded(await self.request("server/discover", {}, None))
-        versions = self.greeting.get("supportedVersions")
+        self.opening_result = _decoded(await self.request("server/discover", {}, None))
+        versions = self.opening_result.get("supportedVersions")
         if not isinstance(versions, list) or protocol.STATELESS_VERSION not in versions:
             raise BadAnswer(self._name, f"does not speak version {protocol.STATELESS_VERSION}")
         # Over HTTP, closing a request's stream is what cancels it.
@@ -136,8 +140,8 @@ class Stateless:
         await self.listen(wanted)
 
     async def listen(self, uris: Collection[str]) -> None:
-        """Replace the standing request that brings list changes and updates."""
-        declared = protocol.as_object(self.greeting.get("capabilities"))
+        """Replace the `subscriptions/listen` request for list changes and resource updates."""
+        declared = protocol.as_object(self.opening_result.get("capabilities"))
         async with self._changing:
             wanted: Json = {
                 flag: True

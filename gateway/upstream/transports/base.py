@@ -1,4 +1,4 @@
-"""What a transport and the channel above it ask of each other."""
+"""The interfaces between a transport and the JSON-RPC channel above it."""
 
 from collections.abc import Mapping
 from typing import Protocol
@@ -7,17 +7,21 @@ from gateway.errors import GatewayError
 
 
 class Receiver(Protocol):
+    """Where a transport delivers incoming messages and failures."""
+
     def receive(self, raw: bytes, origin: int | None = None) -> bool:
-        """Take one message; `origin` is the request whose stream it came on. False if junk."""
+        """Handle a message from the stream of the request `origin`. False if not JSON-RPC."""
 
     def fail(self, request_id: int, error: GatewayError) -> None:
-        """One request will get no answer. Does nothing if it has one."""
+        """Fail one request, unless it is already answered."""
 
     def lost(self, error: GatewayError) -> None:
-        """No request will get an answer."""
+        """The connection is lost: fail every pending request."""
 
 
 class Transport(Protocol):
+    """Carries encoded JSON-RPC messages to and from one server."""
+
     async def open(self, receiver: Receiver) -> None: ...
 
     async def send(
@@ -26,7 +30,7 @@ class Transport(Protocol):
         """Send a message. For a request, this does not wait for the answer."""
 
     def abandon(self, request_id: int) -> None:
-        """Nobody waits for this request any more."""
+        """Release what is held for a request that is no longer awaited."""
 
     def handshake_done(self, version: str) -> None: ...
 

@@ -1,4 +1,4 @@
-"""HTTP towards one remote server: its credentials, redirects, size limits and errors."""
+"""The HTTP client for one remote server: its credentials, redirects, size limits and errors."""
 
 from collections.abc import AsyncIterator, Mapping
 from contextlib import aclosing, asynccontextmanager
@@ -23,6 +23,8 @@ def origin_of(url: httpx2.URL) -> tuple[str, str, int | None]:
 
 
 class ServerHttp:
+    """Sends authorized requests within one server's origin, for both HTTP transports."""
+
     def __init__(self, name: str, address: Remote, masker: Masker, settings: Settings) -> None:
         self.name = name
         self.url = httpx2.URL(address.url)
@@ -60,7 +62,7 @@ class ServerHttp:
             cause = str(error) or "the connection timed out"
             raise NotReached(self.name, cause) from None
         except (httpx2.HTTPError, httpx2.InvalidURL, OSError) as error:
-            # The text of these errors can quote a header, so only their kind is told.
+            # The text of these errors can quote a header, so report only their type.
             problem = f"broke off the connection ({type(error).__name__})"
             raise ServerFailure(self.name, problem) from None
 
@@ -100,20 +102,20 @@ class ServerHttp:
     async def _send_within_origin(self, request: httpx2.Request) -> httpx2.Response:
         for _ in range(_MAX_REDIRECTS):
             response = await self._client.send(request, stream=True)
-            following = response.next_request
-            if following is None:
+            redirect = response.next_request
+            if redirect is None:
                 return response
             await response.aclose()
-            if origin_of(following.url) != origin_of(self.url):
+            if origin_of(redirect.url) != origin_of(self.url):
                 advice = (
-                    f", a redirect to {following.url.scheme}://{following.url.netloc.decode()}; "
+                    f", a redirect to {redirect.url.scheme}://{redirect.url.netloc.decode()}; "
                     "nothing is sent to another origin, so register that address instead"
                 )
                 raise HttpRefusal(self.name, response.status_code, advice)
-            if following.method != request.method:
+            if redirect.method != request.method:
                 raise HttpRefusal(self.name, response.status_code, "; register the final address")
-            request = following
-        raise BadAnswer(self.name, "redirects without end")
+            request = redirect
+        raise BadAnswer(self.name, "redirects too many times")
 
     def _too_large(self) -> BadAnswer:
         limit = self._settings.exceeded("max_server_message_bytes", "sent too many bytes")

@@ -1,4 +1,4 @@
-"""The older HTTP+SSE transport: one stream brings every answer, and messages are posted apart."""
+"""The older HTTP+SSE transport."""
 
 import asyncio
 from collections.abc import Mapping
@@ -13,6 +13,8 @@ from gateway.upstream.transports.http_client import ServerHttp, is_event_stream,
 
 
 class SseTransport:
+    """Receives every message on one event stream, and sends each in a separate POST."""
+
     def __init__(self, http: ServerHttp) -> None:
         self._http = http
         self._tasks = Tasks()

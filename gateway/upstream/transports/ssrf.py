@@ -1,4 +1,4 @@
-"""Keeps an address that a public server named from leading into a private network."""
+"""The SSRF check: a URL that came from a public server must not lead to a private network."""
 
 import asyncio
 import socket
@@ -22,6 +22,8 @@ _TRANSPORT_OPTIONS = ("verify", "http1", "http2", "limits")
 
 
 class PrivateAddress(InvalidInput):
+    """A URL from a public server resolves to an address that is not global."""
+
     def __init__(self, host: str) -> None:
         super().__init__(
             f"{host} is a private, loopback or link-local address, and a public server named it; "
@@ -42,7 +44,7 @@ async def resolve_host(host: str) -> list[str]:
 
 
 async def is_public(url: str | httpx2.URL, resolver: Resolver = resolve_host) -> bool:
-    """Whether what this URL's server names must be guarded: yes, unless it is surely private."""
+    """Whether URLs from this host need the SSRF check: yes, unless it is surely private."""
     try:
         addresses = await _look_up(httpx2.URL(url).raw_host.decode(), resolver)
     except httpcore2.ConnectError:
@@ -51,7 +53,7 @@ async def is_public(url: str | httpx2.URL, resolver: Resolver = resolve_host) ->
 
 
 def peer_is_public(response: httpx2.Response) -> bool:
-    """Who really answered, whatever the name resolves to by now. Ask before reading the body."""
+    """Whether the socket's peer is public, whatever DNS says now. Call before reading a body."""
     peer = response.extensions["network_stream"].get_extra_info("server_addr")
     return bool(peer) and _is_global(peer[0])
 
@@ -64,7 +66,7 @@ async def public_addresses(host: str, resolver: Resolver = resolve_host) -> Sequ
 
 
 async def refuse_private(url: str | httpx2.URL, resolver: Resolver = resolve_host) -> None:
-    """An early answer for the operator. The check that counts is made when connecting."""
+    """An early check, for a clear error. The binding check is made when connecting."""
     with suppress(httpcore2.ConnectError):
         await public_addresses(httpx2.URL(url).raw_host.decode(), resolver)
 
@@ -86,7 +88,7 @@ def guarded_client(
 
 
 class PublicNetwork(httpcore2.AsyncNetworkBackend):
-    """Connects to the very address that it checked, so a second DNS answer changes nothing."""
+    """Connects only to global addresses. It dials the one it checked, against DNS rebinding."""
 
     def __init__(self, network: httpcore2.AsyncNetworkBackend, resolver: Resolver) -> None:
         self._network = network

@@ -1,7 +1,4 @@
-"""Cuts a stream of bytes into lines of bounded length.
-
-A local server: one process group, and one JSON message to a line.
-"""
+"""The stdio transport: a local server in its own process group, with one message per line."""
 
 import asyncio
 import os
@@ -20,12 +17,21 @@ from gateway.upstream.process.supervisor import Processes, environment
 from gateway.upstream.target import Local
 from gateway.upstream.transports.base import Receiver
 
+_STDIN, _STDOUT, _STDERR = 0, 1, 2
+_STDERR_BYTES = 16 << 10
+_STDERR_LINES = 20
+_MAX_JUNK_LINES = 1000
+_FLOOD_LINES = 200
+_GRACE_SECONDS = 1.0
+
 
 class LineTooLong(Exception):
-    pass
+    """A line exceeds the splitter's limit."""
 
 
 class LineSplitter:
+    """Splits a stream of bytes into lines of bounded length."""
+
     def __init__(self, limit: int) -> None:
         self._limit = limit
         self._unfinished: list[bytes] = []
@@ -45,15 +51,9 @@ class LineSplitter:
         return lines
 
 
-_STDIN, _STDOUT, _STDERR = 0, 1, 2
-_STDERR_BYTES = 16 << 10
-_STDERR_LINES = 20
-_MAX_JUNK_LINES = 1000
-_FLOOD_LINES = 200
-_GRACE_SECONDS = 1.0
-
-
 class StdioTransport(asyncio.SubprocessProtocol):
+    """Runs a local server, exchanges messages over its pipes, and keeps the end of its stderr."""
+
     def __init__(
         self, name: str, address: Local, masker: Masker, processes: Processes, settings: Settings
     ) -> None:
@@ -100,17 +100,6 @@ class StdioTransport(asyncio.SubprocessProtocol):
             self._loop.call_soon(self._write_unsent)
         self._unsent += (message, b"\n")
 
-    def _write_unsent(self) -> None:
-        unsent, self._unsent = self._unsent, []
-        stdin = self._process and self._process.get_pipe_transport(_STDIN)
-        if not unsent or stdin is None or stdin.is_closing():
-            return  # If the process is ending, its end fails all that is pending.
-        stdin = cast(asyncio.WriteTransport, stdin)
-        if stdin.get_write_buffer_size() > self._settings.max_unread_bytes:
-            self._break(BadAnswer(self._name, "has stopped reading its input", self.stderr()))
-        else:
-            stdin.write(b"".join(unsent))
-
     def abandon(self, request_id: int) -> None:
         """All requests share the pipes, so there is nothing to release."""
 
@@ -142,20 +131,33 @@ class StdioTransport(asyncio.SubprocessProtocol):
 
     def pipe_data_received(self, fd: int, data: bytes) -> None:
         if fd == _STDERR:
-            self._keep_for_operator(data)
+            self._append_stderr(data)
             if len(data) > _STDERR_BYTES:
-                self._rest(fd, 0.01)
+                self._pause_reading(fd, 0.01)
         elif not self._broken:
             self._read_messages(data)
 
     def pipe_connection_lost(self, fd: int, exc: Exception | None) -> None:
         if fd != _STDERR:
-            self._loop.call_later(0.5, self._report_end)
+            self._loop.call_later(0.5, self._report_exit)
 
     def process_exited(self) -> None:
         self._exited.set()
         # Its last output may still be on the way. The pipes may never close, if a child has them.
-        self._loop.call_later(0.05, self._report_end)
+        self._loop.call_later(0.05, self._report_exit)
+
+    def _write_unsent(self) -> None:
+        unsent, self._unsent = self._unsent, []
+        stdin = self._process and self._process.get_pipe_transport(_STDIN)
+        if not unsent or stdin is None or stdin.is_closing():
+            return  # If the process is exiting, that fails the pending requests.
+        stdin = cast(asyncio.WriteTransport, stdin)
+        if stdin.get_write_buffer_size() > self._settings.max_unread_bytes:
+            self._fail_connection(
+                BadAnswer(self._name, "has stopped reading its input", self.stderr())
+            )
+        else:
+            stdin.write(b"".join(unsent))
 
     def _read_messages(self, data: bytes) -> None:
         started = time.perf_counter()
@@ -163,32 +165,32 @@ class StdioTransport(asyncio.SubprocessProtocol):
             lines = self._lines.feed(data)
         except LineTooLong:
             limit = self._settings.exceeded("max_server_message_bytes", "sent too many bytes")
-            return self._break(BadAnswer(self._name, limit.message))
+            return self._fail_connection(BadAnswer(self._name, limit.message))
         for line in lines:
             if self._receiver.receive(line):
                 self._junk_lines = 0
                 continue
             # A banner or a stray print is harmless, and helps whoever reads `mcp inspect`.
-            self._keep_for_operator(b"[stdout] " + line + b"\n" if line.strip() else b"")
+            self._append_stderr(b"[stdout] " + line + b"\n" if line.strip() else b"")
             self._junk_lines += 1
             if self._junk_lines > _MAX_JUNK_LINES:
                 problem = "keeps writing lines to stdout that are not JSON-RPC"
-                return self._break(BadAnswer(self._name, problem, self.stderr()))
+                return self._fail_connection(BadAnswer(self._name, problem, self.stderr()))
         if len(lines) > _FLOOD_LINES:
-            self._rest(_STDOUT, 4 * (time.perf_counter() - started))
+            self._pause_reading(_STDOUT, 4 * (time.perf_counter() - started))
         return None
 
-    def _keep_for_operator(self, data: bytes) -> None:
+    def _append_stderr(self, data: bytes) -> None:
         self._stderr = (self._stderr + data[-_STDERR_BYTES:])[-_STDERR_BYTES:]
 
-    def _rest(self, fd: int, seconds: float) -> None:
-        """Stop reading a flood for a moment, so that it slows its own server and no other."""
+    def _pause_reading(self, fd: int, seconds: float) -> None:
+        """Apply backpressure, so that a flood of output slows only the server that writes it."""
         if self._process and (pipe := self._process.get_pipe_transport(fd)):
             reader = cast(asyncio.ReadTransport, pipe)
             reader.pause_reading()
             self._loop.call_later(seconds, _resume, reader)
 
-    def _report_end(self) -> None:
+    def _report_exit(self) -> None:
         if self._process is None:
             return
         status = self._process.get_returncode()
@@ -196,9 +198,9 @@ class StdioTransport(asyncio.SubprocessProtocol):
             problem = "closed its input or output"
         else:
             problem = f"exited with status {status}" if status >= 0 else f"died of signal {-status}"
-        self._break(ServerFailure(self._name, problem, self.stderr()))
+        self._fail_connection(ServerFailure(self._name, problem, self.stderr()))
 
-    def _break(self, error: GatewayError) -> None:
+    def _fail_connection(self, error: GatewayError) -> None:
         if not self._broken:
             self._broken = True
             self._receiver.lost(error)

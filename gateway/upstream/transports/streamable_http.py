@@ -21,12 +21,12 @@ from gateway.upstream.transports.http_client import ServerHttp, is_event_stream
 
 _POST = {"Accept": "application/json, text/event-stream", "Content-Type": "application/json"}
 _GET = {"Accept": "text/event-stream"}
-_MAX_FRUITLESS_RESUMES = 3
+_MAX_EMPTY_RESUMES = 3
 
 
 @dataclass
 class _Position:
-    """Where an event stream can be taken up again."""
+    """Where to resume an event stream."""
 
     event_id: str = ""
     retry_seconds: float = 1.0
@@ -37,6 +37,8 @@ class _Position:
 
 
 class StreamableHttpTransport:
+    """Sends each message in a POST, and reads the reply as JSON or as an event stream."""
+
     def __init__(self, http: ServerHttp) -> None:
         self._http = http
         self._session: dict[str, str] = {}
@@ -59,7 +61,7 @@ class StreamableHttpTransport:
 
     def abandon(self, request_id: int) -> None:
         if exchange := self._exchanges.pop(request_id, None):
-            # A stream that is about to end by itself leaves its connection fit for reuse.
+            # Wait briefly: if the stream ends by itself, its HTTP connection can be reused.
             timer = asyncio.get_running_loop().call_later(0.05, exchange.cancel)
             exchange.add_done_callback(lambda _: timer.cancel())
 
@@ -92,7 +94,7 @@ class StreamableHttpTransport:
                     await self._read_events(response, request_id, position)
                 else:
                     self._read_body(response, await self._http.body(response), request_id)
-        except (BadAnswer, SessionLost) as error:  # Asking for the rest would bring the same.
+        except (BadAnswer, SessionLost) as error:  # Resuming would fail in the same way.
             self._receiver.fail(request_id, error)
             return
         except GatewayError as error:
@@ -130,18 +132,18 @@ class StreamableHttpTransport:
             await asyncio.sleep(0)  # A flood of events must not hold up other sandboxes.
 
     async def _resume(self, request_id: int, position: _Position) -> None:
-        """Ask for the rest of a stream that was cut. The request itself is not sent again."""
-        fruitless = 0
+        """Resume a broken stream with Last-Event-ID. The request itself is not sent again."""
+        empty_resumes = 0
         await asyncio.sleep(0)  # If the answer came, its waiter now abandons this exchange.
-        while request_id in self._exchanges and fruitless < _MAX_FRUITLESS_RESUMES:
+        while request_id in self._exchanges and empty_resumes < _MAX_EMPTY_RESUMES:
             await asyncio.sleep(position.retry_seconds)
             before = position.event_id
             with suppress(ServerFailure):
                 await self._get_events(request_id, position)
-            fruitless = fruitless + 1 if position.event_id == before else 0
+            empty_resumes = empty_resumes + 1 if position.event_id == before else 0
 
     async def _listen(self) -> None:
-        """Keep open the stream on which the server sends what belongs to no request."""
+        """Keep the GET stream open, for messages that belong to no request."""
         position, failures = _Position(), 0
         while True:
             try:
