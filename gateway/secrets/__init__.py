@@ -1,1 +1,1 @@
-"""Secrets: sealed under a master key that is not in the database, and never shown."""
+"""Secrets: sealed under a master key that is not in the database, and masked wherever they show."""

@@ -9,6 +9,8 @@ from gateway.keys import Sealer, new_key_line, parse_key
 
 
 class Keyring:
+    """The master keys. There are two only during a rotation."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self._read()

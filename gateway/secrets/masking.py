@@ -1,47 +1,144 @@
-"""Masks a server's own secrets in what it sends. Best effort: an encoded copy is not found."""
+"""Masks secrets in JSON strings and in plain text. Best effort: an encoded copy is not found."""
 
 import json
-from collections.abc import Iterable
+import re
+from collections.abc import Container, Iterable, Iterator
+from contextlib import suppress
+from typing import Any, TypeVar
 
-from gateway.text import MASK, MIN_MASKED_LENGTH
+import msgspec
+
+from gateway.protocol import MALFORMED, decode, encode
+from gateway.text import MASK, MIN_MASKED_LENGTH, mask
+
+T = TypeVar("T")
+
+_MAX_KEPT_NAMES = 10_000
+# MCP's own words that are long enough to hold a secret. A message means something else without.
+_PROTOCOL_WORDS = frozenset(
+    {
+        *("capabilities", "instructions", "protocolVersion", "supportedVersions"),
+        *("resourceTemplates", "structuredContent", "resource_link", "progressToken"),
+        *("input_required", "inputRequests", "requestState", "requestedSchema"),
+        *("elicitation/create", "elicitationId", "sampling/createMessage", "systemPrompt"),
+    }
+)
+# In a definition or a schema: the keys whose values are data, and those whose values are names.
+_DATA_KEYS = ("default", "const", "enum", "examples", "_meta")
+_NAME_KEYS = ("name", "required", "$ref", "$anchor", "x-mcp-header")
+_SCHEMAS_BY_NAME = ("properties", "patternProperties", "$defs", "definitions")
 
 
 class Masker:
+    """Replaces known secrets with "[masked]".
+
+    A string that is exactly a declared name (a tool's, a prompt's, or a schema's key) is left as
+    it is. Calls depend on it, and every client that gets the list has seen it.
+    """
+
     def __init__(self, secrets: Iterable[str] = ()) -> None:
         self._secrets: set[str] = set()
-        self._spellings: list[bytes] = []
+        self._in_strings: set[str] = set()  # How they can stand in a decoded string.
+        self._in_json: set[bytes] = set()  # How they can stand in a message's bytes.
+        self._kept_names = set(_PROTOCOL_WORDS)
         for secret in secrets:
             self.add(secret)
 
     @property
     def has_secrets(self) -> bool:
-        return bool(self._spellings)
+        return bool(self._in_json)
 
     def add(self, secret: str) -> None:
         if not secret or secret in self._secrets:
             return
         self._secrets.add(secret)
         if len(secret) >= MIN_MASKED_LENGTH:
-            once = _in_json(secret)
-            # A tool that prints its environment as JSON escapes each value a second time.
-            twice = {again for spelling in once for again in _in_json(spelling)}
-            found = {*self._spellings, *(spelling.encode() for spelling in once | twice)}
-            self._spellings = sorted(found, key=len, reverse=True)
+            # A tool that prints its environment as JSON puts escaped values inside a string.
+            forms = {secret, *_escaped(secret)}
+            self._in_strings |= forms
+            self._in_json |= {one.encode() for form in forms for one in _escaped(form)}
 
-    def message(self, raw: bytes) -> bytes:
-        for spelling in self._spellings:
-            raw = raw.replace(spelling, MASK.encode())
+    def keep_names(self, definitions: Any) -> None:
+        """From now on, leave alone the names that these tools or prompts declare."""
+        for name in self._names_with_secrets(definitions):
+            if len(self._kept_names) < _MAX_KEPT_NAMES:
+                self._kept_names.add(name)
+
+    def finds(self, raw: bytes) -> bool:
+        """Whether a secret stands anywhere in these bytes. Far quicker than masking."""
+        return any(map(raw.__contains__, self._in_json))
+
+    def value(self, value: T, schema: Any = None) -> T:
+        """A masked copy of a JSON value, or the value itself if it holds no secret."""
+        if not self._in_json:
+            return value
+        raw = encode(value)
+        masked = self.message(raw, schema)
+        return value if masked == raw else decode(masked)
+
+    def message(self, raw: bytes, schema: Any = None) -> bytes:
+        """Masks inside strings only, so that JSON stays valid. The names in `schema` are kept."""
+        if not self.finds(raw):
+            return raw
+        with suppress(*MALFORMED):
+            msgspec.json.decode(raw, type=msgspec.Raw)
+            return self._mask_strings(raw, self._kept_names | self._names_with_secrets(schema))
+        for form in sorted(self._in_json, key=len, reverse=True):  # It is not JSON.
+            raw = raw.replace(form, MASK.encode())
         return raw
 
     def text(self, text: str) -> str:
         """For stderr. Nothing parses it, so short secrets and single lines can go too."""
-        pieces = {line for secret in self._secrets for line in secret.splitlines() if len(line) > 3}
-        for piece in sorted(pieces, key=len, reverse=True):
-            text = text.replace(piece, MASK)
-        return self.message(text.encode()).decode()
+        lines = {line for secret in self._secrets for line in secret.splitlines() if len(line) > 3}
+        return mask(text, lines | {form.decode() for form in self._in_json})
+
+    def _mask_strings(self, raw: bytes, kept: Container[str]) -> bytes:
+        pieces, position = [], 0
+        for start, end in self._strings_with_secrets(raw):
+            if (text := decode(raw[start:end])) not in kept:
+                pieces += [raw[position:start], encode(mask(text, self._in_strings))]
+                position = end
+        return b"".join([*pieces, raw[position:]])
+
+    def _strings_with_secrets(self, raw: bytes) -> Iterator[tuple[int, int]]:
+        """Where each starts and ends. The cost grows with the matches, not with the strings."""
+        pattern = re.compile(b"|".join(map(re.escape, self._in_json)))
+        # With the escaped ones blanked out, each quote opens or closes a string.
+        quotes = raw.replace(rb"\\", b"__").replace(rb"\"", b"__")
+        outside = 0
+        while match := pattern.search(raw, outside):
+            found = match.start()
+            if quotes.count(b'"', outside, found) % 2 == 0:  # It is part of a number.
+                outside = found + 1
+                continue
+            outside = quotes.index(b'"', found) + 1
+            yield quotes.rindex(b'"', 0, found), outside
+
+    def _names_with_secrets(self, definitions: Any) -> set[str]:
+        names = _declared_names(definitions)
+        return {name for name in names if any(map(name.__contains__, self._in_strings))}
 
 
-def _in_json(text: str) -> set[str]:
+def _declared_names(definitions: Any) -> Iterator[str]:
+    """The names and keys in definitions of tools or prompts, or in a schema, at any depth."""
+    pending = [definitions]
+    while pending:
+        node = pending.pop()
+        if isinstance(node, list):
+            pending += node
+        for key, value in node.items() if isinstance(node, dict) else ():
+            yield key
+            if key in _SCHEMAS_BY_NAME and isinstance(value, dict):
+                yield from value
+                pending += value.values()
+            elif key in _NAME_KEYS:
+                names = value if isinstance(value, list) else [value]
+                yield from (name for name in names if isinstance(name, str))
+            elif key not in _DATA_KEYS:
+                pending.append(value)
+
+
+def _escaped(text: str) -> set[str]:
     """How the common JSON encoders write this text inside a string."""
     plain = json.dumps(text, ensure_ascii=False)[1:-1]
     html_safe = plain.replace("&", "\\u0026").replace("<", "\\u003c").replace(">", "\\u003e")

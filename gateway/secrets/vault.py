@@ -21,6 +21,8 @@ _TOKEN_FIELD = re.compile(r'"(?:access_token|refresh_token|client_secret)": ?"([
 
 
 class Secret(Struct, frozen=True, kw_only=True):
+    """A sealed value as it is stored."""
+
     sealed: str
     key_id: str
     kind: Kind
@@ -29,6 +31,8 @@ class Secret(Struct, frozen=True, kw_only=True):
 
 
 class SecretUnusable(GatewayError):
+    """A secret is missing, cannot be opened, or is bound to another destination."""
+
     status = 409
 
     def __init__(self, problem: str, next_step: str) -> None:
@@ -38,6 +42,8 @@ class SecretUnusable(GatewayError):
 
 
 class Vault:
+    """Seals and opens secrets with the master key."""
+
     def __init__(self, secrets: Documents[Secret], keyring: Keyring) -> None:
         self.stored = secrets
         self.keyring = keyring
@@ -88,7 +94,7 @@ class Vault:
         return self.keyring.find(secret.key_id) is not None
 
     def masker(self) -> Masker:
-        """Masks every value that opens."""
+        """A masker for every stored secret that can be opened."""
         if self._masked is not self.stored.current:
             values = []
             for name, secret in self.stored.current.items():

@@ -7,6 +7,9 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Protocol
 
+import msgspec
+from msgspec import structs
+
 from gateway import protocol
 from gateway.errors import GatewayError
 from gateway.protocol import Json, RequestId, RpcError
@@ -16,12 +19,17 @@ from gateway.upstream.failures import BadAnswer, TimedOut
 from gateway.upstream.rpc.messages import ServerMessage, Unreadable, messages_in
 from gateway.upstream.transports.base import Transport
 
-# Each call may wait on a question, and the server may have this many more open.
+# The server may have one request open for each call, and this many more.
 _SPARE_SERVER_REQUESTS = 64
+# Where a server declares names, which masking must leave alone.
+_NAMED_LISTS = {"tools/list": "tools", "prompts/list": "prompts"}
+_SCHEMA_PARAMS = ("requestedSchema", "tools")
+
+_decode_fields = msgspec.json.Decoder(dict[str, msgspec.Raw]).decode
 
 
 class Peer(Protocol):
-    """Takes what a server sends of its own accord."""
+    """Receives the notifications and requests that a server sends."""
 
     def notify(self, method: str, params: Json) -> None: ...
 
@@ -31,14 +39,17 @@ class Peer(Protocol):
 
 @dataclass(slots=True)
 class _Pending:
+    method: str
     answer: asyncio.Future[Json]
     peer: Peer | None
     timeout: float | None
     timer: asyncio.TimerHandle | None = None
-    questions: int = 0
+    questions: int = 0  # The server's own requests for this call that are still open.
 
 
 class Channel:
+    """Sends requests on a transport, and matches the server's messages to them."""
+
     def __init__(self, name: str, transport: Transport, masker: Masker, owner: Peer) -> None:
         self.failure: asyncio.Future[GatewayError] = asyncio.get_running_loop().create_future()
         self.cancels_by_message = True
@@ -65,11 +76,11 @@ class Channel:
         if self.failure.done():
             raise self.failure.result()
         request_id = next(self._ids)
-        if wants_progress:  # Clients choose their tokens alike. Our ids are unique.
+        if wants_progress:  # Two clients may choose the same token, but our ids are unique.
             params = params | {"_meta": params.get("_meta", {}) | {"progressToken": request_id}}
-        pending = _Pending(asyncio.get_running_loop().create_future(), peer, timeout)
+        pending = _Pending(method, asyncio.get_running_loop().create_future(), peer, timeout)
         self._pending[request_id] = pending
-        self._restart_clock(request_id, pending)
+        self._restart_timeout(request_id, pending)
         try:
             message = protocol.request(request_id, method, params)
             await self._transport.send(message, request_id, headers or {})
@@ -95,7 +106,10 @@ class Channel:
         await self._tasks.cancel()
 
     def receive(self, raw: bytes, origin: int | None = None) -> bool:
-        taken = [self._take(one, origin) for one in messages_in(self._masker.message(raw))]
+        messages = messages_in(raw)
+        if self._masker.finds(raw):
+            messages = list(map(self._masked, messages))
+        taken = [self._take(one, origin) for one in messages]
         return any(taken)
 
     def fail(self, request_id: int, error: GatewayError) -> None:
@@ -108,6 +122,34 @@ class Channel:
             self.failure.set_result(error)
         for request_id in self._pending:
             self.fail(request_id, error)
+
+    def _masked(self, message: ServerMessage | Unreadable) -> ServerMessage | Unreadable:
+        """Masks what may reach a client or be stored. The id and the method do neither."""
+        if isinstance(message, Unreadable):
+            return message
+        params = protocol.as_object(message.params)
+        try:
+            return structs.replace(
+                message,
+                params=self._masker.value(params, [params.get(key) for key in _SCHEMA_PARAMS]),
+                error=self._masker.value(message.error),
+                result=message.result and self._masked_result(message.id, message.result),
+            )
+        except protocol.MALFORMED:
+            return Unreadable(message.id or 0, message.method is not None)
+
+    def _masked_result(self, request_id: RequestId | None, result: Json) -> Json:
+        pending = self._pending.get(_own_id(request_id))
+        method, schemas = pending.method if pending else "", None
+        opaque: Json = {}  # These go back to the server, and no client sees them.
+        if method in _NAMED_LISTS:
+            self._masker.keep_names(protocol.field(result, _NAMED_LISTS[method]))
+        if method.endswith("/list"):
+            opaque = {key: result[key] for key in result.keys() & {"nextCursor"}}
+        elif protocol.asks_for_input(result):
+            schemas = protocol.field(result, "inputRequests")
+            opaque = {key: result[key] for key in result.keys() & {"requestState"}}
+        return _decode_fields(self._masker.message(protocol.encode(result), schemas)) | opaque
 
     def _take(self, message: ServerMessage | Unreadable, origin: int | None) -> bool:
         if isinstance(message, Unreadable):
@@ -150,7 +192,7 @@ class Channel:
         if method == "notifications/progress":
             token = _own_id(params.get("progressToken"))
             if (pending := self._pending.get(token)) and pending.peer:
-                self._restart_clock(token, pending)
+                self._restart_timeout(token, pending)
                 pending.peer.notify(method, params)
         elif method == "notifications/cancelled":
             request_id = params.get("requestId")
@@ -164,8 +206,8 @@ class Channel:
     def _caller_of(self, origin: int | None) -> int | None:
         """The call that a message belongs to.
 
-        Only Streamable HTTP says. Elsewhere it is taken to be the oldest call that is not waiting
-        on a question already: servers take up calls in the order that they come.
+        Only Streamable HTTP tells us. Otherwise assume the oldest call that has no request of the
+        server's open already, since servers take up calls in the order that they come.
         """
         if origin is not None:
             return origin
@@ -189,12 +231,12 @@ class Channel:
         if pending:  # Counted before the task starts, so the next question goes to the next call.
             pending.questions += 1
 
-        def settle(task: asyncio.Task[None]) -> None:
+        def mark_answered(task: asyncio.Task[None]) -> None:
             if self._answering.get(server_id) is task:
                 del self._answering[server_id]
                 if pending and caller_id in self._pending:
                     pending.questions -= 1
-                    self._restart_clock(caller_id, pending)
+                    self._restart_timeout(caller_id, pending)
 
         async def answer() -> None:
             outcome: Json | RpcError
@@ -202,13 +244,17 @@ class Channel:
                 outcome = {} if method == "ping" else await peer.ask(method, params)
             except (RpcError, GatewayError) as error:
                 outcome = RpcError.of(error)
-            settle(task)  # Once the server has the answer, it may ask again under the same id.
+            mark_answered(
+                task
+            )  # Once the server has the answer, it may ask again under the same id.
             await self._transport.send(protocol.response(server_id, outcome), None, {})
 
         task = self._answering[server_id] = self._tasks.start(answer())
-        task.add_done_callback(settle)  # A task that is cancelled before it starts runs no code.
+        task.add_done_callback(
+            mark_answered
+        )  # A task that is cancelled before it starts runs no code.
 
-    def _restart_clock(self, request_id: int, pending: _Pending) -> None:
+    def _restart_timeout(self, request_id: int, pending: _Pending) -> None:
         if pending.timer:
             pending.timer.cancel()
         if pending.timeout is not None:
