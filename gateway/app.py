@@ -16,11 +16,13 @@ from gateway.services import Services
 from gateway.settings import Settings
 from gateway.tasks import Tasks
 
-# FastAPI's own would hold URLs and errors' text, and those can hold secrets.
+# FastAPI's own telemetry would include URLs and error messages, which can hold secrets.
 _NO_TELEMETRY = TelemetryConfig(tracing=False, metrics=False, logs=False, auto_configure=False)
 
 
 class Application:
+    """The whole gateway, as an ASGI application. Serve it inside `running()`."""
+
     def __init__(self, settings: Settings) -> None:
         self.services = Services(settings)
         self.asgi = FastAPI(

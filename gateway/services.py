@@ -1,7 +1,6 @@
 """The one place where the parts are wired together, started and stopped."""
 
 import asyncio
-from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
@@ -17,7 +16,8 @@ from gateway.builtins.scripts.runner import Scripts
 from gateway.builtins.servers import ServerTools
 from gateway.builtins.service import BuiltInTools
 from gateway.errors import Unavailable
-from gateway.gate.links import SandboxConnections
+from gateway.gate.pipeline import Gate
+from gateway.gate.views import Views
 from gateway.gate.wiring import GateParts
 from gateway.home import Home
 from gateway.keys import Keys, missing_keys
@@ -26,7 +26,6 @@ from gateway.reporting.feed import Feed
 from gateway.reporting.service import Reporting
 from gateway.revisions.follower import FolderFollower
 from gateway.revisions.service import Revisions
-from gateway.sandboxes.names import Names
 from gateway.sandboxes.sandbox import Sandbox
 from gateway.sandboxes.service import Sandboxes
 from gateway.settings import Settings
@@ -36,12 +35,13 @@ from gateway.store.documents import Documents
 from gateway.store.snapshot import Snapshot
 from gateway.tasks import Tasks
 from gateway.telemetry.steps import Telemetry
-from gateway.upstream.pool import Pool
 from gateway.upstream.process.supervisor import Processes
 from gateway.workbench.service import Workbench
 
 
 class Services:
+    """Everything that the endpoint, the admin API and the console are built on."""
+
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.telemetry = Telemetry()
@@ -59,10 +59,6 @@ class Services:
         self.revisions = Revisions(settings, self.database, self.snapshot, self.log)
 
         self._processes = Processes(settings)
-        self._pool = Pool(self._processes, settings)
-        self.telemetry.metrics.connections.read = lambda: Counter(
-            (key.server,) for key, _ in self._pool.connections()
-        )
         self.servers = RegistryParts(
             settings=settings,
             home=self.home,
@@ -80,30 +76,24 @@ class Services:
             sandboxes, self.servers.stored, self.revisions, self.log, settings
         )
         registry.on_remove.append(self.sandboxes.detach_everywhere)
+        self._scripts = Scripts(self._processes, settings)
         self.gate = GateParts(
             settings=settings,
             keys=self.keys,
-            vault=self.servers.vault,
             database=self.database,
             snapshot=self.snapshot,
             log=self.log,
             revisions=self.revisions,
-            registry=registry,
+            servers=self.servers,
             sandboxes=self.sandboxes,
-            names=Names(self.database),
-            status_recorder=self.servers.status_recorder,
-            pool=self._pool,
+            processes=self._processes,
             telemetry=self.telemetry,
-            links=SandboxConnections(
-                self._pool, self.servers.targets, self.servers.oauth, registry, self.sandboxes
-            ),
+            built_ins_of=BuiltInTools.offered,
+            make_built_ins=self._built_in_tools,
         )
-
         self.workbench = Workbench(
             self.revisions, registry, self.sandboxes, self.gate.views, self.database
         )
-        self._scripts = Scripts(self._processes, settings)
-        self.gate.install(self._primordials())
         self.sandboxes.on_remove.append(self._forget_sandbox)
 
     def own_url(self) -> str:
@@ -127,7 +117,7 @@ class Services:
             background.start(self.snapshot.follow())
             background.start(self.log.keep_signed())
             background.start(self.log_integrity.finish_interrupted())
-            background.start(self._pool.close_idle())
+            background.start(self.gate.close_idle_connections())
             if feed:
                 background.start(feed.follow(self.home.serving_url))
             yield
@@ -135,7 +125,6 @@ class Services:
             await background.cancel()
             await self._scripts.close()
             await self.servers.npx.close()
-            await self._pool.close()
             await self.gate.close()
             await self.servers.status_recorder.settled()
             self.refusals.close()
@@ -145,8 +134,8 @@ class Services:
             await asyncio.to_thread(self._processes.close)
             self.database.close()
 
-    def _primordials(self) -> BuiltInTools:
-        gate, views, registry = self.gate.gate, self.gate.views, self.servers
+    def _built_in_tools(self, gate: Gate, views: Views) -> BuiltInTools:
+        registry = self.servers
         servers = ServerTools(
             gate, views, self.sandboxes, registry.registrations, registry.oauth, self.own_url
         )
@@ -161,7 +150,7 @@ class Services:
 
 
 def _keys_for(database: Database, settings: Settings) -> Keys:
-    """A replica that made a missing key for itself would take the log over from the others."""
+    """Never makes a missing key for a shared database: the other replicas would not have it."""
     folder = settings.keys_folder
     if settings.keys_dir or settings.database_url:
         with database.reading() as connection:

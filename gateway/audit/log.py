@@ -1,6 +1,6 @@
-"""The writing side of the log: records, checkpoints, and changes that carry their record.
+"""Writes the log: records, checkpoints, and changes together with their record.
 
-Group commit: whatever arrives during one commit goes into the next, and shares its sync.
+Records are committed in groups. Whatever arrives during one commit shares the next one's sync.
 """
 
 import asyncio
@@ -8,6 +8,7 @@ import logging
 import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from typing import TypeVar
 
@@ -28,12 +29,20 @@ logger = logging.getLogger(__name__)
 
 T = TypeVar("T")
 Change = Callable[[Connection], Sequence[Record]]
+# Runs in a record's transaction, and gives the record to append. A GatewayError refuses it.
+Write = Callable[[Connection, Record], Record]
 
 _CHECKPOINT_SECONDS = 3.0
 _PROBE_SECONDS = 0.5
+# An outcome waits this long for a decision to share its sync with. The promise is 100 ms.
+_LINGER_SECONDS = 0.02
+_OVERDUE = "the audit log cannot be written: the database does not answer"
+_LABELS = {records.DECISION_PREFIX + name: name.lower() for name in records.DECISIONS}
 
 
 class AuditLog:
+    """Appends records to the chain, and signs it every few seconds."""
+
     def __init__(
         self, database: Database, chain: Chain, snapshot: Snapshot, metrics: Metrics | None = None
     ) -> None:
@@ -47,9 +56,21 @@ class AuditLog:
         """Return once the record is synced to disk. Raises Unavailable if it cannot be."""
         await self._batches.commit(_writable(entry))
 
+    async def commit_with(self, entry: Record, write: Write) -> Record:
+        """The same, with `write` run in the record's transaction. Gives the record as written.
+
+        If `write` raises a GatewayError, so does this. What it wrote is rolled back and the record
+        is left out, while the other records of the batch are committed.
+        """
+        conditional = _ConditionalRecord(_writable(entry), write)
+        await self._batches.commit(conditional)
+        if conditional.refusal:
+            raise conditional.refusal
+        return conditional.entry
+
     def append_nowait(self, entry: Record) -> None:
-        """Record what has already happened. If the log fails, it is kept and tried again."""
-        self._batches.trail(_writable(entry))
+        """Record what has already happened. If the write fails, it is tried again."""
+        self._batches.add_nowait(_writable(entry))
 
     async def change(self, change: Change) -> None:
         """Commit a change together with the records that it returns, and put it in force."""
@@ -96,7 +117,7 @@ class AuditLog:
         return seq
 
     async def require_writable(self) -> None:
-        """Try a real write, unless one was just tried."""
+        """Raises Unavailable if a write fails. One that was just tried counts."""
         if time.monotonic() - self._batches.last_attempt > _PROBE_SECONDS:
             await self._batches.commit()
         if self._batches.problem:
@@ -126,7 +147,7 @@ class AuditLog:
 
 
 def _writable(entry: Record) -> Record:
-    """A record that cannot be encoded fails its own caller, not the batch that it would join."""
+    """Encode it now, so that bad text fails its own caller and not a whole batch."""
     try:
         encode(entry)
     except UnicodeEncodeError:
@@ -134,27 +155,49 @@ def _writable(entry: Record) -> Record:
     return entry
 
 
-# An outcome waits this long for a decision to share its sync with. The promise is 100 ms.
-_LINGER_SECONDS = 0.02
-_OVERDUE = "the audit log cannot be written: the database does not answer"
-_LABELS = {records.DECISION_PREFIX + name: name.lower() for name in records.DECISIONS}
+@dataclass(slots=True)
+class _ConditionalRecord:
+    """A record that is appended only if its `write` succeeds."""
+
+    entry: Record
+    write: Write
+    refusal: GatewayError | None = None
+
+    def attempt(self, connection: Connection) -> list[Record]:
+        try:
+            with connection.begin_nested():
+                self.entry = self.write(connection, self.entry)
+        except GatewayError as error:
+            self.refusal = error
+            return []
+        return [self.entry]
 
 
 class _Batch:
+    """The records of one transaction."""
+
     def __init__(self) -> None:
-        self.trailing: list[Record] = []  # Nobody waits for these, and a failure keeps them.
+        self.unawaited: list[Record] = []  # Nobody waits for these, so a failure keeps them.
         self.decisions: list[Record] = []
+        self.conditional: list[_ConditionalRecord] = []
         self.waiters: list[asyncio.Future[None]] = []
         self.refused = 0  # Requests that were refused while the log failed.
         self.is_due = False
 
+    @property
+    def requests(self) -> int:
+        """How many requests go unrecorded if this batch is not written."""
+        return self.refused + len(self.decisions) + len(self.conditional)
+
     def entries(self) -> list[Record]:
         gap = {"requests_refused": self.refused}
         outage = [records.record("MANAGEMENT", "log_outage", gap, {})] if self.refused else []
-        return outage + self.trailing + self.decisions
+        return outage + self.unawaited + self.decisions
 
 
 class Batches:
+    """Group commit. One batch is written while the next one fills."""
+
     def __init__(self, database: Database, chain: Chain, metrics: Metrics) -> None:
         self.problem: str | None = None
         self.last_attempt = 0.0
@@ -169,13 +212,15 @@ class Batches:
 
     @property
     def unwritten(self) -> int:
-        return len(self._next.trailing)
+        return len(self._next.unawaited)
 
-    def commit(self, entry: Record | None = None) -> asyncio.Future[None]:
+    def commit(self, entry: Record | _ConditionalRecord | None = None) -> asyncio.Future[None]:
         """Done once the record, and all before it, are on disk. Fails with Unavailable."""
         batch, done = self._next, asyncio.get_running_loop().create_future()
         batch.waiters.append(done)
-        if entry:
+        if isinstance(entry, _ConditionalRecord):
+            batch.conditional.append(entry)
+        elif entry:
             batch.decisions.append(entry)
         if self._is_overdue:
             self._refuse_waiting(_OVERDUE)
@@ -183,8 +228,8 @@ class Batches:
             self._make_due()
         return done
 
-    def trail(self, entry: Record) -> None:
-        self._next.trailing.append(entry)
+    def add_nowait(self, entry: Record) -> None:
+        self._next.unawaited.append(entry)
         if self._linger is None:
             loop = asyncio.get_running_loop()
             self._linger = loop.call_later(_LINGER_SECONDS, self._stop_lingering)
@@ -196,28 +241,31 @@ class Batches:
 
     def _stop_lingering(self) -> None:
         self._linger = None
-        if self._next.trailing:
+        if self._next.unawaited:
             self._make_due()
 
     def _make_due(self) -> None:
         self._next.is_due = True
         if not self._is_writing:
             self._is_writing = True
-            asyncio.get_running_loop().call_soon(self._write)  # The rest of this turn joins it.
+            asyncio.get_running_loop().call_soon(self._write)  # Calls of this loop turn join it.
 
     def _write(self) -> None:
         batch, self._next = self._next, _Batch()
         entries, began = batch.entries(), time.monotonic()
 
         def append(connection: Connection) -> None:
-            self._chain.append(connection, self._chain.head(connection, lock=True), entries)
+            head = self._chain.head(connection, lock=True)
+            for conditional in batch.conditional:
+                entries.extend(conditional.attempt(connection))
+            self._chain.append(connection, head, entries)
 
         writing = self._database.submit_short(append)
         deadline = writing.get_loop().call_later(self._database.patience, self._give_up, batch)
         writing.add_done_callback(lambda _: deadline.cancel())
-        writing.add_done_callback(partial(self._settle, batch, entries, began))
+        writing.add_done_callback(partial(self._on_written, batch, entries, began))
 
-    def _settle(
+    def _on_written(
         self, batch: _Batch, entries: list[Record], began: float, writing: asyncio.Future[None]
     ) -> None:
         self.last_attempt, self._is_writing, self._is_overdue = time.monotonic(), False, False
@@ -241,22 +289,22 @@ class Batches:
         problem = f"the audit log cannot be written: {error if expected else 'internal error'}"
         if problem != self.problem:
             logger.error("%s; calls are refused", problem, exc_info=None if expected else error)
-        self._next.trailing[:0] = batch.trailing
-        self._next.refused += batch.refused + len(batch.decisions)
+        self._next.unawaited[:0] = batch.unawaited
+        self._next.refused += batch.requests
         self._refuse_waiting(problem, batch)
 
     def _give_up(self, batch: _Batch) -> None:
-        """The write may yet succeed, so its records are left to it. Their calls are never sent."""
+        """Refuse the calls of an overdue write. It may yet succeed, so it keeps its records."""
         logger.error("%s; calls are refused", _OVERDUE)
         self._is_overdue = True
         self._refuse_waiting(_OVERDUE, batch)
 
     def _refuse_waiting(self, problem: str, failed: _Batch | None = None) -> None:
-        """Those who queued behind a failing write are refused now, not a timeout later."""
+        """Refuse the calls queued behind a failing write now, and not a timeout later."""
         self.problem = problem
         behind, self._next = self._next, _Batch()
-        self._next.trailing = behind.trailing
-        self._next.refused = behind.refused + len(behind.decisions)
+        self._next.unawaited = behind.unawaited
+        self._next.refused = behind.requests
         for done in behind.waiters + (failed.waiters if failed else []):
             if not done.done():
                 done.set_exception(Unavailable(problem))

@@ -21,6 +21,8 @@ _MAX_NAME_CHARACTERS = 256
 
 
 class CallingTools:
+    """Runs the built-in tools that call other tools, each call through the gate."""
+
     def __init__(self, gate: Gate, views: Views, sandboxes: Sandboxes, scripts: Scripts) -> None:
         self._gate = gate
         self._views = views
@@ -69,7 +71,7 @@ class CallingTools:
 
         async def call(tool: str, tool_arguments: Json) -> Json:
             params = {"name": tool, "arguments": tool_arguments}
-            result = await self._gate.call(replace(inner), CALL_TOOL, params)
+            result = await self._gate.call(inner, CALL_TOOL, params)
             meta = protocol.as_object(protocol.field(result, "_meta"))
             if denial := meta.get(protocol.META_DECISION):
                 raise RpcError(protocol.DENIED, result["content"][0]["text"], denial)

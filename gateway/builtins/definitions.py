@@ -1,8 +1,6 @@
-"""The built-in tools as they are listed.
+"""The built-in tools as they are listed, and the shape of their arguments and results.
 
 Every schema is complete and flat, since strict clients drop all tools over one that is not.
-
-The shape of a built-in tool's result.
 """
 
 from collections.abc import Sequence
@@ -108,6 +106,6 @@ def check_arguments(definition: Json, arguments: Json) -> None:
 
 
 def as_result(value: Json) -> Json:
-    """As text too, since many clients show a model only that."""
+    """A tool result, structured and as text. Many clients show a model only the text."""
     text = encode(value).decode()
     return {"content": [{"type": "text", "text": text}], "structuredContent": value}

@@ -21,6 +21,8 @@ _MAX_VALUE_CHARACTERS = 4096
 
 
 class ServerTools:
+    """Runs `mcp-find`, `mcp-add`, `mcp-config-set` and `SERVER-authorize`."""
+
     def __init__(
         self,
         gate: Gate,

@@ -29,6 +29,8 @@ _DYNAMIC = [_item(definitions.ADD), _item(definitions.CONFIG_SET), _item(definit
 
 
 class BuiltInTools:
+    """Checks the arguments of an authorized call to a built-in tool, and runs it."""
+
     def __init__(self, views: Views, servers: ServerTools, calling: CallingTools) -> None:
         self._views = views
         self._servers = servers
@@ -40,9 +42,9 @@ class BuiltInTools:
             "code-mode": calling.make_script_tool,
         }
 
-    def offered(
-        self, sandbox: Sandbox, profile: Profile, servers: Mapping[str, Server]
-    ) -> list[Item]:
+    @staticmethod
+    def offered(sandbox: Sandbox, profile: Profile, servers: Mapping[str, Server]) -> list[Item]:
+        """The built-in tools that this sandbox has, before the policy filters them."""
         fixed = _ALWAYS + _DYNAMIC if is_dynamic(sandbox, profile) else _ALWAYS
         scripts = [
             _item(definitions.script_tool(name, tools), counts_as="code-mode")
@@ -59,7 +61,7 @@ class BuiltInTools:
         self, context: RequestContext, name: str, arguments: Json, continued: Json
     ) -> Json:
         view = await self._views.of(context.sandbox.id, context.era)
-        context.sandbox = view.sandbox
+        context = context.with_sandbox(view.sandbox)
         if (item := view.built_ins.get(name)) is None:
             return protocol.tool_error(f"{name} is no longer available to this sandbox")
         try:

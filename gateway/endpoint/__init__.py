@@ -1,1 +1,1 @@
-"""/mcp: HTTP, protocol versions and client sessions."""
+"""The /mcp endpoint: HTTP, authentication, limits, protocol versions and sessions."""

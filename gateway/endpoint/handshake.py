@@ -1,8 +1,10 @@
 """The protocol versions up to 2025-11-25: `initialize`, sessions and the GET stream."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
+from typing import NamedTuple
 
 from gateway import protocol
 from gateway.endpoint import jsonrpc
@@ -12,32 +14,53 @@ from gateway.endpoint.sessions import Session, Sessions
 from gateway.endpoint.streams import SessionStream, StatelessStream
 from gateway.errors import GatewayError
 from gateway.gate.context import RequestContext
-from gateway.gate.methods import SUBSCRIBE
+from gateway.gate.methods import Method, handler_table
 from gateway.gate.notifications.subscribers import Notifier
 from gateway.gate.pipeline import Gate
 from gateway.protocol import HANDSHAKE_VERSIONS, Json, RpcError
 from gateway.tasks import Interruptible
 
+_Handler = Callable[["_Request"], Awaitable[Json]]
+
 _BATCHING_VERSION = "2025-03-26"
 
 
+class _Request(NamedTuple):
+    context: RequestContext
+    session: Session
+    method: Method
+    params: Json
+
+
 class HandshakeEndpoint:
+    """Serves the clients that begin with `initialize`."""
+
     def __init__(
-        self, gate: Gate, notifier: Notifier, sessions: Sessions, answers: RequestRunner
+        self, gate: Gate, notifier: Notifier, sessions: Sessions, runner: RequestRunner
     ) -> None:
         self._gate = gate
         self._notifier = notifier
         self._sessions = sessions
-        self._answers = answers
+        self._runner = runner
+        handlers: dict[str, _Handler] = {
+            "authorized": self._call,
+            "filtered": self._list,
+            "resources/subscribe": self._subscribe,
+            "resources/unsubscribe": self._unsubscribe,
+            "logging/setLevel": self._set_log_level,
+            "ping": self._ping,
+            "initialize": self._initialize_in_batch,  # Alone, it comes before there is a session.
+        }
+        self._handlers = handler_table("handshake", handlers)
 
     async def post(self, exchange: Exchange, message: ClientMessage) -> tuple[bytes | None, int]:
         if message.method == "initialize":
             context = RequestContext(exchange.sandbox, "handshake", {}, StatelessStream(exchange))
             context.read_meta(message.params, exchange.headers)
             work = partial(self._initialize, exchange, context, message.params)
-            outcome = await self._answers.outcome_of(work, exchange, context, message)
+            outcome = await self._runner.outcome_of(work, exchange, context, message)
             return protocol.response(message.id, outcome), jsonrpc.status_of(outcome)
-        return await self._take(exchange, await self._session_of(exchange), message)
+        return await self._handle(exchange, await self._session_of(exchange), message)
 
     async def post_batch(
         self, exchange: Exchange, messages: list[ClientMessage]
@@ -47,7 +70,7 @@ class HandshakeEndpoint:
             raise HttpError(400, f"Invalid request: version {session.version} has no batches")
         for _ in messages[1:]:
             exchange.limiter.count_request()
-        taken = await asyncio.gather(*(self._take(exchange, session, one) for one in messages))
+        taken = await asyncio.gather(*(self._handle(exchange, session, one) for one in messages))
         responses = [response for response, _ in taken if response]
         return (b"[%b]" % b",".join(responses), 200) if responses else (None, 202)
 
@@ -58,7 +81,7 @@ class HandshakeEndpoint:
         context, subscriber = self._context(exchange, session), session.subscriber
         with exchange.limiter.stream(exchange):
             if session.stream and session.stream.standing:
-                session.stream.standing.interrupt()  # A client that reconnects has lost that one.
+                session.stream.standing.interrupt()  # The client has lost that stream.
             session.stream, subscriber.context = exchange, context
             try:
                 await self._notifier.catch_up(subscriber, context)
@@ -85,17 +108,17 @@ class HandshakeEndpoint:
             raise RpcError(protocol.INVALID_PARAMS, '"protocolVersion" must be a string')
         version = wanted if wanted in HANDSHAKE_VERSIONS else HANDSHAKE_VERSIONS[-1]
         sandbox = exchange.sandbox
-        greeting = jsonrpc.greeting(await self._gate.instructions(context))
+        details = jsonrpc.server_details(await self._gate.instructions(context))
         capabilities = protocol.as_object(params.get("capabilities"))
         sealed = self._sessions.begin(sandbox.id, version, capabilities)
         exchange.reply.headers.append((b"mcp-session-id", sealed.encode()))
-        return {"protocolVersion": version, "serverInfo": jsonrpc.server_info(sandbox), **greeting}
+        return {"protocolVersion": version, "serverInfo": jsonrpc.server_info(sandbox), **details}
 
-    async def _take(
+    async def _handle(
         self, exchange: Exchange, session: Session, message: ClientMessage
     ) -> tuple[bytes | None, int]:
         if message.id is None or not message.method:
-            await self._take_news(exchange, session, message)
+            await self._handle_one_way(exchange, session, message)
             return None, 202
         stream = SessionStream(exchange, session)
         context = RequestContext(
@@ -104,14 +127,14 @@ class HandshakeEndpoint:
         context.read_meta(message.params, exchange.headers)
         # In these versions a client that hangs up has not cancelled, but it will answer nothing.
         exchange.reply.on_disconnect = stream.withdraw_questions
-        with Interruptible() as mine:
-            session.requests[message.id] = mine
+        with Interruptible() as cancellable:
+            session.requests[message.id] = cancellable
             try:
                 work = partial(self._answer, context, session, message)
-                outcome = await self._answers.outcome_of(work, exchange, context, message)
+                outcome = await self._runner.outcome_of(work, exchange, context, message)
                 return protocol.response(message.id, outcome), jsonrpc.status_of(outcome)
             finally:
-                if session.requests.get(message.id) is mine:
+                if session.requests.get(message.id) is cancellable:
                     del session.requests[message.id]
         stream.withdraw_questions()
         return None, 200  # A cancelled request gets no answer.
@@ -119,26 +142,41 @@ class HandshakeEndpoint:
     async def _answer(
         self, context: RequestContext, session: Session, message: ClientMessage
     ) -> Json:
-        method, params = await self._gate.method(context, message.method), message.params
-        if method is SUBSCRIBE:
-            await self._gate.subscribe(context, session.subscriber, params)
-        elif method.handling == "authorized":
-            return await self._gate.call(context, method, params)
-        elif method.handling == "filtered":
-            return await self._gate.list(context, method, params, session.subscriber)
-        elif method.name == "resources/unsubscribe":
-            await self._gate.unsubscribe(session.subscriber, str(params.get("uri")))
-        elif method.name == "logging/setLevel":
-            session.log_level = jsonrpc.log_level_in(params.get("level"))
-            if session.subscriber.context:
-                session.subscriber.context.log_level = session.log_level
-        elif method.name != "ping":
-            raise RpcError(protocol.INVALID_REQUEST, f"{method.name} cannot be part of a batch")
+        method = await self._gate.method(context, message.method)
+        return await self._handlers[method.name](_Request(context, session, method, message.params))
+
+    async def _call(self, request: _Request) -> Json:
+        return await self._gate.call(request.context, request.method, request.params)
+
+    async def _list(self, request: _Request) -> Json:
+        subscriber = request.session.subscriber
+        return await self._gate.list(request.context, request.method, request.params, subscriber)
+
+    async def _subscribe(self, request: _Request) -> Json:
+        await self._gate.subscribe(request.context, request.session.subscriber, request.params)
         return {}
 
-    async def _take_news(
+    async def _unsubscribe(self, request: _Request) -> Json:
+        await self._gate.unsubscribe(request.session.subscriber, str(request.params.get("uri")))
+        return {}
+
+    async def _set_log_level(self, request: _Request) -> Json:
+        session = request.session
+        session.log_level = jsonrpc.log_level_in(request.params.get("level"))
+        if session.subscriber.context:
+            session.subscriber.context.log_level = session.log_level
+        return {}
+
+    async def _ping(self, _: _Request) -> Json:
+        return {}
+
+    async def _initialize_in_batch(self, _: _Request) -> Json:
+        raise RpcError(protocol.INVALID_REQUEST, "initialize cannot be part of a batch")
+
+    async def _handle_one_way(
         self, exchange: Exchange, session: Session, message: ClientMessage
     ) -> None:
+        """A notification, or a response to a request of ours."""
         if message.answer is not None:
             question = session.questions.get(message.id or "")
             if question is None or question.done():

@@ -1,9 +1,4 @@
-"""A JSON-RPC error that has an HTTP status of its own.
-
-Parses the body of a request into JSON-RPC messages. The bytes themselves go no further.
-
-What both eras answer alike.
-"""
+"""JSON-RPC with a client, as far as it is the same in every protocol version."""
 
 import logging
 from collections.abc import Awaitable, Callable
@@ -24,8 +19,24 @@ from gateway.telemetry import logs
 from gateway.telemetry.metrics import OTHER
 from gateway.telemetry.steps import Step, Telemetry
 
+logger = logging.getLogger(__name__)
+
+Work = Callable[[], Awaitable[Json]]
+
+_VERSIONS = (*protocol.HANDSHAKE_VERSIONS, protocol.STATELESS_VERSION)
+CAPABILITIES = {
+    "logging": {},
+    "completions": {},
+    "tools": {"listChanged": True},
+    "prompts": {"listChanged": True},
+    "resources": {"listChanged": True, "subscribe": True},
+}
+MAX_BATCH = 100
+
 
 class HttpError(RpcError):
+    """A JSON-RPC error that is sent with an HTTP error status."""
+
     def __init__(
         self, status: int, message: str, code: int = INVALID_REQUEST, data: Any = None
     ) -> None:
@@ -33,12 +44,9 @@ class HttpError(RpcError):
         self.status = status
 
 
-MAX_BATCH = 100
-
-
 @dataclass(slots=True)
 class ClientMessage:
-    """A request, a notification (no id), or the answer to one of our questions (no method)."""
+    """A request, a notification (no id), or a response to a request of ours (no method)."""
 
     id: RequestId | None
     method: str
@@ -51,6 +59,7 @@ class ClientMessage:
 
 
 def parse_json(body: bytes, settings: Settings) -> Any:
+    """The client's bytes go no further: a server gets only the parsed values."""
     limit = settings.max_json_brackets  # Arrays and objects are what is costly to decode.
     if len(body) > limit and body.count(b"[") + body.count(b"{") > limit:
         problem = settings.exceeded("max_json_brackets", "the JSON has too many opening brackets")
@@ -94,29 +103,18 @@ def _invalid(problem: str) -> HttpError:
     return HttpError(400, f"Invalid request: {problem}")
 
 
-logger = logging.getLogger(__name__)
-
-Work = Callable[[], Awaitable[Json]]
-
-_VERSIONS = (*protocol.HANDSHAKE_VERSIONS, protocol.STATELESS_VERSION)
-CAPABILITIES = {
-    "logging": {},
-    "completions": {},
-    "tools": {"listChanged": True},
-    "prompts": {"listChanged": True},
-    "resources": {"listChanged": True, "subscribe": True},
-}
-
-
 def server_info(sandbox: Sandbox) -> Json:
     return {"name": f"mcp-gateway-{sandbox.name}", "version": __version__}
 
 
-def greeting(instructions: str) -> Json:
+def server_details(instructions: str) -> Json:
+    """What the results of `initialize` and `server/discover` have in common."""
     return {"capabilities": CAPABILITIES} | ({"instructions": instructions} if instructions else {})
 
 
 class RequestRunner:
+    """Runs a request's handler, with its span, metrics and limit on unread bytes."""
+
     def __init__(self, refusals: RefusalAggregator, telemetry: Telemetry) -> None:
         self._refusals = refusals
         self._telemetry = telemetry
@@ -131,7 +129,7 @@ class RequestRunner:
             if span := step.span:
                 span.describe(_attributes(method, exchange, message))
                 context.span, context.trace = span, span.carrier
-            if context.trace:  # Each request has a task, and so a context, of its own.
+            if context.trace:  # Each request has its own task, and so its own variable.
                 logs.traceparent.set(context.trace["traceparent"])
             try:
                 exchange.limiter.require_reading()

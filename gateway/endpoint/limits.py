@@ -1,4 +1,4 @@
-"""Each sandbox's share of the endpoint. One that is past a limit is refused, and no other is."""
+"""Each sandbox's limits on requests, bytes and streams. One sandbox cannot use up another's."""
 
 import time
 from collections.abc import Iterator
@@ -27,13 +27,15 @@ class Exchange:
     raw_headers: list[tuple[bytes, bytes]]
     reply: Response
     limiter: "SandboxLimiter"
-    access: Interruptible = field(default_factory=Interruptible)  # Ended when the token is.
-    standing: Interruptible | None = None
+    access: Interruptible = field(default_factory=Interruptible)  # Ends with its token.
+    standing: Interruptible | None = None  # Set if its response is a long-lived stream.
     silent_since: float | None = None  # Set while it waits for more of the body.
     size: int = 0  # Of its body, once that is large enough to count.
 
 
 class SandboxLimiter:
+    """Counts what one sandbox has in flight, and raises LimitExceeded past a limit."""
+
     def __init__(self, settings: Settings) -> None:
         self.exchanges: set[Exchange] = set()
         self.writers: set[Response] = set()
@@ -68,13 +70,14 @@ class SandboxLimiter:
             exchange.size = size
 
     def stop(self) -> None:
-        """End its standing streams, and open no more."""
+        """End its long-lived streams, and open no more."""
         self.is_stopping = True
         for exchange in self.exchanges:
             if exchange.standing:
                 exchange.standing.interrupt()
 
     def end_silent(self, since: float) -> None:
+        """End the requests whose body has not moved since then."""
         for exchange in self.exchanges:
             if exchange.silent_since and exchange.silent_since < since:
                 exchange.access.interrupt()
@@ -94,7 +97,7 @@ class SandboxLimiter:
 
     @contextmanager
     def stream(self, exchange: Exchange) -> Iterator[None]:
-        """A standing stream. The block ends when its client hangs up, or the gateway stops."""
+        """A long-lived stream. The block ends when its client hangs up, or the gateway stops."""
         if self.is_stopping:
             raise Unavailable(STOPPING)
         if self._streams >= self._settings.max_open_streams:

@@ -25,12 +25,14 @@ _EVENTS = [
 
 
 class Response:
+    """Writes the response to one request, and notices a client that stops reading."""
+
     def __init__(self, receive: Receive, send: Send, accept: str) -> None:
         self.headers: list[tuple[bytes, bytes]] = []
         self.can_stream = "text/event-stream" in accept or "*/*" in accept
         self.is_open = True
         self.held_bytes = 0
-        self.writers: set[Response] = set()  # Those of its sandbox that have begun to write.
+        self.writers: set[Response] = set()  # Its sandbox's responses that have begun.
         self.on_disconnect: Callable[[], None] | None = None
         self._only_streams = self.can_stream and "json" not in accept and "*/*" not in accept
         self._receive = receive
@@ -47,7 +49,7 @@ class Response:
         return since is not None and time.monotonic() - since > _STALLED_AFTER_SECONDS
 
     def watch(self) -> None:
-        """Notice a client that hangs up. Most replies are sent before that is worth a task."""
+        """Watch for a disconnect, after a delay. Most responses are sent before it is over."""
 
         def start() -> None:
             self._watcher = asyncio.create_task(self._await_disconnect())
@@ -61,7 +63,7 @@ class Response:
         return self._queue
 
     def push(self, message: bytes) -> bool:
-        """Send a message ahead of the end. False if the client is gone, or is not reading."""
+        """Send a message before the result. False if the client is gone, or is not reading."""
         if not self.is_open or not self.can_stream or self.held_bytes > _MAX_QUEUED_BYTES:
             return False
         self._enqueue(message)

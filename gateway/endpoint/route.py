@@ -1,4 +1,4 @@
-"""The /mcp route: who is asking, within which limits, and in which era.
+"""The /mcp route: authenticates a request, applies the limits, and picks the protocol version.
 
 It is a plain ASGI application, since a framework's request objects would cost more than the call.
 """
@@ -13,7 +13,7 @@ from starlette.types import Receive, Scope, Send
 from gateway import protocol
 from gateway.audit.refusals import RefusalAggregator
 from gateway.endpoint import jsonrpc
-from gateway.endpoint.auth import AllowedHosts
+from gateway.endpoint.auth import AllowedHosts, SandboxAuth
 from gateway.endpoint.handshake import HandshakeEndpoint
 from gateway.endpoint.jsonrpc import HttpError, RequestRunner
 from gateway.endpoint.limits import STOPPING, Exchange, SandboxLimiter
@@ -25,7 +25,6 @@ from gateway.gate.methods import is_authorized
 from gateway.gate.notifications.subscribers import Notifier
 from gateway.gate.pipeline import Gate
 from gateway.protocol import HANDSHAKE_VERSIONS, RpcError, as_object
-from gateway.sandboxes.sandbox import Sandbox
 from gateway.sandboxes.service import Sandboxes
 from gateway.settings import Settings
 from gateway.store.snapshot import Snapshot
@@ -44,6 +43,8 @@ _STATUS_HEADERS = {
 
 
 class McpRoute:
+    """The ASGI application at /mcp."""
+
     def __init__(
         self,
         settings: Settings,
@@ -57,14 +58,13 @@ class McpRoute:
     ) -> None:
         self._settings = settings
         self._sandboxes = sandboxes
-        self._snapshot = snapshot
         self._gate = gate
         self._sessions = sessions
         self._refusals = refusals
-        self._hosts = AllowedHosts(settings.own_hosts)
-        answers = RequestRunner(refusals, telemetry)
-        self._handshake = HandshakeEndpoint(gate, notifier, sessions, answers)
-        self._stateless = StatelessEndpoint(gate, notifier, answers)
+        self._auth = SandboxAuth(AllowedHosts(settings.own_hosts), sandboxes, snapshot, refusals)
+        runner = RequestRunner(refusals, telemetry)
+        self._handshake = HandshakeEndpoint(gate, notifier, sessions, runner)
+        self._stateless = StatelessEndpoint(gate, notifier, runner)
         self._limiters: dict[str, SandboxLimiter] = {}
         self._is_stopping = False
         telemetry.metrics.exchanges.read = self._count_exchanges
@@ -74,7 +74,7 @@ class McpRoute:
         reply = Response(receive, send, headers.get("accept", "*/*"))
         address = (scope.get("client") or [""])[0]
         try:
-            sandbox = await self._authenticate(headers, address)
+            sandbox = await self._auth.authenticate(headers, address)
         except HttpError as refusal:
             return await _finish(reply, (protocol.response(None, refusal), refusal.status))
         limiter = self._limiters.get(sandbox.id)
@@ -90,14 +90,14 @@ class McpRoute:
             limiter.exchanges.discard(exchange)
 
     def close_streams(self) -> None:
-        """No new request can come now, so neither can the answer to a question."""
+        """Begin to stop. No client can answer any more, so open requests to them are withdrawn."""
         self._is_stopping = True
         for limiter in self._limiters.values():
             limiter.stop()
         self._sessions.withdraw_questions(STOPPING)
 
     def end_revoked(self) -> None:
-        """A token that is no longer valid also ends what it has under way."""
+        """End the requests in flight whose token has expired or was revoked."""
         for sandbox_id, limiter in list(self._limiters.items()):
             sandbox = self._sandboxes.by_id(sandbox_id)
             if sandbox and sandbox is limiter.checked and sandbox.expires_at is None:
@@ -111,9 +111,9 @@ class McpRoute:
                 del self._limiters[sandbox_id]
 
     async def sweep(self) -> None:
-        """End what has expired or was left, until cancelled."""
+        """End expired requests, stalled uploads and idle sessions, until cancelled."""
 
-        def is_left(session: Session) -> bool:
+        def is_abandoned(session: Session) -> bool:
             if session.is_busy:
                 session.used_at = time.monotonic()
             is_idle = time.monotonic() - session.used_at > self._settings.idle_timeout
@@ -125,31 +125,12 @@ class McpRoute:
             long_ago = time.monotonic() - self._settings.stall_timeout
             for limiter in self._limiters.values():
                 limiter.end_silent(long_ago)
-            self._sessions.drop(is_left)
+            self._sessions.drop(is_abandoned)
 
     def _count_exchanges(self) -> dict[Labels, int]:
         found = [one for limiter in self._limiters.values() for one in limiter.exchanges]
         streams = sum(one.standing is not None for one in found)
         return {("request",): len(found) - streams, ("stream",): streams}
-
-    async def _authenticate(self, headers: dict[str, str], address: str) -> Sandbox:
-        if problem := self._hosts.problem(headers):
-            self._refusals.note("request_refusal", "mcp", problem, address)
-            raise HttpError(403, problem)
-        scheme, _, token = headers.get("authorization", "").partition(" ")
-        if scheme.lower() != "bearer":
-            problem = "send the sandbox's token as `Authorization: Bearer TOKEN`"
-        elif sandbox := self._sandboxes.by_token(token := token.strip()) or await self._new(token):
-            return sandbox
-        else:
-            problem = "the token is not that of a sandbox, or it has expired or was revoked"
-        self._refusals.note("authentication", "mcp", problem, address)
-        raise HttpError(401, problem)
-
-    async def _new(self, token: str) -> Sandbox | None:
-        """Another replica may have made the token a moment ago."""
-        await self._snapshot.look_again()
-        return self._sandboxes.by_token(token)
 
     async def _answer(self, exchange: Exchange, verb: str, receive: Receive) -> Answer:
         value = None
@@ -218,7 +199,7 @@ class McpRoute:
     async def _record_refusal(
         self, exchange: Exchange, value: Any, error: HttpError | GatewayError
     ) -> None:
-        """Each call in a refused request gets a record. Anything else is counted."""
+        """Each call in a refused request gets a record. Other refusals are recorded as counts."""
         who, items = exchange.sandbox.who, value if isinstance(value, list) else [value]
         calls = [
             item
@@ -229,7 +210,7 @@ class McpRoute:
         if not calls or exchange.access.interrupted or isinstance(error, LimitExceeded):
             reason = error.message.partition(":")[0]
             return self._refusals.note("request_refusal", "mcp", reason, exchange.address, who)
-        with suppress(GatewayError):  # The log counts what it could not take.
+        with suppress(GatewayError):  # The log counts the records that it could not write.
             for call in calls:
                 params = as_object(call.get("params"))
                 await self._gate.refuse(who, call["method"], params, error.message)

@@ -34,6 +34,8 @@ _RELAYED_CAPABILITIES = {
 
 @dataclass(eq=False)
 class Session:
+    """What this process knows of one session."""
+
     id: str
     version: str
     capabilities: Json
@@ -41,6 +43,7 @@ class Session:
     log_level: str | None = None
     stream: Exchange | None = None
     requests: dict[RequestId, Interruptible] = field(default_factory=dict)
+    # Our requests to the client that it has yet to answer.
     questions: dict[RequestId, asyncio.Future[Json]] = field(default_factory=dict)
     used_at: float = field(default_factory=time.monotonic)
 
@@ -50,6 +53,8 @@ class Session:
 
 
 class Sessions:
+    """Issues session ids, and caches the sessions that are in use."""
+
     def __init__(self, keys: Keys, database: Database, notifier: Notifier, gate: Gate) -> None:
         self._keys = keys
         self._database = database

@@ -1,9 +1,10 @@
 """Protocol version 2026-07-28: each request stands alone, and says who its client is."""
 
 import asyncio
+from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 from gateway import protocol, sdk
 from gateway.endpoint import jsonrpc
@@ -13,11 +14,14 @@ from gateway.endpoint.streams import StatelessStream
 from gateway.errors import Unreachable
 from gateway.gate.compat.translation import UNCACHEABLE
 from gateway.gate.context import RequestContext
+from gateway.gate.methods import Method, handler_table
 from gateway.gate.notifications.subscribers import LISTS, Notifier, Subscriber
 from gateway.gate.notifications.subscriptions import require_room
 from gateway.gate.pipeline import Gate
 from gateway.protocol import STATELESS_VERSION, Json, RpcError, as_object
 from gateway.tasks import Interruptible
+
+_Handler = Callable[["_Request"], Awaitable[Json]]
 
 _NOT_RELAYED = ("extensions", "tasks")
 _HTTP_STATUS = {
@@ -28,21 +32,37 @@ _HTTP_STATUS = {
 }
 
 
+class _Request(NamedTuple):
+    context: RequestContext
+    exchange: Exchange
+    method: Method
+    message: ClientMessage
+
+
 class StatelessEndpoint:
-    def __init__(self, gate: Gate, notifier: Notifier, answers: RequestRunner) -> None:
+    """Serves the clients that have no session."""
+
+    def __init__(self, gate: Gate, notifier: Notifier, runner: RequestRunner) -> None:
         self._gate = gate
         self._notifier = notifier
-        self._answers = answers
+        self._runner = runner
+        handlers: dict[str, _Handler] = {
+            "authorized": self._call,
+            "filtered": self._list,
+            "server/discover": self._discover,
+            "subscriptions/listen": self._listen,
+        }
+        self._handlers = handler_table("stateless", handlers)
 
     async def post(self, exchange: Exchange, message: ClientMessage) -> tuple[bytes | None, int]:
         if message.id is None or not message.method:
-            return None, 202  # Over HTTP, this version gives a notification nothing to do.
+            return None, 202  # Over HTTP, no notification of this version needs handling.
         await sdk.load("mcp.shared.inbound")
         context = _context_of(exchange, message)
         with Interruptible() as request:
             exchange.reply.on_disconnect = request.interrupt  # Hanging up is how a client cancels.
             work = partial(self._answer, exchange, context, message)
-            outcome = await self._answers.outcome_of(work, exchange, context, message)
+            outcome = await self._runner.outcome_of(work, exchange, context, message)
             if isinstance(outcome, RpcError):
                 status = _HTTP_STATUS.get(outcome.code) or jsonrpc.status_of(outcome)
                 return protocol.response(message.id, outcome), status
@@ -58,18 +78,20 @@ class StatelessEndpoint:
         method = await self._gate.method(context, message.method)
         if (level := message.params["_meta"].get(protocol.META_LOG_LEVEL)) is not None:
             context.log_level = jsonrpc.log_level_in(level)
-        if method.handling == "authorized":
-            return await self._gate.call(context, method, message.params)
-        if method.handling == "filtered":
-            return await self._gate.list(context, method, message.params)
-        if method.name == "subscriptions/listen":
-            return await self._listen(exchange, context, message)
-        greeting = jsonrpc.greeting(await self._gate.instructions(context))
-        return {"supportedVersions": [STATELESS_VERSION], **greeting, **UNCACHEABLE}
+        return await self._handlers[method.name](_Request(context, exchange, method, message))
 
-    async def _listen(
-        self, exchange: Exchange, context: RequestContext, message: ClientMessage
-    ) -> Json:
+    async def _call(self, request: _Request) -> Json:
+        return await self._gate.call(request.context, request.method, request.message.params)
+
+    async def _list(self, request: _Request) -> Json:
+        return await self._gate.list(request.context, request.method, request.message.params)
+
+    async def _discover(self, request: _Request) -> Json:
+        details = jsonrpc.server_details(await self._gate.instructions(request.context))
+        return {"supportedVersions": [STATELESS_VERSION], **details, **UNCACHEABLE}
+
+    async def _listen(self, request: _Request) -> Json:
+        context, exchange, _, message = request
         wanted = message.params.get("notifications")
         uris = as_object(wanted).get("resourceSubscriptions") or []
         if not isinstance(wanted, dict) or not isinstance(uris, list):
@@ -94,17 +116,17 @@ class StatelessEndpoint:
     async def _acknowledge(
         self, context: RequestContext, subscriber: Subscriber, uris: list[Any]
     ) -> None:
-        """Say what the client will be told of. Nothing may be sent before that."""
+        """Tell the client which subscriptions it got. No notification may come before that."""
         require_room(len(uris))
         for uri in uris:
             with suppress(RpcError, Unreachable):  # It is recorded, and left out below.
                 await self._gate.subscribe(context, subscriber, {"uri": uri})
         await self._notifier.catch_up(subscriber, context)
-        granted: Json = {f"{name}ListChanged": True for name in subscriber.lists}
+        accepted: Json = {f"{name}ListChanged": True for name in subscriber.lists}
         if subscriber.subscriptions:
-            granted["resourceSubscriptions"] = list(subscriber.subscriptions)
+            accepted["resourceSubscriptions"] = list(subscriber.subscriptions)
         context.stream.notify(
-            "notifications/subscriptions/acknowledged", {"notifications": granted}
+            "notifications/subscriptions/acknowledged", {"notifications": accepted}
         )
         subscriber.context = context
         self._notifier.check_soon(subscriber.sandbox_id)

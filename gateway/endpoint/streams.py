@@ -1,4 +1,4 @@
-"""The ways in which a message reaches a client ahead of a result, or outside any request."""
+"""The ClientStream of each protocol era: how notifications and requests reach a client."""
 
 import asyncio
 import secrets
@@ -6,12 +6,13 @@ import secrets
 from gateway import protocol
 from gateway.endpoint.limits import STOPPING, Exchange
 from gateway.endpoint.sessions import Session
-from gateway.gate.compat.request_state import LIFETIME_SECONDS
 from gateway.gate.notifications.server_requests import unanswerable
 from gateway.protocol import Json, RequestId, RpcError
 
 
 class StatelessStream:
+    """The response of one request. It carries notifications only."""
+
     def __init__(self, exchange: Exchange, subscription_id: RequestId | None = None) -> None:
         self._exchange = exchange
         self._subscription_id = subscription_id
@@ -27,6 +28,8 @@ class StatelessStream:
 
 
 class SessionStream:
+    """The response of one request, with the session's GET stream as a fallback for requests."""
+
     def __init__(self, exchange: Exchange, session: Session) -> None:
         self._exchange = exchange
         self._session = session
@@ -44,9 +47,7 @@ class SessionStream:
         answer = self._session.questions[question_id] = asyncio.get_running_loop().create_future()
         self._asked.append(answer)
         try:
-            return dict(await asyncio.wait_for(answer, LIFETIME_SECONDS))
-        except TimeoutError:
-            raise RpcError(protocol.INTERNAL_ERROR, f"the client did not answer {method}") from None
+            return dict(await answer)
         finally:
             del self._session.questions[question_id]
             self._asked.remove(answer)
@@ -68,6 +69,6 @@ def _push(exchange: Exchange, message: bytes) -> bool:
     has_room = not (exchange.reply.is_stalled and exchange.limiter.has_too_much_unread())
     if has_room and exchange.reply.push(message):
         return True
-    if exchange.standing:  # Ending it is how its client learns that it has missed something.
+    if exchange.standing:  # Closing the stream tells the client that it has missed something.
         exchange.standing.interrupt()
     return False

@@ -1,1 +1,1 @@
-"""The one path from a sandbox to a server: resolve, decide, record, forward."""
+"""The one path from a sandbox to a server. Start reading at pipeline.py."""

@@ -1,82 +1,57 @@
-"""Decides together the calls that arrive in one turn of the event loop.
-
-Asks the policy, and builds the record and the denial that go with its answer.
-"""
+"""Asks the policy, and builds the audit record and the denial that go with its answer."""
 
 import asyncio
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from gateway import protocol
 from gateway.audit import records
 from gateway.audit.records import Record
-from gateway.gate import attributes
 from gateway.gate.context import RequestContext
-from gateway.gate.methods import CALL_TOOL
-from gateway.gate.resolve import ResolvedRequest
-from gateway.gate.views import View
+from gateway.gate.methods import CALL_TOOL, METHODS
+from gateway.gate.resolve import Attributes, ResolvedRequest, span_attributes
+from gateway.gate.views import NAMED_KINDS, View
 from gateway.keys import Keys
 from gateway.policy.decide import PreparedRequest, Request, decide, evaluate_batch, prepare
-from gateway.policy.decision import Decision, Outcome
+from gateway.policy.decision import Decision, DenialCode, Outcome
 from gateway.policy.engine.policy import Policy, PolicySlice
-from gateway.policy.vocabulary import Entity
+from gateway.policy.vocabulary import RESOURCE, Entity
 from gateway.protocol import Json, RpcError
 from gateway.registry.server import Server
 from gateway.secrets.vault import Vault
 from gateway.telemetry.steps import Telemetry
 
-_Waiting = list[tuple[PreparedRequest, asyncio.Future[Decision]]]
-
-
-class DecisionBatcher:
-    def __init__(self) -> None:
-        self._waiting: dict[PolicySlice, _Waiting] = {}
-
-    async def decide(self, policy: Policy, request: Request) -> Decision:
-        """What `gateway.policy.decide.decide` gives, by the same two steps."""
-        posed = prepare(policy, request)
-        if isinstance(posed, Decision):
-            return posed
-        loop = asyncio.get_running_loop()
-        if (waiting := self._waiting.get(posed.selection)) is None:
-            waiting = self._waiting[posed.selection] = []
-            loop.call_soon(self._answer, posed.selection)
-        decided: asyncio.Future[Decision] = loop.create_future()
-        waiting.append((posed, decided))
-        return await decided
-
-    def _answer(self, selection: PolicySlice) -> None:
-        waiting = [one for one in self._waiting.pop(selection) if not one[1].cancelled()]
-        try:
-            decisions = evaluate_batch([question for question, _ in waiting]) if waiting else []
-        except Exception as error:
-            for _, decided in waiting:
-                decided.set_exception(error)
-            return
-        for (_, decided), decision in zip(waiting, decisions, strict=True):
-            decided.set_result(decision)
-
-
 T = TypeVar("T")
-
-_described = lru_cache(4096)(Entity.to_record)
+_Waiting = list[tuple[PreparedRequest, asyncio.Future[Decision]]]
 
 MAX_KEYS = 100
 MAX_KEY_CHARACTERS = 64
 _SERVER_ACTION_TYPES = {"sample": "sampling", "listRoots": "roots_listing"}
 
+_described = lru_cache(4096)(Entity.to_record)
+
 
 @dataclass(slots=True)
 class Authorization:
+    """A decision with its audit record, which is not committed yet."""
+
     decision: Decision
     entry: Record
-    subject: str
-    proceeds: bool  # It is allowed, or the profile only records what would be denied.
+    subject: str  # What was asked for, as a denial names it.
+    proceeds: bool  # It is allowed or approved, or the profile is in audit mode.
 
     @property
     def id(self) -> str:
         return str(self.entry["audit_event_id"])
+
+    def with_approval(
+        self, approval: Json, decision: str = "", reason: str = ""
+    ) -> "Authorization":
+        """A copy whose record names this approval, and gives its answer if there is one."""
+        copy = replace(self, entry=dict(self.entry), proceeds=decision == "APPROVAL_ALLOW")
+        copy.note_approval(approval, decision, reason)
+        return copy
 
     def note_approval(self, approval: Json, decision: str = "", reason: str = "") -> None:
         self.entry["approval"] = approval
@@ -87,13 +62,15 @@ class Authorization:
                 self.entry["deny_reason"] = [reason, *reasons]
 
     def renew(self) -> None:
-        """Go on in a new record, since this one is committed."""
+        """Give the record a new id, so that it can be committed as a second record."""
         self.entry = self.entry | {"audit_event_id": records.new_event_id()}
 
 
 class Denied(RpcError):
-    def __init__(self, ruling: Authorization, reason: str = "", **more: str) -> None:
-        decision = ruling.decision
+    """A denial as the client gets it: the reason, the rule, and the id of its record."""
+
+    def __init__(self, authorization: Authorization, reason: str = "", **more: str) -> None:
+        decision = authorization.decision
         if not reason and decision.outcome is Outcome.APPROVAL:
             reason = f"it needs approval ({decision.reason})"
         if approval_id := more.get("approval_id"):
@@ -101,103 +78,174 @@ class Denied(RpcError):
                 f". Ask an operator to run `cedargate approval approve {approval_id}`, then make "
                 "the same call again"
             )
-        data = {"id": ruling.id, "outcome": decision.outcome.value, "rule": decision.rule, **more}
-        text = f"policy denied {ruling.subject}: {reason or decision.reason}"
-        super().__init__(protocol.DENIED, text, data)
+        data = {"id": authorization.id, "outcome": decision.outcome.value, "rule": decision.rule}
+        text = f"policy denied {authorization.subject}: {reason or decision.reason}"
+        super().__init__(protocol.DENIED, text, data | more)
 
     def as_tool_result(self) -> Json:
-        """A model reads a tool's error, and can correct its call. It never sees a protocol's."""
+        """A model is shown a tool's error, and can correct its call, but not a JSON-RPC error."""
         meta = {protocol.META_DECISION: self.body["data"]}
         return protocol.tool_error(self.message) | {"_meta": meta}
 
 
 class Authorizer:
+    """Decides requests and builds their records. It commits nothing.
+
+    An agent may have a stored secret from elsewhere, so all that it supplied is masked in a
+    record, before any of it is cut short. Names that an operator gave or a server lists are not.
+    """
+
     def __init__(self, keys: Keys, vault: Vault, telemetry: Telemetry) -> None:
         self._keys = keys
         self._vault = vault
         self._telemetry = telemetry
-        self._docket = DecisionBatcher()
+        self._batcher = DecisionBatcher()
 
-    async def on_use(
-        self, view: View, context: RequestContext, use: ResolvedRequest
+    async def authorize(
+        self, view: View, context: RequestContext, request: ResolvedRequest
     ) -> Authorization:
         if self._telemetry.tracer is None:
-            return await self._rule_on(view, context, use)
+            return await self._authorize(view, context, request)
         if context.span:
-            context.span.describe(*attributes.of_request(use))
+            context.span.describe(*span_attributes(request))
         with self._telemetry.decision(context.trace) as step:
-            ruling = await self._rule_on(view, context, use)
+            authorization = await self._authorize(view, context, request)
             if step.span:
-                step.span.describe(attributes.of_decision(ruling.decision, ruling.entry))
-            return ruling
+                step.span.describe(decision_attributes(authorization.decision, authorization.entry))
+            return authorization
 
-    async def _rule_on(
-        self, view: View, context: RequestContext, use: ResolvedRequest
+    def authorize_server(
+        self, view: View, action: str, server: Server, fields: Json
     ) -> Authorization:
-        decisions = []
-        for action in use.actions:
-            request = Request(
-                view.sandbox.entity, action, use.entity, use.arguments, use.input_schema
-            )
-            decisions.append((request, await self._docket.decide(view.policy, request)))
-        request, decision = max(decisions, key=lambda pair: pair[1].outcome.strictness)
-        details, place = self._arguments(view, use.arguments), [use.name]
-        if use.server:
-            details["server"], place = use.server.name, [use.server.name, use.name]
-        if use.method is CALL_TOOL:
-            details["tool"] = use.name
-        fields = context.record_fields() | {"resource_id": ":".join(place)}
-        subject = "/".join(place)
-        ruling = _ruling(view, use.method.action_type, request, decision, subject, details, fields)
-        ruling.entry = self.without_secrets(ruling.entry)
-        return ruling
-
-    def without_secrets(self, value: T) -> T:
-        """An agent may have a stored secret from elsewhere, and put it in a URI or an argument."""
-        masker = self._vault.masker()
-        if not masker.has_secrets:
-            return value
-        plain = protocol.encode(value)
-        masked = masker.message(plain)
-        return value if masked == plain else protocol.decode(masked)
-
-    def on_server(self, view: View, action: str, server: Server, fields: Json) -> Authorization:
-        """Whether a server may have what it asks of the agent: `sample` or `listRoots`."""
-        request = Request(view.sandbox.entity, action, server.entity)
-        return _ruling(
-            view,
-            _SERVER_ACTION_TYPES[action],
-            request,
-            decide(view.policy, request),
-            f"{server.name}/{action}",
-            {"server": server.name},
-            fields | {"resource_id": server.name},
+        """Whether a server may have what it asks of the client: `sample` or `listRoots`."""
+        decision = decide(view.policy, Request(view.sandbox.entity, action, server.entity))
+        details = {"server": server.name, "action": action, "resource": _described(server.entity)}
+        fields = fields | {"resource_id": server.name}
+        subject = f"{server.name}/{action}"
+        return _authorization(
+            view, _SERVER_ACTION_TYPES[action], decision, subject, details, fields
         )
 
-    def _arguments(self, view: View, arguments: Json) -> Json:
+    def refusal_record(
+        self, who: Json, method_name: str, params: Json, reason: str, view: View | None
+    ) -> Record:
+        """The record of a request that was refused for a cause other than the policy."""
+        method, fields = METHODS.get(method_name), self._without_secret_trace(who)
+        details = {"method": (method.name if method else self.without_secrets(method_name))[:128]}
+        if isinstance(name := params.get("name", params.get("uri")), str):
+            is_listed = view and any(view.find(kind, name) for kind in NAMED_KINDS)
+            fields = fields | {
+                "resource_id": (name if is_listed else self.without_secrets(name))[:256]
+            }
+            if method is CALL_TOOL:
+                details["tool"] = fields["resource_id"]
+        action_type = method.action_type if method else "request_refusal"
+        return records.refusal(action_type, self.without_secrets(reason)[:500], details, fields)
+
+    def caller_fields(self, context: RequestContext) -> Json:
+        return self._without_secret_trace(context.record_fields())
+
+    def shown_name(self, request: ResolvedRequest) -> str:
+        """A tool's or prompt's name is one that the server lists. A URI is the agent's own text."""
+        is_uri = request.entity.uid.type == RESOURCE
+        return self.without_secrets(request.name) if is_uri else request.name
+
+    def without_secrets(self, value: T, schema: Any = None) -> T:
+        """Masks every stored secret in the value's strings. The keys of `schema` are kept."""
+        return self._vault.masker().value(value, schema)
+
+    async def _authorize(
+        self, view: View, context: RequestContext, request: ResolvedRequest
+    ) -> Authorization:
+        decisions, principal = [], view.sandbox.entity
+        for action in request.actions:
+            asked = Request(
+                principal, action, request.entity, request.arguments, request.input_schema
+            )
+            decisions.append((action, await self._batcher.decide(view.policy, asked)))
+        action, decision = max(decisions, key=lambda pair: pair[1].outcome.strictness)
+
+        name, resource = self.shown_name(request), _described(request.entity)
+        if name != request.name:
+            resource = resource | {"id": name, "attributes": resource["attributes"] | {"uri": name}}
+        if name != request.name or decision.code is DenialCode.INVALID_REQUEST:
+            # Cedar's errors can quote the URI, and an unusable argument is named by its key.
+            reason, *errors = self.without_secrets([decision.reason, *decision.errors])
+            decision = replace(decision, reason=reason, errors=tuple(errors))
+        details, path = self._describe_arguments(view, request), [name]
+        if request.server:
+            details["server"], path = request.server.name, [request.server.name, name]
+        if request.method is CALL_TOOL:
+            details["tool"] = name
+        details["action"], details["resource"] = action, resource
+        fields = self.caller_fields(context) | {"resource_id": ":".join(path)}
+        action_type = request.method.action_type
+        return _authorization(view, action_type, decision, "/".join(path), details, fields)
+
+    def _describe_arguments(self, view: View, request: ResolvedRequest) -> Json:
+        arguments, schema = request.arguments, request.input_schema
+        keys = self.without_secrets(sorted(arguments)[:MAX_KEYS], schema)
         described: Json = {
-            "argument_keys": [key[:MAX_KEY_CHARACTERS] for key in sorted(arguments)[:MAX_KEYS]],
+            "argument_keys": [key[:MAX_KEY_CHARACTERS] for key in keys],
             "arguments_digest": self._keys.digest(protocol.canonical(arguments)),
         }
         if view.profile.record_arguments:
-            described["arguments"] = arguments
+            described["arguments"] = self.without_secrets(arguments, schema)
         return described
 
+    def _without_secret_trace(self, fields: Json) -> Json:
+        """The agent chooses the trace id. Masked, it would be no valid id, so it is left out."""
+        if (trace_id := fields.get("trace_id")) and self.without_secrets(trace_id) != trace_id:
+            return {key: value for key, value in fields.items() if key != "trace_id"}
+        return fields
 
-def _ruling(
-    view: View,
-    action_type: str,
-    request: Request,
-    decision: Decision,
-    subject: str,
-    details: Json,
-    fields: Json,
+
+def _authorization(
+    view: View, action_type: str, decision: Decision, subject: str, details: Json, fields: Json
 ) -> Authorization:
-    details["action"] = request.action
     details["principal"] = view.sandbox.described
-    details["resource"] = _described(request.resource)
-    fields["enforcement_mode"] = mode = view.profile.enforcement
+    fields["enforcement_mode"] = view.profile.enforcement
     entry = records.evaluation(action_type, decision, details, fields)
-    return Authorization(
-        decision, entry, subject, decision.outcome is Outcome.ALLOW or mode == "audit"
-    )
+    return Authorization(decision, entry, subject, view.lets_through(decision.outcome))
+
+
+def decision_attributes(decision: Decision, entry: Record) -> Attributes:
+    """What a span says of a decision."""
+    return {
+        "cedargate.decision": decision.outcome.value,
+        "cedargate.rule": decision.rule,
+        "cedargate.revision": decision.revision,
+        "cedargate.enforcement": entry["enforcement_mode"],
+        "cedargate.audit_event_id": entry["audit_event_id"],
+    }
+
+
+class DecisionBatcher:
+    """Gives Cedar all the calls of one turn of the event loop at once, which is much cheaper."""
+
+    def __init__(self) -> None:
+        self._waiting: dict[PolicySlice, _Waiting] = {}
+
+    async def decide(self, policy: Policy, request: Request) -> Decision:
+        """What `gateway.policy.decide.decide` gives, by the same two steps."""
+        prepared = prepare(policy, request)
+        if isinstance(prepared, Decision):
+            return prepared
+        loop, policy_slice = asyncio.get_running_loop(), prepared.selection
+        if (waiting := self._waiting.get(policy_slice)) is None:
+            waiting = self._waiting[policy_slice] = []
+            loop.call_soon(self._evaluate, policy_slice)
+        decided: asyncio.Future[Decision] = loop.create_future()
+        waiting.append((prepared, decided))
+        return await decided
+
+    def _evaluate(self, policy_slice: PolicySlice) -> None:
+        waiting = [one for one in self._waiting.pop(policy_slice) if not one[1].cancelled()]
+        try:
+            decisions = evaluate_batch([prepared for prepared, _ in waiting]) if waiting else []
+        except Exception as error:
+            for _, decided in waiting:
+                decided.set_exception(error)
+            return
+        for (_, decided), decision in zip(waiting, decisions, strict=True):
+            decided.set_result(decision)

@@ -1,8 +1,9 @@
-"""Who is asking, and the way back to them."""
+"""Per-request context, and the stream to the client."""
 
+import asyncio
 import re
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, Protocol
 
 from gateway import protocol
@@ -17,16 +18,18 @@ _MAX_TRACESTATE = 512
 
 
 class ClientStream(Protocol):
-    """A stream to a client: that of one request, or a standing one."""
+    """A stream to a client: the response to one request, or a long-lived one."""
 
     def notify(self, method: str, params: Json) -> None: ...
 
     async def ask(self, method: str, params: Json) -> Json:
-        """Only the handshake versions can do this. Raises RpcError."""
+        """Send a request and await its answer. Only handshake versions can. Raises RpcError."""
 
 
 @dataclass(slots=True)
 class RequestContext:
+    """The sandbox that makes a request, and what its client has declared."""
+
     sandbox: Sandbox
     era: Era
     capabilities: Json
@@ -34,15 +37,15 @@ class RequestContext:
     log_level: str | None = None
     progress_token: RequestId | None = None
     trace: Json = field(default_factory=dict)
-    span: "Span | None" = None  # That of its request. A call inside another has none.
+    span: "Span | None" = None  # The request's span. A nested call has none.
     parent_event_id: str | None = None
-    depth: int = 0  # How many calls this one is inside.
+    depth: int = 0  # How many calls this one is nested in.
     in_script: bool = False
     # Given a tool's schema and arguments, raises if the request's headers say something else.
     check_headers: Callable[[Any, Json], None] | None = None
 
     def read_meta(self, params: Json, headers: Mapping[str, str]) -> None:
-        """Take from a request's `_meta` the keys that the gateway speaks for."""
+        """Read the progress token and the trace context from a request."""
         meta = as_object(params.get("_meta"))
         if isinstance(token := meta.get("progressToken"), int | str):
             self.progress_token = token
@@ -52,8 +55,12 @@ class RequestContext:
             if isinstance(state := given.get("tracestate"), str) and len(state) <= _MAX_TRACESTATE:
                 self.trace["tracestate"] = state
 
+    def with_sandbox(self, sandbox: Sandbox) -> "RequestContext":
+        """The same request, with the sandbox as it is stored now."""
+        return self if sandbox is self.sandbox else replace(self, sandbox=sandbox)
+
     def within(self, event_id: str) -> "RequestContext":
-        """The same client, for what happens inside the call that this decision allowed."""
+        """The context for what happens inside the call that this decision allowed."""
         return RequestContext(
             self.sandbox,
             self.era,
@@ -67,7 +74,13 @@ class RequestContext:
             in_script=self.in_script,
         )
 
+    async def ask(self, method: str, params: Json, timeout: float) -> Json:
+        """Raises RpcError, or TimeoutError once the request is withdrawn from the client."""
+        async with asyncio.timeout(timeout):
+            return await self.stream.ask(method, params)
+
     def record_fields(self) -> Json:
+        """The fields that name the caller in an audit record."""
         fields = dict(self.sandbox.who)
         if self.trace:
             fields["trace_id"] = self.trace["traceparent"][3:35]

@@ -1,16 +1,22 @@
-"""Sends one round of an admitted call to its server, in whichever pairing of eras."""
+"""Sends authorized calls to servers. No other module of the gate can reach a connection.
+
+`make lint` enforces that, and that only the pipeline and its wiring import this module. Other
+modules are handed single methods of SandboxConnections, none of which sends a sandbox's request.
+"""
 
 import asyncio
-from dataclasses import dataclass, replace
+from collections import Counter
+from contextlib import AbstractContextManager, nullcontext, suppress
+from dataclasses import dataclass, field, replace
+from functools import partial
 
 from gateway import protocol
-from gateway.gate import attributes
-from gateway.gate.admission import AuthorizedCall
+from gateway.errors import GatewayError
 from gateway.gate.compat import translation
 from gateway.gate.compat.request_state import RequestState, invalid_state
 from gateway.gate.compat.suspended import SuspendedCall, SuspendedCalls
 from gateway.gate.context import RequestContext
-from gateway.gate.methods import COMPLETE, Method
+from gateway.gate.methods import COMPLETE
 from gateway.gate.notifications.server_requests import (
     ELICITATION,
     ROOTS,
@@ -18,171 +24,367 @@ from gateway.gate.notifications.server_requests import (
     CallPeer,
     ServerRequests,
 )
-from gateway.gate.resolve import ResourceRoutes
-from gateway.protocol import Json, RpcError, as_object, asks_for_input
+from gateway.gate.notifications.subscribers import Notifier, Subscriber
+from gateway.gate.resolve import ResolvedRequest, ResourceRoutes, span_attributes
+from gateway.protocol import Era, Json, RpcError, as_object, asks_for_input
+from gateway.registry.catalog import NOTHING_LISTED
+from gateway.registry.oauth.service import OAuth
+from gateway.registry.server import Server
+from gateway.registry.service import Registry
+from gateway.registry.targets import Targets
+from gateway.sandboxes.sandbox import Sandbox
+from gateway.sandboxes.service import Sandboxes
+from gateway.secrets.vault import SecretUnusable
+from gateway.settings import Settings
+from gateway.telemetry.metrics import Labels
 from gateway.telemetry.steps import Telemetry
-from gateway.upstream.failures import BadAnswer
+from gateway.upstream.connection import Connection
+from gateway.upstream.failures import BadAnswer, SessionLost
+from gateway.upstream.listing import Listing
+from gateway.upstream.pool import Observer, Pool
+from gateway.upstream.process.supervisor import Processes
 from gateway.upstream.rpc.versions import Caller
-from gateway.upstream.target import Local
+from gateway.upstream.target import SHARED, Key, Local
 
-_MAX_QUESTIONS = 64
+# The pipeline carries one from its check of the server's list to the forward, and never uses it.
+ServerConnection = Connection
+
+_MAX_INPUT_REQUESTS = 64
 # The fields of a result that the gateway looks at. The others are relayed without being decoded.
 _READ_HERE = {"_meta", "isError", "resultType", "inputRequests", "requestState"}
 _NO_COMPLETIONS = {"completion": {"values": [], "total": 0, "hasMore": False}}
 
 
 @dataclass(slots=True)
-class Call:
-    context: RequestContext
-    method: Method
-    params: Json
-    state: RequestState  # What the next round needs to know of this one.
-    responses: Json  # The client's answers, for the next round.
-    parked: SuspendedCall | None = None
+class AuthorizedCall:
+    """One round of a call that is allowed, and whose record is on disk."""
+
+    context: RequestContext  # What happens under it is recorded as a child of the decision.
+    request: ResolvedRequest
+    connection: Connection | None  # None for a built-in tool.
+    state: RequestState  # What the last round left.
+    responses: Json  # The client's answers to the last round.
+    suspended: SuspendedCall[Connection] | None  # Set if this round resumes it.
+
+
+@dataclass(slots=True)
+class Reply:
+    """The result of one round, and what the next round will need."""
+
+    result: Json
+    state: RequestState = field(default_factory=RequestState)
+    is_for_client: bool = True  # False if the gateway has answered all that the server asked.
 
 
 class Forwarder:
+    """Sends one round of a call, whichever protocol versions the client and the server speak."""
+
     def __init__(
         self,
-        questions: ServerRequests,
+        connections: "SandboxConnections",
+        server_requests: ServerRequests,
         routes: ResourceRoutes,
-        parking: SuspendedCalls,
+        suspended: SuspendedCalls[Connection],
         telemetry: Telemetry,
     ) -> None:
-        self._questions = questions
+        self._connections = connections
+        self._server_requests = server_requests
         self._routes = routes
-        self._parking = parking
+        self._suspended = suspended
         self._telemetry = telemetry
 
-    async def send(self, call: Call, admitted: AuthorizedCall) -> Json:
-        connection, params = admitted.connection, admitted.use.params
-        if call.state.server_id not in (None, admitted.server.id):
+    def ready_connection(
+        self, context: RequestContext, server: Server, opened: Connection | None
+    ) -> Connection | None:
+        """The sandbox's connection, if it is open and its list is up to date.
+
+        One that was `opened` for this call counts as up to date. Otherwise a server that keeps
+        announcing changes could never be called.
+        """
+        connection = self._connections.live(context.sandbox, server, context.era)
+        is_ready = connection and (connection is opened or connection.is_current)
+        return connection if is_ready else None
+
+    async def connect(self, context: RequestContext, server: Server) -> Connection:
+        return await self._connections.connect(context.sandbox, server, context.era)
+
+    async def connect_if_authorized(self, context: RequestContext, server: Server) -> None:
+        if self._connections.can_reach(context.sandbox, server):
+            await self.connect(context, server)
+
+    def lease(self, connection: Connection | None) -> AbstractContextManager[None]:
+        """Keeps the connection from being closed as idle or outdated."""
+        return connection.lease() if connection else nullcontext()
+
+    async def send(self, call: AuthorizedCall, subscriber: Subscriber | None = None) -> Reply:
+        """Raises the server's RpcError, or a ServerFailure."""
+        context, server, connection = call.context, call.request.server, call.connection
+        assert server and connection
+        try:
+            if subscriber is None:
+                return await self._send_round(call, server, connection)
+            # Noted first, since an update can come before the server's answer does.
+            with subscriber.subscribing(call.request.name, server.name, connection.era):
+                await connection.set_subscribed(call.request.name, True)
+            return Reply({})
+        except SessionLost:
+            self._connections.replace(context.sandbox, server, context.era, connection)
+            raise
+
+    async def finish(self, call: AuthorizedCall, reply: Reply) -> Reply:
+        """Translate the result for the client, and deal with any input that it asks for."""
+        context, server, connection = call.context, call.request.server, call.connection
+        if server is None or connection is None:
+            return reply  # A built-in tool's result is in the client's version already.
+        result, method = reply.result, call.request.method.name
+        if not asks_for_input(result):
+            if "resources" in connection.listing.capabilities:
+                self._routes.remember_links(context.sandbox.id, server.name, result)
+            return Reply(translation.result_for(context.era, connection.era, method, result))
+        if connection.era == "handshake":  # The gateway made this result itself.
+            return reply
+        unanswered, state = await self._answer_input_requests(context, server, result)
+        if not unanswered:
+            return Reply({}, state, is_for_client=False)
+        result = translation.result_for(context.era, connection.era, "", result)
+        result.pop("requestState", None)
+        return Reply(result | {"inputRequests": unanswered}, state)
+
+    async def tell_roots_changed(self, context: RequestContext, server: Server) -> None:
+        if connection := self._connections.live(context.sandbox, server, context.era):
+            with suppress(GatewayError):
+                await connection.tell_roots_changed()
+
+    async def _send_round(
+        self, call: AuthorizedCall, server: Server, connection: Connection
+    ) -> Reply:
+        context, request = call.context, call.request
+        if call.state.server_id not in (None, server.id):
             raise invalid_state("its server is no longer the one that has this name")
-        if call.method is COMPLETE and "completions" not in connection.listing.capabilities:
-            return dict(_NO_COMPLETIONS)  # The gateway declares completions for all its servers.
-        context = call.context.within(admitted.ruling.id)
+        if request.method is COMPLETE and "completions" not in connection.listing.capabilities:
+            return Reply(dict(_NO_COMPLETIONS))  # The gateway declares them for all its servers.
         try:
             if connection.era == "stateless":
-                params = params | await self._continued(call, admitted, context)
-            elif context.era == "stateless" and (context.capabilities or call.parked):
-                return await self._send_parkable(call, admitted, context, params)
-            return await self._forward(admitted, context, params)
+                request = replace(request, params=request.params | await self._inputs(call, server))
+            elif context.era == "stateless" and (context.capabilities or call.suspended):
+                return await self._send_suspendable(call, server, connection)
+            return Reply(await self._request(context, request, server, connection))
         except RpcError as error:
-            if visits := _url_visits(context, error):
-                call.state = RequestState()
-                return {"resultType": "input_required", "inputRequests": visits}
-            method = call.method.name
+            if elicitations := _url_elicitations(context, error):
+                return Reply({"resultType": "input_required", "inputRequests": elicitations})
+            method = request.method.name
             raise translation.error_for(context.era, connection.era, method, error) from None
 
-    async def conclude(self, call: Call, admitted: AuthorizedCall, result: Json) -> Json | None:
-        """The result for the client, or None if the gateway has the answers for another round."""
-        context, era = call.context, admitted.connection.era
-        if not asks_for_input(result):
-            if "resources" in admitted.connection.listing.capabilities:
-                self._routes.remember_links(context.sandbox.id, admitted.server.name, result)
-            return translation.result_for(context.era, era, call.method.name, result)
-        if era == "handshake":  # The gateway made this result itself.
-            return result
-        if questions := await self._take_questions(call, admitted, result):
-            result = translation.result_for(context.era, era, "", result)
-            result.pop("requestState", None)
-            return result | {"inputRequests": questions}
-        return None
-
-    async def _forward(
-        self, admitted: AuthorizedCall, context: RequestContext, params: Json
+    async def _request(
+        self,
+        context: RequestContext,
+        request: ResolvedRequest,
+        server: Server,
+        connection: Connection,
     ) -> Json:
-        use, connection = admitted.use, admitted.connection
-        level = context.log_level
+        method, params, level = request.method.name, request.params, context.log_level
         if level is None and context.era == "handshake" and connection.era == "stateless":
             level = "info"  # An older client gets logs unasked, and a newer server must be asked.
-        peer = CallPeer(self._questions, context, admitted.server)
+        peer = CallPeer(self._server_requests, context, server)
         wants_progress = context.progress_token is not None
-        caller = Caller(peer, context.capabilities, level, wants_progress, use.input_schema)
-        method, server = use.method.name, admitted.server.name
-        with self._telemetry.server_call(method, server, context.trace) as step:
+        caller = Caller(peer, context.capabilities, level, wants_progress, request.input_schema)
+        with self._telemetry.server_call(method, server.name, context.trace) as step:
             if step.span:
-                step.span.describe(*attributes.of_request(use))
+                step.span.describe(*span_attributes(request))
                 is_local = isinstance(connection.target.address, Local)
                 step.span.describe({"network.transport": "pipe" if is_local else "tcp"})
             if trace := step.span.carrier if step.span else context.trace:
                 params = params | {"_meta": params.get("_meta", {}) | trace}
             result = await connection.call(method, params, caller)
             if connection.era == "handshake":
-                result.pop("resultType", None)  # It could otherwise put unjudged questions.
+                # Or an older server could pass off requests to the client that no rule has seen.
+                result.pop("resultType", None)
             try:
                 result |= {key: protocol.field(result, key) for key in _READ_HERE & result.keys()}
             except protocol.MALFORMED:
-                raise BadAnswer(server, "answered with JSON that cannot be read") from None
+                raise BadAnswer(server.name, "answered with JSON that cannot be read") from None
             step.gave(result)
             return result
 
-    async def _continued(
-        self, call: Call, admitted: AuthorizedCall, context: RequestContext
-    ) -> Json:
-        """What a stateless server needs in order to go on where its last round ended."""
-        continued: Json = {}
+    async def _inputs(self, call: AuthorizedCall, server: Server) -> Json:
+        """What a 2026-07-28 server needs in order to go on where its last round ended."""
+        inputs: Json = {}
         responses = call.responses
         if responses:
-            responses = await self._questions.checked(context, admitted.server, responses)
+            responses = await self._server_requests.checked(call.context, server, responses)
         if responses or call.state.own_answers:
-            continued["inputResponses"] = responses | call.state.own_answers
+            inputs["inputResponses"] = responses | call.state.own_answers
         if call.state.server_state is not None:
-            continued["requestState"] = call.state.server_state
-        return continued
+            inputs["requestState"] = call.state.server_state
+        return inputs
 
-    async def _send_parkable(
-        self, call: Call, admitted: AuthorizedCall, context: RequestContext, params: Json
-    ) -> Json:
-        parked, call.parked = call.parked, None
-        if parked is None:
-            parked = SuspendedCall(context.sandbox, admitted.connection)
-            parked.start(self._forward(admitted, replace(context, stream=parked), params))
-        result, questions = await parked.resume(context, call.responses)
+    async def _send_suspendable(
+        self, call: AuthorizedCall, server: Server, connection: Connection
+    ) -> Reply:
+        """A newer client and an older server: the call stays open while the client answers."""
+        if (suspended := call.suspended) is None:
+            suspended = SuspendedCall(call.context.sandbox, connection)
+            context = replace(call.context, stream=suspended)
+            suspended.start(self._request(context, call.request, server, connection))
+        result, requests = await suspended.resume(call.context, call.responses)
         if result is not None:
-            return result
-        self._parking.park(parked)
-        call.state = RequestState(server_id=admitted.server.id, parked=parked.id)
-        return {"resultType": "input_required", "inputRequests": questions}
+            return Reply(result)
+        self._suspended.add(suspended)
+        state = RequestState(server_id=server.id, parked=suspended.id)
+        return Reply({"resultType": "input_required", "inputRequests": requests}, state)
 
-    async def _take_questions(self, call: Call, admitted: AuthorizedCall, result: Json) -> Json:
-        """Answer what can be answered here. Returns the questions that go out in a result."""
-        server, context = admitted.server, call.context.within(admitted.ruling.id)
+    async def _answer_input_requests(
+        self, context: RequestContext, server: Server, result: Json
+    ) -> tuple[Json, RequestState]:
+        """The requests that must go to the client in a result, and the next round's state."""
         asked = as_object(protocol.field(result, "inputRequests"))
         server_state = protocol.field(result, "requestState")
-        if len(asked) > _MAX_QUESTIONS or not isinstance(server_state, str | None):
+        if len(asked) > _MAX_INPUT_REQUESTS or not isinstance(server_state, str | None):
             raise BadAnswer(server.name, "asked for input in a way that is not valid")
-        answers, left = {}, {}
-        for key, question in asked.items():
-            method = str(as_object(question).get("method"))
-            params = as_object(as_object(question).get("params"))
+        requests, answers, unanswered = self._server_requests, {}, {}
+        for key, request in asked.items():
+            method = str(as_object(request).get("method"))
+            params = as_object(as_object(request).get("params"))
             if method not in (ELICITATION, ROOTS, SAMPLING):
                 raise BadAnswer(server.name, "asked for input in a way that is not valid")
             if method != ROOTS and not context.can_answer(method, params):
                 raise BadAnswer(server.name, f"asked for {method}, which the client cannot answer")
             if context.era == "handshake":
-                answers[key] = await self._questions.answer(context, server, method, params)
-            elif (own := await self._questions.own_answer(context, server, method, params)) is None:
-                left[key] = question
+                answers[key] = await requests.answer(context, server, method, params)
+            elif (own := await requests.own_answer(context, server, method, params)) is None:
+                unanswered[key] = request
             else:
                 answers[key] = own
         if not asked:
-            await asyncio.sleep(0.1)  # The server only asks to be asked again.
+            await asyncio.sleep(0.1)  # The server only wants to be polled again.
         server_id = None if server_state is None else server.id
-        call.state, call.responses = RequestState(server_id, server_state, answers), {}
-        return left
+        return unanswered, RequestState(server_id, server_state, answers)
 
 
-def _url_visits(context: RequestContext, error: RpcError) -> Json:
-    """An older server asks for a URL to be visited with an error. 2026-07-28 has no such error."""
+def _url_elicitations(context: RequestContext, error: RpcError) -> Json:
+    """An older server asks for a URL to be opened with an error. 2026-07-28 has no such error."""
     if error.code != protocol.URL_ELICITATION_REQUIRED or context.era == "handshake":
         return {}
-    visits = as_object(error.body.get("data")).get("elicitations")
+    asked = as_object(error.body.get("data")).get("elicitations")
     return {
         f"visit-{number}": {
             "method": ELICITATION,
-            "params": translation.question_for("stateless", visit),
+            "params": translation.question_for("stateless", params),
         }
-        for number, visit in enumerate(visits if isinstance(visits, list) else ())
-        if as_object(visit).get("mode") == "url" and context.can_answer(ELICITATION, visit)
+        for number, params in enumerate(asked if isinstance(asked, list) else ())
+        if as_object(params).get("mode") == "url" and context.can_answer(ELICITATION, params)
     }
+
+
+class SandboxConnections:
+    """Owns the pool. Picks a sandbox's connection, and closes those that it may no longer use."""
+
+    def __init__(
+        self,
+        processes: Processes,
+        targets: Targets,
+        oauth: OAuth,
+        registry: Registry,
+        sandboxes: Sandboxes,
+        settings: Settings,
+    ) -> None:
+        self._pool = Pool(processes, settings)
+        self._targets = targets
+        self._oauth = oauth
+        self._registry = registry
+        self._sandboxes = sandboxes
+
+    def report_to(self, observer: Observer) -> None:
+        """This is a cycle: the observer updates views, which are built from the pool's lists."""
+        self._pool.observer = observer
+
+    def key(self, sandbox: Sandbox, server: Server, client_era: Era) -> Key:
+        era, definition = server.era_for(client_era), server.definition
+        if definition.shared:
+            return Key(SHARED, server.name, era, server.version)
+        config = tuple(sandbox.config_for(server).items()) if sandbox.config else ()
+        # A session that began under one person's tokens is not carried on under another's.
+        own_tokens = bool(
+            definition.oauth and self._oauth.has_own_tokens(server, sandbox.token_owner)
+        )
+        return Key(sandbox.id, server.name, era, (server.version, config, own_tokens))
+
+    def server_of(self, key: Key) -> Server | None:
+        """The server, unless the key is outdated."""
+        server = self._registry.servers.get(key.server)
+        if server is None or not server.enabled:
+            return None
+        if key.owner == SHARED:
+            is_current = server.definition.shared and key.version == server.version
+        else:
+            sandbox = self._sandboxes.by_id(key.owner)
+            is_current = sandbox is not None and key == self.key(sandbox, server, key.era)
+        return server if is_current else None
+
+    def can_reach(self, sandbox: Sandbox, server: Server) -> bool:
+        """False for a server that has no OAuth tokens for this sandbox."""
+        if server.definition.oauth is None:
+            return True
+        try:
+            return self._oauth.is_authorized(server, _token_owner(sandbox, server))
+        except SecretUnusable:
+            return False
+
+    def listing_of(self, sandbox: Sandbox, server: Server, client_era: Era) -> Listing:
+        """What the sandbox's own connection lists, or else the registry's copy."""
+        if not self.can_reach(sandbox, server):
+            return NOTHING_LISTED
+        if connection := self.live(sandbox, server, client_era):
+            return connection.listing
+        return server.listings.get(server.era_for(client_era), NOTHING_LISTED)
+
+    def live(self, sandbox: Sandbox, server: Server, client_era: Era) -> Connection | None:
+        return self._pool.live(self.key(sandbox, server, client_era))
+
+    async def connect(self, sandbox: Sandbox, server: Server, client_era: Era) -> Connection:
+        target = partial(
+            self._targets.resolve,
+            server,
+            config=sandbox.config_for(server),
+            token_owner=_token_owner(sandbox, server),
+        )
+        return await self._pool.connect(self.key(sandbox, server, client_era), target)
+
+    def replace(
+        self, sandbox: Sandbox, server: Server, client_era: Era, connection: Connection
+    ) -> None:
+        self._pool.replace(self.key(sandbox, server, client_era), connection)
+
+    async def unsubscribe_unwanted(self, sandbox_id: str, server: str, notifier: Notifier) -> None:
+        """End the subscriptions at this server that no subscriber holds any more."""
+        for key, connection in list(self._pool.connections()):
+            if key.owner in (sandbox_id, SHARED) and key.server == server:
+                for uri in connection.subscriptions - notifier.subscribed_uris(key):
+                    with suppress(RpcError, GatewayError):
+                        await connection.set_subscribed(uri, False)
+
+    def count_by_server(self) -> dict[Labels, int]:
+        return Counter((key.server,) for key, _ in self._pool.connections())
+
+    def retire_outdated(self) -> None:
+        self._pool.retire(
+            lambda key: self._is_revoked(key) or self.server_of(key) is None, self._is_revoked
+        )
+
+    async def close_idle(self) -> None:
+        """Runs until cancelled."""
+        await self._pool.close_idle()
+
+    async def close(self) -> None:
+        await self._pool.close()
+
+    def _is_revoked(self, key: Key) -> bool:
+        server = self._registry.servers.get(key.server)
+        if key.owner == SHARED:
+            return server is None or not server.enabled
+        sandbox = self._sandboxes.by_id(key.owner)
+        return sandbox is None or server not in self._sandboxes.usable_servers(sandbox)
+
+
+def _token_owner(sandbox: Sandbox, server: Server) -> str | None:
+    return None if server.definition.shared else sandbox.token_owner

@@ -1,13 +1,17 @@
 """What the gateway does with each MCP method. A method that is not here is refused."""
 
-from typing import Literal, NamedTuple
+from collections.abc import Mapping
+from typing import Literal, NamedTuple, TypeVar
 
 from gateway.protocol import Era
 
+T = TypeVar("T")
 _BOTH: tuple[Era, ...] = ("handshake", "stateless")
 
 
 class Method(NamedTuple):
+    """One row of the table."""
+
     name: str
     # authorized: decided and recorded, then sent to a server. filtered: answered from the
     # sandbox's lists, and recorded. local: answered by the endpoint.
@@ -15,12 +19,13 @@ class Method(NamedTuple):
     action_type: str = "request_refusal"  # What its audit record is called.
     kind: str = ""  # The list that it is about.
     eras: tuple[Era, ...] = _BOTH
+    can_be_approved: bool = False  # If not, a rule that asks for approval denies it.
 
 
 _TABLE = (
-    Method("tools/call", "authorized", "tool_invocation", "tools"),
-    Method("prompts/get", "authorized", "prompt", "prompts"),
-    Method("resources/read", "authorized", "resource_read", "resources"),
+    Method("tools/call", "authorized", "tool_invocation", "tools", can_be_approved=True),
+    Method("prompts/get", "authorized", "prompt", "prompts", can_be_approved=True),
+    Method("resources/read", "authorized", "resource_read", "resources", can_be_approved=True),
     Method("completion/complete", "authorized", "completion"),
     Method("resources/subscribe", "authorized", "subscription", "resources", ("handshake",)),
     Method("tools/list", "filtered", "tool_listing", "tools"),
@@ -39,6 +44,22 @@ METHODS = {method.name: method for method in _TABLE}
 CALL_TOOL = METHODS["tools/call"]
 COMPLETE = METHODS["completion/complete"]
 SUBSCRIBE = METHODS["resources/subscribe"]
+
+
+def handler_table(era: Era, handlers: Mapping[str, T]) -> dict[str, T]:
+    """The handler of each of this era's methods: the one under its name, else its handling's.
+
+    A local method has no shared handler, so one that was forgotten fails here, at the start.
+    """
+    return {
+        method.name: handlers[
+            method.name
+            if method.name in handlers or method.handling == "local"
+            else method.handling
+        ]
+        for method in _TABLE
+        if era in method.eras
+    }
 
 
 def is_authorized(name: object) -> bool:

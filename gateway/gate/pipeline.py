@@ -1,60 +1,397 @@
-"""The gate as its callers see it. Nothing else holds a way to call a server for a sandbox."""
+"""The one path from a sandbox to a server. `Gate._run` is the whole of it, in order:
 
-from contextlib import suppress
+    1. resolve    Which server, item and arguments does the request mean?
+    2. authorize  What does Cedar say?
+    3. approve    If a rule asks for it, does a person agree?
+    4. connect    Is the server running, and does it still list what was judged?
+    5. commit     The decision's record is written to disk.
+    6. forward    The request is sent, and its outcome is recorded.
+    7. finish     The result is translated for the client, or another round begins.
 
-from gateway import protocol
+Nothing is sent before step 5 has succeeded. Comments that begin with "Refused" mark every place
+where a call can end unsent. The endpoint has checked the token and the size and rate limits before
+a request comes here. Requests in the other direction, from a server to the client, are decided in
+notifications/server_requests.py.
+"""
+
+import asyncio
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from types import TracebackType
+from typing import NoReturn, Protocol
+
+from msgspec import Raw, structs
+
+from gateway import protocol, sdk
 from gateway.audit import records
-from gateway.audit.log import AuditLog
-from gateway.errors import GatewayError
-from gateway.gate.admission import Admission
-from gateway.gate.authorize import Denied
-from gateway.gate.calls import Calls
+from gateway.audit.log import AuditLog, Write
+from gateway.audit.records import Record
+from gateway.errors import GatewayError, LimitExceeded
+from gateway.gate.approvals.flow import (
+    QUESTION_KEY,
+    ApprovalFlow,
+    ApprovalState,
+    AskClient,
+    AskOperator,
+    InputRequired,
+    Refuse,
+)
+from gateway.gate.authorize import Authorization, Authorizer, Denied
 from gateway.gate.compat import translation
-from gateway.gate.compat.suspended import SuspendedCalls
+from gateway.gate.compat.request_state import ApprovalReceipt, RequestState, RequestStateSealer
+from gateway.gate.compat.suspended import SuspendedCall, SuspendedCalls
 from gateway.gate.context import RequestContext
-from gateway.gate.links import SandboxConnections
-from gateway.gate.methods import CALL_TOOL, METHODS, Method
+from gateway.gate.forward import AuthorizedCall, Forwarder, Reply, ServerConnection
+from gateway.gate.methods import CALL_TOOL, METHODS, SUBSCRIBE, Method
 from gateway.gate.notifications.subscribers import Subscriber
-from gateway.gate.notifications.subscriptions import Subscriptions
-from gateway.gate.views import Views
-from gateway.policy.decide import Request, decide
+from gateway.gate.notifications.subscriptions import Subscriptions, require_room
+from gateway.gate.resolve import ResolvedRequest, ResourceRoutes, resolve
+from gateway.gate.views import View, Views
 from gateway.policy.decision import Outcome
-from gateway.protocol import Json, RpcError
+from gateway.protocol import Json, RpcError, asks_for_input
+from gateway.registry.server import Server
 from gateway.settings import Settings
+from gateway.text import quotable
+from gateway.upstream.failures import ServerFailure, SessionLost
+
+_MAX_ROUNDS = 32
+_MAX_CONNECTS = 3  # In one round.
+_INHERITED = ("sandbox_id", "sandbox", "profile", "username", "agent", "resource_id", "trace_id")
+
+
+class BuiltIns(Protocol):
+    """Runs the built-in tools. Each call that one of them makes comes back to `Gate.call`."""
+
+    async def run(
+        self, context: RequestContext, name: str, arguments: Json, continued: Json
+    ) -> Json:
+        """`continued` holds the `requestState` and `inputResponses` of a later round."""
+
+
+@dataclass(slots=True)
+class _Call:
+    """A call in progress. Only this file sees it: the steps are handed values.
+
+    A call has more than one round if its server asks for input before it gives a result.
+    """
+
+    context: RequestContext
+    method: Method
+    params: Json
+    subscriber: Subscriber | None  # Who gets the updates, if this is `resources/subscribe`.
+    state: RequestState = field(default_factory=RequestState)  # What the last round left.
+    responses: Json = field(default_factory=dict)  # The client's answers to the last round.
+    approval: ApprovalState = field(default_factory=ApprovalState)
+    suspended: SuspendedCall[ServerConnection] | None = None  # It waits at an older server.
+    opened: ServerConnection | None = None  # The connection that was opened for this round.
+    connects: int = 0
+    rounds: int = 1
+    may_resend: bool = True
 
 
 class Gate:
+    """Decides and records all that a sandbox asks for, and forwards what is allowed."""
+
     def __init__(
         self,
+        *,
         views: Views,
-        admission: Admission,
-        calls: Calls,
-        subscriptions: Subscriptions,
-        parking: SuspendedCalls,
-        links: SandboxConnections,
+        routes: ResourceRoutes,
+        authorizer: Authorizer,
+        approvals: ApprovalFlow,
         log: AuditLog,
+        forwarder: Forwarder,
+        make_built_ins: Callable[["Gate"], BuiltIns],
+        states: RequestStateSealer,
+        suspended: SuspendedCalls[ServerConnection],
+        subscriptions: Subscriptions,
         settings: Settings,
     ) -> None:
         self._views = views
-        self._admission = admission
-        self._calls = calls
-        self._subscriptions = subscriptions
-        self._parking = parking
-        self._links = links
+        self._routes = routes
+        self._authorizer = authorizer
+        self._approvals = approvals
         self._log = log
+        self._forwarder = forwarder
+        self._states = states
+        self._suspended = suspended
+        self._subscriptions = subscriptions
         self._settings = settings
         self._in_flight: dict[str, int] = {}
+        self._built_ins = make_built_ins(self)
 
     async def method(self, context: RequestContext, name: str) -> Method:
+        """The row of the method table. The endpoint picks its handler by that row."""
         method = METHODS.get(name)
         if method is None or context.era not in method.eras:
-            problem = f"Method not found: {name[:80]}"
+            # Refused: the gateway does not know the method.
+            problem = f"Method not found: {quotable(name, 80)}"
             await self.refuse(context.record_fields(), name, {}, problem)
             raise RpcError(protocol.METHOD_NOT_FOUND, problem)
         return method
 
-    async def refuse(self, who: Json, method: str, params: Json, reason: str) -> None:
-        await self._admission.refuse(who, method, params, reason)
+    async def call(
+        self,
+        context: RequestContext,
+        method: Method,
+        params: Json,
+        subscriber: Subscriber | None = None,
+    ) -> Json:
+        """Call a tool, get a prompt, read or subscribe to a resource, or complete an argument."""
+        call = _Call(context, method, params, subscriber)
+        self._count_in(call)
+        try:
+            await self._resume(call)
+            result = await self._run(call)
+            state = structs.replace(call.state, grant=call.approval.receipt)
+        except InputRequired as approval:
+            result = {"resultType": "input_required", "inputRequests": approval.questions}
+            state = RequestState(asked=approval.asked)
+        except Denied as denial:
+            if method is CALL_TOOL:
+                return denial.as_tool_result()
+            raise
+        finally:
+            self._count_out(call)
+            if call.suspended:
+                self._suspended.cancel_unless_waiting(call.suspended)
+        if asks_for_input(result) and state != RequestState():
+            return result | {"requestState": self._states.seal(context, method.name, params, state)}
+        return result
+
+    async def _run(self, call: _Call) -> Json:
+        """Each `continue` decides the call again, since what it was decided on may have changed.
+
+        Nothing waits between the last look at the view and the start of the commit.
+        """
+        if call.method.kind in ("resources", ""):
+            await sdk.load("mcp.shared.uri_template")  # For step 1. It is slow to import.
+        while True:
+            # The sandbox's policy, servers and tools as they are now.
+            # Refused, with no record: the sandbox is gone, or this replica is out of date.
+            view = await self._view(call.context)
+            call.context = call.context.with_sandbox(view.sandbox)
+
+            # 1. Resolve.
+            request = await self._resolve(call, view)
+
+            # 2. Authorize.
+            authorization = await self._authorizer.authorize(view, call.context, request)
+            if view is not await self._view(call.context):
+                continue  # The policy, the sandbox or a server changed in the meantime.
+            await self._enforce(call, view, request, authorization)
+
+            # 3. Approve.
+            authorization = self._approvals.apply_receipt(
+                call.context, request, authorization, call.approval.receipt
+            )
+            if not authorization.proceeds:
+                call.approval = ApprovalState(await self._approve(call, request, authorization))
+                continue  # A person may have taken minutes.
+
+            # 4. Connect. This comes after the decision, so that a denied call starts no process.
+            connection = None
+            if request.server and not (connection := self._connection(call, request.server)):
+                await self._connect(call, request.server, authorization)
+                continue  # The new connection may list the tool differently.
+
+            try:
+                with self._forwarder.lease(connection):
+                    # 5. Commit.
+                    authorized = await self._commit_call(call, request, authorization, connection)
+
+                    # 6. Forward.
+                    with OutcomeRecorder(self._log, authorization.entry) as outcome:
+                        reply = await self._forward(authorized, call.subscriber)
+                        outcome.returned(reply.result)
+            except SessionLost:
+                if not call.may_resend:
+                    raise
+                call.may_resend, call.connects = False, 0
+                continue  # The server rejected its session before it ran the call.
+
+            # 7. Finish.
+            reply = await self._forwarder.finish(authorized, reply)
+            call.state = reply.state
+            if reply.is_for_client:
+                return reply.result
+            self._begin_next_round(call)  # The gateway has the answers that the server wanted.
+
+    def _count_in(self, call: _Call) -> None:
+        sandbox_id = call.context.sandbox.id
+        in_flight = self._in_flight.get(sandbox_id, 0)
+        # A suspended call counts too, but must not keep out the request that resumes it.
+        resumes = call.context.era == "stateless" and call.params.get("requestState") is not None
+        suspended = 0 if resumes else self._suspended.count(sandbox_id)
+        if in_flight + suspended >= self._settings.max_calls_in_flight:
+            # Refused: too many calls. The endpoint records these as a count.
+            raise self._settings.exceeded("max_calls_in_flight", "too many calls are in flight")
+        self._in_flight[sandbox_id] = in_flight + 1
+
+    def _count_out(self, call: _Call) -> None:
+        if others := self._in_flight.pop(call.context.sandbox.id) - 1:
+            self._in_flight[call.context.sandbox.id] = others
+
+    async def _resume(self, call: _Call) -> None:
+        """A 2026-07-28 client answers a question by sending its call again, with a sealed state."""
+        if call.context.era != "stateless":
+            return
+        try:
+            given = call.params.get("inputResponses")
+            if given is not None and not isinstance(given, dict):
+                raise RpcError(protocol.INVALID_PARAMS, '"inputResponses" must be an object')
+            state = await self._states.open(call.context, call.method.name, call.params)
+            call.suspended = self._suspended.take(state.parked) if state.parked else None
+        except RpcError as error:
+            # Refused: the state was forged, used before, has expired, or is another call's.
+            await self._reject(call, error)
+        call.state, call.responses = state, dict(given or {})
+        call.may_resend = call.suspended is None
+        answer = call.responses.pop(QUESTION_KEY, None) if state.asked else None
+        is_under_way = bool(call.suspended or state.server_state)
+        call.approval = ApprovalState(state.grant, state.asked, answer, is_under_way)
+
+    async def _resolve(self, call: _Call, view: View) -> ResolvedRequest:
+        try:
+            return resolve(view, self._routes, call.method, call.params)
+        except RpcError as error:
+            # Refused: it is malformed or ambiguous, or names nothing that the sandbox has.
+            await self._reject(call, error, view)
+
+    async def _enforce(
+        self, call: _Call, view: View, request: ResolvedRequest, authorization: Authorization
+    ) -> None:
+        """Returns only if the call may proceed, or may once it is approved.
+
+        In a profile's audit mode every call proceeds, and its record says what Cedar decided.
+        """
+        needs_approval = authorization.decision.outcome is Outcome.APPROVAL
+        if not (authorization.proceeds or (needs_approval and call.method.can_be_approved)):
+            # Refused: a rule forbids it, none permits it, or the policy could not be evaluated.
+            await self._deny(authorization, Denied(authorization))
+        if call.context.check_headers and call.method is CALL_TOOL:
+            try:
+                call.context.check_headers(request.input_schema, request.arguments)
+            except RpcError as error:
+                # Refused: its Mcp-Param headers differ from the arguments that were judged.
+                await self._reject(call, error, view)
+
+    async def _approve(
+        self, call: _Call, request: ResolvedRequest, authorization: Authorization
+    ) -> ApprovalReceipt:
+        """Returns only once a person has approved exactly this call."""
+        step = await self._approvals.next_step(call.context, request, authorization, call.approval)
+        if isinstance(step, AskOperator):
+            try:
+                queued = await self._commit(authorization.entry, step.enqueue)
+            except LimitExceeded as limit:
+                # Refused: the sandbox has too many approvals pending.
+                reason = f"it needs approval, but {limit.message}"
+                await self._deny(authorization, Denied(authorization, reason))
+            # Refused for now: the agent makes the same call again once an operator has approved.
+            raise Denied(authorization, approval_id=queued["approval"]["approval_request_id"])
+        if isinstance(step, AskClient):
+            await self._commit(step.authorization.entry)
+            if call.context.era == "stateless":
+                # Refused for now: the client sends the call again with the person's answer.
+                raise InputRequired(step.asked, step.question)
+            step = await self._approvals.ask_client(call.context, step)
+        if isinstance(step, Refuse):
+            # Refused: a person said no, answered too late or has yet to answer; the arguments are
+            # too large to show; or a server already has the call, which needed no approval then.
+            await self._deny(step.authorization, step.error)
+        return step
+
+    def _connection(self, call: _Call, server: Server) -> ServerConnection | None:
+        if call.suspended:
+            return call.suspended.connection
+        return self._forwarder.ready_connection(call.context, server, call.opened)
+
+    async def _connect(self, call: _Call, server: Server, authorization: Authorization) -> None:
+        """Starts or reaches the server, and waits for its list. None of the call is sent."""
+        call.connects += 1
+        try:
+            if call.connects > _MAX_CONNECTS:
+                raise ServerFailure(server.name, "does not stay connected")
+            if self._log.failing:
+                await self._log.require_writable()
+            call.opened = await self._forwarder.connect(call.context, server)
+        except SessionLost:
+            return  # It was edited while it started. The next attempt has the new definition.
+        except asyncio.CancelledError as cancellation:
+            self._log.append_nowait(authorization.entry)
+            OutcomeRecorder(self._log, authorization.entry).record(cancellation)
+            raise
+        except GatewayError as failure:
+            # Refused: the server cannot be reached, or the log cannot be written.
+            await self._commit(authorization.entry)
+            OutcomeRecorder(self._log, authorization.entry).record(failure)
+            raise
+
+    async def _commit_call(
+        self,
+        call: _Call,
+        request: ResolvedRequest,
+        authorization: Authorization,
+        connection: ServerConnection | None,
+    ) -> AuthorizedCall:
+        """The only place that makes an AuthorizedCall, and the forwarder sends nothing else."""
+        try:
+            await self._commit(authorization.entry)
+        except asyncio.CancelledError as cancellation:  # The record is written all the same.
+            OutcomeRecorder(self._log, authorization.entry).record(cancellation)
+            raise
+        context = call.context.within(authorization.id)
+        return AuthorizedCall(
+            context, request, connection, call.state, call.responses, call.suspended
+        )
+
+    async def _forward(self, call: AuthorizedCall, subscriber: Subscriber | None) -> Reply:
+        if call.request.server:
+            # Refused, with the outcome recorded: the state is from another server of this name,
+            # or the client's answers hold a sample that the policy does not let the server have.
+            return await self._forwarder.send(call, subscriber)
+        # A built-in tool. The state of a call that it makes is wrapped like a server's.
+        continued = {"inputResponses": call.responses, "requestState": call.state.server_state}
+        name, arguments = call.request.name, call.request.arguments
+        result = await self._built_ins.run(call.context, name, arguments, continued)
+        return Reply(result, RequestState(server_state=result.pop("requestState", None)))
+
+    def _begin_next_round(self, call: _Call) -> None:
+        if call.rounds == _MAX_ROUNDS:
+            # Refused: the server never stops asking.
+            problem = f"the server asked for input more than {_MAX_ROUNDS} times in one call"
+            raise RpcError(protocol.INTERNAL_ERROR, problem)
+        call.rounds, call.connects, call.opened, call.responses = call.rounds + 1, 0, None, {}
+        call.approval = ApprovalState(call.approval.receipt, is_under_way=True)
+
+    # Records. Every refusal that has a record of its own is recorded before it is raised.
+
+    async def _commit(self, entry: Record, write: Write | None = None) -> Record:
+        """Every decision on a sandbox's request is committed here, `write` in its transaction."""
+        # Refused: the log cannot be written. It counts such requests, and records the gap later.
+        if write:
+            return await self._log.commit_with(entry, write)
+        await self._log.commit(entry)
+        return entry
+
+    async def _deny(self, authorization: Authorization, error: RpcError) -> NoReturn:
+        await self._commit(authorization.entry)
+        raise error
+
+    async def _reject(self, call: _Call, error: RpcError, view: View | None = None) -> NoReturn:
+        who = call.context.record_fields()
+        await self.refuse(who, call.method.name, call.params, error.message, view)
+        raise error
+
+    async def refuse(
+        self, who: Json, method: str, params: Json, reason: str, view: View | None = None
+    ) -> None:
+        """Record a request that was refused for a cause other than the policy."""
+        await self._commit(self._authorizer.refusal_record(who, method, params, reason, view))
+
+    # What a sandbox can ask for besides calls.
 
     async def list(
         self,
@@ -63,9 +400,10 @@ class Gate:
         params: Json,
         subscriber: Subscriber | None = None,
     ) -> Json:
+        """Answer with the items that the policy shows. No server is asked."""
         if params.get("cursor"):
             raise RpcError(protocol.INVALID_PARAMS, "lists come in one page; send no cursor")
-        view = await self._views.of(context.sandbox.id, context.era)
+        view = await self._view(context)
         page = await view.page(method.kind)
         details = {
             "method": method.name,
@@ -73,74 +411,94 @@ class Gate:
             "hidden": page.hidden,
             "digest": page.digest,
         }
-        fields = context.record_fields() | {
+        fields = self._authorizer.caller_fields(context) | {
             "decision": "AUDIT_DECISION_ALLOW",
             "policy_id": view.policy.revision,
             "enforcement_mode": view.profile.enforcement,
         }
-        await self._log.commit(records.record("EVALUATION", method.action_type, details, fields))
+        await self._commit(records.record("EVALUATION", method.action_type, details, fields))
         if subscriber:
-            subscriber.digests.setdefault(method.kind, page.digest)
+            subscriber.saw_list(method.kind, page.digest)
         result: Json = {method.kind: page.items}
         return result | translation.UNCACHEABLE if context.era == "stateless" else result
 
-    async def call(self, context: RequestContext, method: Method, params: Json) -> Json:
-        self._count_in(context, params)
-        try:
-            return await self._calls.run(context, method, params)
-        except Denied as denial:
-            if method is CALL_TOOL:
-                return denial.as_tool_result()
-            raise
-        finally:
-            self._count_out(context)
+    async def instructions(self, context: RequestContext) -> str:
+        return await (await self._view(context)).instructions()
 
     async def subscribe(
         self, context: RequestContext, subscriber: Subscriber, params: Json
     ) -> None:
-        self._count_in(context, params)
-        try:
-            await self._subscriptions.subscribe(context, subscriber, params)
-        finally:
-            self._count_out(context)
+        require_room(len(subscriber.subscriptions) + 1)
+        await self.call(context, SUBSCRIBE, params, subscriber)
 
     async def unsubscribe(self, subscriber: Subscriber, uri: str) -> None:
         await self._subscriptions.unsubscribe(subscriber, uri)
 
     def dismiss(self, subscriber: Subscriber) -> None:
+        """End all the subscriptions of a client that has left."""
         self._subscriptions.dismiss(subscriber)
-
-    async def instructions(self, context: RequestContext) -> str:
-        return await (await self._views.of(context.sandbox.id, context.era)).instructions()
 
     async def reconnect(self, context: RequestContext, server_name: str) -> None:
         """Connect now, if the server is attached, so that a failure shows and its list is fresh."""
-        view = await self._views.of(context.sandbox.id, context.era)
-        if (server := view.servers.get(server_name)) and self._links.can_reach(
-            view.sandbox, server
-        ):
-            await self._links.connect(view.sandbox, server, context.era)
+        view = await self._view(context)
+        if server := view.servers.get(server_name):
+            await self._forwarder.connect_if_authorized(context.with_sandbox(view.sandbox), server)
 
     async def roots_changed(self, context: RequestContext) -> None:
-        """Tell the servers that may ask for the new roots. Their question is what is recorded."""
-        view = await self._views.of(context.sandbox.id, context.era)
+        """Tell the servers that may ask for the new roots. Their asking is what gets recorded."""
+        view = await self._view(context)
         for server in view.servers.values():
-            request = Request(view.sandbox.entity, "listRoots", server.entity)
-            connection = self._links.live(view.sandbox, server, context.era)
-            if connection and decide(view.policy, request).outcome is Outcome.ALLOW:
-                with suppress(GatewayError):
-                    await connection.tell_roots_changed()
+            if view.permits("listRoots", server.entity):
+                await self._forwarder.tell_roots_changed(context.with_sandbox(view.sandbox), server)
 
-    def _count_in(self, context: RequestContext, params: Json) -> None:
-        sandbox_id = context.sandbox.id
-        in_flight = self._in_flight.get(sandbox_id, 0)
-        # A parked call counts too, but must not keep out the request that resumes it.
-        resumes = context.era == "stateless" and params.get("requestState") is not None
-        parked = 0 if resumes else self._parking.count(sandbox_id)
-        if in_flight + parked >= self._settings.max_calls_in_flight:
-            raise self._settings.exceeded("max_calls_in_flight", "too many calls are in flight")
-        self._in_flight[sandbox_id] = in_flight + 1
+    async def _view(self, context: RequestContext) -> View:
+        return await self._views.of(context.sandbox.id, context.era)
 
-    def _count_out(self, context: RequestContext) -> None:
-        if others := self._in_flight.pop(context.sandbox.id) - 1:
-            self._in_flight[context.sandbox.id] = others
+
+class OutcomeRecorder:
+    """Records how an allowed call ended. As a context manager, it does so on every way out."""
+
+    def __init__(self, log: AuditLog, decision: Record) -> None:
+        self._log = log
+        self._decision = decision
+        self._details: Json = {"status": "ok", "size_bytes": 0}
+        self._started = time.perf_counter()
+
+    def __enter__(self) -> "OutcomeRecorder":
+        return self
+
+    def __exit__(
+        self, _kind: object, error: BaseException | None, _traceback: TracebackType | None
+    ) -> None:
+        self.record(error)
+
+    def returned(self, result: Json) -> None:
+        raw = (one if isinstance(one, Raw) else protocol.encode(one) for one in result.values())
+        self._details["size_bytes"] = sum(map(len, raw))
+        if protocol.field(result, "isError") is True:
+            self._details["status"] = "tool_error"
+        if asks_for_input(result):
+            self._details["input_required"] = True
+
+    def record(self, error: BaseException | None) -> None:
+        decision, details = self._decision, self._details
+        if error is not None:
+            details |= _status_of(error)
+        details["duration_ms"] = round((time.perf_counter() - self._started) * 1000, 3)
+        decided = decision[decision["action_type"]]
+        details |= {key: decided[key] for key in ("server", "tool") if key in decided}
+        fields = {key: decision[key] for key in _INHERITED if key in decision}
+        fields["parent_event_id"] = decision["audit_event_id"]
+        action_type = "tool_execution" if "tool" in decided else "request_execution"
+        self._log.append_nowait(records.record("EXECUTION", action_type, details, fields))
+
+
+def _status_of(error: BaseException) -> Json:
+    # Never the text of the error: a server's may quote the arguments.
+    if isinstance(error, asyncio.CancelledError):
+        return {"status": "cancelled"}
+    if isinstance(error, RpcError):
+        return {"status": "protocol_error", "error_code": error.code}
+    if isinstance(error, ServerFailure):
+        return {"status": error.outcome}
+    return {"status": "unavailable" if isinstance(error, GatewayError) else "protocol_error"}

@@ -1,28 +1,25 @@
-"""What one sandbox has at one moment: its servers, their items, their names, and which are seen.
-
-Keeps each sandbox's view for as long as what it was made from stays the same.
-"""
+"""What one sandbox has at one moment: its policy, servers, items and their names."""
 
 import asyncio
 import hashlib
 import operator
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 import msgspec
 
 from gateway.errors import Unauthenticated
-from gateway.gate.built_ins import BuiltIns
 from gateway.gate.compat import translation
-from gateway.gate.links import SandboxConnections
 from gateway.policy.compile.profiles import Profile
-from gateway.policy.decide import hidden_because
+from gateway.policy.decide import Request, decide, hidden_because
+from gateway.policy.decision import Outcome
 from gateway.policy.engine.policy import Policy
-from gateway.policy.vocabulary import PRIMORDIAL
+from gateway.policy.vocabulary import PRIMORDIAL, Entity
 from gateway.protocol import Era, Json, encode
-from gateway.registry.catalog import NOTHING_LISTED, Catalog, Catalogs, Item
+from gateway.registry.catalog import Catalog, Catalogs, Item
 from gateway.registry.server import Server
+from gateway.registry.service import Registry
 from gateway.revisions.service import Revisions
 from gateway.sandboxes import names
 from gateway.sandboxes.names import Given, Names
@@ -30,6 +27,9 @@ from gateway.sandboxes.sandbox import Sandbox
 from gateway.sandboxes.service import Sandboxes
 from gateway.store.snapshot import Snapshot
 from gateway.upstream.listing import Listing
+
+# Gives the built-in tools that a sandbox has, before the policy filters them.
+BuiltInsOf = Callable[[Sandbox, Profile, Mapping[str, Server]], list[Item]]
 
 NAMED_KINDS = ("tools", "prompts")
 ACTION_OF = {
@@ -43,7 +43,9 @@ _SLICE_SECONDS = 0.002
 
 @dataclass(frozen=True, slots=True)
 class Entry:
-    name: str  # As the sandbox knows it.
+    """An item under the name that the sandbox knows it by."""
+
+    name: str
     item: Item
     hidden_because: str | None
 
@@ -60,6 +62,8 @@ class ListPage:
 
 
 class View:
+    """One sandbox's policy, servers and items. A change makes a new view."""
+
     def __init__(
         self,
         sandbox: Sandbox,
@@ -78,7 +82,7 @@ class View:
         self.catalogs = catalogs
         self.given = given
         self.built_ins = {item.name: item for item in built_ins}
-        # A name never moves, so a built-in that comes late takes a long form like any other tool.
+        # A name never moves, so a built-in whose name is already taken gets the long form.
         self._built_in_names = {
             names.long_name((item.server, name)) if name in given["tools"] else name: item
             for name, item in self.built_ins.items()
@@ -86,6 +90,15 @@ class View:
         self._accepted: dict[str, dict[str, names.Owner]] = {}
         self._pages: dict[str, ListPage] = {}
         self._paging = asyncio.Lock()
+
+    def lets_through(self, outcome: Outcome) -> bool:
+        """The one place where audit mode is applied: it records denials, and enforces none."""
+        return outcome is Outcome.ALLOW or self.profile.enforcement == "audit"
+
+    def permits(self, action: str, resource: Entity) -> bool:
+        """A decision with no record, for whether a notification is passed on."""
+        request = Request(self.sandbox.entity, action, resource)
+        return self.lets_through(decide(self.policy, request).outcome)
 
     def find(self, kind: str, name: str) -> Item | None:
         """The tool or prompt that a name stands for, whether or not the policy shows it."""
@@ -103,16 +116,17 @@ class View:
 
     async def entries(self, kind: str, server: str | None = None) -> list[Entry]:
         """Every item of a kind, or only one server's, whether it is shown or hidden."""
-        entries, rest_at = [], time.perf_counter() + _SLICE_SECONDS
+        entries, yield_at = [], time.perf_counter() + _SLICE_SECONDS
         for name, item in self._named_items(kind, server):
             entries.append(Entry(name, item, self.hides(kind, item)))
-            if time.perf_counter() > rest_at:  # Other sandboxes' calls go on meanwhile.
+            if time.perf_counter() > yield_at:  # Other sandboxes' calls go on meanwhile.
                 await asyncio.sleep(_SLICE_SECONDS / 2)
-                rest_at = time.perf_counter() + _SLICE_SECONDS
+                yield_at = time.perf_counter() + _SLICE_SECONDS
         return entries
 
     def hides(self, kind: str, item: Item) -> str | None:
-        if self.profile.enforcement == "audit":
+        """Why the item is left out of the list, or None if it is shown."""
+        if self.lets_through(Outcome.DENY):
             return None
         is_template = kind == "resourceTemplates"
         principal = self.sandbox.entity
@@ -128,7 +142,7 @@ class View:
         return self._pages[kind]
 
     async def instructions(self) -> str:
-        """Each visible server's instructions. One that shows nothing here tells nothing."""
+        """The instructions of each server that has at least one visible item."""
         texts = {name: one.listing.instructions for name, one in self.catalogs.items()}
         if not any(texts.values()):
             return ""
@@ -171,7 +185,7 @@ def owners_of(catalogs: dict[str, Catalog], kind: str) -> list[names.Owner]:
 
 
 @dataclass
-class _Kept:
+class _Cached:
     view: View | None = None
     sources: list[object] = field(default_factory=list)
     checked_at: int = -1
@@ -179,23 +193,27 @@ class _Kept:
 
 
 class Views:
-    built_ins: BuiltIns
+    """Caches each sandbox's view for as long as what it was made from stays the same."""
 
     def __init__(
         self,
         snapshot: Snapshot,
         revisions: Revisions,
+        registry: Registry,
         sandboxes: Sandboxes,
-        links: SandboxConnections,
         names: Names,
+        listing_of: Callable[[Sandbox, Server, Era], Listing],
+        built_ins_of: BuiltInsOf,
     ) -> None:
         self._snapshot = snapshot
         self._revisions = revisions
+        self._registry = registry
         self._sandboxes = sandboxes
-        self._links = links
         self._names = names
+        self._listing_of = listing_of
+        self._built_ins_of = built_ins_of
         self._catalogs = Catalogs()
-        self._kept: dict[tuple[str, Era], _Kept] = {}
+        self._cached: dict[tuple[str, Era], _Cached] = {}
         self._changes = 0
 
     def outdate(self) -> None:
@@ -203,8 +221,8 @@ class Views:
         self._changes += 1
 
     def forget_removed(self) -> None:
-        for key in [key for key in self._kept if self._sandboxes.by_id(key[0]) is None]:
-            if view := self._kept.pop(key).view:
+        for key in [key for key in self._cached if self._sandboxes.by_id(key[0]) is None]:
+            if view := self._cached.pop(key).view:
                 view.policy.forget(view.sandbox.entity)
 
     async def of(self, sandbox_id: str, era: Era) -> View:
@@ -212,49 +230,46 @@ class Views:
         if self._snapshot.is_behind:
             await self._snapshot.caught_up()
         self._snapshot.require_current()
-        kept = self._kept.get((sandbox_id, era))
-        if kept and kept.view and kept.checked_at == self._changes:
-            return kept.view
-        kept = self._kept.setdefault((sandbox_id, era), _Kept())
-        async with kept.building:
-            while kept.view is None or kept.checked_at != self._changes:
-                await self._update(kept, sandbox_id, era)
-            return kept.view
+        cached = self._cached.get((sandbox_id, era))
+        if cached and cached.view and cached.checked_at == self._changes:
+            return cached.view
+        cached = self._cached.setdefault((sandbox_id, era), _Cached())
+        async with cached.building:
+            while cached.view is None or cached.checked_at != self._changes:
+                await self._update(cached, sandbox_id, era)
+            return cached.view
 
     async def of_attachable(self, sandbox_id: str, era: Era) -> View:
-        """What the sandbox would have with every server that it may add. It is not kept."""
+        """What the sandbox would have with every server that it may add. It is not cached."""
         sandbox = (await self.of(sandbox_id, era)).sandbox
         servers = self._sandboxes.attachable_servers(sandbox)
         catalogs = self._catalogs_of(servers, self._listings(sandbox, servers, era), era)
         unnamed: Given = {kind: {} for kind in NAMED_KINDS}
         return self._view(sandbox, era, self._revisions.policy, servers, catalogs, unnamed)
 
-    async def _update(self, kept: _Kept, sandbox_id: str, era: Era) -> None:
+    async def _update(self, cached: _Cached, sandbox_id: str, era: Era) -> None:
         changes, policy = self._changes, self._revisions.policy
         if (sandbox := self._sandboxes.by_id(sandbox_id)) is None:
             raise Unauthenticated("this sandbox was removed")
         servers = self._sandboxes.usable_servers(sandbox)
         listings = self._listings(sandbox, servers, era)
         sources = [sandbox, policy, *servers, *listings]
-        if len(sources) != len(kept.sources) or any(map(operator.is_not, sources, kept.sources)):
+        if len(sources) != len(cached.sources) or any(
+            map(operator.is_not, sources, cached.sources)
+        ):
             catalogs = self._catalogs_of(servers, listings, era)
             wanted = {kind: owners_of(catalogs, kind) for kind in NAMED_KINDS}
-            given = await self._names.assign(sandbox_id, wanted, self._links.authorize_tools())
-            kept.view = self._view(sandbox, era, policy, servers, catalogs, given)
-            kept.sources = sources
-        kept.checked_at = changes
+            given = await self._names.assign(sandbox_id, wanted, self._reserved_names())
+            cached.view = self._view(sandbox, era, policy, servers, catalogs, given)
+            cached.sources = sources
+        cached.checked_at = changes
 
     def _listings(self, sandbox: Sandbox, servers: list[Server], era: Era) -> list[Listing]:
-        """What this sandbox's own connections list, or else the registry's copies."""
-        listings = []
-        for server in servers:
-            if not self._links.can_reach(sandbox, server):
-                listings.append(NOTHING_LISTED)
-            elif connection := self._links.live(sandbox, server, era):
-                listings.append(connection.listing)
-            else:
-                listings.append(server.listings.get(server.era_for(era), NOTHING_LISTED))
-        return listings
+        return [self._listing_of(sandbox, server, era) for server in servers]
+
+    def _reserved_names(self) -> set[str]:
+        """Those of the built-in `SERVER-authorize` tools, which no server's tool may take."""
+        return set(filter(None, map(names.authorize_tool_of, self._registry.servers.values())))
 
     def _catalogs_of(
         self, servers: list[Server], listings: list[Listing], era: Era
@@ -275,5 +290,5 @@ class Views:
     ) -> View:
         by_name = {server.name: server for server in servers}
         profile = policy.profiles.get(sandbox.profile) or Profile("static")
-        built_ins = self.built_ins.offered(sandbox, profile, by_name)
+        built_ins = self._built_ins_of(sandbox, profile, by_name)
         return View(sandbox, era, policy, by_name, catalogs, given, built_ins)

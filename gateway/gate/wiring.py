@@ -1,113 +1,136 @@
-"""Puts the gate's parts together, and keeps them level with the snapshot."""
+"""Builds the gate from its parts, and invalidates its caches when the configuration changes."""
 
 import operator
 from collections.abc import Callable, Mapping, Sequence
 
 from gateway.audit.log import AuditLog
-from gateway.gate.admission import Admission
 from gateway.gate.approvals.flow import ApprovalFlow
 from gateway.gate.approvals.queue import ApprovalQueue
 from gateway.gate.authorize import Authorizer
-from gateway.gate.built_ins import BuiltIns
-from gateway.gate.calls import Calls
-from gateway.gate.compat.request_state import RequestStateSealer
+from gateway.gate.compat.request_state import LIFETIME_SECONDS, RequestStateSealer
 from gateway.gate.compat.suspended import SuspendedCalls
-from gateway.gate.forward import Forwarder
-from gateway.gate.links import SandboxConnections
+from gateway.gate.forward import Forwarder, SandboxConnections, ServerConnection
 from gateway.gate.notifications.pool_events import PoolEvents
 from gateway.gate.notifications.server_requests import ServerRequests
 from gateway.gate.notifications.subscribers import Notifier
 from gateway.gate.notifications.subscriptions import Subscriptions
-from gateway.gate.pipeline import Gate
+from gateway.gate.pipeline import BuiltIns, Gate
 from gateway.gate.resolve import ResourceRoutes
-from gateway.gate.views import Views
+from gateway.gate.views import BuiltInsOf, Views
 from gateway.keys import Keys
-from gateway.registry.service import Registry
-from gateway.registry.status import ServerStatusRecorder
+from gateway.registry.wiring import RegistryParts
 from gateway.revisions.service import Revisions
 from gateway.sandboxes.names import Names
 from gateway.sandboxes.sandbox import Sandbox
 from gateway.sandboxes.service import Sandboxes
-from gateway.secrets.vault import Vault
 from gateway.settings import Settings
 from gateway.store.database import Database
 from gateway.store.once import OnceOnly
 from gateway.store.snapshot import Snapshot
 from gateway.telemetry.steps import Telemetry
-from gateway.upstream.pool import Pool
+from gateway.upstream.process.supervisor import Processes
 
 
 class GateParts:
+    """The gate, and those of its parts that the rest of the gateway uses."""
+
     def __init__(
         self,
         *,
         settings: Settings,
         keys: Keys,
-        vault: Vault,
         database: Database,
         snapshot: Snapshot,
         log: AuditLog,
         revisions: Revisions,
-        registry: Registry,
+        servers: RegistryParts,
         sandboxes: Sandboxes,
-        names: Names,
-        status_recorder: ServerStatusRecorder,
-        pool: Pool,
-        links: SandboxConnections,
+        processes: Processes,
         telemetry: Telemetry,
+        built_ins_of: BuiltInsOf,
+        make_built_ins: Callable[[Gate, Views], BuiltIns],
     ) -> None:
+        """The built-in tools call back into the gate, so they are made with it."""
+        self._revisions = revisions
+        self._servers = servers
         self._sandboxes = sandboxes
-        self._links = links
-        self._shared: Callable[[], Sequence[object]] = lambda: [
-            revisions.has_policy and revisions.policy,
-            registry.servers,
-            vault.stored.current,
-        ]
-        self._seen: tuple[Sequence[object], Mapping[str, Sandbox]] = ((), {})
-        self._routes = ResourceRoutes()
-        self._parking = SuspendedCalls()
-        self.views = views = Views(snapshot, revisions, sandboxes, links, names)
-        self.notifier = Notifier(views)
-        judge = Authorizer(keys, vault, telemetry)
-        questions = ServerRequests(views, judge, log)
-        self.approvals = ApprovalQueue(database, log, keys, settings)
-        approvals = ApprovalFlow(self.approvals, judge, log, keys, settings)
-        self.admission = Admission(views, self._routes, judge, approvals, links, log)
-        self.subscriptions = Subscriptions(self.admission, self.notifier, views, links, pool)
-        rounds = Forwarder(questions, self._routes, self._parking, telemetry)
-        continuations = RequestStateSealer(keys, OnceOnly(database))
-        self._calls = calls = Calls(self.admission, rounds, continuations, self._parking)
-        self.gate = Gate(
-            views, self.admission, calls, self.subscriptions, self._parking, links, log, settings
-        )
-        pool.observer = PoolEvents(
-            links, views, self.notifier, self.subscriptions, questions, status_recorder
-        )
-        snapshot.on_change(self._follow_change)
+        self._last_shared: Sequence[object] = ()
+        self._last_sandboxes: Mapping[str, Sandbox] = {}
+        registry = servers.registry
+        # A state must outlast the wait for a person, however long that is set to be.
+        state_lifetime = max(LIFETIME_SECONDS, settings.approval_timeout)
 
-    def install(self, built_ins: BuiltIns) -> None:
-        self.views.built_ins = self._calls.built_ins = built_ins
+        self._connections = connections = SandboxConnections(
+            processes, servers.targets, servers.oauth, registry, sandboxes, settings
+        )
+        names, listing_of = Names(database), connections.listing_of
+        self.views = views = Views(
+            snapshot, revisions, registry, sandboxes, names, listing_of, built_ins_of
+        )
+        self.notifier = Notifier(views)
+        self.subscriptions = Subscriptions(
+            self.notifier, views, connections.connect, connections.unsubscribe_unwanted
+        )
+        self.approvals = ApprovalQueue(database, log, keys, settings)
+        self._routes = ResourceRoutes()
+        self._suspended = SuspendedCalls[ServerConnection](state_lifetime)
+        authorizer = Authorizer(keys, servers.vault, telemetry)
+        requests = ServerRequests(views, authorizer, log, settings.approval_timeout)
+        self.gate = Gate(
+            views=views,
+            routes=self._routes,
+            authorizer=authorizer,
+            approvals=ApprovalFlow(self.approvals, authorizer, keys, settings),
+            log=log,
+            forwarder=Forwarder(connections, requests, self._routes, self._suspended, telemetry),
+            make_built_ins=lambda gate: make_built_ins(gate, views),
+            states=RequestStateSealer(keys, OnceOnly(database), state_lifetime),
+            suspended=self._suspended,
+            subscriptions=self.subscriptions,
+            settings=settings,
+        )
+        events = PoolEvents(
+            connections.server_of,
+            views,
+            self.notifier,
+            self.subscriptions,
+            requests,
+            servers.status_recorder,
+        )
+        connections.report_to(events)
+        telemetry.metrics.connections.read = connections.count_by_server
+        snapshot.on_change(self._on_change)
+
+    async def close_idle_connections(self) -> None:
+        """Runs until cancelled."""
+        await self._connections.close_idle()
 
     async def close(self) -> None:
-        self._parking.abandon_all(lambda _: True)
+        await self._connections.close()
+        self._suspended.abandon_all(lambda _: True)
         await self.subscriptions.close()
         await self.notifier.close()
 
-    def _follow_change(self) -> None:
+    def _on_change(self) -> None:
         self.views.outdate()
         self.views.forget_removed()
         self._routes.forget(self._is_removed)
-        self._parking.abandon_all(self._is_revoked)
-        self._links.retire_outdated()
-        for sandbox_id in self._affected():
-            self.notifier.check_soon(sandbox_id)
+        self._suspended.abandon_all(self._is_revoked)
+        self._connections.retire_outdated()
+        self._check_changed_lists()
 
-    def _affected(self) -> list[str | None]:
-        """The sandboxes that were changed, or None for all, if what they share was."""
-        (shared, sandboxes), self._seen = self._seen, (self._shared(), self._sandboxes.all)
-        if any(map(operator.is_not, shared, self._seen[0])) or not shared:
-            return [None]
-        return [one.id for one in self._seen[1].values() if sandboxes.get(one.name) is not one]
+    def _check_changed_lists(self) -> None:
+        """Check every sandbox's lists if what they share changed, else only the changed ones."""
+        revisions, servers, sandboxes = self._revisions, self._servers, self._sandboxes.all
+        policy = revisions.has_policy and revisions.policy
+        shared = [policy, servers.registry.servers, servers.vault.stored.current]
+        if not self._last_shared or any(map(operator.is_not, shared, self._last_shared)):
+            self.notifier.check_soon(None)
+        else:
+            for sandbox in sandboxes.values():
+                if self._last_sandboxes.get(sandbox.name) is not sandbox:
+                    self.notifier.check_soon(sandbox.id)
+        self._last_shared, self._last_sandboxes = shared, sandboxes
 
     def _is_revoked(self, earlier: Sandbox) -> bool:
         sandbox = self._sandboxes.by_id(earlier.id)

@@ -1,7 +1,4 @@
-"""Stores a change to a sandbox together with its record.
-
-Changes what a sandbox has: its servers, their config, and the tools that `code-mode` made.
-"""
+"""Changes what a sandbox has: its servers, their config, and the tools that `code-mode` made."""
 
 from collections.abc import Callable
 from typing import Any
@@ -22,12 +19,14 @@ from gateway.store.documents import Documents
 
 
 class SandboxChanges:
+    """Stores a change to a sandbox together with its record."""
+
     def __init__(self, sandboxes: Documents[Sandbox], log: AuditLog) -> None:
         self._sandboxes = sandboxes
         self._log = log
 
     def stored(self, connection: Connection, sandbox: Sandbox) -> Sandbox:
-        """This very sandbox. A later one of the same name may be someone else's."""
+        """The stored sandbox with this id. A newer one of the same name is not it."""
         stored = self._sandboxes.get(connection, sandbox.name)
         if stored is None or stored.id != sandbox.id:
             raise NotFound(f'sandbox "{sandbox.name}" was removed meanwhile')
@@ -65,6 +64,8 @@ def change_record(change: str, sandbox: Sandbox, who: Json, **more: Any) -> Reco
 
 
 class Contents:
+    """Attaches, detaches and configures servers, for an operator or for the agent."""
+
     def __init__(
         self,
         changes: SandboxChanges,

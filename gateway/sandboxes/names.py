@@ -62,13 +62,15 @@ def extended(
 
 
 def accepted(given: Mapping[str, Owner], owners: Sequence[Owner]) -> dict[str, Owner]:
-    """Every name that a call may use: those given out, and long forms that mean one thing."""
+    """Every name that a call may use: those given out, and unambiguous long forms."""
     forms = [(form, owner) for owner in owners for form in {long_name(owner), "__".join(owner)}]
     uses = Counter(form for form, _ in forms)
     return {form: owner for form, owner in forms if uses[form] == 1} | dict(given)
 
 
 class Names:
+    """Stores the names that each sandbox has been given."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 

@@ -1,7 +1,4 @@
-"""What is stored about a sandbox.
-
-Says whether a server may be attached to a sandbox. The policy cannot relax any of this.
-"""
+"""What is stored about a sandbox, and which servers it may use."""
 
 from functools import cached_property
 
@@ -23,6 +20,8 @@ class Config(Struct, frozen=True):
 
 
 class Sandbox(Struct, frozen=True, kw_only=True, eq=False, dict=True):
+    """An identity for an agent, with one token and a set of servers."""
+
     id: str  # A name can be used again after `sandbox rm`. An id never is.
     name: str
     token_hash: str
@@ -38,9 +37,8 @@ class Sandbox(Struct, frozen=True, kw_only=True, eq=False, dict=True):
     repos: tuple[str, ...] = ()
     agent: str = ""
     config: dict[str, Config] = {}
-    scripts: dict[
-        str, tuple[str, ...]
-    ] = {}  # Each tool that `code-mode` made, and those it reaches.
+    # Each tool that `code-mode` made, with the tools that its scripts may call.
+    scripts: dict[str, tuple[str, ...]] = {}
 
     @property
     def is_expired(self) -> bool:
@@ -48,7 +46,7 @@ class Sandbox(Struct, frozen=True, kw_only=True, eq=False, dict=True):
 
     @property
     def token_owner(self) -> str:
-        """Whose OAuth tokens it uses."""
+        """Who its own OAuth tokens are stored under."""
         return f"user:{self.user}" if self.user else f"sandbox:{self.id}"
 
     def accepts(self, token_hash: str) -> bool:
@@ -88,11 +86,12 @@ class Sandbox(Struct, frozen=True, kw_only=True, eq=False, dict=True):
 
     @cached_property
     def described(self) -> Json:
+        """Its Cedar entity, as a record holds it."""
         return self.entity.to_record()
 
 
 def obstacle(sandbox: Sandbox, profile: Profile | None, server: Server) -> str | None:
-    """Why this sandbox cannot use this server, or None if it can."""
+    """Why this sandbox cannot use this server, or None if it can. No rule can relax this."""
     if not server.enabled:
         return f'server "{server.name}" is disabled'
     if profile is None:

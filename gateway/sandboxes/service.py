@@ -25,6 +25,8 @@ from gateway.text import check_name
 
 
 class Sandboxes:
+    """All sandboxes."""
+
     def __init__(
         self,
         sandboxes: Documents[Sandbox],
@@ -33,7 +35,7 @@ class Sandboxes:
         log: AuditLog,
         settings: Settings,
     ) -> None:
-        # Run in the transaction that removes a sandbox, by whoever else refers to it.
+        # Callbacks that delete what refers to a sandbox, in the transaction that removes it.
         self.on_remove: list[Callable[[Connection, Sandbox], None]] = []
         self._changes = SandboxChanges(sandboxes, log)
         self.contents = Contents(self._changes, servers, revisions, settings)
@@ -68,7 +70,7 @@ class Sandboxes:
         return self._revisions.policy.profiles.get(sandbox.profile)
 
     def usable_servers(self, sandbox: Sandbox) -> list[Server]:
-        """The attached servers, less those that have since been taken away."""
+        """The attached servers, except those that are now disabled or not allowed."""
         profile, known = self.profile_of(sandbox), self._servers.current
         attached = (known[name] for name in sandbox.servers if name in known)
         return [server for server in attached if not obstacle(sandbox, profile, server)]

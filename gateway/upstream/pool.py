@@ -2,36 +2,29 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Collection, Hashable, Iterator
+from collections.abc import Awaitable, Callable, Collection, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
 from gateway.errors import GatewayError
-from gateway.protocol import Era
 from gateway.settings import Settings
 from gateway.tasks import Tasks
 from gateway.upstream.connection import Connection, restore_subscriptions
 from gateway.upstream.failures import NeedsAuth, ServerFailure, SessionLost
 from gateway.upstream.process.supervisor import Processes
 from gateway.upstream.rpc.channel import Peer
-from gateway.upstream.target import Target
+from gateway.upstream.target import Key, Target
 
-SHARED = ""
 _FIRST_BACK_OFF_SECONDS = 0.1
 _MAX_BACK_OFF_SECONDS = 30
-_MAX_QUIET_WAIT_SECONDS = 1.0
-
-
-class Key(NamedTuple):
-    owner: str  # A sandbox's id, or SHARED.
-    server: str
-    era: Era
-    version: Hashable  # Changes with the definition, so that an edit means a new connection.
+_MAX_SILENT_BACK_OFF_SECONDS = 1.0
 
 
 class Observer(Protocol):
+    """What the pool reports to."""
+
     def peer_for(self, key: Key) -> Peer:
-        """Who gets the messages that belong to no call."""
+        """The receiver of the server's messages that belong to no call."""
 
     def subscriptions_of(self, key: Key) -> Collection[str]: ...
 
@@ -50,7 +43,9 @@ class _Slot:
 
 
 class Pool:
-    observer: Observer
+    """The open connections, by key. It backs off from a server that keeps failing."""
+
+    observer: Observer  # Set before the first connection.
 
     def __init__(self, processes: Processes, settings: Settings) -> None:
         self._processes = processes
@@ -69,16 +64,16 @@ class Pool:
         return ((key, slot.connection) for key, slot in self._slots.items() if slot.connection)
 
     async def connect(self, key: Key, target: Callable[[], Awaitable[Target]]) -> Connection:
-        """A connection whose listing is current. Callers who come together share one start."""
+        """A connection whose listing is current. Concurrent callers share one start."""
         if (connection := self.live(key)) is None:
             slot = self._slots.setdefault(key, _Slot())
             if slot.opening is None:
                 slot.opening = self._tasks.start(self._open(key, slot, target))
                 self._starting[slot.opening] = key
                 slot.opening.add_done_callback(self._starting.pop)
-            connection = await _joined(slot.opening, key)
+            connection = await _wait_shared(slot.opening, key)
         if not connection.is_current:
-            await _joined(asyncio.ensure_future(connection.catch_up()), key)
+            await _wait_shared(asyncio.ensure_future(connection.catch_up()), key)
         return connection
 
     def replace(self, key: Key, connection: Connection) -> None:
@@ -150,7 +145,7 @@ class Pool:
     async def _back_off(self, key: Key, slot: _Slot) -> None:
         await asyncio.sleep(0)  # Lets a loss that has just happened be counted.
         wait = slot.retry_at - time.monotonic()
-        if wait > _MAX_QUIET_WAIT_SECONDS:
+        if wait > _MAX_SILENT_BACK_OFF_SECONDS:
             problem = f"{slot.last_problem}; it will be tried again in {wait:.0f} s"
             raise ServerFailure(key.server, problem)
         await asyncio.sleep(wait)
@@ -188,8 +183,8 @@ class Pool:
 T = TypeVar("T")
 
 
-async def _joined(work: asyncio.Future[T], key: Key) -> T:
-    """Wait for work that others wait for too. Its cancellation is not ours, nor ours its."""
+async def _wait_shared(work: asyncio.Future[T], key: Key) -> T:
+    """Wait for work that others wait for too, shielded from cancellation in both directions."""
     work.add_done_callback(lambda done: done.cancelled() or done.exception())
     await asyncio.wait([work])
     if work.cancelled():

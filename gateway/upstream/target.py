@@ -1,10 +1,22 @@
-"""All that is needed to reach one server, with its secrets filled in. Never stored or logged."""
+"""Says which connection is meant, and how to open it. A target holds secrets: never log one."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field
-from typing import Literal, Protocol
+from typing import Literal, NamedTuple, Protocol
+
+from gateway.protocol import Era
 
 RemoteTransport = Literal["streamable-http", "sse"]
+SHARED = ""  # The owner of a connection that all sandboxes use.
+
+
+class Key(NamedTuple):
+    """Identifies a connection in the pool."""
+
+    owner: str  # A sandbox's id, or SHARED.
+    server: str
+    era: Era
+    version: Hashable  # Changes with the definition, so that an edit means a new connection.
 
 
 class Bearer(Protocol):
@@ -18,6 +30,8 @@ class Bearer(Protocol):
 
 @dataclass(frozen=True, repr=False)
 class Local:
+    """How to start a local server."""
+
     executable: str
     args: tuple[str, ...] = ()
     dir: str | None = None
@@ -26,6 +40,8 @@ class Local:
 
 @dataclass(frozen=True, repr=False)
 class Remote:
+    """How to reach a remote server."""
+
     url: str
     transport: RemoteTransport = "streamable-http"
     headers: Mapping[str, str] = field(default_factory=dict)
@@ -36,6 +52,8 @@ class Remote:
 
 @dataclass(frozen=True, repr=False)
 class Target:
+    """A server's address, with its secrets filled in."""
+
     name: str
     address: Local | Remote
     secrets: tuple[str, ...] = ()

@@ -31,6 +31,7 @@ def bad_entries(entries):
     for release in RELEASES:
         for module, names in recorded(release, "python").items():
             known |= {module, *(f"{module}.{name}" for name in names)}
+    known |= {f"{name}()" for name in known}
     return [one for one in entries if not one.startswith("gateway.gate.") or one not in known]
 
 
@@ -53,6 +54,7 @@ def test_no_python_name_is_lost(release):
         f"{name}: {problem}"
         for name, problem in python_names.losses(recorded(release, "python"))
         if not any(is_under(name, entry) for entry in exempt)
+        and not (f"{name}()" in exempt and ": was class(" in problem)
     ]
     assert not lost, "\n".join(lost)
 

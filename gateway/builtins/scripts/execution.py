@@ -19,6 +19,8 @@ _MALFORMED = "the script's worker sent a malformed message"
 
 
 class ScriptExecution:
+    """Runs one script on a worker: serves its tool calls, and enforces its limits."""
+
     def __init__(self, tools: Sequence[str], call: Call, settings: Settings) -> None:
         self.logs: list[str] = []
         self._open_calls = Tasks()

@@ -21,11 +21,15 @@ class ScriptError(GatewayError):
 
 @dataclass
 class ScriptResult:
+    """What a script returned, and its console output."""
+
     value: Any
     logs: list[str]
 
 
 class Scripts:
+    """The pool of script workers. A worker serves only one sandbox."""
+
     def __init__(self, processes: Processes, settings: Settings) -> None:
         self._processes = processes
         self._settings = settings

@@ -1,9 +1,10 @@
-"""Approvals that wait for an operator, or for their call."""
+"""Stores the approvals that wait for an operator's answer, or for their call to come again."""
 
 import secrets
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, replace
 from datetime import timedelta
+from functools import partial
 from typing import Literal
 
 from sqlalchemy import ColumnElement, Connection, delete, func, insert, select, update
@@ -25,8 +26,10 @@ _column = approvals.c
 
 @dataclass(frozen=True, kw_only=True)
 class Approval:
+    """A call that needs an operator's approval, and their answer if there is one."""
+
     id: str
-    binding: str  # A digest of the sandbox, the tool and its place, the arguments, the revision.
+    binding: str  # A digest of the sandbox, the tool, its server, the arguments, the revision.
     state: Literal["pending", "approved", "denied"] = "pending"
     sandbox_id: str
     sandbox: str
@@ -58,6 +61,8 @@ def new_approval_id() -> str:
 
 
 class ApprovalQueue:
+    """The table of approvals. Replicas share it."""
+
     def __init__(self, database: Database, log: AuditLog, keys: Keys, settings: Settings) -> None:
         self._database = database
         self._log = log
@@ -84,18 +89,16 @@ class ApprovalQueue:
     async def for_call(self, binding: str) -> Approval | None:
         return await self._database.read(lambda connection: self._for_call(connection, binding))
 
+    def enqueue(self, new: Approval, connection: Connection, entry: Record) -> Record:
+        """Queue the call in its record's transaction. A repeat adds no second approval."""
+        connection.execute(delete(approvals).where(_column.expires_at <= clock.timestamp()))
+        stored = self._for_call(connection, new.binding) or self._insert(connection, new)
+        return entry | {"approval": stored.in_record()}
+
     async def request(self, new: Approval, entry: Record) -> Approval:
-        """Queue the call, together with its record. A repeat adds no second request."""
-        stored = new
-
-        def store(connection: Connection) -> list[Record]:
-            nonlocal stored
-            connection.execute(delete(approvals).where(_column.expires_at <= clock.timestamp()))
-            stored = self._for_call(connection, new.binding) or self._insert(connection, new)
-            return [entry | {"approval": stored.in_record()}]
-
-        await self._log.change(store)
-        return stored
+        """Queue the call and commit its record. Gives the approval that is now stored."""
+        committed = await self._log.commit_with(entry, partial(self.enqueue, new))
+        return await self.get(committed["approval"]["approval_request_id"])
 
     async def decide(self, approval_id: str, approve: bool, username: str) -> Approval:
         decided: list[Approval] = []
@@ -125,7 +128,7 @@ class ApprovalQueue:
         return decided[0]
 
     async def use(self, approval: Approval) -> bool:
-        """True for exactly one caller, however many processes race for it."""
+        """Use up an approval. True for exactly one caller, however many race for it."""
         mine = (_column.id == approval.id) & (_column.state == "approved")
         return await self._database.write(
             lambda connection: connection.execute(delete(approvals).where(mine)).rowcount == 1

@@ -15,13 +15,13 @@ LIFETIME_SECONDS = 600
 
 
 class ApprovalReceipt(msgspec.Struct):
-    """An approval that was asked for, or given."""
+    """Identifies an approval, asked for or given, and the one call that it covers."""
 
     id: str
-    binding: str
-    method: str
+    binding: str  # A digest of the call.
+    method: str  # "operator" or "elicitation".
     decided_by: str | None = None
-    lapses: float = 0
+    lapses: float = 0  # When an answer is too late, in seconds since the epoch.
 
     def in_record(self) -> Json:
         named = {"approval_request_id": self.id, "context_digest": self.binding}
@@ -30,21 +30,26 @@ class ApprovalReceipt(msgspec.Struct):
 
 
 class RequestState(msgspec.Struct, omit_defaults=True):
+    """What one round of a call leaves for the next. Its field names are in sealed states."""
+
     server_id: str | None = None
     server_state: str | None = None  # The server's own `requestState`.
     own_answers: Json = {}  # What the gateway answered in the client's place.
-    parked: str | None = None  # The call that waits on an older server.
-    asked: ApprovalReceipt | None = None
-    grant: ApprovalReceipt | None = None
+    parked: str | None = None  # The id of a SuspendedCall.
+    asked: ApprovalReceipt | None = None  # The approval that the client was asked for.
+    grant: ApprovalReceipt | None = None  # The approval that the call has.
 
 
 class RequestStateSealer:
-    def __init__(self, keys: Keys, once: OnceOnly) -> None:
+    """Seals a state for one sandbox and call, so that the client can hold but not alter it."""
+
+    def __init__(self, keys: Keys, once: OnceOnly, lifetime: float = LIFETIME_SECONDS) -> None:
         self._keys = keys
         self._once = once
+        self._lifetime = lifetime
 
     def seal(self, context: RequestContext, method: str, params: Json, state: RequestState) -> str:
-        expires_at = clock.timestamp(clock.now() + timedelta(seconds=LIFETIME_SECONDS))
+        expires_at = clock.timestamp(clock.now() + timedelta(seconds=self._lifetime))
         plain = protocol.encode((state, expires_at, secrets.token_hex(16)))
         return self._keys.state.seal(plain, self._binding(context, method, params))
 
@@ -58,7 +63,7 @@ class RequestStateSealer:
             raise invalid_state("it was changed, or belongs to another call")
         state, expires_at, nonce = msgspec.json.decode(plain, type=tuple[RequestState, str, str])
         if expires_at <= clock.timestamp():
-            raise invalid_state(f"it lapsed after {LIFETIME_SECONDS // 60} minutes")
+            raise invalid_state(f"it lapsed after {self._lifetime // 60:.0f} minutes")
         # A state that carries an approval opens once, or the approval could be replayed with it.
         if (state.asked or state.grant) and not await self._once.spend(nonce, expires_at):
             raise invalid_state("it was used already")

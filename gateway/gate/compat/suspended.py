@@ -9,20 +9,27 @@ import itertools
 import uuid
 from collections import Counter
 from collections.abc import Callable, Coroutine
-from contextlib import suppress
+from contextlib import AbstractContextManager, suppress
 from datetime import datetime
-from typing import Any
+from typing import Any, Generic, Protocol, TypeVar
 
 from gateway import clock
 from gateway.gate.compat.request_state import LIFETIME_SECONDS, invalid_state
 from gateway.gate.context import RequestContext
 from gateway.protocol import Json, RpcError
 from gateway.sandboxes.sandbox import Sandbox
-from gateway.upstream.connection import Connection
 
 
-class SuspendedCall:
-    """The line to the client that outlasts its requests."""
+class _Leasable(Protocol):
+    def lease(self) -> AbstractContextManager[None]: ...
+
+
+# This module may keep a connection open, but has no way to send on it.
+Connection = TypeVar("Connection", bound=_Leasable)
+
+
+class SuspendedCall(Generic[Connection]):
+    """A call that is open at its server. It is the call's ClientStream across requests."""
 
     def __init__(self, sandbox: Sandbox, connection: Connection) -> None:
         self.id = str(uuid.uuid4())
@@ -30,8 +37,8 @@ class SuspendedCall:
         self.connection = connection
         self._context: RequestContext | None = None
         self._keys = itertools.count(1)
-        self._open: dict[str, tuple[Json, asyncio.Future[Json]]] = {}
-        self._news = asyncio.Event()
+        self._unanswered: dict[str, tuple[Json, asyncio.Future[Json]]] = {}
+        self._changed = asyncio.Event()
 
     def start(self, call: Coroutine[Any, Any, Json]) -> None:
         async def holding_connection() -> Json:
@@ -43,7 +50,7 @@ class SuspendedCall:
 
     def cancel(self) -> None:
         self._task.cancel()
-        for _, answer in self._open.values():
+        for _, answer in self._unanswered.values():
             answer.cancel()
 
     def notify(self, method: str, params: Json) -> None:
@@ -57,23 +64,23 @@ class SuspendedCall:
 
     async def ask(self, method: str, params: Json) -> Json:
         key, answer = f"question-{next(self._keys)}", asyncio.get_running_loop().create_future()
-        self._open[key] = ({"method": method, "params": params}, answer)
-        self._news.set()
+        self._unanswered[key] = ({"method": method, "params": params}, answer)
+        self._changed.set()
         try:
             return dict(await answer)
         finally:
-            self._open.pop(key, None)
+            self._unanswered.pop(key, None)
 
     async def resume(self, context: RequestContext, responses: Json) -> tuple[Json | None, Json]:
-        """The result if the call has ended, and else the questions that are open."""
-        for key in self._open.keys() & responses.keys():
+        """Deliver answers. Gives the result if the call has ended, else its open requests."""
+        for key in self._unanswered.keys() & responses.keys():
             if isinstance(responses[key], dict):
-                self._open.pop(key)[1].set_result(responses[key])
+                self._unanswered.pop(key)[1].set_result(responses[key])
         self._context = context
         try:
-            while not self._task.done() and not self._open:
-                self._news.clear()
-                await self._news.wait()
+            while not self._task.done() and not self._unanswered:
+                self._changed.clear()
+                await self._changed.wait()
         except asyncio.CancelledError:
             self.cancel()
             raise
@@ -81,24 +88,27 @@ class SuspendedCall:
             self._context = None
         if self._task.done():
             return self._task.result(), {}
-        return None, {key: question for key, (question, _) in self._open.items()}
+        return None, {key: question for key, (question, _) in self._unanswered.items()}
 
     def _finished(self, task: asyncio.Task[Json]) -> None:
         with suppress(asyncio.CancelledError):
-            task.exception()  # Nobody may come back for it.
-        self._news.set()
+            task.exception()  # Marks it as seen, in case the client never comes back.
+        self._changed.set()
 
 
-class SuspendedCalls:
-    def __init__(self) -> None:
-        self._waiting: dict[str, tuple[SuspendedCall, asyncio.TimerHandle]] = {}
+class SuspendedCalls(Generic[Connection]):
+    """The suspended calls that wait for their client to come back."""
+
+    def __init__(self, lifetime: float = LIFETIME_SECONDS) -> None:
+        self._lifetime = lifetime
+        self._waiting: dict[str, tuple[SuspendedCall[Connection], asyncio.TimerHandle]] = {}
         self._counts = Counter[str]()
 
     def count(self, sandbox_id: str) -> int:
         return self._counts.get(sandbox_id, 0)
 
-    def park(self, call: SuspendedCall) -> None:
-        seconds: float = LIFETIME_SECONDS
+    def add(self, call: SuspendedCall[Connection]) -> None:
+        seconds = self._lifetime
         if expires_at := call.sandbox.expires_at:
             left = datetime.fromisoformat(expires_at) - clock.now()
             seconds = min(seconds, left.total_seconds())
@@ -106,13 +116,18 @@ class SuspendedCalls:
         self._waiting[call.id] = (call, timer)
         self._counts[call.sandbox.id] += 1
 
-    def take(self, call_id: str) -> SuspendedCall:
+    def take(self, call_id: str) -> SuspendedCall[Connection]:
         if call_id not in self._waiting:
             raise invalid_state("it was used already, or its call has ended")
         call, timer = self._waiting.pop(call_id)
         timer.cancel()
         self._counts -= Counter([call.sandbox.id])
         return call
+
+    def cancel_unless_waiting(self, call: SuspendedCall[Connection]) -> None:
+        """For a call that was taken: it was refused or cancelled, unless it was added again."""
+        if call.id not in self._waiting:
+            call.cancel()
 
     def abandon(self, call_id: str) -> None:
         with suppress(RpcError):

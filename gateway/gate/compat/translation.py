@@ -50,7 +50,7 @@ def not_found_code(era: Era) -> int:
 
 
 def question_for(era: Era, params: Json) -> Json:
-    """The parameters of a server's question. Only the handshake versions name a URL's visit."""
+    """The params of a server's request. Only handshake versions have an `elicitationId`."""
     params = without_owned(params)
     if params.get("mode") != "url":
         return params
@@ -60,6 +60,7 @@ def question_for(era: Era, params: Json) -> Json:
 
 
 def without_owned(message: Json) -> Json:
+    """Without the `_meta` keys that the gateway sets itself."""
     if "_meta" not in message:
         return message
     rest = {key: value for key, value in message.items() if key != "_meta"}

@@ -1,4 +1,4 @@
-"""What a server sends to the agent: its questions, progress and log messages."""
+"""What a server sends to the client during a call: its requests, progress and log messages."""
 
 from typing import Any
 
@@ -6,6 +6,7 @@ from gateway import protocol
 from gateway.audit.log import AuditLog
 from gateway.gate.authorize import Authorizer, Denied
 from gateway.gate.compat import translation
+from gateway.gate.compat.request_state import LIFETIME_SECONDS
 from gateway.gate.context import RequestContext
 from gateway.gate.views import Views
 from gateway.protocol import Era, Json, RpcError
@@ -19,19 +20,32 @@ _ACTIONS = {ROOTS: "listRoots", SAMPLING: "sample", ELICITATION: None}
 
 
 class ServerRequests:
-    def __init__(self, views: Views, judge: Authorizer, log: AuditLog) -> None:
+    """Decides and records a server's requests for sampling and roots, and relays them."""
+
+    def __init__(
+        self,
+        views: Views,
+        authorizer: Authorizer,
+        log: AuditLog,
+        elicitation_timeout: float = LIFETIME_SECONDS,
+    ) -> None:
         self._views = views
-        self._judge = judge
+        self._authorizer = authorizer
         self._log = log
+        self._elicitation_timeout = elicitation_timeout
 
     async def answer(
         self, context: RequestContext, server: Server, method: str, params: Json
     ) -> Json:
-        """Put a server's question to the client, if it may be put. Raises RpcError."""
+        """Relay a server's request to the client, if the policy allows it. Raises RpcError."""
         if (own := await self.own_answer(context, server, method, params)) is not None:
             return own
         asked = translation.question_for(context.era, params)
-        return translation.without_owned(await context.stream.ask(method, asked))
+        timeout = self._elicitation_timeout if method == ELICITATION else LIFETIME_SECONDS
+        try:
+            return translation.without_owned(await context.ask(method, asked, timeout))
+        except TimeoutError:
+            raise RpcError(protocol.INTERNAL_ERROR, f"the client did not answer {method}") from None
 
     async def own_answer(
         self, context: RequestContext, server: Server, method: str, params: Json
@@ -52,22 +66,22 @@ class ServerRequests:
         method: str,
         context: RequestContext | None = None,
     ) -> bool:
-        """Decide and record. Denied roots are an empty list, and any other denial is raised."""
+        """Decide and record. Gives False for denied roots, and raises any other denial."""
         if method not in _ACTIONS:
             raise RpcError(protocol.METHOD_NOT_FOUND, f"Method not found: {method[:80]}")
         if (action := _ACTIONS[method]) is None:
             return True
         view = await self._views.of(sandbox_id, era)
-        fields = context.record_fields() if context else view.sandbox.who
-        ruling = self._judge.on_server(view, action, server, fields)
-        await self._log.commit(ruling.entry)
-        if not ruling.proceeds and method != ROOTS:
-            raise Denied(ruling)
-        return ruling.proceeds
+        fields = self._authorizer.caller_fields(context) if context else view.sandbox.who
+        authorization = self._authorizer.authorize_server(view, action, server, fields)
+        await self._log.commit(authorization.entry)
+        if not authorization.proceeds and method != ROOTS:
+            raise Denied(authorization)
+        return authorization.proceeds
 
     async def checked(self, context: RequestContext, server: Server, responses: Json) -> Json:
-        """A client can send answers that nobody asked it for, so each is judged by its shape."""
-        kinds = {key: _answers(response) for key, response in responses.items()}
+        """The answers that the server may have. They can come unasked, so their shape decides."""
+        kinds = {key: _methods_answered_by(response) for key, response in responses.items()}
         allowed = {
             method: await self.decide(context.sandbox.id, context.era, server, method, context)
             for method in (SAMPLING, ROOTS)
@@ -80,11 +94,13 @@ class ServerRequests:
 
 
 class CallPeer:
-    """Takes what a server sends during one call, for the client that made the call."""
+    """Passes what a server sends during one call to the client that made the call."""
 
-    def __init__(self, questions: ServerRequests, context: RequestContext, server: Server) -> None:
+    def __init__(
+        self, server_requests: ServerRequests, context: RequestContext, server: Server
+    ) -> None:
         self.context = context
-        self._questions = questions
+        self._server_requests = server_requests
         self._server = server
 
     def notify(self, method: str, params: Json) -> None:
@@ -96,14 +112,14 @@ class CallPeer:
             context.stream.notify(method, params)
 
     async def ask(self, method: str, params: Json) -> Json:
-        return await self._questions.answer(self.context, self._server, method, params)
+        return await self._server_requests.answer(self.context, self._server, method, params)
 
 
 def unanswerable(method: str) -> RpcError:
     return RpcError(protocol.METHOD_NOT_FOUND, f"the client cannot answer {method}")
 
 
-def _answers(response: Any) -> set[str]:
+def _methods_answered_by(response: Any) -> set[str]:
     keys = {key.casefold() for key in protocol.as_object(response)}
     shapes = ((ROOTS, {"roots"}), (SAMPLING, {"role", "model"}))
     return {method for method, marks in shapes if keys & marks}
