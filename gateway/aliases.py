@@ -50,6 +50,12 @@ class _Finder:
 class _MovedModule(ModuleType):
     """Stands in for a module that has moved. Reads and writes go to its new place."""
 
+    __slots__ = ("_replaced",)
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        super().__setattr__("_replaced", {})
+
     def __getattr__(self, name: str) -> Any:
         if name == "__all__":
             return [one for one in dir(self) if not one.startswith("_")]
@@ -60,11 +66,17 @@ class _MovedModule(ModuleType):
     def __setattr__(self, name: str, value: Any) -> None:
         if name.startswith("__") or f"{self.__name__}.{name}" in _ENTRIES:
             super().__setattr__(name, value)  # The import system's own bookkeeping.
-        else:
-            setattr(*_locate(self.__name__, name), value)
+            return
+        if hasattr(self, name):
+            self._replaced.setdefault(name, getattr(self, name))
+        setattr(*_locate(self.__name__, name), value)
 
     def __delattr__(self, name: str) -> None:
-        delattr(*_locate(self.__name__, name))
+        # Mocking libraries take a forwarded name for an inherited one, and undo by deleting.
+        if name in self._replaced:
+            setattr(*_locate(self.__name__, name), self._replaced.pop(name))
+        else:
+            delattr(*_locate(self.__name__, name))
 
     def __dir__(self) -> list[str]:
         entries = _ENTRIES[self.__name__]

@@ -47,7 +47,7 @@ class Services:
         self.telemetry = Telemetry()
         self.home = Home(settings.home)
         self.home.create()
-        self.database = Database(settings.database_place, settings.database_timeout)
+        self.database = Database(settings.database_location, settings.database_timeout)
         self.keys = _keys_for(self.database, settings)
         self.snapshot = Snapshot(self.database)
         self.chain = Chain(self.keys)
@@ -137,7 +137,13 @@ class Services:
     def _built_in_tools(self, gate: Gate, views: Views) -> BuiltInTools:
         registry = self.servers
         servers = ServerTools(
-            gate, views, self.sandboxes, registry.registrations, registry.oauth, self.own_url
+            gate,
+            views,
+            self.sandboxes,
+            registry.registrations,
+            registry.oauth,
+            self.own_url,
+            registry.vault.masker,
         )
         return BuiltInTools(
             views, servers, CallingTools(gate, views, self.sandboxes, self._scripts)

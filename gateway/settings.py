@@ -106,7 +106,7 @@ class Settings(BaseSettings):
     script_idle_timeout: PositiveFloat = 60
 
     @property
-    def database_place(self) -> Path | str:
+    def database_location(self) -> Path | str:
         """The database's URL if one is set, or else the path of the SQLite file."""
         return (
             self.database_url.get_secret_value() if self.database_url else Home(self.home).database

@@ -8,10 +8,10 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from gateway.admin.routing import admin_router, needs
 from gateway.audit.queries import Filters
+from gateway.reporting.details import RecordDetails
 from gateway.reporting.exports import Format
 from gateway.reporting.paging import RecordPage
 from gateway.reporting.service import Reporting
-from gateway.reporting.trail import RecordDetails
 
 Seq = Annotated[int, Field(ge=1, le=2**53)]
 
@@ -96,8 +96,8 @@ def routes(reporting: Reporting) -> APIRouter:
         return JsonLines(export.chunks, headers=headers, media_type=export.media_type)
 
     @router.get("/audit/report", response_class=HTMLResponse, dependencies=may_read)
-    async def make_report(selection: Annotated[RecordFilters, Query()]) -> HTMLResponse:
+    async def make_report(wanted: Annotated[RecordFilters, Query()]) -> HTMLResponse:
         """Verify the log, and report on a period as one self-contained HTML page."""
-        return HTMLResponse(await reporting.report(selection.filters()))
+        return HTMLResponse(await reporting.report(wanted.filters()))
 
     return router

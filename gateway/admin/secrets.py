@@ -47,7 +47,7 @@ def routes(credentials: Credentials, registry: Registry) -> APIRouter:
 
     def require_permission(name: str, caller: Operator) -> None:
         server = registry.servers.get(server_of_secret(name))
-        caller.vet_secrets_of(server.definition if server else None)
+        caller.require_local_for_secrets(server.definition if server else None)
 
     @router.get("/secrets", dependencies=[needs("mcp_servers.read")])
     async def list_secrets() -> SecretList:

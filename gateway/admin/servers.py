@@ -166,7 +166,9 @@ def routes(registry: Registry, statuses: Statuses) -> APIRouter:
     @router.post("/servers", status_code=201, dependencies=[needs("mcp_servers.manage")])
     async def add_server(spec: ServerSpec, caller: Caller) -> ServerView:
         """Decide `register`, start or reach the server, and pin its tools."""
-        [(server, notes)] = await registry.add([spec], caller.entity, caller.vet_server)
+        [(server, notes)] = await registry.add(
+            [spec], caller.entity, caller.require_local_if_command
+        )
         return view_of(server, statuses.of(server), notes)
 
     @router.get("/servers/{name}", dependencies=[needs("mcp_servers.read")])
@@ -177,7 +179,9 @@ def routes(registry: Registry, statuses: Statuses) -> APIRouter:
     @router.patch("/servers/{name}", dependencies=[needs("mcp_servers.manage")])
     async def edit_server(name: str, update: ServerUpdate, caller: Caller) -> ServerView:
         """Edit, enable or disable. Headers and variables that are left out are kept."""
-        server, notes = await registry.edit(name, update, caller.entity, caller.vet_server)
+        server, notes = await registry.edit(
+            name, update, caller.entity, caller.require_local_if_command
+        )
         return view_of(server, statuses.of(server), notes)
 
     @router.delete("/servers/{name}", status_code=204, dependencies=[needs("mcp_servers.manage")])
@@ -226,8 +230,8 @@ def import_routes(registry: Registry, sources: Sources, statuses: Statuses) -> A
             text, public_only = await sources.fetch_config(given.url, skip_check=skip_check)
         specs = read_config(text, given.dir, public_only=public_only, skip_ssrf_check=skip_check)
         for spec in specs:
-            precheck(spec, caller.vet_server)
-        added = await registry.add(specs, caller.entity, caller.vet_server)
+            precheck(spec, caller.require_local_if_command)
+        added = await registry.add(specs, caller.entity, caller.require_local_if_command)
         views = (
             view_of(server, statuses.of(server), [*spec.notes, *notes])
             for spec, (server, notes) in zip(specs, added, strict=True)

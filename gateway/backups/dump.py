@@ -9,7 +9,7 @@ from gateway import __version__, clock
 from gateway.audit import records
 from gateway.audit.chain import Chain, Head
 from gateway.audit.log import AuditLog
-from gateway.backups.format import FORMAT, Sealer, key_check, stored_columns
+from gateway.backups.format import FORMAT, BackupSealer, key_check, stored_columns
 from gateway.errors import Conflict, GatewayError
 from gateway.keys import Keys
 from gateway.protocol import Json, encode
@@ -32,11 +32,13 @@ class Backups:
         """The backup is on record, and holds that record, before a byte of it is given out."""
         await self._log.commit(records.management("backup", username, "gateway", change="made"))
         await self._log.checkpoint()
-        sealer = Sealer(self._keys)
+        sealer = BackupSealer(self._keys)
         head, state = await self._database.read(partial(self._state, sealer))
         return self._chunks(sealer, head, state)
 
-    async def _chunks(self, sealer: Sealer, head: Head, state: list[bytes]) -> AsyncIterator[bytes]:
+    async def _chunks(
+        self, sealer: BackupSealer, head: Head, state: list[bytes]
+    ) -> AsyncIterator[bytes]:
         for chunk in state:
             yield chunk
         try:
@@ -47,7 +49,7 @@ class Backups:
         except GatewayError as error:  # The status line has been sent.
             yield encode({"error": error.message}) + b"\n"
 
-    def _state(self, sealer: Sealer, connection: Connection) -> tuple[Head, list[bytes]]:
+    def _state(self, sealer: BackupSealer, connection: Connection) -> tuple[Head, list[bytes]]:
         """All but the log's records, as it was at one moment."""
         head = self._chain.head(connection, lock=False)
         heading = {
@@ -65,7 +67,7 @@ class Backups:
                 chunks.append(sealer.lines([_title(table), *map(tuple, rows)]))
         return head, [*chunks, sealer.lines([_title(audit_records)])]
 
-    def _page(self, sealer: Sealer, head: Head, first: int, connection: Connection) -> bytes:
+    def _page(self, sealer: BackupSealer, head: Head, first: int, connection: Connection) -> bytes:
         if self._chain.head(connection, lock=False).pruned_seq >= first:
             raise Conflict("the log was pruned while the backup was made; make it again")
         wanted = _seq.between(first, min(first + _PAGE - 1, head.seq))

@@ -20,7 +20,7 @@ def stored_columns(table: Table) -> list[Column[Any]]:
     return [column for column in table.columns if column.computed is None]
 
 
-class Sealer:
+class BackupSealer:
     """Writes lines, and at the end a MAC of them all. Only a holder of the keys can make that."""
 
     def __init__(self, keys: Keys) -> None:
@@ -45,7 +45,7 @@ def key_check(keys: Keys) -> str:
 
 def read(lines: Iterable[bytes], keys: Keys) -> Iterator[Any]:
     """The heading, tables and rows. None of them is to be trusted until the last has been read."""
-    sealer, is_first, is_sealed = Sealer(keys), True, False
+    sealer, is_first, is_sealed = BackupSealer(keys), True, False
     for number, raw in enumerate(lines, 1):
         if not (line := raw.removeprefix(codecs.BOM_UTF8).strip()):
             continue

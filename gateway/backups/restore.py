@@ -48,7 +48,7 @@ async def restore(path: Path, settings: Settings) -> Restored:
             )
         file.seek(0)
         Home(settings.home).create()
-        place, timeout = settings.database_place, settings.database_timeout
+        place, timeout = settings.database_location, settings.database_timeout
         with closing(Database(place, timeout, before_migrating=_require_unused)) as database:
             return await database.write(lambda c: _fill(c, format.read(file, keys), keys))
 

@@ -16,6 +16,7 @@ from gateway.registry.registration import Registrations
 from gateway.registry.server import Server
 from gateway.registry.targets import fill_values
 from gateway.sandboxes.service import Sandboxes
+from gateway.secrets.masking import Masker
 
 _MAX_VALUE_CHARACTERS = 4096
 
@@ -31,6 +32,7 @@ class ServerTools:
         registrations: Registrations,
         oauth: OAuth,
         gateway_url: Callable[[], str],
+        masker: Callable[[], Masker] = Masker,
     ) -> None:
         self._gate = gate
         self._views = views
@@ -38,6 +40,7 @@ class ServerTools:
         self._registrations = registrations
         self._oauth = oauth
         self._gateway_url = gateway_url
+        self._masker = masker
 
     async def find(self, context: RequestContext, arguments: Json) -> Json:
         view = await self._views.of_attachable(context.sandbox.id, context.era)
@@ -56,7 +59,9 @@ class ServerTools:
         fill_values(server.definition, {}, values)
         who = context.record_fields()
         user = vocabulary.user(who["username"], sandbox.teams)
-        await self._registrations.require_allowed(server.definition.entity(values), user, who)
+        masked = {key: self._masker().value(value) for key, value in values.items()}
+        entity, recorded = server.definition.entity(values), server.definition.entity(masked)
+        await self._registrations.require_allowed(entity, user, who, recorded)
         await self._sandboxes.contents.configure(sandbox, server, values, who)
         try:
             await self._gate.reconnect(context, server.name)

@@ -24,5 +24,5 @@ def add_pages(pages: Pages, queue: ApprovalQueue) -> None:
             notice = f"The call of {decided.sandbox} is {decided.state}."
             if approve:
                 notice += " It succeeds once, when it is made again."
-            return request.go("/approvals", notice)
+            return request.redirect("/approvals", notice)
         return await show_all(request)

@@ -45,7 +45,7 @@ def add_pages(pages: Pages, reporting: Reporting, log_integrity: LogIntegrity) -
     async def verify(request: PageRequest) -> Response:
         verdict = await log_integrity.verify()
         verified[:] = [(clock.timestamp(), verdict)]
-        return request.go("/audit")
+        return request.redirect("/audit")
 
     @pages.get("/audit/records/{reference}", "audit.read")
     async def show(request: PageRequest) -> Response:

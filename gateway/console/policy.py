@@ -40,7 +40,7 @@ def add_pages(
             applied = await revisions.roll_back(
                 request.path("revision"), request.operator.name, based_on
             )
-            return request.go(
+            return request.redirect(
                 "/policy", f"Revision {applied.policy.revision[:12]} is in force again."
             )
         return await show(request)

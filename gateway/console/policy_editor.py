@@ -28,7 +28,9 @@ def add_pages(pages: Pages, revisions: Revisions, workbench: Workbench) -> None:
     @pages.get("/policy/edit", "policies.manage")
     async def show(request: PageRequest) -> Response:
         if revisions.followed:
-            return request.go("/policy")  # It shows the files, and says why they are read-only.
+            return request.redirect(
+                "/policy"
+            )  # It shows the files, and says why they are read-only.
         revision, files = await revisions.files_of(revisions.policy.revision)
         fields = [("revision", revision), ("since", "7d")]
         for path in sorted(files, key=file_order):
@@ -49,7 +51,7 @@ def add_pages(pages: Pages, revisions: Revisions, workbench: Workbench) -> None:
                 )
             if request.text("apply") == folder.revision_id(folder.normalized(files)):
                 applied = await revisions.apply(files, request.operator.name, based_on)
-                return request.go(
+                return request.redirect(
                     "/policy", f"Revision {applied.policy.revision[:12]} is in force."
                 )
             return editor(request, **await preview_of(request, files))

@@ -102,7 +102,7 @@ class PageRequest:
             "here": self.request.url.path,
             "form": self.form,
             "error": self.error,
-            "fault": self.error.details.get("field") if self.error else None,
+            "error_field": self.error.details.get("field") if self.error else None,
             "notice": notice and notice.decode(),
         }
         response = render(template, self.error.status if self.error else 200, common | values)
@@ -110,7 +110,7 @@ class PageRequest:
             response.delete_cookie(_NOTICE_COOKIE)
         return response
 
-    def go(self, path: str, notice: str = "") -> Response:
+    def redirect(self, path: str, notice: str = "") -> Response:
         """Redirect after a change. The next page shows the notice, once."""
         response: Response = RedirectResponse(path, 303)
         if "x-keeps-values" in self.request.headers:  # console.js navigates by itself.
@@ -191,7 +191,7 @@ class Pages:
             if permission and not await self._identify(page_request, permission):
                 back = f"{request.url.path}?{request.url.query}".rstrip("?")
                 query = f"?next={quote(back)}" if request.method == "GET" and back != "/" else ""
-                return page_request.go(f"/sign-in{query}")
+                return page_request.redirect(f"/sign-in{query}")
             if request.method == "POST":
                 await self._read_form(page_request, permission)
             return await handle(page_request)

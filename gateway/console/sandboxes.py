@@ -74,7 +74,7 @@ def add_pages(
         sandbox, server = managed(request), request.text("server")
         with request.attempt():
             await sandboxes.contents.load(sandbox, server, request.operator.name)
-            return request.go(f"/sandboxes/{sandbox.name}", f"{server} is loaded.")
+            return request.redirect(f"/sandboxes/{sandbox.name}", f"{server} is loaded.")
         return await show(request)
 
     @pages.post("/sandboxes/{name}/unload", "sandboxes.manage")
@@ -82,7 +82,7 @@ def add_pages(
         sandbox, server = managed(request), request.text("server")
         with request.attempt():
             await sandboxes.contents.unload(sandbox, server, request.operator.name)
-            return request.go(f"/sandboxes/{sandbox.name}", f"{server} is unloaded.")
+            return request.redirect(f"/sandboxes/{sandbox.name}", f"{server} is unloaded.")
         return await show(request)
 
     @pages.get("/sandboxes/{name}/token", "sandboxes.manage")
@@ -116,4 +116,4 @@ def add_pages(
     async def revoke(request: PageRequest) -> Response:
         sandbox = managed(request)
         await sandboxes.remove(sandbox, request.operator.name)
-        return request.go("/sandboxes", f"{sandbox.name} is revoked.")
+        return request.redirect("/sandboxes", f"{sandbox.name} is revoked.")

@@ -43,7 +43,7 @@ def add_pages(
         return request.page("server_form.html", stored=stored, plain=plain)
 
     def back_to_server(request: PageRequest, notice: str) -> Response:
-        return request.go(f"/servers/{registry.get(request.path('name')).name}", notice)
+        return request.redirect(f"/servers/{registry.get(request.path('name')).name}", notice)
 
     @pages.get("/servers", "mcp_servers.read")
     async def show_all(request: PageRequest) -> Response:
@@ -58,8 +58,10 @@ def add_pages(
     async def add(request: PageRequest) -> Response:
         with request.attempt():
             spec, operator = server_form.new_server(request), request.operator
-            [(server, notes)] = await registry.add([spec], operator.entity, operator.vet_server)
-            return request.go(
+            [(server, notes)] = await registry.add(
+                [spec], operator.entity, operator.require_local_if_command
+            )
+            return request.redirect(
                 f"/servers/{server.name}", " ".join([f"{server.name} is added.", *notes])
             )
         return await show_add(request)
@@ -71,7 +73,7 @@ def add_pages(
     @pages.get("/servers/{name}/edit", "mcp_servers.manage")
     async def show_edit(request: PageRequest) -> Response:
         server = registry.get(request.path("name"))
-        request.operator.vet_server(server.definition)
+        request.operator.require_local_if_command(server.definition)
         request.form = request.form or server_form.filled_from(server)
         return form_page(request, server.definition)
 
@@ -80,7 +82,9 @@ def add_pages(
         server, operator = registry.get(request.path("name")), request.operator
         with request.attempt():
             update = server_form.update_of(request, server.definition)
-            await registry.edit(server.name, update, operator.entity, operator.vet_server)
+            await registry.edit(
+                server.name, update, operator.entity, operator.require_local_if_command
+            )
             return back_to_server(request, f"{server.name} is saved.")
         return await show_edit(request)
 
@@ -89,9 +93,9 @@ def add_pages(
         update = ServerUpdate(enabled=request.text("enabled") == "true")
         operator = request.operator
         server, _ = await registry.edit(
-            request.path("name"), update, operator.entity, operator.vet_server
+            request.path("name"), update, operator.entity, operator.require_local_if_command
         )
-        return request.go(
+        return request.redirect(
             "/servers", f"{server.name} is {'enabled' if server.enabled else 'disabled'}."
         )
 
@@ -110,12 +114,12 @@ def add_pages(
     @pages.post("/servers/{name}/delete", "mcp_servers.manage")
     async def delete(request: PageRequest) -> Response:
         await registry.remove(request.path("name"), request.operator.name)
-        return request.go("/servers", f"{request.path('name')} is deleted.")
+        return request.redirect("/servers", f"{request.path('name')} is deleted.")
 
     @pages.post("/servers/{name}/secret", "mcp_servers.manage")
     async def set_secret(request: PageRequest) -> Response:
         definition = registry.get(request.path("name")).definition
-        request.operator.vet_secrets_of(definition)
+        request.operator.require_local_for_secrets(definition)
         with request.attempt():
             name, value = definition.secret_name(request.text("secret")), request.text("value")
             if not value:

@@ -51,7 +51,7 @@ def add_pages(
         if not operator.roles:
             raise Forbidden(f"{operator.name} is in no group that has a role on this gateway")
         await log.commit(records.management("sign_in", operator.name, "console", method=method))
-        response = request.go(back if _OWN_PATH.fullmatch(back) else "/")
+        response = request.redirect(back if _OWN_PATH.fullmatch(back) else "/")
         request.set_cookie(response, SESSION_COOKIE, sessions.issue(operator, SESSION))
         return response
 
@@ -105,6 +105,6 @@ def add_pages(
     async def sign_out(request: PageRequest) -> Response:
         if opened := await sessions.open(request.cookies[SESSION_COOKIE], SESSION):
             await sessions.end(opened[0])
-        response = request.go("/sign-in", "You are signed out.")
+        response = request.redirect("/sign-in", "You are signed out.")
         response.delete_cookie(SESSION_COOKIE)
         return response

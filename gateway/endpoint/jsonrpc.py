@@ -127,7 +127,7 @@ class RequestRunner:
         method = message.method if message.method in METHODS else OTHER
         with self._telemetry.request(method, context.trace) as step:
             if span := step.span:
-                span.describe(_attributes(method, exchange, message))
+                span.set_attributes(_attributes(method, exchange, message))
                 context.span, context.trace = span, span.carrier
             if context.trace:  # Each request has its own task, and so its own variable.
                 logs.traceparent.set(context.trace["traceparent"])
@@ -144,7 +144,7 @@ class RequestRunner:
             except Exception as error:
                 log_crash("a request", error)
                 outcome = RpcError(protocol.INTERNAL_ERROR, "the gateway failed; see its log")
-            step.gave(outcome)
+            step.set_outcome(outcome)
         if logger.isEnabledFor(logging.DEBUG):
             _log_request(method, exchange.sandbox.name, step)
         return outcome

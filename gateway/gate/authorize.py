@@ -107,11 +107,13 @@ class Authorizer:
         if self._telemetry.tracer is None:
             return await self._authorize(view, context, request)
         if context.span:
-            context.span.describe(*span_attributes(request))
+            context.span.set_attributes(*span_attributes(request))
         with self._telemetry.decision(context.trace) as step:
             authorization = await self._authorize(view, context, request)
             if step.span:
-                step.span.describe(decision_attributes(authorization.decision, authorization.entry))
+                step.span.set_attributes(
+                    decision_attributes(authorization.decision, authorization.entry)
+                )
             return authorization
 
     def authorize_server(
@@ -231,7 +233,7 @@ class DecisionBatcher:
         prepared = prepare(policy, request)
         if isinstance(prepared, Decision):
             return prepared
-        loop, policy_slice = asyncio.get_running_loop(), prepared.selection
+        loop, policy_slice = asyncio.get_running_loop(), prepared.policy_slice
         if (waiting := self._waiting.get(policy_slice)) is None:
             waiting = self._waiting[policy_slice] = []
             loop.call_soon(self._evaluate, policy_slice)

@@ -190,9 +190,9 @@ class Forwarder:
         caller = Caller(peer, context.capabilities, level, wants_progress, request.input_schema)
         with self._telemetry.server_call(method, server.name, context.trace) as step:
             if step.span:
-                step.span.describe(*span_attributes(request))
+                step.span.set_attributes(*span_attributes(request))
                 is_local = isinstance(connection.target.address, Local)
-                step.span.describe({"network.transport": "pipe" if is_local else "tcp"})
+                step.span.set_attributes({"network.transport": "pipe" if is_local else "tcp"})
             if trace := step.span.carrier if step.span else context.trace:
                 params = params | {"_meta": params.get("_meta", {}) | trace}
             result = await connection.call(method, params, caller)
@@ -203,7 +203,7 @@ class Forwarder:
                 result |= {key: protocol.field(result, key) for key in _READ_HERE & result.keys()}
             except protocol.MALFORMED:
                 raise BadAnswer(server.name, "answered with JSON that cannot be read") from None
-            step.gave(result)
+            step.set_outcome(result)
             return result
 
     async def _inputs(self, call: AuthorizedCall, server: Server) -> Json:

@@ -57,12 +57,12 @@ class Operator:
         if not self.may(permission):
             raise PermissionMissing(self.roles, permission)
 
-    def vet_server(self, definition: Definition) -> None:
+    def require_local_if_command(self, definition: Definition) -> None:
         """Require `mcp_servers.run_local` if the server runs a command on the gateway's host."""
         if definition.command:
             self.require("mcp_servers.run_local")
 
-    def vet_secrets_of(self, definition: Definition | None) -> None:
+    def require_local_for_secrets(self, definition: Definition | None) -> None:
         """Require `mcp_servers.run_local` to change a secret, unless its server is remote.
 
         An environment variable can make a local server run any code, and a server that has not been

@@ -48,7 +48,7 @@ class PreparedRequest:
 
     revision: str
     action: str
-    selection: PolicySlice
+    policy_slice: PolicySlice
     readings: list[Json]
 
 
@@ -76,7 +76,7 @@ def prepare(policy: Policy, request: Request) -> PreparedRequest | Decision:
 
 def evaluate_batch(batch: Sequence[PreparedRequest]) -> list[Decision]:
     """The second half, for requests that share a policy slice. One Cedar call is much cheaper."""
-    policy_slice = batch[0].selection
+    policy_slice = batch[0].policy_slice
     readings = [reading for prepared in batch for reading in prepared.readings]
     try:
         results = iter(evaluate_all(readings, policy_slice.policies, policy_slice.entities))
@@ -146,7 +146,7 @@ def _failed(revision: str) -> Decision:
 
 
 def _strictest(prepared: PreparedRequest, evaluations: list[Evaluation]) -> Decision:
-    policy_slice, decisions = prepared.selection, []
+    policy_slice, decisions = prepared.policy_slice, []
     for matched, errors in evaluations:
         if errors or (decision := policy_slice.decision_cache.get(matched)) is None:
             decision = _decision_from(

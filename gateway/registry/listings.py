@@ -40,7 +40,7 @@ class ListingRefresher:
         self._log = log
         self._settings = settings
 
-    async def take(
+    async def fetch(
         self, server: Server, token_owner: str | None = None, unstored: Mapping[str, str] = {}
     ) -> Probed | None:
         """List the server, or return None if it is not usable yet. Call only after `register`."""
@@ -57,7 +57,7 @@ class ListingRefresher:
             return
         probed = failure = None
         try:
-            probed = await self.take(server, token_owner)
+            probed = await self.fetch(server, token_owner)
         except GatewayError as error:
             # Rejected tokens show as `needs-auth`, not as a failure.
             if not (server.definition.oauth and isinstance(error, NeedsAuth)):

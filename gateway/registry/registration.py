@@ -19,16 +19,23 @@ class Registrations:
         self._log = log
 
     async def require_allowed(
-        self, server: Entity, user: Entity, who: Mapping[str, str] = {}
+        self,
+        server: Entity,
+        user: Entity,
+        who: Mapping[str, str] = {},
+        masked: Entity | None = None,
     ) -> str:
-        """Decide and record, before the server is ever started. Returns the record's id."""
+        """Decide and record, before the server is ever started. Returns the record's id.
+
+        `masked` is recorded in place of `server`, where an agent supplied some of its arguments.
+        """
         name = server.uid.id
         decision = decide(self._revisions.policy, Request(user, "register", server))
         details = {
             "server": name,
             "action": "register",
             "principal": user.to_record(),
-            "resource": server.to_record(),
+            "resource": (masked or server).to_record(),
         }
         fields = {"username": user.uid.id, "resource_id": name, **who}
         entry = records.evaluation("server_registration", decision, details, fields)

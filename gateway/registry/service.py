@@ -85,7 +85,7 @@ class Registry:
         ready = []
         for draft, decision, enabled in decided:
             server = Server(id=str(uuid.uuid4()), definition=draft.definition, enabled=enabled)
-            probed = await self._refresher.take(server, unstored=draft.literals)
+            probed = await self._refresher.fetch(server, unstored=draft.literals)
             ready.append((pins.with_listing(server, probed) if probed else server, draft, decision))
 
         def store(connection: Connection) -> list[Record]:
@@ -120,7 +120,7 @@ class Registry:
         probed = None
         if reconnects:
             candidate = structs.replace(before, **changes)
-            probed = await self._refresher.take(candidate, unstored=draft.literals)
+            probed = await self._refresher.fetch(candidate, unstored=draft.literals)
 
         def store(connection: Connection) -> list[Record]:
             stored = stored_server(self._servers, connection, name)

@@ -89,7 +89,7 @@ class ServerStatusRecorder:
         self._settings = settings
         self._tasks = Tasks()
 
-    def saw_health(self, server: Server, error: GatewayError | None) -> None:
+    def record_health(self, server: Server, error: GatewayError | None) -> None:
         failure = Failure(error.message, error.details.get("stderr", [])) if error else None
 
         def change(stored: Server) -> tuple[Json, Json] | None:
@@ -99,7 +99,7 @@ class ServerStatusRecorder:
 
         self._store(server, change)
 
-    def saw_listing(self, server: Server, listing: Listing) -> None:
+    def record_listing(self, server: Server, listing: Listing) -> None:
         seen = tools_by_digest([listing])
 
         def change(stored: Server) -> tuple[Json, Json] | None:

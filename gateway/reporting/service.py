@@ -3,7 +3,7 @@
 from gateway.audit.integrity import LogIntegrity
 from gateway.audit.log import AuditLog
 from gateway.audit.queries import Filters
-from gateway.reporting import exports, paging, report, trail
+from gateway.reporting import details, exports, paging, report
 from gateway.store.database import Database
 
 
@@ -27,9 +27,9 @@ class Reporting:
             lambda connection: paging.page(connection, filters, limit, before=before, after=after)
         )
 
-    async def show(self, reference: str) -> trail.RecordDetails:
+    async def show(self, reference: str) -> details.RecordDetails:
         return await self._database.read(
-            lambda connection: trail.record_details(connection, reference)
+            lambda connection: details.record_details(connection, reference)
         )
 
     async def export(self, filters: Filters, form: exports.Format = "jsonl") -> exports.Export:

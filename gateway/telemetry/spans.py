@@ -23,7 +23,7 @@ class Span:
         self.carrier: dict[str, str] = {}
         _PROPAGATOR.inject(self.carrier, trace.set_span_in_context(span, Context()))
 
-    def describe(self, attributes: Mapping[str, str | None], name: str | None = None) -> None:
+    def set_attributes(self, attributes: Mapping[str, str | None], name: str | None = None) -> None:
         """Set the attributes that have a value, and optionally rename the span."""
         self._span.set_attributes({key: value for key, value in attributes.items() if value})
         if name:
@@ -33,7 +33,7 @@ class Span:
         """End the span. Only an error's type is recorded, since its text may quote an argument."""
         if error_type:
             code = error_type if error_type.lstrip("-").isdecimal() else None
-            self.describe({"error.type": error_type, "rpc.response.status_code": code})
+            self.set_attributes({"error.type": error_type, "rpc.response.status_code": code})
             self._span.set_status(trace.StatusCode.ERROR)
         self._span.end()
 

@@ -27,7 +27,7 @@ class Step:
     def __enter__(self) -> "Step":
         return self
 
-    def gave(self, outcome: Json | RpcError) -> None:
+    def set_outcome(self, outcome: Json | RpcError) -> None:
         """Note the step's result, so that an error result counts as an error."""
         if isinstance(outcome, RpcError):
             self.error_type = _type_of(outcome)

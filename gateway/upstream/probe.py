@@ -27,7 +27,7 @@ class Probed:
     stderr: list[str]
 
 
-class Unattended:
+class NoClient:
     """The peer of a connection that has no client. It has no roots, and refuses all else."""
 
     def notify(self, method: str, params: Json) -> None:
@@ -45,7 +45,7 @@ async def probe(target: Target, processes: Processes, settings: Settings) -> Pro
     stderr: list[str] = []
 
     async def list_in(target: Target, *eras: Era) -> None:
-        connection = Connection(target, Unattended(), processes, settings)
+        connection = Connection(target, NoClient(), processes, settings)
         try:
             await connection.open(*eras)
             await asyncio.sleep(_SETTLE_SECONDS)

@@ -44,7 +44,7 @@ class PoolEvents:
             if copy == connection.listing:
                 connection.listing = copy  # So that sandboxes share one copy, and one catalog.
             else:
-                self.status_recorder.saw_listing(server, connection.listing)
+                self.status_recorder.record_listing(server, connection.listing)
         if connection is None:
             self.subscriptions.restore_soon(key)
         self.views.outdate()
@@ -52,7 +52,7 @@ class PoolEvents:
 
     def health_changed(self, key: Key, failure: GatewayError | None) -> None:
         if server := self.server_of(key):
-            self.status_recorder.saw_health(server, failure)
+            self.status_recorder.record_health(server, failure)
 
 
 @dataclass
