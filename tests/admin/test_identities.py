@@ -4,8 +4,8 @@ import jwt
 import pytest
 from cryptography.hazmat.primitives.asymmetric import rsa
 
-from gateway.admin.oidc import Oidc
 from gateway.errors import InvalidInput, Unauthenticated
+from gateway.operators.oidc import Oidc
 from gateway.settings import Settings
 from tests.harness.oidc import running_provider
 from tests.harness.support import wait_for
@@ -105,7 +105,7 @@ async def test_an_expired_jwt_is_refused(provider, monkeypatch):
     oidc = Oidc(Settings(oidc_issuer=provider.issuer, oidc_audience="cedargate"))
     token = provider.id_token("eve", "cedargate")
     assert (await oidc.claims(token, "cedargate"))["sub"] == "eve"
-    monkeypatch.setattr("gateway.admin.oidc._LEEWAY_SECONDS", -7200)  # As if two hours later.
+    monkeypatch.setattr("gateway.operators.oidc._LEEWAY_SECONDS", -7200)  # As if two hours later.
     with pytest.raises(Unauthenticated):
         await oidc.claims(token, "cedargate")
 

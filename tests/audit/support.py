@@ -9,7 +9,7 @@ from pathlib import Path
 
 from gateway.audit import records, signatures, stored
 from gateway.audit.chain import Chain
-from gateway.audit.evidence import Evidence
+from gateway.audit.integrity import LogIntegrity
 from gateway.audit.log import AuditLog
 from gateway.audit.verify import verify_lines
 from gateway.keys import Keys
@@ -30,7 +30,7 @@ class Store:
         self.snapshot = Snapshot(self.database)
         self.chain = Chain(self.keys)
         self.log = AuditLog(self.database, self.chain, self.snapshot)
-        self.evidence = Evidence(self.log, self.database, self.chain)
+        self.evidence = LogIntegrity(self.log, self.database, self.chain)
 
     @property
     def public(self):

@@ -2,7 +2,7 @@
 
 import pytest
 
-from gateway.audit.lines import read_checkpoints
+from gateway.audit.verify import read_checkpoints
 from gateway.errors import InvalidInput
 from tests.audit.support import Store, fill, resigned, verify_both
 

@@ -6,7 +6,7 @@ from datetime import datetime
 import pytest
 from sqlalchemy import insert
 
-from gateway.audit import floods
+from gateway.audit import refusals
 from gateway.errors import Conflict, InvalidInput, Unavailable
 from gateway.store import tables
 from tests.audit.support import Store, note
@@ -138,8 +138,8 @@ async def test_an_outcome_is_written_with_nothing_to_wait_for(store):
 
 
 async def test_a_flood_becomes_counts(store, monkeypatch):
-    monkeypatch.setattr(floods, "_WINDOW_SECONDS", 0.05)
-    recorder = floods.FloodRecorder(store.log)
+    monkeypatch.setattr(refusals, "_WINDOW_SECONDS", 0.05)
+    recorder = refusals.RefusalAggregator(store.log)
     for number in range(1000):
         recorder.note("authentication", "mcp", "unknown token", f"client-{number}")
     await until(lambda: len(store.lines()) == 2)

@@ -5,7 +5,8 @@ from dataclasses import replace
 import pytest
 
 from gateway.audit import pruning
-from gateway.audit.pruning import Archive, Span
+from gateway.audit.pruning import Archive
+from gateway.audit.pruning import RecordRange as Span
 from gateway.errors import Conflict
 from tests.audit.support import fill, note, verify_both
 

@@ -120,7 +120,7 @@ def test_an_earlier_file_format_is_read(attempt, place, monkeypatch):
 
 def test_a_backup_of_a_newer_release_is_refused(attempt, tmp_path):
     heading, *rest, _ = map(json.loads, BACKUP.read_bytes().splitlines())
-    sealer = format.Sealer(Keys(tmp_path / "keys"))
+    sealer = format.BackupSealer(Keys(tmp_path / "keys"))
     content = sealer.lines([heading | {"schema": "9000", "version": "9.1"}, *rest])
     (path := tmp_path / "newer.jsonl").write_bytes(content + json.dumps(sealer.seal()).encode())
     with pytest.raises(InvalidInput, match=r"newer Cedargate \(9\.1\) .* 9000; upgrade Cedargate"):

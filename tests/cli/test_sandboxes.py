@@ -5,7 +5,7 @@ import tomllib
 
 import pytest
 
-from gateway.admin.operators import Operator, PermissionMissing
+from gateway.operators.permissions import Operator, PermissionMissing
 from gateway.sandboxes.spec import SandboxSpec
 from tests.harness.gateway import ALLOW_REGISTER, Sandbox
 from tests.harness.scripted import tool

@@ -8,8 +8,7 @@ from hypothesis import example
 from hypothesis import strategies as st
 
 from gateway import protocol
-from gateway.endpoint.envelope import parse_json, parse_message
-from gateway.endpoint.refusals import Refusal
+from gateway.endpoint.jsonrpc import HttpError, parse_json, parse_message
 from gateway.settings import Settings
 from tests.fuzz.support import edited, edits, fuzz, one_of, values
 from tests.gate.support import forbid
@@ -70,7 +69,7 @@ def depth_of(value):
 def test_json_is_read_as_python_reads_it_unless_it_is_too_deep(value, escaped):
     body = json.dumps(value, ensure_ascii=escaped).encode()
     if depth_of(value) > SHALLOW.max_json_depth:
-        with pytest.raises(Refusal, match="CEDARGATE_MAX_JSON_DEPTH"):
+        with pytest.raises(HttpError, match="CEDARGATE_MAX_JSON_DEPTH"):
             parse_json(body, SHALLOW)
     else:
         assert parse_json(body, SHALLOW) == value
@@ -82,7 +81,7 @@ def test_a_body_is_refused_or_is_the_message_that_was_sent(method, changes, dama
     body = edited(json.dumps(sent).encode(), damage)
     try:
         message = parse_message(parse_json(body, Settings.model_construct()))
-    except Refusal as refusal:
+    except HttpError as refusal:
         assert refusal.status == 400
         return
     sent = json.loads(body)

@@ -6,8 +6,8 @@ from itertools import pairwise
 import pytest
 from hypothesis import strategies as st
 
-from gateway.upstream.framing import LineSplitter, LineTooLong
-from gateway.upstream.messages import Message, messages_in
+from gateway.upstream.rpc.messages import ServerMessage, messages_in
+from gateway.upstream.transports.stdio import LineSplitter, LineTooLong
 from tests.fuzz.support import edited, edits, fuzz, joined, one_of, texts, values
 
 LIMIT = 6
@@ -54,6 +54,6 @@ def test_only_half_a_surrogate_pair_is_replaced(text):
 def test_what_is_relayed_of_a_damaged_line_is_json_in_utf_8(sent, damage):
     for message in messages_in(edited(json.dumps(sent).encode(), damage)):
         assert message.id is None or type(message.id) in (int, str)
-        if isinstance(message, Message):
+        if isinstance(message, ServerMessage):
             for raw in (message.result or {}).values():
                 json.loads(bytes(raw).decode(), parse_int=str, parse_constant=pytest.fail)

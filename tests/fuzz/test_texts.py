@@ -5,7 +5,7 @@ import re
 from urllib.parse import unquote, urlsplit
 
 from gateway.errors import InvalidInput
-from gateway.gate.uris import is_normal
+from gateway.gate.resolve import is_normal
 from gateway.registry.npx.command import parse
 from gateway.registry.placeholders import fill, secrets_in, take_literals
 from tests.fuzz.support import fuzz, joined, one_of

@@ -4,7 +4,7 @@ import asyncio
 
 import pytest
 
-from gateway.gate.docket import Docket
+from gateway.gate.authorize import DecisionBatcher
 from gateway.policy.decide import Request, decide
 from tests.policy.support import SANDBOX, approve, forbid, permit, policy_of, tool
 
@@ -25,7 +25,7 @@ def request(arguments, name="t"):
 async def test_each_call_gets_its_own_decision():
     given = [{"n": 1}, {"n": 100.5}, {"n": 10.5}, {"n": "1"}, {"deep": {}}, {}, {"n": 500}]
     requests = [request(arguments, name) for arguments in given for name in "tu"]
-    docket = Docket()
+    docket = DecisionBatcher()
     together = await asyncio.gather(*(docket.decide(POLICY, one) for one in requests))
     assert together == [decide(POLICY, one) for one in requests]
     outcomes = [decision.outcome for decision in together[::2]]
@@ -33,7 +33,7 @@ async def test_each_call_gets_its_own_decision():
 
 
 async def test_a_cancelled_call_leaves_the_others_their_decisions():
-    docket = Docket()
+    docket = DecisionBatcher()
     first, second = (
         asyncio.create_task(docket.decide(POLICY, request({"n": n}))) for n in (1, 500)
     )

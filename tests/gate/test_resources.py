@@ -2,7 +2,7 @@
 
 import pytest
 
-from gateway.gate.uris import is_normal
+from gateway.gate.resolve import is_normal
 from tests.gate.support import forbid
 from tests.harness.client import ERAS, HANDSHAKE, STATELESS
 from tests.harness.gateway import ALLOW_ALL

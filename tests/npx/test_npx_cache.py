@@ -9,7 +9,7 @@ import pytest
 from gateway.registry.npx.cache import NpxCache
 from gateway.settings import Settings
 from gateway.upstream.failures import ServerFailure
-from gateway.upstream.processes import Processes
+from gateway.upstream.process.supervisor import Processes
 from gateway.upstream.target import Local
 from tests.harness.support import needs
 

@@ -3,11 +3,13 @@ from hypothesis import given, seed, settings
 from hypothesis import strategies as st
 
 from gateway.registry.npx.cache import npx_advice
-from gateway.registry.npx.command import NpxCommand, Package, default_bin, parse
+from gateway.registry.npx.command import NpmPackage, NpxCommand, default_bin, parse
 from gateway.registry.server import Definition
 
 names = st.from_regex(r"(@[a-z]{1,4}/)?[a-z][a-z0-9-]{0,6}", fullmatch=True)
-packages = st.builds(Package, names, st.sampled_from(["", "latest", "1.2.3", "^1.2", "2.0.0-rc.1"]))
+packages = st.builds(
+    NpmPackage, names, st.sampled_from(["", "latest", "1.2.3", "^1.2", "2.0.0-rc.1"])
+)
 words = st.sampled_from(["-y", "-p", "--", "--package=a", "a", "a@1", ""]) | st.text(max_size=6)
 
 

@@ -8,13 +8,13 @@ import pytest
 from mcp.client.oauth import AuthorizationServerMetadata
 
 from gateway.registry.oauth.discovery import Network
-from gateway.registry.oauth.shelf import Shelf, Storage
 from gateway.registry.oauth.steps import require_public
+from gateway.registry.oauth.store import Storage, VaultOAuthStore
 from gateway.registry.server import Definition
 from gateway.services import Services
 from gateway.settings import Settings
-from gateway.upstream.addresses import PrivateAddress
 from gateway.upstream.failures import NeedsAuth
+from gateway.upstream.transports.ssrf import PrivateAddress
 from tests.harness.gateway import ALLOW_ALL
 from tests.oauth.provider import consent
 from tests.oauth.test_flow import authorize, begin, caller, finish, status
@@ -93,7 +93,7 @@ async def test_two_processes_refresh_once(gateway, provider, name, services):
 async def test_the_store_compares_and_cleans_up(name, services):
     parts = services.servers
     storage = Storage(parts.vault, parts.stored, services.database, services.log)
-    shelf = Shelf(storage, parts.registry.get(name), None)
+    shelf = VaultOAuthStore(storage, parts.registry.get(name), None)
     assert await shelf.swap("brief", None, "one", 0.3)
     assert not await shelf.swap("brief", "other", "two")
     time.sleep(0.3)

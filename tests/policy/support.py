@@ -1,10 +1,9 @@
 """Compiles small policies in this process, and asks them about one tool."""
 
 from gateway.policy import vocabulary
-from gateway.policy.decide import Request, decide
-from gateway.policy.listing import hidden_because
-from gateway.policy.revision import compile_revision
-from gateway.policy.selection import Policy
+from gateway.policy.compile.revision import compile_revision
+from gateway.policy.decide import Request, decide, hidden_because
+from gateway.policy.engine.policy import Policy
 
 SANDBOX = vocabulary.sandbox("box")
 SERVER = vocabulary.server("srv")

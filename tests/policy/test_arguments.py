@@ -2,7 +2,7 @@ import copy
 
 import pytest
 
-from gateway.policy.arguments import MAX_KEYS, MAX_VALUES
+from gateway.policy.context.arguments import MAX_KEYS, MAX_VALUES
 from gateway.protocol import decode
 from tests.policy.support import approve, call, forbid, permit, policy_of
 

@@ -4,9 +4,9 @@ from pathlib import Path
 
 import pytest
 
-from gateway.policy.case_runs import run_cases
-from gateway.policy.cases import parse_cases
-from gateway.policy.findings import Rejected
+from gateway.policy.compile.findings import Rejected
+from gateway.policy.testing.cases import parse_cases
+from gateway.policy.testing.runner import run_cases
 from gateway.revisions.folder import read_folder
 from gateway.settings import Settings
 from tests.policy.support import forbid, permit, policy_from

@@ -3,9 +3,9 @@ from pathlib import Path
 import cedarpy
 import pytest
 
-from gateway.policy.case_runs import run_cases
-from gateway.policy.revision import files_in_role
-from gateway.policy.selection import Policy
+from gateway.policy.compile.revision import files_in_role
+from gateway.policy.engine.policy import Policy
+from gateway.policy.testing.runner import run_cases
 from gateway.revisions.compiler import compile_in_child
 from gateway.revisions.folder import read_folder
 from gateway.settings import Settings

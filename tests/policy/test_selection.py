@@ -12,10 +12,9 @@ from hypothesis import HealthCheck, given, seed, settings
 from hypothesis import strategies as st
 
 from gateway.policy import vocabulary
-from gateway.policy.decide import Request, decide
-from gateway.policy.listing import hidden_because
-from gateway.policy.revision import compile_revision
-from gateway.policy.selection import Policy
+from gateway.policy.compile.revision import compile_revision
+from gateway.policy.decide import Request, decide, hidden_because
+from gateway.policy.engine.policy import Policy
 from tests.policy import generated, support
 from tests.policy.generated import DECLARED, SANDBOXES, TIMES, TOOLS, Generated, entity, uid
 

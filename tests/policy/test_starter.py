@@ -7,8 +7,8 @@ import cedarpy
 import pytest
 
 from gateway.policy import vocabulary
+from gateway.policy.compile.entity_files import PARENT_TYPES
 from gateway.policy.decide import Request, decide
-from gateway.policy.entity_files import PARENT_TYPES
 from gateway.revisions.compiler import compile_in_child
 from gateway.revisions.folder import read_folder
 from gateway.settings import Settings

@@ -12,12 +12,12 @@ import msgspec
 import psutil
 import pytest
 
+from gateway.builtins.scripts.execution import ScriptExecution
+from gateway.builtins.scripts.runner import ScriptError, Scripts
 from gateway.errors import Forbidden, GatewayError, InvalidInput
-from gateway.primordials.scripts.execution import Execution
-from gateway.primordials.scripts.runner import ScriptError, Scripts
 from gateway.protocol import RpcError
 from gateway.settings import MIB, Settings
-from gateway.upstream.processes import Processes
+from gateway.upstream.process.supervisor import Processes
 
 pytestmark = pytest.mark.anyio
 
@@ -285,7 +285,7 @@ async def test_a_malformed_line_ends_the_script(tools, line):
         async def receive(self):
             return line.split(b" ", 1)
 
-    execution = Execution(Tools.NAMES, tools, Settings())
+    execution = ScriptExecution(Tools.NAMES, tools, Settings())
     with pytest.raises(GatewayError, match=r"malformed|not JSON"):
         await execution.run(Garbled(), "")
     assert not execution.worker_is_reusable

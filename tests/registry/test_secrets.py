@@ -1,6 +1,7 @@
 """Secrets are sealed, write-only, and bound to where they first went."""
 
 import json
+import re
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -144,6 +145,8 @@ def test_markers_are_found_nowhere(gateway, make_server):
         "log": gateway.output().encode(),
         **{file.name: file.read_bytes() for file in gateway.home.path.glob("cedargate.db*")},
     }
+    # Digests and ids hold the four digits by chance. In a marker they stand between quotes.
+    places = {place: re.sub(rb"[0-9a-f-]{8,}", b"", content) for place, content in places.items()}
     assert b'"text":"[masked]"' in places["records"]
     assert [place for place, content in places.items() if b"5f2b" in content] == []
 

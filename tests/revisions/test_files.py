@@ -3,8 +3,8 @@ import json
 import pytest
 
 from gateway.errors import Conflict, InvalidInput, LimitExceeded
-from gateway.policy.profiles import Profile
-from gateway.policy.revision import compile_revision
+from gateway.policy.compile.profiles import Profile
+from gateway.policy.compile.revision import compile_revision
 from gateway.revisions import folder
 from gateway.settings import Settings
 from tests.policy.support import forbid, permit

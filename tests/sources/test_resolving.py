@@ -10,12 +10,17 @@ from gateway.registry.sources.configs import read_config
 from gateway.registry.sources.manifest import Input, read_manifest
 from gateway.registry.sources.service import Sources
 from gateway.registry.spec import ServerFields
+from gateway.secrets.masking import Masker
 from gateway.settings import Settings
-from gateway.upstream.addresses import PrivateAddress, PublicNetwork, guarded_client, is_public
 from gateway.upstream.failures import NotReached
-from gateway.upstream.masking import Masker
 from gateway.upstream.target import Remote
-from gateway.upstream.web import ServerHttp
+from gateway.upstream.transports.http_client import ServerHttp
+from gateway.upstream.transports.ssrf import (
+    PrivateAddress,
+    PublicNetwork,
+    guarded_client,
+    is_public,
+)
 from tests.sources.site import package, remote_at
 
 pytestmark = pytest.mark.anyio

@@ -101,7 +101,8 @@ def test_failures_are_told_by_their_kind_alone(gateway, collector, make_server):
     assert (decision.parent, request.attributes["error.type"]) == (request.id, "tool_error")
     assert spans_of(collector, "2", 3)[1].attributes["error.type"] == "tool_error"
     assert spans_of(collector, "3", 3)[1].attributes["rpc.response.status_code"].startswith("-")
-    names = [spans_of(collector, digit, 1)[-1].name for digit in "456"]
+    counts = {"4": 1, "5": 1, "6": 2}
+    names = [spans_of(collector, digit, count)[-1].name for digit, count in counts.items()]
     assert names == ["tools/call", OTHER, "resources/read"]
     assert not any(MARKER.encode() in body for _, body in collector.received)
 

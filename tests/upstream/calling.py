@@ -3,7 +3,7 @@
 import asyncio
 
 from gateway import protocol
-from gateway.upstream.dialects import Caller
+from gateway.upstream.rpc.versions import Caller
 from gateway.upstream.target import Local, Remote, Target
 from tests.harness.support import wait_for
 

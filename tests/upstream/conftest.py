@@ -4,8 +4,8 @@ import pytest
 
 from gateway.settings import Settings
 from gateway.upstream.connection import Connection
-from gateway.upstream.probe import Unattended
-from gateway.upstream.processes import Processes
+from gateway.upstream.probe import NoClient
+from gateway.upstream.process.supervisor import Processes
 
 
 @pytest.fixture(scope="session")
@@ -32,9 +32,7 @@ async def connect(processes):
     opened = []
 
     async def connect(target, era="handshake", **settings):
-        opened.append(
-            connection := Connection(target, Unattended(), processes, Settings(**settings))
-        )
+        opened.append(connection := Connection(target, NoClient(), processes, Settings(**settings)))
         await connection.open(era)
         await connection.watch_lists()
         return connection

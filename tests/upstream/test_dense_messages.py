@@ -7,7 +7,7 @@ from gateway import protocol
 from gateway.settings import Settings
 from gateway.upstream.failures import BadAnswer
 from gateway.upstream.listing import fetch_kind
-from gateway.upstream.messages import Unreadable, messages_in
+from gateway.upstream.rpc.messages import Unreadable, messages_in
 
 HALF = b"[%b0]" % (b"0," * (protocol.MAX_SERVER_MARKS // 2))
 DENSE = b"[%b,%b]" % (HALF, HALF)

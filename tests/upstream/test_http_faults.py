@@ -5,13 +5,13 @@ import asyncio
 import httpcore2
 import pytest
 
+from gateway.secrets.masking import Masker
 from gateway.settings import Settings
-from gateway.upstream.channel import Channel
 from gateway.upstream.failures import ServerFailure
-from gateway.upstream.masking import Masker
-from gateway.upstream.streamable_http import StreamableHttpTransport
+from gateway.upstream.rpc.channel import Channel
 from gateway.upstream.target import Remote
-from gateway.upstream.web import ServerHttp
+from gateway.upstream.transports.http_client import ServerHttp
+from gateway.upstream.transports.streamable_http import StreamableHttpTransport
 
 
 @pytest.mark.anyio

@@ -5,7 +5,7 @@ import pytest
 from gateway.settings import Settings
 from gateway.upstream.failures import ServerFailure
 from gateway.upstream.pool import Key, Pool
-from gateway.upstream.probe import Unattended
+from gateway.upstream.probe import NoClient
 from tests.harness.scripted import tool
 from tests.harness.support import is_running
 from tests.upstream.calling import call, eventually, target_of, tool_names
@@ -20,7 +20,7 @@ class Observer:
         self.health = []
 
     def peer_for(self, key):
-        return Unattended()
+        return NoClient()
 
     def subscriptions_of(self, key):
         return ()

@@ -7,11 +7,11 @@ import random
 import pytest
 
 from gateway.policy import vocabulary
-from gateway.policy.explain import cedar_text
+from gateway.policy.engine.explain import cedar_text
 from gateway.workbench.cells import cell_of
 from gateway.workbench.diff import Comparison
-from gateway.workbench.editions import Edition
 from gateway.workbench.inventory import Inventory
+from gateway.workbench.normalized import NormalizedRevision
 from tests.policy.support import approve, call, forbid, permit, policy_from, policy_of, tool
 
 CAP = "context.args.amount <= 500"
@@ -23,7 +23,7 @@ JOINED = {"entities/people.json": json.dumps([ANN])}
 def edition(given):
     rules, more = given if isinstance(given, tuple) else (given, {})
     files = {"policies/main.cedar": rules} | more
-    return Edition(policy_from(files), files)
+    return NormalizedRevision(policy_from(files), files)
 
 
 def diff(old, new):
