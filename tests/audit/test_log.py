@@ -2,6 +2,7 @@ import asyncio
 import threading
 import time
 from datetime import datetime
+from functools import partial
 
 import pytest
 from sqlalchemy import insert
@@ -204,3 +205,29 @@ async def test_a_write_that_hangs_refuses_its_callers_and_those_behind(store):
     names = [entry["username"] for entry in store.records("note")]
     assert names == ["ann", "in doubt", "kept", "later"]
     assert store.records("log_outage")[0]["log_outage"] == {"requests_refused": 1}
+
+
+async def test_a_write_refuses_its_own_record_and_no_other_of_the_batch(store):
+    def write(nonce, connection, entry):
+        connection.execute(insert(tables.spent_states).values(nonce=nonce, expires_at="9999"))
+        if nonce == "refused":
+            raise Conflict("over budget")
+        return entry | {"resource_id": nonce}
+
+    nonces = ("first", "refused", "last")
+    commits = [store.log.commit_with(note(), partial(write, nonce)) for nonce in nonces]
+    plain, first, refused, last = await asyncio.gather(
+        store.log.commit(note()), *commits, return_exceptions=True
+    )
+
+    assert (plain, first["resource_id"], last["resource_id"]) == (None, "first", "last")
+    assert (type(refused), store.log.failing) == (Conflict, False)
+    written = store.records("note")
+    assert [one["resource_id"] for one in written] == ["thing", "first", "last"]
+    assert len({one["timestamp"] for one in written}) == 1
+    assert sorted(nonce for (nonce,) in store.sql("SELECT nonce FROM spent_states")) == [
+        "first",
+        "last",
+    ]
+    await store.log.checkpoint()
+    assert store.verify().ok
