@@ -26,7 +26,8 @@ test-all: test test-slow
 
 test-postgres: $(READY)
 	TEST_DATABASE=postgres $(PYTEST) \
-		tests/store tests/audit tests/reporting tests/end_to_end tests/released $(ARGS)
+		tests/store tests/audit tests/reporting tests/end_to_end tests/released \
+		tests/backups/test_earlier_formats.py $(ARGS)
 
 bench: $(READY)
 	@$(BIN)/python -m tests.benchmarks $(ARGS)
