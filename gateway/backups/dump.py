@@ -1,4 +1,4 @@
-"""Makes a backup of a gateway that goes on serving."""
+"""Makes a backup while the gateway goes on serving."""
 
 from collections.abc import AsyncIterator
 from functools import partial
@@ -22,6 +22,8 @@ _seq = audit_records.c.seq
 
 
 class Backups:
+    """Streams backups."""
+
     def __init__(self, database: Database, chain: Chain, log: AuditLog, keys: Keys) -> None:
         self._database = database
         self._chain = chain
@@ -29,7 +31,7 @@ class Backups:
         self._keys = keys
 
     async def begin(self, username: str) -> AsyncIterator[bytes]:
-        """The backup is on record, and holds that record, before a byte of it is given out."""
+        """Records the backup before any of it is sent, so the backup holds its own record."""
         await self._log.commit(records.management("backup", username, "gateway", change="made"))
         await self._log.checkpoint()
         sealer = BackupSealer(self._keys)
@@ -42,7 +44,7 @@ class Backups:
         for chunk in state:
             yield chunk
         try:
-            # Records never change, so each page is read apart, and a slow reader holds up nothing.
+            # Records never change, so pages need no shared transaction for a slow reader to hold.
             for first in range(head.pruned_seq + 1, head.seq + 1, _PAGE):
                 yield await self._database.read(partial(self._page, sealer, head, first))
             yield encode(sealer.seal()) + b"\n"
@@ -50,7 +52,7 @@ class Backups:
             yield encode({"error": error.message}) + b"\n"
 
     def _state(self, sealer: BackupSealer, connection: Connection) -> tuple[Head, list[bytes]]:
-        """All but the log's records, as it was at one moment."""
+        """Everything but the audit records, read in one transaction."""
         head = self._chain.head(connection, lock=False)
         heading = {
             "cedargate_backup": FORMAT,

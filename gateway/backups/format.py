@@ -39,7 +39,7 @@ class BackupSealer:
 
 
 def key_check(keys: Keys) -> str:
-    """Tells other keys apart from a damaged file."""
+    """Lets a restore tell wrong keys from a damaged file."""
     return keys.backup_mac(b"")
 
 

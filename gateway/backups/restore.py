@@ -27,6 +27,8 @@ _ROWS_AT_ONCE = 500
 
 @dataclass
 class Restored:
+    """What a restore loaded."""
+
     created_at: str
     last_seq: int
     unreadable_secrets: int  # Sealed with a master key that is not at hand.
@@ -39,7 +41,7 @@ async def restore(path: Path, settings: Settings) -> Restored:
             raise InvalidInput(f"{path} is read twice, so it must be a file and not a pipe")
         values = format.read(file, keys)
         heading = next(values)
-        for _ in values:  # Nothing is written, nor a database made, until the seal has held.
+        for _ in values:  # Nothing is written, nor a database made, until the MAC is checked.
             pass
         if not schema.is_known(heading["schema"]):
             raise InvalidInput(

@@ -80,8 +80,8 @@ class HandshakeEndpoint:
             raise HttpError(406, "the Accept header must allow text/event-stream")
         context, subscriber = self._context(exchange, session), session.subscriber
         with exchange.limiter.stream(exchange):
-            if session.stream and session.stream.standing:
-                session.stream.standing.interrupt()  # The client has lost that stream.
+            if session.stream and session.stream.long_lived:
+                session.stream.long_lived.interrupt()  # The client has lost that stream.
             session.stream, subscriber.context = exchange, context
             try:
                 await self._notifier.catch_up(subscriber, context)

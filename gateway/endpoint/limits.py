@@ -28,7 +28,7 @@ class Exchange:
     reply: Response
     limiter: "SandboxLimiter"
     access: Interruptible = field(default_factory=Interruptible)  # Ends with its token.
-    standing: Interruptible | None = None  # Set if its response is a long-lived stream.
+    long_lived: Interruptible | None = None  # Set if its response is a long-lived stream.
     silent_since: float | None = None  # Set while it waits for more of the body.
     size: int = 0  # Of its body, once that is large enough to count.
 
@@ -73,8 +73,8 @@ class SandboxLimiter:
         """End its long-lived streams, and open no more."""
         self.is_stopping = True
         for exchange in self.exchanges:
-            if exchange.standing:
-                exchange.standing.interrupt()
+            if exchange.long_lived:
+                exchange.long_lived.interrupt()
 
     def end_silent(self, since: float) -> None:
         """End the requests whose body has not moved since then."""
@@ -104,8 +104,8 @@ class SandboxLimiter:
             raise self._settings.exceeded("max_open_streams", "too many streams are open")
         self._streams += 1
         try:
-            with Interruptible() as exchange.standing:
-                exchange.reply.on_disconnect = exchange.standing.interrupt
+            with Interruptible() as exchange.long_lived:
+                exchange.reply.on_disconnect = exchange.long_lived.interrupt
                 yield
         finally:
             self._streams -= 1

@@ -129,7 +129,7 @@ class McpRoute:
 
     def _count_exchanges(self) -> dict[Labels, int]:
         found = [one for limiter in self._limiters.values() for one in limiter.exchanges]
-        streams = sum(one.standing is not None for one in found)
+        streams = sum(one.long_lived is not None for one in found)
         return {("request",): len(found) - streams, ("stream",): streams}
 
     async def _answer(self, exchange: Exchange, verb: str, receive: Receive) -> Answer:

@@ -121,8 +121,8 @@ class Sessions:
         for sealed in [sealed for sealed, session in kept.items() if should_drop(session)]:
             session = kept.pop(sealed)
             self._gate.dismiss(session.subscriber)
-            if session.stream and session.stream.standing:
-                session.stream.standing.interrupt()
+            if session.stream and session.stream.long_lived:
+                session.stream.long_lived.interrupt()
             for request in session.requests.values():
                 request.interrupt()
         if not kept:

@@ -1,61 +1,19 @@
-"""What the gateway needs of a client's socket, and ASGI gives an application no way to do.
-
-The certificate that `serve` presents.
-"""
+"""What the HTTP server needs below ASGI: a timeout for clients that stop reading, and TLS."""
 
 import asyncio
 import ssl
-from typing import Any, cast
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from gateway.errors import InvalidInput
 from gateway.settings import Settings
 
-_SMALL_BYTES = 16 << 10
-
-
-class _JoiningTransport:
-    """Sends a reply's head together with its body: one system call, and one wake-up, fewer."""
-
-    def __init__(self, transport: asyncio.Transport, loop: asyncio.AbstractEventLoop) -> None:
-        self._transport = transport
-        self._loop = loop
-        self._head = b""
-        self.is_closing = transport.is_closing
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._transport, name)
-
-    def write(self, data: bytes) -> None:
-        if self._head and len(data) < _SMALL_BYTES:
-            data, self._head = self._head + data, b""
-        elif not self._head and data.startswith(b"HTTP/1.1 200"):
-            self._head = data
-            self._loop.call_soon(self._flush)  # In case no body follows.
-            return
-        self._flush()
-        self._transport.write(data)
-
-    def close(self) -> None:
-        self._flush()
-        self._transport.close()
-
-    def _flush(self) -> None:
-        head, self._head = self._head, b""
-        if head and not self.is_closing():
-            self._transport.write(head)
-
 
 def http_protocol(stall_timeout: float) -> type[asyncio.Protocol]:
-    """It also hangs up on a client that has stopped reading."""
+    """Uvicorn's HTTP protocol, made to disconnect a client that has stopped reading."""
 
     class GatewayHttp(HttpToolsProtocol):
         _stall: asyncio.TimerHandle | None = None
-
-        def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-            super().connection_made(transport)
-            self.transport = cast(asyncio.Transport, _JoiningTransport(transport, self.loop))
 
         def pause_writing(self) -> None:
             super().pause_writing()
@@ -77,6 +35,7 @@ def http_protocol(stall_timeout: float) -> type[asyncio.Protocol]:
 
 
 def server_context(settings: Settings) -> ssl.SSLContext | None:
+    """The TLS context that `serve` uses, or None if no certificate is set."""
     certificate, key = settings.tls_cert_file, settings.tls_key_file
     if certificate is None and key is None:
         return None

@@ -61,14 +61,14 @@ class SessionStream:
                 answer.set_exception(RpcError(protocol.INTERNAL_ERROR, "the client has left"))
 
     def _send(self, message: bytes) -> bool:
-        standing = self._session.stream
-        return _push(self._exchange, message) or bool(standing and _push(standing, message))
+        long_lived = self._session.stream
+        return _push(self._exchange, message) or bool(long_lived and _push(long_lived, message))
 
 
 def _push(exchange: Exchange, message: bytes) -> bool:
     has_room = not (exchange.reply.is_stalled and exchange.limiter.has_too_much_unread())
     if has_room and exchange.reply.push(message):
         return True
-    if exchange.standing:  # Closing the stream tells the client that it has missed something.
-        exchange.standing.interrupt()
+    if exchange.long_lived:  # Closing the stream tells the client that it has missed something.
+        exchange.long_lived.interrupt()
     return False

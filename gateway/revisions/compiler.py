@@ -31,6 +31,8 @@ _IDLE_SECONDS = 30  # Then the child is ended, so that an idle gateway does not 
 
 
 class RevisionRejected(InvalidInput):
+    """A revision has errors. `details["findings"]` lists them."""
+
     def __init__(self, findings: list[Finding]) -> None:
         errors = [finding for finding in findings if finding.severity == "error"]
         more = f" (and {count_of(len(errors) - 1, 'more error')})" if len(errors) > 1 else ""
@@ -59,7 +61,7 @@ def compile_in_child(
     try:
         answer = _children.run({"files": files, "check": check, "known": known})
     except _ChildFailed as failure:
-        return Compiled(findings=[_blame(files_in_role(files, "rules"), str(failure))])
+        return Compiled(findings=[_crash_finding(files_in_role(files, "rules"), str(failure))])
     return msgspec.json.decode(answer, type=Compiled)
 
 
@@ -68,7 +70,7 @@ def format_in_child(files: Mapping[str, str]) -> Formatted:
     try:
         answer = _children.run({"files": files, "format": True})
     except _ChildFailed as failure:
-        return Formatted(findings=[_blame(files, str(failure))])
+        return Formatted(findings=[_crash_finding(files, str(failure))])
     return msgspec.json.decode(answer, type=Formatted)
 
 
@@ -105,8 +107,8 @@ class _Child:
             return answer
         if self._process.wait() < 0:
             raise _ChildFailed("Cedar's parser crashed")
-        last_words = stderr.decode(errors="replace").strip().rpartition("\n")[2]
-        raise _ChildFailed(f"compiling failed ({last_words[:200]})")
+        last_line = stderr.decode(errors="replace").strip().rpartition("\n")[2]
+        raise _ChildFailed(f"compiling failed ({last_line[:200]})")
 
     def close(self) -> None:
         """Ends the child, and the job that it may be running."""
@@ -182,7 +184,7 @@ _children = _Children()
 atexit.register(_children.close_idle)
 
 
-def _blame(rule_files: Mapping[str, str], problem: str) -> Finding:
+def _crash_finding(rule_files: Mapping[str, str], problem: str) -> Finding:
     rules = [
         (len(statement.text), path, statement.line)
         for path, text in rule_files.items()

@@ -12,6 +12,8 @@ _SERVER_NAME = "cedargate"
 
 @dataclass(frozen=True)
 class AgentConfig:
+    """The text of an agent's MCP config, and where that goes."""
+
     agent: str
     file: str  # Where the agent looks for it.
     text: str

@@ -21,6 +21,8 @@ Label = Annotated[
 
 
 class SandboxSpec(BaseModel):
+    """A new sandbox: its name, profile and servers, and who it acts for."""
+
     model_config = ConfigDict(extra="forbid")
 
     name: str

@@ -8,6 +8,8 @@ from sqlalchemy import Connection, Engine, RootTransaction
 
 
 class Backend(Protocol):
+    """The operations that SQLite and PostgreSQL do differently."""
+
     engine: Engine
     driver_error: type[Exception]
     poll_seconds: float  # How often to ask whether something has changed.

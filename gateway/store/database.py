@@ -20,6 +20,8 @@ _SILENCE_SECONDS = 5
 
 
 class Database:
+    """Runs reading transactions in worker threads, and writing ones in turn in one thread."""
+
     def __init__(
         self,
         place: Path | str,
@@ -71,11 +73,11 @@ class Database:
         return await self.submit(work)
 
     def submit(self, work: Callable[[Connection], T]) -> asyncio.Future[T]:
-        """The same, begun at once. Transactions run in the order that they are submitted."""
+        """Like `write`, but submitted at once. Transactions run in the order that they are submitted."""
         return self._in_writer(self._write, work)
 
     def submit_short(self, work: Callable[[Connection], None]) -> asyncio.Future[None]:
-        """The same, for a few quick statements. Where they need not wait, they run right here.
+        """Like `submit`, for a few quick statements. If the lock is free, they run on the loop.
 
         Only the sync then goes to the thread. Each statement there would have to win the
         interpreter's lock back from a busy event loop, which takes longer than the statement.
@@ -83,7 +85,7 @@ class Database:
         try:
             transaction = None if self._unfinished else self.backend.begin_without_waiting()
         except self._failures:
-            transaction = None  # The usual way waits, or says what is wrong.
+            transaction = None  # `submit` will wait for the lock, or report the error.
         if transaction is None:
             return self.submit(work)
         failure = None

@@ -12,6 +12,8 @@ T = TypeVar("T")
 
 
 class Documents(Generic[T]):
+    """Reads and writes one table of documents. `current` is the copy in memory."""
+
     def __init__(self, table: Table, kind: type[T], snapshot: Snapshot) -> None:
         self.current: Mapping[str, T] = {}
         self._table = table

@@ -14,7 +14,7 @@ _ROWS_TO_A_STATEMENT = 64
 
 
 def announce_change(connection: Connection) -> None:
-    """Other replicas hear of it when the transaction commits."""
+    """Notify the other replicas when the transaction commits."""
     if connection.dialect.name == "postgresql":
         connection.exec_driver_sql(f"NOTIFY {CHANNEL}")
 

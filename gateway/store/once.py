@@ -10,6 +10,8 @@ _column = spent_states.c
 
 
 class OnceOnly:
+    """The nonces that have been used. Replicas share them."""
+
     def __init__(self, database: Database) -> None:
         self._database = database
 

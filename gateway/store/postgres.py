@@ -31,6 +31,8 @@ _RECONNECT_SECONDS = 1
 
 
 class Postgres:
+    """The PostgreSQL backend."""
+
     driver_error: type[Exception] = psycopg.Error
     poll_seconds = 0.5  # Also how a replica learns that it has lost the database.
 

@@ -74,7 +74,7 @@ def _alembic_config() -> "Config":
 
 
 def _create_tables(connection: Connection) -> None:
-    """What the migrations make of an empty database. A test holds the two equal."""
+    """Create the current tables directly. A test checks that the migrations give the same."""
     tables.metadata.create_all(connection, checkfirst=False)
     connection.execute(tables.generation.insert().values(value=0))
     version = Table(

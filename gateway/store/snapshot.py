@@ -1,4 +1,4 @@
-"""Keeps the in-memory state, which calls read without a query, level with the database."""
+"""Keeps the in-memory state, which calls read without a query, in sync with the database."""
 
 import asyncio
 import logging
@@ -22,18 +22,22 @@ _PAUSE_SECONDS = 0.02
 
 
 class Follower(Protocol):
+    """A part of the in-memory state, which reloads itself after a change."""
+
     def load(self, connection: Connection) -> Callable[[], None]:
         """Read what changed, in a worker thread. Return the step that puts it in force."""
 
 
 def next_generation(connection: Connection) -> int:
-    """Mark this transaction as one that every process must hear of."""
+    """Raise the generation number, so that every process reloads after this transaction."""
     announce_change(connection)
     bump = update(generation).values(value=generation.c.value + 1).returning(generation.c.value)
     return int(connection.scalars(bump).one())
 
 
 class Snapshot:
+    """Reloads every follower when the database's generation number rises."""
+
     def __init__(self, database: Database) -> None:
         self.generation = -1
         self._database = database
@@ -53,7 +57,7 @@ class Snapshot:
         self._listeners.append(listener)
 
     def require_current(self) -> None:
-        """A process that may have missed a revocation must not decide."""
+        """Raises if this process may have missed a change, such as a revoked token."""
         if self._problem:
             raise _not_current(self._problem)
         if self._asked_at:
@@ -65,7 +69,7 @@ class Snapshot:
             pass
 
     async def look_again(self) -> None:
-        """Wait briefly for changes that were committed by now. All who ask share one query."""
+        """Wait briefly for changes that were committed by now. Callers share one query."""
         self._next_look = self._next_look or asyncio.Event()
         self._news.set()
         with suppress(TimeoutError):
@@ -73,7 +77,7 @@ class Snapshot:
                 await self._next_look.wait()
 
     async def refresh(self) -> None:
-        self._require_answering()  # Rather than queue behind a question that hangs.
+        self._require_answering()  # Rather than queue behind a query that hangs.
         async with self._refreshing:
             self._asked_at = time.monotonic()
             try:
@@ -106,7 +110,8 @@ class Snapshot:
                 await self._refresh_and_report()
                 if look:
                     look.set()
-                    await asyncio.sleep(_PAUSE_SECONDS)  # Anyone can cause a look.
+                    # Unauthenticated requests trigger a refresh, so throttle it.
+                    await asyncio.sleep(_PAUSE_SECONDS)
 
     def _require_answering(self) -> None:
         allowed = self._database.timeout + _SILENCE_ALLOWED_SECONDS

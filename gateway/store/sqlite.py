@@ -13,12 +13,14 @@ from gateway.errors import Unavailable
 
 
 class Sqlite:
+    """The SQLite backend."""
+
     driver_error: type[Exception] = sqlite3.Error
     poll_seconds = 0.2
 
     def __init__(self, path: Path, timeout: float) -> None:
         self._path = path
-        self._impatient: Connection | None = None
+        self._no_wait_connection: Connection | None = None
         self.engine = create_engine(
             URL.create("sqlite", database=str(path)),
             connect_args={"timeout": timeout, "isolation_level": None},
@@ -48,19 +50,19 @@ class Sqlite:
     def begin_without_waiting(self) -> RootTransaction | None:
         if not self._is_same_file():
             return None
-        if self._impatient is None:
-            self._impatient = self.engine.connect()
-            self._impatient.connection.cursor().execute("PRAGMA busy_timeout=0")
-        self._impatient.connection.cursor().execute("BEGIN IMMEDIATE")
-        return self._impatient.begin()
+        if self._no_wait_connection is None:
+            self._no_wait_connection = self.engine.connect()
+            self._no_wait_connection.connection.cursor().execute("PRAGMA busy_timeout=0")
+        self._no_wait_connection.connection.cursor().execute("BEGIN IMMEDIATE")
+        return self._no_wait_connection.begin()
 
     def close(self) -> None:
-        if self._impatient:
-            self._impatient.close()
+        if self._no_wait_connection:
+            self._no_wait_connection.close()
         self.engine.dispose()
 
     async def listen(self, on_change: Callable[[], None]) -> None:
-        """SQLite sends no notices."""
+        """SQLite has no notifications, so changes are found by polling."""
 
     def _is_same_file(self) -> bool:
         with suppress(FileNotFoundError):

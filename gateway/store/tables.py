@@ -95,7 +95,7 @@ audit_head = Table(
     Column("mac", Text, nullable=False),
 )
 
-# The line is the truth. The other columns are derived from it, for searching.
+# `line` is the record itself. The other columns are derived from it, for searching.
 audit_records = Table(
     "audit_records",
     metadata,

@@ -28,6 +28,8 @@ _OUT_OF_MEMORY = ("memory", "")
 
 
 class GatewayPipe:
+    """Reads lines from the gateway, and writes lines to it."""
+
     def __init__(self, longest: int) -> None:
         self._longest = longest
         # The engine is given the standard output, so the lines go by a descriptor of their own.
@@ -48,6 +50,8 @@ class GatewayPipe:
 
 
 class Script:
+    """One run of a script, in a JavaScript context of its own."""
+
     def __init__(self, channel: GatewayPipe, job: str) -> None:
         self._channel = channel
         self._incoming = job

@@ -18,6 +18,8 @@ _LEAST_PAYLOAD_BYTES = 16 << 10  # An error's message fits, however low the limi
 
 
 class Worker:
+    """A process that runs one sandbox's scripts, one at a time."""
+
     def __init__(self, sandbox_id: str, processes: Processes, settings: Settings) -> None:
         self.sandbox_id = sandbox_id
         self._processes = processes
