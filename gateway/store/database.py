@@ -77,7 +77,7 @@ class Database:
         return self._in_writer(self._write, work)
 
     def submit_short(self, work: Callable[[Connection], None]) -> asyncio.Future[None]:
-        """Like `submit`, for a few quick statements. If the lock is free, they run on the loop.
+        """Like `submit`, for quick statements. If the lock is free, they run on the loop.
 
         Only the sync then goes to the thread. Each statement there would have to win the
         interpreter's lock back from a busy event loop, which takes longer than the statement.
