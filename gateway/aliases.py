@@ -31,6 +31,11 @@ def install() -> None:
     sys.meta_path.insert(0, _Finder())
 
 
+def uninstall() -> None:
+    """Modules that are imported from now on have only their current names."""
+    sys.meta_path[:] = [finder for finder in sys.meta_path if not isinstance(finder, _Finder)]
+
+
 class _Finder:
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None

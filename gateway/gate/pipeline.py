@@ -16,7 +16,7 @@ notifications/server_requests.py.
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from types import TracebackType
 from typing import NoReturn, Protocol
@@ -144,6 +144,8 @@ class Gate:
         try:
             await self._resume(call)
             result = await self._run(call)
+            if not asks_for_input(result):
+                return result
             state = structs.replace(call.state, grant=call.approval.receipt)
         except InputRequired as approval:
             result = {"resultType": "input_required", "inputRequests": approval.questions}
@@ -156,9 +158,9 @@ class Gate:
             self._count_out(call)
             if call.suspended:
                 self._suspended.cancel_unless_waiting(call.suspended)
-        if asks_for_input(result) and state != RequestState():
-            return result | {"requestState": self._states.seal(context, method.name, params, state)}
-        return result
+        if state == RequestState():
+            return result
+        return result | {"requestState": self._states.seal(context, method.name, params, state)}
 
     async def _run(self, call: _Call) -> Json:
         """Each `continue` decides the call again, since what it was decided on may have changed.
@@ -451,8 +453,8 @@ class Gate:
             if view.permits("listRoots", server.entity):
                 await self._forwarder.tell_roots_changed(context.with_sandbox(view.sandbox), server)
 
-    async def _view(self, context: RequestContext) -> View:
-        return await self._views.of(context.sandbox.id, context.era)
+    def _view(self, context: RequestContext) -> Awaitable[View]:
+        return self._views.of(context.sandbox.id, context.era)
 
 
 class OutcomeRecorder:

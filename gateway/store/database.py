@@ -73,7 +73,7 @@ class Database:
         return await self.submit(work)
 
     def submit(self, work: Callable[[Connection], T]) -> asyncio.Future[T]:
-        """Like `write`, but submitted at once. Transactions run in the order that they are submitted."""
+        """Like `write`, but begun at once. Transactions run in the order of submission."""
         return self._in_writer(self._write, work)
 
     def submit_short(self, work: Callable[[Connection], None]) -> asyncio.Future[None]:

@@ -43,6 +43,19 @@ def test_a_program_written_for_the_first_release_runs(tmp_path):
     assert (done.stderr, done.stdout) == ("", "allow deny 1\nNone BuiltInTools\n")
 
 
+def test_the_command_itself_runs_without_wrappers():
+    program = """
+import contextlib, inspect, runpy
+with contextlib.suppress(SystemExit):
+    runpy.run_module("gateway", run_name="__main__")
+from gateway.gate.pipeline import Gate
+print(inspect.unwrap(Gate.call) is Gate.call)
+"""
+    command = [sys.executable, "-c", program, "--version"]
+    done = subprocess.run(command, capture_output=True, text=True, check=True)
+    assert done.stdout.splitlines()[-1] == "True"
+
+
 def test_every_entry_leads_somewhere():
     for old, new in OLD_NAMES.items():
         module, _, name = old.partition(":")
