@@ -23,6 +23,13 @@ def judge(condition, value, declared=None):
 @pytest.mark.parametrize(
     ("condition", "value", "declared", "expected"),
     [
+        # A default that is masked
+        ('X != "secret"', None, MAIN | {"default": "[masked]"}, "unusable"),
+        ('X != "secret"', "null", MAIN | {"default": "[masked]/a"}, "unusable"),
+        ('X.a != "secret"', None, {"default": {"a": "[masked]", "b": 1}}, "unusable"),
+        ("X.b == 1", None, {"default": {"a": "[masked]", "b": 1}}, "allow"),
+        ("context.args has x", None, MAIN | {"default": "[masked]"}, "allow"),
+        ('X != "secret"', '"[masked]"', MAIN | {"default": "[masked]"}, "allow"),
         # Strings, booleans, arrays and objects
         ('X == "naïve"', '"naïve"', None, "allow"),
         ("X", "true", None, "allow"),

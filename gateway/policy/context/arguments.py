@@ -15,8 +15,8 @@ from typing import Any, Literal
 from gateway.policy.context.accessed import AccessedPaths
 from gateway.policy.context.keys import ARGS, ARGUMENT_KEYS, DECIMAL_ARGS
 from gateway.policy.context.schemas import SchemaTooComplex, Shape, json_type
-from gateway.protocol import Json
-from gateway.text import quotable
+from gateway.protocol import Json, encode
+from gateway.text import MASK, quotable
 
 MAX_AMBIGUITIES = 4
 MAX_VALUES = 50_000
@@ -147,6 +147,10 @@ class _Reading:
             if value is not None and key not in _ESCAPES:
                 key_accessed = accessed.keys.get(key, _NOT_ACCESSED)
                 record[key] = self._value(value, key_accessed, key_shape, key_path, whole)
+                # The server would use the real value, which the rules have not seen.
+                if given.get(key) is None and MASK.encode() in encode(record[key]):
+                    problem = "has a default that holds a masked secret; give it a value"
+                    raise self.unusable(key_path, problem)
         return record
 
     def _given_or_default(self, value: Any, shape: Shape, path: Path) -> Any:
