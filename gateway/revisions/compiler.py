@@ -83,6 +83,7 @@ class _Child:
 
     def __init__(self) -> None:
         self._socket, theirs = socket.socketpair()
+        theirs.setblocking(True)  # Even if the program has set a default timeout for sockets.
         with theirs:
             self._process = subprocess.Popen(
                 [sys.executable, "-P", "-m", "gateway.revisions.child"],

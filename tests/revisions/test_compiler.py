@@ -131,3 +131,15 @@ pool = multiprocessing.get_context("fork").Pool(2)
 print(first, pool.apply(count, [{FILES}]), count({FILES}))
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True) == "1 1 1\n"
+
+
+def test_a_programs_default_socket_timeout_does_not_reach_the_child():
+    program = f"""
+import socket
+from gateway.revisions.compiler import compile_in_child
+socket.setdefaulttimeout(30)
+compiled = compile_in_child({{"policies/a.cedar": {ALLOW_ALL!r} * 3000}})
+print(len(compiled.rules), compiled.errors)
+"""
+    done = subprocess.run([sys.executable, "-c", program], capture_output=True, check=True)
+    assert done.stdout == b"3000 []\n"
