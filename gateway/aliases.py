@@ -21,6 +21,8 @@ def _entries_by_module() -> dict[str, dict[str, str]]:
     for old, new in OLD_NAMES.items():
         module, _, name = old.partition(":")
         entries[_PREFIX + module][name] = new
+        if not name and "." in module:  # Its package must find it as an attribute.
+            entries.setdefault(_PREFIX + module.rpartition(".")[0], {})
     return dict(entries)
 
 
@@ -62,11 +64,7 @@ class _MovedModule(ModuleType):
         super().__setattr__("_replaced", {})
 
     def __getattr__(self, name: str) -> Any:
-        if name == "__all__":
-            return [one for one in dir(self) if not one.startswith("_")]
-        if f"{self.__name__}.{name}" in _ENTRIES:
-            return importlib.import_module(f"{self.__name__}.{name}")
-        return getattr(*_locate(self.__name__, name))
+        return _look_up(self, name)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name.startswith("__") or f"{self.__name__}.{name}" in _ENTRIES:
@@ -107,7 +105,7 @@ class _AliasingLoader:
 
     def exec_module(self, module: ModuleType) -> None:
         self._loader.exec_module(module)
-        vars(module)["__getattr__"] = lambda name: getattr(*_locate(module.__name__, name))
+        vars(module)["__getattr__"] = functools.partial(_look_up, module)
         for old, new in _ENTRIES[module.__name__].items():
             path, _, keywords = old.removesuffix(")").partition("(")
             *classes, name = path.split(".")
@@ -119,12 +117,22 @@ class _AliasingLoader:
                 setattr(owner, name, _member_alias(owner, new))
 
 
+def _look_up(module: ModuleType, name: str) -> Any:
+    """The value of a name that a module does not have itself."""
+    if name == "__all__":  # For `import *`.
+        names = {*dir(module), *_ENTRIES[module.__name__]}
+        return sorted(one for one in names if one.isidentifier() and not one.startswith("_"))
+    if "" in _ENTRIES.get(submodule := f"{module.__name__}.{name}", ()):
+        return importlib.import_module(submodule)
+    return getattr(*_locate(module.__name__, name))
+
+
 def _locate(module: str, name: str) -> tuple[ModuleType, str]:
     """The module that holds a name now, and what it is called there."""
     entries = _ENTRIES[module]
     if name in entries:
         place, _, name = entries[name].partition(":")
-    elif "" in entries and not name.startswith("__"):
+    elif "" in entries and (name == "__file__" or not name.startswith("__")):
         place = entries[""]
     else:
         raise AttributeError(f"module {module!r} has no attribute {name!r}")

@@ -20,15 +20,16 @@ from tests.audit.support import Store
 
 PROGRAM = """
 import gateway.policy.revision
-from gateway.policy import selection, vocabulary
-from gateway.policy.decide import Request, answer, pose
+from gateway.policy import vocabulary
+from gateway.policy.decide import *
 from gateway.policy.listing import *
 from gateway.primordials import service
 from gateway.primordials.scripts.runner import Processes
 
 text = "permit (principal, action, resource) when { context.args.n < 5 };"
 compiled = gateway.policy.revision.compile_revision({"policies/a.cedar": text})
-policy = selection.Policy("1", compiled, kept=8)
+assert gateway.policy.revision.__file__.endswith("revision.py")
+policy = gateway.policy.selection.Policy("1", compiled, kept=8)
 box = vocabulary.sandbox("a")
 tool = vocabulary.tool(vocabulary.server("s"), {"name": "t"}, reviewed=True)
 posed = [pose(policy, Request(box, "invokeTool", tool, {"n": n})) for n in (1, 9)]
