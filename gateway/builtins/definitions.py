@@ -9,6 +9,7 @@ from typing import Any
 from gateway.errors import InvalidInput, did_you_mean
 from gateway.policy.context.schemas import json_type
 from gateway.protocol import Json, encode
+from gateway.text import quotable
 
 
 def _tool(name: str, description: str, required: Json, optional: Json, **hints: bool) -> Json:
@@ -100,7 +101,7 @@ def check_arguments(definition: Json, arguments: Json) -> None:
     for key, value in arguments.items():
         if (declared := schema["properties"].get(key)) is None:
             advice = did_you_mean(key[:80], schema["properties"])
-            raise InvalidInput(f'there is no argument "{key[:80]}"{advice}')
+            raise InvalidInput(f'there is no argument "{quotable(key, 80)}"{advice}')
         if value is not None and json_type(value) != declared["type"]:
             raise InvalidInput(f'the argument "{key}" must be of type {declared["type"]}')
 

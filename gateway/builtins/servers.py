@@ -17,6 +17,7 @@ from gateway.registry.server import Server
 from gateway.registry.targets import fill_values
 from gateway.sandboxes.service import Sandboxes
 from gateway.secrets.masking import Masker
+from gateway.text import quotable
 
 _MAX_VALUE_CHARACTERS = 4096
 
@@ -113,7 +114,9 @@ def _merged(server: Server, current: dict[str, str], changes: Json) -> dict[str,
         if key not in declared:
             known = f"; its keys are {', '.join(declared)}" if declared else "; it has none"
             advice = did_you_mean(key[:80], declared) or known
-            raise InvalidInput(f'server "{server.name}" has no config key "{key[:80]}"{advice}')
+            raise InvalidInput(
+                f'server "{server.name}" has no config key "{quotable(key, 80)}"{advice}'
+            )
         if value is None:
             values.pop(key, None)
             continue

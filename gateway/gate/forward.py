@@ -196,10 +196,13 @@ class Forwarder:
             if trace := step.span.carrier if step.span else context.trace:
                 params = params | {"_meta": params.get("_meta", {}) | trace}
             result = await connection.call(method, params, caller)
-            if connection.era == "handshake":
-                # Or an older server could pass off requests to the client that no rule has seen.
-                result.pop("resultType", None)
             try:
+                # An older server must not pass off requests that no rule has seen, nor a state,
+                # which is not masked.
+                if connection.era == "handshake" and "resultType" in result:
+                    if asks_for_input(result):
+                        result.pop("requestState", None)
+                    del result["resultType"]
                 result |= {key: protocol.field(result, key) for key in _READ_HERE & result.keys()}
             except protocol.MALFORMED:
                 raise BadAnswer(server.name, "answered with JSON that cannot be read") from None

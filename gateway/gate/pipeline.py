@@ -8,10 +8,12 @@
     6. forward    The request is sent, and its outcome is recorded.
     7. finish     The result is translated for the client, or another round begins.
 
-Nothing is sent before step 5 has succeeded. Comments that begin with "Refused" mark every place
-where a call can end unsent. The endpoint has checked the token and the size and rate limits before
-a request comes here. Requests in the other direction, from a server to the client, are decided in
-notifications/server_requests.py.
+None of a call is sent before step 5 has succeeded. Comments that begin with "Refused" mark every
+place where it can end unsent. Before a request comes here, the endpoint has checked its host,
+token, session, headers, size and rate, and it cancels a call whose token is revoked. Requests from
+a server to the client are decided in notifications/server_requests.py.
+
+The era "stateless" is MCP 2026-07-28. "handshake" is the earlier versions, which have sessions.
 """
 
 import asyncio
@@ -47,7 +49,7 @@ from gateway.gate.methods import CALL_TOOL, METHODS, SUBSCRIBE, Method
 from gateway.gate.notifications.subscribers import Subscriber
 from gateway.gate.notifications.subscriptions import Subscriptions, require_room
 from gateway.gate.resolve import ResolvedRequest, ResourceRoutes, resolve
-from gateway.gate.views import View, Views
+from gateway.gate.views import NAMED_KINDS, View, Views
 from gateway.policy.decision import Outcome
 from gateway.protocol import Json, RpcError, asks_for_input
 from gateway.registry.server import Server
@@ -167,15 +169,15 @@ class Gate:
 
         Nothing waits between the last look at the view and the start of the commit.
         """
-        if call.method.kind in ("resources", ""):
-            await sdk.load("mcp.shared.uri_template")  # For step 1. It is slow to import.
+        if call.method.kind not in NAMED_KINDS:  # Step 1 may have to match a URI.
+            await sdk.load("mcp.shared.uri_template")
         while True:
             # The sandbox's policy, servers and tools as they are now.
             # Refused, with no record: the sandbox is gone, or this replica is out of date.
             view = await self._view(call.context)
             call.context = call.context.with_sandbox(view.sandbox)
 
-            # 1. Resolve.
+            # 1. Resolve. A built-in tool has no server.
             request = await self._resolve(call, view)
 
             # 2. Authorize.
@@ -184,7 +186,7 @@ class Gate:
                 continue  # The policy, the sandbox or a server changed in the meantime.
             await self._enforce(call, view, request, authorization)
 
-            # 3. Approve.
+            # 3. Approve. A call `proceeds` if it is allowed, is approved, or is in audit mode.
             authorization = self._approvals.apply_receipt(
                 call.context, request, authorization, call.approval.receipt
             )
@@ -209,11 +211,12 @@ class Gate:
                         outcome.returned(reply.result)
             except SessionLost:
                 if not call.may_resend:
-                    raise
+                    raise  # Refused: it is sent again only once, and never if it was resumed.
                 call.may_resend, call.connects = False, 0
-                continue  # The server rejected its session before it ran the call.
+                continue  # The server refused its session, and ran nothing. An approval holds.
 
             # 7. Finish.
+            # Refused a further round: the server asks for what it may not have, or cannot get.
             reply = await self._forwarder.finish(authorized, reply)
             call.state = reply.state
             if reply.is_for_client:
@@ -246,12 +249,13 @@ class Gate:
             state = await self._states.open(call.context, call.method.name, call.params)
             call.suspended = self._suspended.take(state.parked) if state.parked else None
         except RpcError as error:
-            # Refused: the state was forged, used before, has expired, or is another call's.
+            # Refused: the state is forged, expired or another call's, or is single-use and spent.
             await self._reject(call, error)
         call.state, call.responses = state, dict(given or {})
         call.may_resend = call.suspended is None
         answer = call.responses.pop(QUESTION_KEY, None) if state.asked else None
         is_under_way = bool(call.suspended or state.server_state)
+        # `grant` and `parked` are the sealed state's keys for the receipt and the suspended call.
         call.approval = ApprovalState(state.grant, state.asked, answer, is_under_way)
 
     async def _resolve(self, call: _Call, view: View) -> ResolvedRequest:
@@ -300,8 +304,8 @@ class Gate:
                 raise InputRequired(step.asked, step.question)
             step = await self._approvals.ask_client(call.context, step)
         if isinstance(step, Refuse):
-            # Refused: a person said no, answered too late or has yet to answer; the arguments are
-            # too large to show; or a server already has the call, which needed no approval then.
+            # Refused: a person said no, or has not answered; the arguments are too large to
+            # show; or a server already has the call, which needed no approval then.
             await self._deny(step.authorization, step.error)
         return step
 
@@ -345,6 +349,8 @@ class Gate:
             OutcomeRecorder(self._log, authorization.entry).record(cancellation)
             raise
         context = call.context.within(authorization.id)
+        if "trace_id" not in authorization.entry:  # It had none, or one that is a stored secret.
+            context.trace = {}
         return AuthorizedCall(
             context, request, connection, call.state, call.responses, call.suspended
         )
@@ -355,6 +361,8 @@ class Gate:
             # or the client's answers hold a sample that the policy does not let the server have.
             return await self._forwarder.send(call, subscriber)
         # A built-in tool. The state of a call that it makes is wrapped like a server's.
+        # Refused, as the tool's error: bad arguments, nesting too deep, a server that the sandbox
+        # may not have, or the `register` decision on a config value.
         continued = {"inputResponses": call.responses, "requestState": call.state.server_state}
         name, arguments = call.request.name, call.request.arguments
         result = await self._built_ins.run(call.context, name, arguments, continued)
@@ -371,7 +379,7 @@ class Gate:
     # Records. Every refusal that has a record of its own is recorded before it is raised.
 
     async def _commit(self, entry: Record, write: Write | None = None) -> Record:
-        """Every decision on a sandbox's request is committed here, `write` in its transaction."""
+        """Each record of the gate's decisions is committed here, `write` in its transaction."""
         # Refused: the log cannot be written. It counts such requests, and records the gap later.
         if write:
             return await self._log.commit_with(entry, write)
@@ -430,6 +438,7 @@ class Gate:
     async def subscribe(
         self, context: RequestContext, subscriber: Subscriber, params: Json
     ) -> None:
+        # Refused, with no record: the client has too many subscriptions.
         require_room(len(subscriber.subscriptions) + 1)
         await self.call(context, SUBSCRIBE, params, subscriber)
 

@@ -21,7 +21,7 @@ from gateway.sandboxes.spec import SandboxSpec, expiry, ttl_seconds
 from gateway.settings import Settings
 from gateway.store import tables
 from gateway.store.documents import Documents
-from gateway.text import check_name
+from gateway.text import check_name, quotable
 
 
 class Sandboxes:
@@ -84,7 +84,7 @@ class Sandboxes:
     def attachable(self, sandbox: Sandbox, name: str) -> Server:
         """For an agent. The message suggests no other name, since the policy may hide it."""
         if (server := self._servers.current.get(name)) is None:
-            raise NotFound(f'there is no server "{name[:80]}"; mcp-find lists them')
+            raise NotFound(f'there is no server "{quotable(name, 80)}"; mcp-find lists them')
         if problem := obstacle(sandbox, self.profile_of(sandbox), server):
             raise InvalidInput(problem)
         return server

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import Counter
 from collections.abc import Container, Iterable, Iterator
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -23,10 +24,21 @@ _PROTOCOL_WORDS = frozenset(
         *("elicitation/create", "elicitationId", "sampling/createMessage", "systemPrompt"),
     }
 )
-# In a definition or a schema: the keys whose values are data, and those whose values are names.
-_DATA_KEYS = ("default", "const", "enum", "examples", "_meta")
-_NAME_KEYS = ("name", "required", "$ref", "$anchor", "x-mcp-header")
-_SCHEMAS_BY_NAME = ("properties", "patternProperties", "$defs", "definitions")
+# The way from a definition to its names. What any other key holds is data, such as an example.
+_NAME_KEYS = frozenset({"name", "required", "$ref", "$anchor", "x-mcp-header"})
+_MAPS_BY_NAME = frozenset(
+    {"properties", "patternProperties", "dependentSchemas", "$defs", "definitions", "inputRequests"}
+)
+_NESTING_KEYS = frozenset(
+    {
+        *("inputSchema", "outputSchema", "requestedSchema", "annotations", "arguments"),
+        *("params", "tools", "allOf", "anyOf", "oneOf", "not", "if", "then", "else"),
+        *("items", "prefixItems", "contains", "additionalItems", "unevaluatedItems"),
+        *("additionalProperties", "unevaluatedProperties", "propertyNames"),
+    }
+)
+_MASK = re.compile(re.escape(MASK.encode()))
+_COLON = re.compile(rb"\s*:")
 
 
 class Masker:
@@ -93,30 +105,53 @@ class Masker:
         return mask(text, lines | {form.decode() for form in self._in_json})
 
     def _mask_strings(self, raw: bytes, kept: Container[str]) -> bytes:
-        pieces, position = [], 0
-        for start, end in self._strings_with_secrets(raw):
-            if (text := decode(raw[start:end])) not in kept:
-                pieces += [raw[position:start], encode(mask(text, self._in_strings))]
+        secrets = re.compile(b"|".join(map(re.escape, self._in_json)))
+        keys, pieces, position = _DistinctKeys(raw), [], 0
+        for start, end in _strings_matching(secrets, raw):
+            text = decode(raw[start:end])
+            if text not in kept and (masked := mask(text, self._in_strings)) != text:
+                masked = keys.name(text, masked) if _COLON.match(raw, end) else masked
+                pieces += [raw[position:start], encode(masked)]
                 position = end
         return b"".join([*pieces, raw[position:]])
-
-    def _strings_with_secrets(self, raw: bytes) -> Iterator[tuple[int, int]]:
-        """Where each starts and ends. The cost grows with the matches, not with the strings."""
-        pattern = re.compile(b"|".join(map(re.escape, self._in_json)))
-        # With the escaped ones blanked out, each quote opens or closes a string.
-        quotes = raw.replace(rb"\\", b"__").replace(rb"\"", b"__")
-        outside = 0
-        while match := pattern.search(raw, outside):
-            found = match.start()
-            if quotes.count(b'"', outside, found) % 2 == 0:  # It is part of a number.
-                outside = found + 1
-                continue
-            outside = quotes.index(b'"', found) + 1
-            yield quotes.rindex(b'"', 0, found), outside
 
     def _names_with_secrets(self, definitions: Any) -> set[str]:
         names = _declared_names(definitions)
         return {name for name in names if any(map(name.__contains__, self._in_strings))}
+
+
+class _DistinctKeys:
+    """Numbers masked keys that would be equal, since one would hide the other from an approver."""
+
+    def __init__(self, raw: bytes) -> None:
+        self._taken = {decode(raw[start:end]) for start, end in _strings_matching(_MASK, raw)}
+        self._names: dict[str, str] = {}
+        self._counts = Counter[str]()
+
+    def name(self, key: str, masked: str) -> str:
+        while key not in self._names:
+            self._counts[masked] += 1
+            name = masked if (count := self._counts[masked]) == 1 else f"{masked} ({count})"
+            if name not in self._taken:
+                self._taken.add(name)
+                self._names[key] = name
+        return self._names[key]
+
+
+def _strings_matching(pattern: re.Pattern[bytes], raw: bytes) -> Iterator[tuple[int, int]]:
+    """Where each such JSON string starts and ends. The loop runs once for each match."""
+    if not pattern.search(raw):
+        return
+    # With the escaped ones blanked out, each quote opens or closes a string.
+    quotes = raw.replace(rb"\\", b"__").replace(rb"\"", b"__")
+    outside = 0
+    while match := pattern.search(raw, outside):
+        found = match.start()
+        if quotes.count(b'"', outside, found) % 2 == 0:  # It is part of a number.
+            outside = found + 1
+            continue
+        outside = quotes.index(b'"', found) + 1
+        yield quotes.rindex(b'"', 0, found), outside
 
 
 def _declared_names(definitions: Any) -> Iterator[str]:
@@ -128,13 +163,13 @@ def _declared_names(definitions: Any) -> Iterator[str]:
             pending += node
         for key, value in node.items() if isinstance(node, dict) else ():
             yield key
-            if key in _SCHEMAS_BY_NAME and isinstance(value, dict):
+            if key in _MAPS_BY_NAME and isinstance(value, dict):
                 yield from value
                 pending += value.values()
             elif key in _NAME_KEYS:
                 names = value if isinstance(value, list) else [value]
                 yield from (name for name in names if isinstance(name, str))
-            elif key not in _DATA_KEYS:
+            elif key in _NESTING_KEYS:
                 pending.append(value)
 
 

@@ -42,6 +42,7 @@ POLICY = (
     ALLOW_ALL
     + '@requireApproval("it pays") permit (principal, action, resource == MCP::Tool::"pay");'
     + forbid("invokeTool", 'resource.name == "strict" && context.args == {}')
+    + forbid("invokeTool", f'resource.name == "deploy" && context.args.project == "{PROJECT}"')
 )
 PROFILES = f"default: {{record_arguments: true}}\n{PROJECT}: {{record_arguments: true}}"
 
@@ -146,6 +147,22 @@ def test_a_servers_question_keeps_its_schema_and_its_state(gateway, servers, era
         assert PROJECT in servers[server_era].calls()[-1]["requestState"]
 
 
+def test_an_older_servers_request_state_is_not_passed_on(sandbox):
+    asked = {"content": [], "resultType": "input_required", "requestState": SECRET}
+    assert sandbox.client().call("give", asked).result == {"content": []}
+
+
+def test_a_masked_default_gets_no_call_past_a_forbid(gateway, make_server, servers):
+    schema = {"properties": {"project": {"type": "string", "default": PROJECT}}}
+    server = make_server(tool("deploy", inputSchema=schema))
+    client = gateway.create_sandbox(gateway.add_server(server, env={"PROJECT": PROJECT})).client()
+
+    assert client.call("deploy", {"project": PROJECT}).denial
+    assert "default" in client.call("deploy").text
+    assert not client.call("deploy", {"project": "other"}).denial
+    assert [one["arguments"] for one in server.calls()] == [{"project": "other"}]
+
+
 def test_a_cursor_goes_back_as_it_came(gateway, make_server):
     page = {"tools": [{"name": "a", "inputSchema": {}}], "nextCursor": f"{PROJECT}/2"}
     server = make_server(results={"tools/list": page})
@@ -190,9 +207,12 @@ def test_an_agents_config_value_is_masked_in_the_register_decision(gateway, make
     name = gateway.add_server(name=unique("tuned"), config_keys={"key": ""}, **spec)
     sandbox = gateway.create_sandbox()
 
-    reply = sandbox.client().call("mcp-config-set", {"server": name, "config": {"key": SECRET}})
+    meta = {"traceparent": f"00-{TRACE}-00f067aa0ba902b7-01"}
+    arguments = {"server": name, "config": {"key": SECRET}}
+    reply = sandbox.client().call("mcp-config-set", arguments, _meta=meta)
 
     assert not reply.result.get("isError")
     (decision,) = sandbox.records("server_registration")
     assert "key=[masked]" in decision["server_registration"]["resource"]["attributes"]["args"]
     assert SECRET.encode() not in gateway.export()
+    assert TRACE.encode() not in gateway.export()

@@ -59,6 +59,25 @@ def test_a_schemas_keys_are_kept_and_its_data_is_not():
     assert masked(SECRET, schema, schema) == schema | {"$defs": {SECRET: hidden}}
 
 
+@pytest.mark.parametrize("keyword", ["example", "x-defaults", "default", "_meta"])
+def test_a_name_in_a_definitions_data_is_not_a_declared_name(keyword):
+    data = {keyword: {"name": SECRET, "properties": {SECRET: 1}}}
+    masker = Masker([SECRET])
+    masker.keep_names([{"name": "a", "inputSchema": {"properties": {"b": data}}} | data])
+    assert masker.value([SECRET]) == ["[masked]"]
+
+
+def test_masked_keys_stay_apart():
+    other = "s3cret-value-0002"
+    value = {SECRET: "rm", other: "ls", "[masked]": "cat", "again": {SECRET: SECRET}}
+    assert Masker([SECRET, other]).value(value) == {
+        "[masked] (2)": "rm",
+        "[masked] (3)": "ls",
+        "[masked]": "cat",
+        "again": {"[masked] (2)": "[masked]"},
+    }
+
+
 def test_the_protocols_own_words_are_kept():
     result = {"structuredContent": {"note": "the structuredContent"}}
     assert masked("structuredContent", result) == {"structuredContent": {"note": "the [masked]"}}

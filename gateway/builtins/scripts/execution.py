@@ -9,7 +9,7 @@ from gateway.errors import GatewayError, InvalidInput, Unavailable
 from gateway.protocol import Json, RpcError
 from gateway.settings import Settings
 from gateway.tasks import Tasks, log_crash
-from gateway.text import printable
+from gateway.text import printable, quotable
 
 Call = Callable[[str, Json], Awaitable[Json]]
 
@@ -97,7 +97,7 @@ class ScriptExecution:
             worker.kill()
 
     async def _checked_call(self, name: str, arguments: Any) -> Json:
-        shown = printable(name[:200])
+        shown = printable(quotable(name, 200))
         if name not in self._tools:
             raise InvalidInput(f'"{shown}" is not a tool of this script; see Object.keys(tools)')
         if not isinstance(arguments, dict):

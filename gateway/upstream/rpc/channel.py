@@ -147,7 +147,7 @@ class Channel:
         if method.endswith("/list"):
             opaque = {key: result[key] for key in result.keys() & {"nextCursor"}}
         elif protocol.asks_for_input(result):
-            schemas = protocol.field(result, "inputRequests")
+            schemas = {"inputRequests": protocol.field(result, "inputRequests")}
             opaque = {key: result[key] for key in result.keys() & {"requestState"}}
         return _decode_fields(self._masker.message(protocol.encode(result), schemas)) | opaque
 
