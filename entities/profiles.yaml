@@ -7,3 +7,4 @@ default:
 #   servers: [docs, github] # or `all`
 #   enforcement: enforce    # or `audit`: record what would be denied, and let it through
 #   record_arguments: false # true stores the values of arguments in the audit log
+#   tags: {home: "/home/{user}"} # for rules; {user} and {sandbox} are filled in

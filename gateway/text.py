@@ -20,6 +20,19 @@ def check_name(kind: str, name: str) -> str:
     return name
 
 
+def parse_tags(pairs: Iterable[str]) -> dict[str, str]:
+    """A sandbox's tags, each typed as KEY=VALUE."""
+    tags: dict[str, str] = {}
+    for pair in pairs:
+        key, equals, value = map(str.strip, pair.partition("="))
+        if not (key and equals):
+            raise InvalidInput("write a tag as KEY=VALUE, such as home=/home/ann", field="tags")
+        if key in tags:
+            raise InvalidInput(f'the tag "{quotable(key, 80)}" is given twice', field="tags")
+        tags[key] = value
+    return tags
+
+
 def printable(text: str) -> str:
     """Escape whatever could break a line, move the cursor or reverse the text."""
     if text.isprintable():

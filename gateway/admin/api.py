@@ -38,7 +38,7 @@ def install_admin(app: FastAPI, services: Services) -> Identities:
     registry = services.servers.registry
     for router in (
         monitoring.health_routes(services.log, services.snapshot),
-        servers.routes(registry, services.servers.statuses),
+        servers.routes(registry, services.servers.statuses, services.revisions),
         servers.import_routes(registry, services.servers.sources, services.servers.statuses),
         servers.review_routes(registry, services.servers.refresher),
         oauth.routes(services.servers.oauth, registry, services.servers.refresher),

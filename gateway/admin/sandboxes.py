@@ -1,7 +1,9 @@
 """Routes for sandboxes."""
 
+from typing import Any
+
 from fastapi import APIRouter, Request
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from gateway.admin.routing import Caller, admin_router, needs
 from gateway.gate.views import Views
@@ -31,6 +33,7 @@ class SandboxView(BaseModel):
     is_expired: bool
     created_at: str
     created_by: str
+    tags: dict[str, Any] = Field({}, description="Its own, and those that the policy gives it.")
 
 
 class SandboxList(BaseModel):
@@ -76,13 +79,18 @@ def routes(sandboxes: Sandboxes, views: Views, settings: Settings) -> APIRouter:
         caller.require_to_manage(sandbox := sandboxes.get(name))
         return sandbox
 
+    def view_of(sandbox: Sandbox) -> SandboxView:
+        fields = {name: getattr(sandbox, name) for name in SandboxView.model_fields}
+        computed = {"config_keys": sandbox.config_keys(), "tags": sandboxes.tags_of(sandbox)}
+        return SandboxView.model_validate(fields | computed)
+
     def with_token(sandbox: Sandbox, token: str, request: Request) -> SandboxWithToken:
         url = endpoint_url(settings, request)
-        return SandboxWithToken(**_view(sandbox).model_dump(), url=url, token=token)
+        return SandboxWithToken(**view_of(sandbox).model_dump(), url=url, token=token)
 
     @router.get("/sandboxes", dependencies=read)
     async def list_sandboxes() -> SandboxList:
-        return SandboxList(sandboxes=[_view(sandbox) for sandbox in sandboxes.all.values()])
+        return SandboxList(sandboxes=[view_of(sandbox) for sandbox in sandboxes.all.values()])
 
     @router.post("/sandboxes", status_code=201, dependencies=manage)
     async def create_sandbox(
@@ -94,7 +102,7 @@ def routes(sandboxes: Sandboxes, views: Views, settings: Settings) -> APIRouter:
 
     @router.get("/sandboxes/{name}", dependencies=read)
     async def inspect_sandbox(name: str) -> SandboxView:
-        return _view(sandboxes.get(name))
+        return view_of(sandboxes.get(name))
 
     @router.delete("/sandboxes/{name}", status_code=204, dependencies=manage)
     async def remove_sandbox(name: str, caller: Caller) -> None:
@@ -113,11 +121,11 @@ def routes(sandboxes: Sandboxes, views: Views, settings: Settings) -> APIRouter:
 
     @router.put("/sandboxes/{name}/servers/{server}", dependencies=manage)
     async def load_server(name: str, server: str, caller: Caller) -> SandboxView:
-        return _view(await sandboxes.contents.load(managed(name, caller), server, caller.name))
+        return view_of(await sandboxes.contents.load(managed(name, caller), server, caller.name))
 
     @router.delete("/sandboxes/{name}/servers/{server}", dependencies=manage)
     async def unload_server(name: str, server: str, caller: Caller) -> SandboxView:
-        return _view(await sandboxes.contents.unload(managed(name, caller), server, caller.name))
+        return view_of(await sandboxes.contents.unload(managed(name, caller), server, caller.name))
 
     @router.get("/sandboxes/{name}/tools", dependencies=read)
     async def list_sandbox_tools(name: str) -> SandboxTools:
@@ -145,8 +153,3 @@ def routes(sandboxes: Sandboxes, views: Views, settings: Settings) -> APIRouter:
 
 def endpoint_url(settings: Settings, request: Request) -> str:
     return (settings.public_url or str(request.base_url)).rstrip("/") + "/mcp"
-
-
-def _view(sandbox: Sandbox) -> SandboxView:
-    fields = {name: getattr(sandbox, name) for name in SandboxView.model_fields}
-    return SandboxView.model_validate(fields | {"config_keys": sandbox.config_keys()})

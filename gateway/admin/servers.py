@@ -3,6 +3,7 @@
 A view of a server shows only the names of its sealed headers and variables.
 """
 
+import asyncio
 import time
 from collections.abc import Sequence
 from typing import Any, Literal
@@ -11,17 +12,19 @@ from fastapi import APIRouter
 from pydantic import BaseModel, ConfigDict, Field
 
 from gateway.admin.routing import Caller, admin_router, needs
+from gateway.admin.tools import ToolView, tool_views
 from gateway.errors import InvalidInput
-from gateway.protocol import as_object
+from gateway.policy.compile.declarations import Declaration
 from gateway.registry import pins
 from gateway.registry.listings import ListingRefresher
 from gateway.registry.npx.cache import NpxCache
-from gateway.registry.server import Server, tools_by_digest
+from gateway.registry.server import Server
 from gateway.registry.service import Registry
 from gateway.registry.sources.configs import precheck, read_config
 from gateway.registry.sources.service import Sources
 from gateway.registry.spec import ServerSpec, ServerUpdate
 from gateway.registry.status import State, Status, Statuses
+from gateway.revisions.service import Revisions
 
 
 class ServerSummary(BaseModel):
@@ -33,15 +36,6 @@ class ServerSummary(BaseModel):
     status: State
     detail: str
     next_step: str
-
-
-class ToolView(BaseModel):
-    """A tool that a server lists."""
-
-    name: str
-    description: str
-    read_only: bool
-    reviewed: bool
 
 
 class ServerView(ServerSummary):
@@ -153,7 +147,7 @@ class InstallList(BaseModel):
     installs: list[InstallView]
 
 
-def routes(registry: Registry, statuses: Statuses) -> APIRouter:
+def routes(registry: Registry, statuses: Statuses, revisions: Revisions | None = None) -> APIRouter:
     router = admin_router("servers")
 
     @router.get("/servers", dependencies=[needs("mcp_servers.read")])
@@ -173,8 +167,12 @@ def routes(registry: Registry, statuses: Statuses) -> APIRouter:
 
     @router.get("/servers/{name}", dependencies=[needs("mcp_servers.read")])
     async def inspect_server(name: str) -> ServerView:
-        server = registry.get(name)
-        return view_of(server, statuses.of(server))
+        """Only this route gives each tool's `arguments`."""
+        server, declarations = (
+            registry.get(name),
+            revisions.policy.declarations if revisions else (),
+        )
+        return await asyncio.to_thread(view_of, server, statuses.of(server), (), declarations)
 
     @router.patch("/servers/{name}", dependencies=[needs("mcp_servers.manage")])
     async def edit_server(name: str, update: ServerUpdate, caller: Caller) -> ServerView:
@@ -271,7 +269,12 @@ def summary_of(server: Server, status: Status) -> ServerSummary:
     )
 
 
-def view_of(server: Server, status: Status, notes: Sequence[str] = ()) -> ServerView:
+def view_of(
+    server: Server,
+    status: Status,
+    notes: Sequence[str] = (),
+    declarations: Sequence[Declaration] | None = None,
+) -> ServerView:
     definition = server.definition
     return ServerView(
         **summary_of(server, status).model_dump(),
@@ -294,21 +297,7 @@ def view_of(server: Server, status: Status, notes: Sequence[str] = ()) -> Server
         config_keys=definition.config_keys,
         repos=list(definition.repos),
         revision=server.revision,
-        tools=_tools(server),
+        tools=tool_views(server, declarations),
         stderr=server.failure.stderr if server.failure else server.stderr,
         notes=list(notes),
     )
-
-
-def _tools(server: Server) -> list[ToolView]:
-    unreviewed = {tool["name"] for tool in server.unreviewed.values()}
-    by_name = {tool["name"]: tool for tool in tools_by_digest(server.listings.values()).values()}
-    return [
-        ToolView(
-            name=name,
-            description=str(tool.get("description") or ""),
-            read_only=as_object(tool.get("annotations")).get("readOnlyHint") is True,
-            reviewed=name not in unreviewed,
-        )
-        for name, tool in by_name.items()
-    ]

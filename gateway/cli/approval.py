@@ -51,7 +51,7 @@ def show(approval_id: Id) -> Report:
         "Tool": approval["tool"],
         "Resource": approval["resource_id"],
         "Reason": approval["reason"],
-        "Rule": approval["rule"],
+        "Rule": ", ".join(approval.get("rules") or [approval["rule"]]),
         "Asked": approval["created_at"],
         "Expires": approval["expires_at"],
         "Record": approval["event_id"],

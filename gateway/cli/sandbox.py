@@ -8,7 +8,7 @@ from typer import Argument, Option
 from gateway.cli.client import connect
 from gateway.cli.commands import Force, Report, comma_separated, confirm, group, reports, with_flags
 from gateway.cli.output import labelled, note, table
-from gateway.text import check_name
+from gateway.text import check_name, parse_tags
 
 app = group("Give sandboxes an identity and a token.")
 
@@ -28,6 +28,9 @@ def sandbox_flags(
     ] = None,
     agent: Annotated[str, Option(help="The agent that runs in it, such as claude.")] = "",
     ttl: Ttl = None,
+    tag: Annotated[
+        list[str] | None, Option(metavar="KEY=VALUE", help="A tag that rules can read. Repeatable.")
+    ] = None,
 ) -> dict[str, Any]:
     return {
         "profile": profile,
@@ -37,7 +40,7 @@ def sandbox_flags(
         "repos": comma_separated(repo or ()),
         "agent": agent,
         "ttl": ttl,
-    }
+    } | ({"tags": parse_tags(tag)} if tag else {})
 
 
 def sandbox_path(name: str) -> str:
@@ -92,6 +95,7 @@ def inspect(name: Name) -> Report:
         "User": sandbox["user"],
         "Teams": ", ".join(sandbox["teams"]),
         "Repositories": ", ".join(sandbox["repos"]),
+        "Tags": ", ".join(f"{key}={value}" for key, value in sandbox.get("tags", {}).items()),
         "Agent": sandbox["agent"],
         "Created": f"{sandbox['created_at']} by {sandbox['created_by']}",
         "Expired" if sandbox["is_expired"] else "Expires": sandbox["expires_at"],

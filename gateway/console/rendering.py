@@ -1,6 +1,7 @@
 """Templates, and the headers that every page carries."""
 
-from functools import cache
+import json
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -44,6 +45,7 @@ def _environment() -> "jinja2.Environment":
     )
     environment.globals["version"] = __version__
     environment.filters |= {"count_of": count_of, "visible": _visible, "moment": _moment}
+    environment.filters["json"] = partial(json.dumps, ensure_ascii=False)
     return environment
 
 

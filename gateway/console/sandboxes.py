@@ -10,6 +10,7 @@ from gateway.sandboxes.agents import AGENTS, agent_config
 from gateway.sandboxes.sandbox import Sandbox
 from gateway.sandboxes.service import Sandboxes
 from gateway.sandboxes.spec import SandboxSpec
+from gateway.text import parse_tags
 
 
 def add_pages(
@@ -50,6 +51,7 @@ def add_pages(
                 repos=request.names("repos"),
                 agent=request.text("agent"),
                 ttl=request.text("ttl") or None,
+                tags=parse_tags(filter(str.strip, request.text("tags").splitlines())),
             )
             request.operator.require_to_create(spec)
             return token_page(request, *await sandboxes.create(spec, request.operator.name))
@@ -63,6 +65,7 @@ def add_pages(
         return request.page(
             "sandbox.html",
             sandbox=sandbox,
+            tags=[f"{key}={value}" for key, value in sandboxes.tags_of(sandbox).items()],
             tools=await view.entries("tools"),
             usable=view.servers,
             loadable=[name for name in attachable if name not in sandbox.servers],

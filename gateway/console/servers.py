@@ -14,6 +14,7 @@ from gateway.registry.server import Definition
 from gateway.registry.service import Registry
 from gateway.registry.spec import ServerUpdate
 from gateway.registry.status import Statuses
+from gateway.revisions.service import Revisions
 from gateway.text import count_of
 
 
@@ -24,12 +25,14 @@ def add_pages(
     refresher: ListingRefresher,
     credentials: Credentials,
     oauth: OAuth,
+    revisions: Revisions | None = None,
 ) -> None:
     def detail(request: PageRequest, **more: str) -> Response:
         server = registry.get(request.path("name"))
+        declarations = revisions.policy.declarations if revisions else ()
         return request.page(
             "server.html",
-            server=view_of(server, statuses.of(server)),
+            server=view_of(server, statuses.of(server), declarations=declarations),
             command_line=server_form.command_line_of(server.definition),
             secrets=credentials.presence(server),
             changes=pins.changes(server),

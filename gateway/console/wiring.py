@@ -42,7 +42,7 @@ def install_console(app: FastAPI, services: Services, identities: Identities) ->
         services.database,
     )
     servers.add_pages(
-        pages, registry, parts.statuses, parts.refresher, parts.credentials, parts.oauth
+        pages, registry, parts.statuses, parts.refresher, parts.credentials, parts.oauth, revisions
     )
     sandboxes.add_pages(pages, services.sandboxes, gate.views, registry, revisions)
     policy.add_pages(pages, revisions, services.workbench, services.sandboxes)

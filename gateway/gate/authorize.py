@@ -4,6 +4,7 @@ import asyncio
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from typing import Any, TypeVar
+from weakref import WeakValueDictionary
 
 from gateway import protocol
 from gateway.audit import records
@@ -11,9 +12,17 @@ from gateway.audit.records import Record
 from gateway.gate.context import RequestContext
 from gateway.gate.methods import CALL_TOOL, METHODS
 from gateway.gate.resolve import Attributes, ResolvedRequest, span_attributes
+from gateway.gate.symlinks import resolver_for
 from gateway.gate.views import NAMED_KINDS, View
 from gateway.keys import Keys
-from gateway.policy.decide import PreparedRequest, Request, decide, evaluate_batch, prepare
+from gateway.policy.decide import (
+    PreparedRequest,
+    Request,
+    decide,
+    evaluate_batch,
+    is_costly,
+    prepare,
+)
 from gateway.policy.decision import Decision, DenialCode, Outcome
 from gateway.policy.engine.policy import Policy, PolicySlice
 from gateway.policy.vocabulary import RESOURCE, Entity
@@ -164,6 +173,8 @@ class Authorizer:
             asked = Request(
                 principal, action, request.entity, request.arguments, request.input_schema
             )
+            if view.policy.declarations:
+                asked.real_path = resolver_for(request.server)
             decisions.append((action, await self._batcher.decide(view.policy, asked)))
         action, decision = max(decisions, key=lambda pair: pair[1].outcome.strictness)
 
@@ -227,9 +238,14 @@ class DecisionBatcher:
 
     def __init__(self) -> None:
         self._waiting: dict[PolicySlice, _Waiting] = {}
+        self._turns: WeakValueDictionary[Entity, asyncio.Lock] = WeakValueDictionary()
 
     async def decide(self, policy: Policy, request: Request) -> Decision:
         """What `gateway.policy.decide.decide` gives, by the same two steps."""
+        if is_costly(policy, request):
+            # One at a time for each sandbox, so that it cannot take all the threads.
+            async with self._turns.setdefault(request.principal, asyncio.Lock()):
+                return await asyncio.to_thread(decide, policy, request)
         prepared = prepare(policy, request)
         if isinstance(prepared, Decision):
             return prepared

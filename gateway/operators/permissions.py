@@ -76,10 +76,10 @@ class Operator:
         return (is_own or self.may("sandboxes.assign")) and self.may("sandboxes.manage")
 
     def require_to_create(self, spec: SandboxSpec) -> None:
-        """A sandbox's user, teams and profile decide its rights, so choosing them is restricted."""
+        """A sandbox's user, teams, profile and tags decide its rights, so they are restricted."""
         self.require("sandboxes.manage")
         is_own = spec.user in (None, "", self.name) and set(spec.teams) <= set(self.teams)
-        if not is_own or spec.profile != "default":
+        if not is_own or spec.profile != "default" or spec.tags:
             self.require("sandboxes.assign")
 
     def require_to_manage(self, sandbox: Sandbox) -> None:

@@ -5,28 +5,34 @@ each call is decided again in full.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from itertools import islice
 from typing import Any
 
 from gateway import clock
 from gateway.policy.compile.rules import Rule
-from gateway.policy.context import arguments
+from gateway.policy.context import accessed, build
+from gateway.policy.context.build import Context
+from gateway.policy.context.items import Item
 from gateway.policy.context.keys import COMPUTED_KEYS, REQUEST_TIME, keys_of
+from gateway.policy.context.readings import Unusable
 from gateway.policy.decision import Decision, DenialCode, Outcome
 from gateway.policy.engine.evaluation import (
     Evaluation,
     EvaluationFailed,
+    evaluate,
     evaluate_all,
     without_values,
 )
-from gateway.policy.engine.partial import FALSE, TRUE, ResidualRule
+from gateway.policy.engine.partial import ERROR, FALSE, TRUE, ResidualRule
 from gateway.policy.engine.policy import Policy, PolicySlice
+from gateway.policy.kinds.path import RealPath
 from gateway.policy.vocabulary import ACTIONS, PRIMORDIAL, Entity
 from gateway.protocol import Json, encode
 
 _DECISION_CACHE_SIZE = 16
+_SMALL_CALL_BYTES = 1024
 _FAILURES = (EvaluationFailed, ValueError)  # cedarpy raises ValueError for entities it refuses.
 
 
@@ -40,22 +46,37 @@ class Request:
     arguments: Json = field(default_factory=dict)
     input_schema: Any = None
     time: datetime = field(default_factory=clock.now)
+    real_path: RealPath | None = None  # For a local server. With it, links are followed too.
 
 
 @dataclass(slots=True)
 class PreparedRequest:
-    """A request that is ready for Cedar, with one Cedar request per reading of its arguments."""
+    """A request that is ready for Cedar, with one Cedar request for each context to judge it in."""
 
     revision: str
     action: str
     policy_slice: PolicySlice
     readings: list[Json]
+    contexts: Sequence[Context] = ()  # What each of them was made from.
 
 
 def decide(policy: Policy, request: Request) -> Decision:
     """Decide one request. One that cannot be evaluated is denied."""
     prepared = prepare(policy, request)
     return prepared if isinstance(prepared, Decision) else evaluate_batch([prepared])[0]
+
+
+def is_costly(policy: Policy, request: Request) -> bool:
+    """Whether deciding can take long: it needs a full parser, or the call may have many items."""
+    if not policy.declared(request.resource):
+        return False
+    try:
+        reader = policy.select(request.principal, request.action, request.resource).item_reader
+    except _FAILURES:
+        return False
+    if any(one.kind in ("command", "sql") for one in reader.declared):
+        return True
+    return bool(reader.declared) and len(encode(request.arguments)) > _SMALL_CALL_BYTES
 
 
 def prepare(policy: Policy, request: Request) -> PreparedRequest | Decision:
@@ -65,13 +86,15 @@ def prepare(policy: Policy, request: Request) -> PreparedRequest | Decision:
         if policy_slice.fixed_decision:
             return policy_slice.fixed_decision
         contexts = _contexts(policy_slice, request, policy_slice.computed_keys)
-        readings = [policy_slice.request | {"context": encode(one).decode()} for one in contexts]
-    except arguments.Unusable as problem:
+        readings = [
+            policy_slice.request | {"context": encode(one.values).decode()} for one in contexts
+        ]
+    except Unusable as problem:
         rules, code = (problem.rule,), DenialCode.INVALID_REQUEST
         return Decision(Outcome.DENY, policy.revision, rules, str(problem), code=code)
     except _FAILURES:
         return _failed(policy.revision)
-    return PreparedRequest(policy.revision, request.action, policy_slice, readings)
+    return PreparedRequest(policy.revision, request.action, policy_slice, readings, contexts)
 
 
 def evaluate_batch(batch: Sequence[PreparedRequest]) -> list[Decision]:
@@ -80,11 +103,11 @@ def evaluate_batch(batch: Sequence[PreparedRequest]) -> list[Decision]:
     readings = [reading for prepared in batch for reading in prepared.readings]
     try:
         results = iter(evaluate_all(readings, policy_slice.policies, policy_slice.entities))
+        decisions = [_strictest(one, list(islice(results, len(one.readings)))) for one in batch]
     except _FAILURES:
         if len(batch) > 1:  # Retry singly, so that only the failing request is denied.
             return [evaluate_batch([prepared])[0] for prepared in batch]
         return [_failed(batch[0].revision)]
-    decisions = [_strictest(one, list(islice(results, len(one.readings)))) for one in batch]
     if not policy_slice.varies:
         policy_slice.fixed_decision = decisions[0]
     return decisions
@@ -96,7 +119,33 @@ def cedar_contexts(
     """Cedar's `context` for each reading of the request's arguments. Raises Unusable."""
     computed = [key.name for key in keys_of(request.action) if key.name in COMPUTED_KEYS]
     wanted = [name for name in computed if with_time or name != REQUEST_TIME]
-    return _contexts(policy_slice, request, wanted)
+    return [context.values for context in _contexts(policy_slice, request, wanted)]
+
+
+def decide_each(prepared: PreparedRequest) -> list[Decision]:
+    """The decision in each context of a request, before the strictest is taken."""
+    policy_slice = prepared.policy_slice
+    evaluations = evaluate_all(prepared.readings, policy_slice.policies, policy_slice.entities)
+    return [_decision_for(prepared, evaluation) for evaluation in evaluations]
+
+
+def deciding_items(prepared: PreparedRequest, position: int, rules: Sequence[str]) -> list[Item]:
+    """Of the items in one context, those that these rules read. With none, that failed a permit."""
+    policy_slice = prepared.policy_slice
+    if not (items := prepared.contexts[position].items):
+        return []
+    keys: set[str] = set()
+    if not rules:
+        permits, tests = policy_slice.permit_tests
+        held = set(evaluate(prepared.readings[position], tests, policy_slice.entities)[0])
+        start = 0
+        for own in permits:
+            keys |= next((one for at, one in enumerate(own, start) if at not in held), set())
+            start += len(own)
+    else:
+        deciding = (rule for rule in policy_slice.rules if rule.id in rules)
+        keys = keys.union(*(accessed.keys_read(rule.condition) for rule in deciding))
+    return [item for item in items if item.kind in keys]
 
 
 def hidden_because(
@@ -130,13 +179,20 @@ def sure_denial(residuals: list[ResidualRule]) -> str | None:
     return "no rule permits it"
 
 
-def _contexts(policy_slice: PolicySlice, request: Request, computed: Iterable[str]) -> list[Json]:
-    given = request.arguments if ACTIONS[request.action].takes_arguments else {}
-    contexts = list(arguments.contexts(policy_slice.accessed_paths, given, request.input_schema))
+def _contexts(
+    policy_slice: PolicySlice, request: Request, computed: Iterable[str]
+) -> list[Context]:
+    contexts = build.contexts(
+        policy_slice.accessed_paths,
+        policy_slice.item_reader,
+        request.arguments if ACTIONS[request.action].takes_arguments else {},
+        request.input_schema,
+        request.real_path,
+    )
     for name in computed:
         value = COMPUTED_KEYS[name](request)
         for context in contexts:
-            context[name] = value
+            context.values[name] = value
     return contexts
 
 
@@ -146,23 +202,53 @@ def _failed(revision: str) -> Decision:
 
 
 def _strictest(prepared: PreparedRequest, evaluations: list[Evaluation]) -> Decision:
-    policy_slice, decisions = prepared.policy_slice, []
-    for matched, errors in evaluations:
-        if errors or (decision := policy_slice.decision_cache.get(matched)) is None:
-            decision = _decision_from(
-                prepared.revision,
-                prepared.action,
-                [policy_slice.rules[position] for position in matched],
-                {policy_slice.rules[position]: errors[position] for position in sorted(errors)},
-            )
-            if not errors and len(policy_slice.decision_cache) < _DECISION_CACHE_SIZE:
-                policy_slice.decision_cache[matched] = decision
+    """The first denial; or else one approval, of every rule that asks in any context."""
+    decisions = []
+    asking: dict[Rule, int] = {}  # With the first context in which each asks.
+    for position, evaluation in enumerate(evaluations):
+        decisions.append(decision := _decision_for(prepared, evaluation))
         if decision.outcome is Outcome.DENY:
-            return decision
-        decisions.append(decision)
-    if len(decisions) == 1:
+            where = _where(prepared, position, decision.rules)
+            return replace(decision, reason=decision.reason + where)
+        if decision.outcome is Outcome.APPROVAL:
+            for rule in (prepared.policy_slice.rules[at] for part in evaluation for at in part):
+                if rule.approval is not None:
+                    asking.setdefault(rule, position)
+    if not asking:
         return decisions[0]
-    return max(decisions, key=lambda one: (one.outcome is Outcome.APPROVAL, one.operator_only))
+    rules = sorted(asking, key=lambda rule: not rule.operator_only)
+    reasons = (_why_asked(rule) + _where(prepared, asking[rule], [rule.id]) for rule in rules)
+    return Decision(
+        Outcome.APPROVAL,
+        prepared.revision,
+        tuple(rule.id for rule in rules),
+        "; ".join(dict.fromkeys(reasons)),
+        tuple(dict.fromkeys(error for one in decisions for error in one.errors)),
+        operator_only=rules[0].operator_only,
+    )
+
+
+def _where(prepared: PreparedRequest, position: int, rules: Sequence[str]) -> str:
+    """Which items and which reading a decision is about. Never a value: this is recorded."""
+    if not prepared.contexts:
+        return ""
+    places = [item.place for item in deciding_items(prepared, position, rules)]
+    said = [" and ".join(places), *prepared.contexts[position].notes]
+    return f" ({', '.join(filter(None, said))})" if any(said) else ""
+
+
+def _decision_for(prepared: PreparedRequest, evaluation: Evaluation) -> Decision:
+    policy_slice, (matched, errors) = prepared.policy_slice, evaluation
+    if errors or (decision := policy_slice.decision_cache.get(matched)) is None:
+        decision = _decision_from(
+            prepared.revision,
+            prepared.action,
+            [policy_slice.rules[position] for position in matched],
+            {policy_slice.rules[position]: errors[position] for position in sorted(errors)},
+        )
+        if not errors and len(policy_slice.decision_cache) < _DECISION_CACHE_SIZE:
+            policy_slice.decision_cache[matched] = decision
+    return decision
 
 
 def _decision_from(
@@ -178,20 +264,18 @@ def _decision_from(
         operator_only = outcome is Outcome.APPROVAL and any(rule.operator_only for rule in rules)
         return Decision(outcome, revision, ids, reason, tuple(errors.values()), code, operator_only)
 
-    if forbids := [rule for rule in matched if rule.effect == "forbid"]:
+    if forbids := [rule for rule in matched if rule.denies]:
         forbids.sort(key=lambda rule: not rule.reason)
         reason = forbids[0].reason or f"forbidden by rule {forbids[0].id}"
         return decision(Outcome.DENY, forbids, reason, DenialCode.POLICY_DENY)
     if forbids := [rule for rule in failed if rule.effect == "forbid"]:
         reason = f"a forbid could not be evaluated ({errors[forbids[0]]})"
         return decision(Outcome.DENY, forbids, reason, DenialCode.EVALUATION_FAILED)
-    if not ACTIONS[action].needs_permit:
-        return decision(Outcome.ALLOW, [])
-    if not matched:
+    if ACTIONS[action].needs_permit and not any(rule.effect == "permit" for rule in matched):
         return decision(Outcome.DENY, [], "no rule permits it", DenialCode.DEFAULT_DENY)
     if approvals := [rule for rule in (*matched, *failed) if rule.approval is not None]:
         approvals.sort(key=lambda rule: not rule.operator_only)
-        reason = approvals[0].approval or f"rule {approvals[0].id} requires approval"
+        reason = _why_asked(approvals[0])
         if action == "register":
             reason += " (a registration cannot be approved, so it is denied)"
             return decision(Outcome.DENY, approvals, reason, DenialCode.POLICY_DENY)
@@ -199,8 +283,15 @@ def _decision_from(
     return decision(Outcome.ALLOW, matched)
 
 
+def _why_asked(rule: Rule) -> str:
+    return rule.approval or f"rule {rule.id} requires approval"
+
+
 def _sure_forbid(residuals: list[ResidualRule]) -> str | None:
     for residual in residuals:
-        if residual.rule.effect == "forbid" and not residual.results & FALSE:
+        is_sure = (
+            not residual.results & FALSE if residual.rule.denies else residual.results == ERROR
+        )
+        if residual.rule.effect == "forbid" and is_sure:
             return f"forbidden by rule {residual.rule.id}"
     return None

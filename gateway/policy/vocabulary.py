@@ -1,6 +1,6 @@
 """The MCP namespace: its actions, and the entities that the gateway builds for a request."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from msgspec import Struct
@@ -46,6 +46,10 @@ ATTRIBUTES: dict[str, dict[str, type]] = {
     PROMPT: {"name": str, "server": str},
     PRIMORDIAL: {"name": str},
 }
+
+# A Sandbox also has these, which follow from its parents. Released policies may declare attributes
+# of these names in entities/, and then the gateway does not set them.
+DERIVED_ATTRIBUTES: dict[str, type] = {"user": str, "repositories": list}
 
 # What an entity of each type can be `in`, besides itself.
 _ANCESTORS = {
@@ -106,10 +110,13 @@ class Entity(Struct, frozen=True, cache_hash=True):
     attributes: tuple[tuple[str, Any], ...] = ()
     parents: tuple[Uid, ...] = ()
     server: "Entity | None" = None
+    tags: tuple[tuple[str, str], ...] = ()
 
     def to_record(self) -> Json:
         """The entity as an audit record holds it, with enough to replay the decision."""
         described = {**self.uid.to_json(), "attributes": dict(self.attributes)}
+        if self.tags:
+            described["tags"] = dict(self.tags)
         if self.server:
             return described | {"server": self.server.to_record()}
         return described | {"parents": [parent.to_json() for parent in self.parents]}
@@ -124,7 +131,8 @@ class Entity(Struct, frozen=True, cache_hash=True):
             server = cls.from_record(described["server"])
             return _item(described["type"], described["id"], server, attributes)
         parents = tuple(Uid(**parent) for parent in described["parents"])
-        return cls(Uid(described["type"], described["id"]), tuple(attributes.items()), parents)
+        uid, tags = Uid(described["type"], described["id"]), described.get("tags", {})
+        return cls(uid, tuple(attributes.items()), parents, tags=tuple(tags.items()))
 
 
 def can_be_in(kind: str, other: str) -> bool:
@@ -140,6 +148,7 @@ def sandbox(
     user: str | None = None,
     teams: Iterable[str] = (),
     repositories: Iterable[str] = (),
+    tags: Mapping[str, str] = {},
 ) -> Entity:
     parents = (
         Uid(PROFILE, profile),
@@ -148,7 +157,14 @@ def sandbox(
         *(Uid(REPOSITORY, repository.lower()) for repository in repositories),
     )
     attributes = {"name": name, "profile": profile, "mode": mode, "agent": agent}
-    return Entity(Uid(SANDBOX, name), tuple(attributes.items()), parents)
+    return Entity(Uid(SANDBOX, name), tuple(attributes.items()), parents, tags=tuple(tags.items()))
+
+
+def derived_attributes(sandbox: Entity) -> Json:
+    return {
+        "user": next((uid.id for uid in sandbox.parents if uid.type == USER), ""),
+        "repositories": [uid.id for uid in sandbox.parents if uid.type == REPOSITORY],
+    }
 
 
 def user(name: str, teams: Iterable[str] = ()) -> Entity:

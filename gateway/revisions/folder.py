@@ -16,7 +16,8 @@ from gateway.settings import Settings
 PARTS = ("policies", "entities")
 # The parts of a path that Cedargate names. The rest is the author's, and keeps its letter case.
 _FIXED_NAMES = re.compile(
-    r"^policies/(profiles/|tests/)?|^entities/(profiles(?=\.ya?ml$))?|\.\w+$", re.IGNORECASE
+    r"^policies/(profiles/|tests/)?|^entities/((profiles|arguments)(?=\.ya?ml$))?|\.\w+$",
+    re.IGNORECASE,
 )
 
 

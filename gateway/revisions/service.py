@@ -12,7 +12,7 @@ from gateway.audit import records
 from gateway.audit.log import AuditLog
 from gateway.audit.records import Record
 from gateway.errors import Conflict, InvalidInput, Unavailable
-from gateway.policy.compile.findings import Finding
+from gateway.policy.compile.findings import Finding, grouped
 from gateway.policy.compile.revision import files_in_role
 from gateway.policy.engine.policy import Policy
 from gateway.policy.testing.runner import run_cases
@@ -197,10 +197,11 @@ class Revisions:
         if compiled.errors:
             raise RevisionRejected(compiled.findings)
         policy = Policy(revision, compiled)
-        if run_tests and (failures := run_cases(policy, files).findings):
-            raise RevisionRejected([*failures, *compiled.findings])
+        run = run_cases(policy, files if run_tests else {})
+        if run.findings:
+            raise RevisionRejected([*run.findings, *compiled.findings])
         policy.prepare()
-        return Checked(policy, files, compiled.findings)
+        return Checked(policy, files, compiled.findings + grouped(run.warnings))
 
     def require_unfollowed(self) -> None:
         if self.followed:

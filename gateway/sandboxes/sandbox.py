@@ -39,6 +39,7 @@ class Sandbox(Struct, frozen=True, kw_only=True, eq=False, dict=True):
     config: dict[str, Config] = {}
     # Each tool that `code-mode` made, with the tools that its scripts may call.
     scripts: dict[str, tuple[str, ...]] = {}
+    tags: dict[str, str] = {}  # Its own. The policy can give it more.
 
     @property
     def is_expired(self) -> bool:
@@ -71,6 +72,7 @@ class Sandbox(Struct, frozen=True, kw_only=True, eq=False, dict=True):
             user=self.user,
             teams=self.teams,
             repositories=self.repos,
+            tags=self.tags,
         )
 
     @cached_property

@@ -12,6 +12,7 @@ from gateway.audit.records import Record
 from gateway.errors import Conflict, InvalidInput, NotFound, did_you_mean
 from gateway.keys import new_token, token_hash
 from gateway.policy.compile.profiles import Profile
+from gateway.protocol import Json
 from gateway.registry.checks import check_repositories
 from gateway.registry.server import Server, stored_server
 from gateway.revisions.service import Revisions
@@ -69,6 +70,10 @@ class Sandboxes:
     def profile_of(self, sandbox: Sandbox) -> Profile | None:
         return self._revisions.policy.profiles.get(sandbox.profile)
 
+    def tags_of(self, sandbox: Sandbox) -> Json:
+        """The tags that rules see: its own, and those that the policy in force gives it."""
+        return self._revisions.policy.entities.tags_of(sandbox.entity)
+
     def usable_servers(self, sandbox: Sandbox) -> list[Server]:
         """The attached servers, except those that are now disabled or not allowed."""
         profile, known = self.profile_of(sandbox), self._servers.current
@@ -109,6 +114,7 @@ class Sandboxes:
             agent=spec.agent,
             profile=spec.profile,
             repos=check_repositories(spec.repos),
+            tags=spec.tags,
             mode=profile.mode if spec.static_mcp is None else "static",
         )
 

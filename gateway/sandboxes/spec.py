@@ -18,6 +18,10 @@ def _visible(text: str) -> str:
 Label = Annotated[
     str, StringConstraints(strip_whitespace=True, max_length=256), AfterValidator(_visible)
 ]
+TagName = Annotated[Label, StringConstraints(min_length=1)]
+TagValue = Annotated[
+    str, StringConstraints(strip_whitespace=True, max_length=4096), AfterValidator(_visible)
+]
 
 
 class SandboxSpec(BaseModel):
@@ -33,6 +37,7 @@ class SandboxSpec(BaseModel):
     repos: list[str] = Field([], max_length=100)
     agent: Label = ""
     ttl: str | None = Field(None, description="How long its token lasts, such as 90m or 7d.")
+    tags: dict[TagName, TagValue] = Field({}, max_length=100, description="Cedar tags, for rules.")
 
 
 def ttl_seconds(ttl: str | None) -> float | None:

@@ -1,12 +1,14 @@
-"""How two revisions' rules, entities and profiles differ, and whether that widens access."""
+"""How the parts of two revisions differ, and whether that widens access."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
 from gateway.policy import expressions
+from gateway.policy.compile.declarations import kind_of
 from gateway.policy.compile.profiles import Profile
 from gateway.policy.compile.rules import Rule
+from gateway.policy.context import accessed
 from gateway.policy.expressions import Expression
 from gateway.policy.vocabulary import Entity, Uid
 from gateway.workbench.coverage import unproven
@@ -39,17 +41,43 @@ def rule_causes(old: NormalizedRevision, new: NormalizedRevision) -> Iterator[Ca
         return Cause(direction, f"rule {rule.id}", f"{change} ({rule.file}:{rule.line})")
 
     for rule in (rule for rule in after if new.meanings[rule] not in kept):
-        kind = _KINDS[level_of(rule)]
+        kind = _kind_of(rule)
         if was := by_id.get(rule.id):
             edited.add(was)
-            old_kind = _KINDS[level_of(was)]
+            old_kind = _kind_of(was)
             change = f"{kind} changed" if kind == old_kind else f"{old_kind} becomes {kind}"
             yield cause(change, rule, was)
         else:
             yield cause(f"{kind} added", rule)
     for rule in gone:
         if rule not in edited:
-            yield cause(f"{_KINDS[level_of(rule)]} removed", rule)
+            yield cause(f"{_kind_of(rule)} removed", rule)
+
+
+def _kind_of(rule: Rule) -> str:
+    kind = _KINDS[level_of(rule)]
+    return f"forbid without {kind}" if rule.effect == "forbid" and not rule.denies else kind
+
+
+def declaration_causes(old: NormalizedRevision, new: NormalizedRevision) -> Iterator[Cause]:
+    """A kind that is declared can satisfy a permit, and one that is not escapes a forbid."""
+    before, after = _declared(old), _declared(new)
+    rules = (*old.policy.rules, *new.policy.rules) if before != after else ()
+    read = {key for rule in rules for key in accessed.keys_read(rule.condition)}
+    for pattern, key, value in sorted(before ^ after):
+        kind = {"base": "path", "dialect": "sql"}.get(key) or kind_of(key)
+        change = f"{key} {value} {'added' if (pattern, key, value) in after else 'removed'}"
+        direction: Direction = "may widen" if kind in read else "does not widen"
+        yield Cause(direction, f"arguments of {pattern}", change)
+
+
+def _declared(revision: NormalizedRevision) -> set[tuple[str, str, str]]:
+    found = set()
+    for entry in revision.policy.declarations:
+        options = {"base": [entry.base], "dialect": [entry.dialect]}
+        for key, values in (*entry.arguments.items(), *options.items()):
+            found |= {(entry.pattern, key, value) for value in values if value}
+    return found
 
 
 def profile_causes(old: NormalizedRevision, new: NormalizedRevision) -> Iterator[Cause]:
@@ -63,6 +91,15 @@ def profile_causes(old: NormalizedRevision, new: NormalizedRevision) -> Iterator
         else:
             for widens, change in _profile_changes(before[name], after[name]):
                 yield Cause("widens" if widens else "does not widen", subject, change)
+            for tag in sorted({tag for tag, _ in set(before[name].tags) ^ set(after[name].tags)}):
+                direction: Direction = "may widen" if _reads_tags(old, new) else "does not widen"
+                yield Cause(direction, subject, f'tag "{tag}" changed')
+
+
+def _reads_tags(*revisions: NormalizedRevision) -> bool:
+    conditions = (rule.condition for one in revisions for rule in one.policy.rules)
+    nodes = (node for condition in conditions for node in expressions.walk(condition))
+    return any(node.keys() & {"getTag", "hasTag"} for node in nodes)
 
 
 def _profile_changes(was: Profile, now: Profile) -> Iterator[tuple[bool, str]]:
@@ -90,7 +127,7 @@ def entity_causes(old: NormalizedRevision, new: NormalizedRevision) -> Iterator[
     helps = {move for rule in rules for move in _helpful_moves(rule)}
     nodes = [node for rule in rules for node in expressions.walk(rule.condition)]
     read_attributes = {node[key]["attr"] for node in nodes for key in node.keys() & {".", "has"}}
-    reads_tags = any(node.keys() & {"getTag", "hasTag"} for node in nodes)
+    reads_tags = _reads_tags(old, new)
 
     def cause(uid: Uid, may_widen: bool, change: str) -> Cause:
         return Cause("may widen" if may_widen else "does not widen", _name(uid), change)

@@ -8,7 +8,7 @@ from gateway.policy import expressions, vocabulary
 from gateway.policy.context import accessed
 from gateway.policy.context.keys import ARGS, KEYS
 from gateway.policy.decision import DEFAULT_DENY
-from gateway.policy.engine.partial import FALSE, TRUE, ResidualRule
+from gateway.policy.engine.partial import ERROR, FALSE, TRUE, ResidualRule
 from gateway.policy.engine.policy import Policy
 from gateway.policy.expressions import CONTEXT, Expression
 from gateway.workbench.normalized import CONNECTIVES, Level, copy_of, level_of
@@ -38,13 +38,17 @@ class Cell:
 def cell_of(residuals: Sequence[ResidualRule], action: str) -> Cell:
     def level(one: ResidualRule) -> Level:
         own = level_of(one.rule)
-        return Level.DENY if own and action == "register" else own
+        always_fails = one.rule.effect == "forbid" and one.results == ERROR
+        return Level.DENY if always_fails or (own and action == "register") else own
+
+    def worst(one: ResidualRule) -> Level:
+        return Level.DENY if one.rule.effect == "forbid" and one.results & ERROR else level(one)
 
     sure = [one for one in residuals if level(one) and not one.results & FALSE]
     permits = [one for one in residuals if one.rule.effect == "permit" and one.results & TRUE]
     loosest = max([min(map(level, permits), default=Level.DENY), *map(level, sure)])
     certain = [one for one in permits if one.results == TRUE]
-    strictest = max(map(level, residuals)) if certain else Level.DENY
+    strictest = max(map(worst, residuals)) if certain else Level.DENY
     if loosest == strictest:
         deciding = (one.rule.id for one in (*sure, *certain) if level(one) == loosest)
         rules = tuple(dict.fromkeys(deciding)) or (DEFAULT_DENY,)
@@ -81,6 +85,4 @@ def _tests_sandbox(expression: Expression) -> bool:
 def _inputs(part: Expression) -> set[str]:
     if part == _SANDBOX_TEST:
         return {"sandbox"}
-    paths = accessed.AccessedPaths()
-    accessed.collect(part, paths, "")
-    return {KEYS.get(name, KEYS[ARGS]).depends_on for name in paths.keys}
+    return {KEYS.get(name, KEYS[ARGS]).depends_on for name in accessed.keys_read(part)}

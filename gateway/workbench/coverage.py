@@ -10,7 +10,7 @@ from gateway.policy import expressions
 from gateway.policy.compile.rules import Rule
 from gateway.policy.expressions import Expression
 from gateway.policy.vocabulary import ACTIONS
-from gateway.workbench.normalized import Level, NormalizedRevision, conjuncts, level_of
+from gateway.workbench.normalized import NormalizedRevision, conjuncts, level_of
 
 
 def unproven(
@@ -27,11 +27,16 @@ def unproven(
     for rule in before:
         if (level := level_of(rule)) and old.meanings[rule] not in kept:
             needed = set(rule.actions)
-            if level is not Level.DENY:  # With no looser permit left, its calls are just denied.
+            if rule.effect == "permit":  # With no looser permit left, its calls are just denied.
                 needed &= {name for one in after if level_of(one) < level for name in one.actions}
-            covers = (one for one in after if level_of(one) >= level and _stops_all(one, rule))
+            covers = (one for one in after if _is_as_strict(one, rule) and _stops_all(one, rule))
             if not _cover(covers, needed):
                 yield rule
+
+
+def _is_as_strict(one: Rule, other: Rule) -> bool:
+    """On a match, and on an error, which denies only in a forbid."""
+    return level_of(one) >= level_of(other) and one.effect in ("forbid", other.effect)
 
 
 def _cover(rules: Iterator[Rule], actions: set[str]) -> bool:

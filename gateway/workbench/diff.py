@@ -64,7 +64,7 @@ class Comparison:
     def diff(self) -> Diff:
         old, new = self._old, self._new
         found = [*causes.rule_causes(old, new), *causes.profile_causes(old, new)]
-        found += self._entity_causes
+        found += [*self._entity_causes, *causes.declaration_causes(old, new)]
         cells: list[CellChange] = []
         changes = filter(None, self._changes() if found else ())
         cells += (change for _, change in zip(range(MAX_CELLS), changes, strict=False))
@@ -168,7 +168,17 @@ class Comparison:
         self, who: str, action: str, label: str, before: _Evaluated, after: _Evaluated
     ) -> CellChange | None:
         direction = self._direction(before, after)
+        if direction != "widens" and self._is_declared_anew(label, before[0], after[0]):
+            direction = "may widen"
         return direction and CellChange(direction, who, action, label, before[0], after[0])
+
+    def _is_declared_anew(self, label: str, was: Cell, now: Cell) -> bool:
+        """Whether the same rules may come to see other items in a call of this tool."""
+        item = self._inventory.tools.get(label)
+        if item is None or "arguments" not in now.depends_on or now.loosest >= was.strictest:
+            return False
+        old, new = (set(one.policy.declared(item.entity)) for one in (self._old, self._new))
+        return old != new
 
     def _direction(self, before: _Evaluated, after: _Evaluated) -> Direction | None:
         was, now = before[0], after[0]

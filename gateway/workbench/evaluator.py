@@ -11,6 +11,7 @@ from typing import Any
 from gateway.audit.records import DECISION_PREFIX, Record
 from gateway.builtins import definitions
 from gateway.gate.authorize import MAX_KEY_CHARACTERS, MAX_KEYS
+from gateway.gate.symlinks import resolver_for
 from gateway.policy.decide import Request
 from gateway.policy.decision import Outcome
 from gateway.policy.engine.partial import ERROR, FALSE, TRUE
@@ -19,7 +20,7 @@ from gateway.protocol import Json, canonical, decode, encode
 from gateway.text import MASK
 from gateway.workbench.inventory import Inventory, profile_obstacle
 from gateway.workbench.normalized import CACHE_SIZE, Level, NormalizedRevision, level_of
-from gateway.workbench.residuals import Reducer, Residual
+from gateway.workbench.residuals import Reducer, Residual, RuleOutcome
 
 _OUTCOME_CACHE_SIZE = 32
 _MAX_UNKNOWN_TESTS = 7  # Every combination of their three results is tried.
@@ -108,6 +109,7 @@ class RecordEvaluator:
         known, hidden = _arguments(details) if schema is not None else ({}, None)
         time = datetime.fromisoformat(record["timestamp"])
         request = Request(reducers.principal, action, reducers.resource, known, schema, time)
+        request.real_path = resolver_for(self._inventory.servers.get(details.get("server", "")))
         after = reducers.new.residual(request, hidden)
         found = after.settled or self._infer(
             reducers.old.residual(request, hidden), after, recorded, was_unusable
@@ -137,7 +139,8 @@ class RecordEvaluator:
             rules = [[one.rule for one in residuals] for residuals in found]
             is_masked = any(one.unknown_parts for residuals in found for one in residuals)
         same_rules = revisions[0].meanings_of(rules[0]) == revisions[1].meanings_of(rules[1])
-        is_unchanged = same_rules and digests[0] == digests[1]
+        same_kinds = set(old.declared) == set(new.declared)
+        is_unchanged = same_rules and same_kinds and digests[0] == digests[1]
         return _Reducers(principal, resource, old, new, is_unchanged, is_masked)
 
     def _schema(self, details: Json, resource: Entity) -> Any:
@@ -151,7 +154,8 @@ class RecordEvaluator:
 
 
 def _entities_digest(normalized: NormalizedRevision) -> bytes:
-    return hashlib.sha256(canonical(sorted(normalized.entities.items()))).digest()
+    tags = {name: one.tags for name, one in normalized.policy.profiles.items() if one.tags}
+    return hashlib.sha256(canonical([sorted(normalized.entities.items()), tags])).digest()
 
 
 def _arguments(details: Json) -> tuple[Json, frozenset[str] | None]:
@@ -171,7 +175,9 @@ def _infer(
     """Infer the new outcome from each result of the unknown tests that fits the recorded one."""
     unchanged = before.meaning
     differing = (
-        rule for rule, formula in after.rules if (level_of(rule), formula) not in unchanged
+        rule
+        for rule, formula in after.rules
+        if (level_of(rule), rule.effect, formula) not in unchanged
     )
     rule = next(differing, None) or next((rule for rule, _ in after.rules + before.rules), None)
     if not before.settled and unchanged == after.meaning:
@@ -186,10 +192,16 @@ def _infer(
     if len(names) > _MAX_UNKNOWN_TESTS:
         return None, rule_id
     possible: dict[Outcome, str] = {}
+    of_other_items: list[RuleOutcome] = []
     for combination in itertools.product((FALSE, TRUE, ERROR), repeat=len(names)):
         results = dict(zip(names, combination, strict=True))
-        if was_unusable or before.settled or before.given(results)[0] is recorded:
+        if was_unusable or before.settled or (was := before.given(results)[0]) is recorded:
             possible.setdefault(*after.given(results))
+        elif before.has_items and was.strictness < recorded.strictness:
+            of_other_items.append(after.given(results))
+    for outcome, other_rule in of_other_items:  # One that fared better then may decide now.
+        if any(outcome.strictness > one.strictness for one in possible):
+            possible.setdefault(outcome, other_rule)
     if after.unknowns - before.unknowns:  # A value that is read in a new way may be unusable.
         possible.setdefault(Outcome.DENY, rule_id)
     return possible.popitem() if len(possible) == 1 else (None, rule_id)

@@ -8,7 +8,7 @@ from functools import cached_property
 from msgspec import structs
 
 from gateway.policy import expressions
-from gateway.policy.compile.revision import Compiled, files_in_role
+from gateway.policy.compile.revision import files_in_role
 from gateway.policy.compile.rules import Rule
 from gateway.policy.engine.entities import uid_of
 from gateway.policy.engine.policy import Policy
@@ -29,11 +29,12 @@ class Level(IntEnum):
     DENY = 3
 
 
-Meaning = tuple[Level, frozenset[str], bytes]
+Meaning = tuple[Level, frozenset[str], bytes, str]
 
 
 def level_of(rule: Rule) -> Level:
-    if rule.effect == "forbid":
+    """What a match of the rule leads to. An error in a forbid denies, whatever its level."""
+    if rule.denies:
         return Level.DENY
     if rule.approval is None:
         return Level.ALLOW
@@ -57,9 +58,7 @@ def copy_of(policy: Policy, change: Callable[[Expression], Expression] | None = 
         structs.replace(rule, condition=change(rule.condition)) if change else rule
         for rule in policy.rules
     ]
-    copy = Policy(policy.revision, Compiled(rules=rules, profiles=policy.profiles), CACHE_SIZE)
-    copy.entities = policy.entities
-    return copy
+    return policy.with_rules(rules, CACHE_SIZE)
 
 
 class NormalizedRevision:
@@ -83,7 +82,7 @@ class NormalizedRevision:
     def meanings(self) -> dict[Rule, Meaning]:
         """Each rule without its id, location, layout, comments and messages."""
         return {
-            rule: (level_of(rule), rule.actions, canonical(conjuncts(rule)))
+            rule: (level_of(rule), rule.actions, canonical(conjuncts(rule)), rule.effect)
             for rule in self.policy.rules
         }
 

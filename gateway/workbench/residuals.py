@@ -1,16 +1,17 @@
 """Partially evaluates a policy for a recorded call, whose argument values may be unknown."""
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import cedarpy
 
 from gateway.policy import expressions, vocabulary
+from gateway.policy.compile.declarations import DeclaredArgument
 from gateway.policy.compile.rules import Rule
 from gateway.policy.context import accessed
-from gateway.policy.context.arguments import Unusable
 from gateway.policy.context.keys import ARGUMENT_KEYS, REQUEST_TIME
+from gateway.policy.context.readings import Unusable
 from gateway.policy.decide import Request, cedar_contexts, decide
 from gateway.policy.decision import DEFAULT_DENY, Outcome
 from gateway.policy.engine.evaluation import evaluate
@@ -33,14 +34,15 @@ class Residual:
 
     settled: RuleOutcome | None = None
     rules: tuple[tuple[Rule, Formula], ...] = ()
+    has_items: bool = False  # The call may have been judged once for each of several items.
 
     @cached_property
     def unknowns(self) -> set[bytes]:
         return {name for _, formula in self.rules for name in _names(formula)}
 
     @property
-    def meaning(self) -> set[tuple[Level, Formula]]:
-        return {(level_of(rule), formula) for rule, formula in self.rules}
+    def meaning(self) -> set[tuple[Level, str, Formula]]:
+        return {(level_of(rule), rule.effect, formula) for rule, formula in self.rules}
 
     def given(self, results: Mapping[bytes, int]) -> RuleOutcome:
         """The outcome for these results of the unknown tests, by the same steps as `decide`."""
@@ -48,9 +50,11 @@ class Residual:
             return self.settled
         found = [(rule, _result(formula, results)) for rule, formula in self.rules]
         stopping = [rule for rule, result in found if level_of(rule) and result != FALSE]
-        if forbid := next((rule for rule in stopping if rule.effect == "forbid"), None):
-            return Outcome.DENY, forbid.id
-        if not (matched := [rule for rule, result in found if result == TRUE]):
+        for rule, result in found:
+            if rule.effect == "forbid" and (result == ERROR or (result == TRUE and rule.denies)):
+                return Outcome.DENY, rule.id
+        matched = [rule for rule, result in found if result == TRUE and rule.effect == "permit"]
+        if not matched:
             return Outcome.DENY, DEFAULT_DENY
         return (Outcome.APPROVAL, stopping[0].id) if stopping else (Outcome.ALLOW, matched[0].id)
 
@@ -76,7 +80,8 @@ class Reducer:
             if key in ARGUMENT_KEYS
         ]
         self._reads_all = any(root.whole for root in roots)
-        self._read_keys = {key for root in roots for key in root.keys}
+        self.declared = self.policy_slice.item_reader.declared
+        self._read_keys = {key for root in roots for key in root.keys} | _keys_of(self.declared)
         self.reads_time = self._reads_all or REQUEST_TIME in self.policy_slice.accessed_paths.keys
 
     def residual(self, request: Request, hidden: frozenset[str] | None) -> Residual:
@@ -110,7 +115,9 @@ class Reducer:
             (rule, _formula(rule.condition, lambda test: results[id(test)]))
             for rule in self.policy_slice.rules
         )
-        return Residual(None, tuple(pair for pair in formulas if pair[1] != FALSE))
+        return Residual(
+            None, tuple(pair for pair in formulas if pair[1] != FALSE), bool(self.declared)
+        )
 
     @cached_property
     def _tests(self) -> list[tuple[Expression, bytes, set[str] | None]]:
@@ -122,12 +129,19 @@ class Reducer:
             roots = [paths.keys[key] for key in ARGUMENT_KEYS if key in paths.keys]
             keys = {key for root in roots for key in root.keys}
             name = canonical(test) + (self._entities if _reads_entity_files(test) else b"")
+            if declared := [one for one in self.declared if one.kind in paths.keys]:
+                keys |= _keys_of(declared)
+                name += canonical(sorted(declared))  # Other declarations make it another test.
             found.append((test, name, None if any(root.whole for root in roots) else keys))
         return found
 
     @cached_property
     def _policies(self) -> cedarpy.PolicySet:
         return expressions.policy_set([("permit", test) for test, _, _ in self._tests])
+
+
+def _keys_of(declared: Iterable[DeclaredArgument]) -> set[str]:
+    return {one.name.partition(".")[0] for one in declared}
 
 
 def _reads_entity_files(test: Expression) -> bool:

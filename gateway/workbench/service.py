@@ -2,16 +2,17 @@
 
 import asyncio
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from datetime import datetime
 
 from gateway import clock
 from gateway.audit.queries import Filters
 from gateway.errors import NotFound, did_you_mean
+from gateway.gate.symlinks import resolver_for
 from gateway.gate.views import Views, action_on
 from gateway.policy.decide import Request, decide
 from gateway.policy.decision import Decision
-from gateway.policy.engine.explain import RuleTrace, trace
+from gateway.policy.engine.explain import ItemTrace, RuleTrace, trace, trace_items
 from gateway.policy.engine.policy import Policy
 from gateway.protocol import Json
 from gateway.registry.catalog import Item
@@ -43,6 +44,7 @@ class Explanation:
     hidden_because: str | None
     rules: list[RuleTrace]
     other_rules: int
+    items: list[ItemTrace] = field(default_factory=list)
 
 
 class Workbench:
@@ -84,7 +86,9 @@ class Workbench:
         schema = item.definition.get("inputSchema")
         action = action_on("tools", item)
         request = Request(view.sandbox.entity, action, item.entity, arguments, schema, time)
-        decision, hidden = decide(view.policy, request), unavailable or view.hides("tools", item)
+        request.real_path = resolver_for(self._registry.servers.get(item.server))
+        hidden = unavailable or view.hides("tools", item)
+        decision = await asyncio.to_thread(decide, view.policy, request)
         rules, other_rules = await asyncio.to_thread(trace, view.policy, request)
         return Explanation(
             sandbox=sandbox.name,
@@ -97,6 +101,7 @@ class Workbench:
             hidden_because=hidden,
             rules=rules,
             other_rules=other_rules,
+            items=await asyncio.to_thread(trace_items, view.policy, request),
         )
 
     async def matrix(self) -> Matrix:

@@ -74,3 +74,20 @@ def test_testing_nothing_is_a_failure(folder, policy_test):
 def test_a_policy_that_does_not_compile_is_a_failure(folder, policy_test):
     (folder / "policies/mine.cedar").write_text("permit (")
     assert policy_test(status=1).startswith("policies/mine.cedar:1: syntax error")
+
+
+def test_an_emptied_policy_does_not_pass_in_silence(folder, policy_test):
+    (folder / "policies/starter.cedar").write_text("")
+    assert "starter.cedar: warning: the policy has no rule" in policy_test()
+    assert len(json.loads(policy_test("--json"))["warnings"]) == 1
+
+
+def test_a_case_that_lists_only_some_properties_still_passes_with_a_warning(folder, policy_test):
+    rule = "forbid (principal, action, resource is MCP::Tool) unless { context.args has repo };"
+    (folder / "policies/mine.cedar").write_text(rule)
+    case = "{tool: a/b, readOnly: true, args: {repo: x}, expect: allow, "
+    case += "schema: {%sproperties: {c: {}}}}"
+    (folder / "policies/tests/mine.yaml").write_text(f"cases: [{case % ''}]")
+    assert 'warning: case "tool a/b": passes only if the tool takes' in policy_test()
+    (folder / "policies/tests/mine.yaml").write_text(f"cases: [{case % 'type: object, '}]")
+    assert 'without "repo", which the tool' in policy_test(status=1)

@@ -245,3 +245,44 @@ def test_an_approval_does_not_follow_its_tool_elsewhere(gateway, make_server, ch
 
     assert client.call("pay", AMOUNT).denial
     assert first.calls() == second.calls() == []
+
+
+@pytest.fixture
+def linked(gateway, bank, tmp_path):
+    """A call that one rule asks about, and that a second asks about once `path` is a link."""
+    rule = '@id("{0}") @unlessApproved("it is {0}")'
+    asks = (forbid("invokeTool", f'context.path.name == "{n}"', rule.format(n)) for n in "ab")
+    declared = {"entities/arguments.yaml": f"{bank.name}/pay: {{path: path}}"}
+    gateway.apply_policy(ALLOW_ALL + "".join(asks), declared)
+    return tmp_path / "a", {"path": str(tmp_path / "a")}
+
+
+@pytest.mark.parametrize("is_approved", [True, False])
+def test_an_operator_is_asked_again_if_another_rule_asks(gateway, bank, linked, is_approved):
+    (path, arguments), client = linked, gateway.create_sandbox(bank.name).client()
+    first = client.call("pay", arguments).denial["approval_id"]
+    if is_approved:
+        gateway.api("POST", f"/approvals/{first}/approve")
+    path.symlink_to("b")
+
+    second = client.call("pay", arguments).denial["approval_id"]
+    assert second != first and bank.calls() == []
+    shown = gateway.api("POST", f"/approvals/{second}/approve")
+    assert shown["rules"] == ["a", "b"] and "it is b" in shown["reason"]
+    path.unlink()  # Fewer rules than were approved are covered.
+    assert client.call("pay", arguments).denial is None
+
+
+@pytest.mark.parametrize("era", ERAS)
+def test_so_is_the_person_at_the_client(gateway, bank, linked, era):
+    def link_and_accept(_):
+        if not path.is_symlink():
+            path.symlink_to("b")
+        return ACCEPTED
+
+    path, arguments = linked
+    options = CAPABLE | {"answers": {"elicitation/create": link_and_accept}}
+    client = gateway.create_sandbox(bank.name).client(era, **options)
+    assert call_to_end(client, "pay", arguments).denial is None
+    assert ["it is b" in one["params"]["message"] for one in client.questions] == [False, True]
+    assert len(bank.calls()) == 1

@@ -19,6 +19,12 @@ def policy_of(*rules):
     return policy_from({"policies/main.cedar": "\n".join(rules)})
 
 
+def declaring(arguments, *rules, **more):
+    """A policy with this text as entities/arguments.yaml."""
+    files = {"policies/main.cedar": "\n".join(rules), "entities/arguments.yaml": arguments}
+    return policy_from(files | more)
+
+
 def rule(effect, condition="true", action="invokeTool"):
     scope = f'principal, action == MCP::Action::"{action}", resource'
     return f"{effect} ({scope}) when {{ {condition} }};"
@@ -34,6 +40,10 @@ def forbid(condition="true", action="invokeTool"):
 
 def approve(condition="true", action="invokeTool"):
     return '@requireApproval("check") ' + permit(condition, action)
+
+
+def unless_approved(condition="true", action="invokeTool"):
+    return '@unlessApproved("check") ' + forbid(condition, action)
 
 
 def tool(name="t", server=SERVER, reviewed=True, **hints):

@@ -2,7 +2,8 @@ import copy
 
 import pytest
 
-from gateway.policy.context.arguments import MAX_KEYS, MAX_VALUES
+from gateway.policy.context.arguments import MAX_KEYS
+from gateway.policy.context.readings import MAX_VALUES
 from gateway.protocol import decode
 from tests.policy.support import approve, call, forbid, permit, policy_of
 
@@ -69,7 +70,7 @@ def judge(condition, value, declared=None):
         ("X != true", '"true"', {"anyOf": [FLAG, {"type": "null"}]}, "unusable"),
         ("X != true", '"true"', {"oneOf": [FLAG, NUMBER]}, "unusable"),
         ("X != true", '"true"', {"type": ["boolean", "null"]}, "unusable"),
-        ("X != true", '"true"', {"type": ["boolean", "string"]}, "allow"),
+        ("X != true", '"true"', {"type": ["boolean", "string"]}, "deny"),
         ("X < 5", "1.5", {"type": "integer"}, "unusable"),
         ("!X.contains(1)", '["1"]', {"type": "array", "items": NUMBER}, "unusable"),
         # Not of the type of the literal

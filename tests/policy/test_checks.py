@@ -18,6 +18,8 @@ FILE = "policies/main.cedar"
 CALL = 'action == MCP::Action::"invokeTool"'
 REGISTER = 'action == MCP::Action::"register"'
 HAS_PATH = "context.args has path &&"
+NO_DOTS = 'context.args.path like "*..*"'
+TIME = "context.request_time"
 ALICE = {"uid": {"type": "MCP::User", "id": "alice"}, "attrs": {"level": 3}, "tags": {"site": "x"}}
 
 
@@ -103,7 +105,32 @@ ERRORS = [
     (forbid("context.request_time > 5"), 3, "`>` cannot take datetime and Long"),
     (forbid('context.request_time > datetime("May")'), 3, '"May" is not a valid datetime'),
     (forbid("resource.name"), 3, "a condition cannot take String; compare it with a value"),
-    (forbid('principal.getTag("site") == "x"'), 3, "entities/ gives it no such tag"),
+    (forbid('resource.getTag("site") == "x"'), 3, "entities/ gives it no such tag"),
+    (forbid("true &&", 'resource.name = "a" &&', "true"), 4, "Cedar; write `==` to compare"),
+    (forbid("true", action='\naction = MCP::Action::"invokeTool"'), 2, "write `==`"),
+    ('@id("a")\n@reason("b")\n' + rule("forbdi", "true"), 3, 'forbdi; did you mean "forbid"?'),
+    (rule("deny", "true"), 1, "effect: deny; expected permit or forbid"),
+    (forbid("true").replace("when", "wehn"), 2, 'wehn; did you mean "when"?'),
+    (forbid("true").replace("resource", "\nresorce"), 2, 'resorce; did you mean "resource"?'),
+    (forbid('"resorce" == "" &&', "resorce.readOnly &&", "true"), 4, 'did you mean "resource"?'),
+    (forbid("context.args has main &&", "resource.name == main &&", "true"), 4, "variable: main"),
+    (forbid("[1].contains(1) &&", "[1].contains() &&", "[1].contains(1)"), 4, "exactly 1 argument"),
+    (forbid("true &&", "4 / 2 > 1 &&", "true"), 4, "division is not supported"),
+    (forbid("true &&", 'resource.name == "\\d" &&', "true"), 4, "not a valid escape"),
+    (forbid("true &&", "resource.name == 'a'"), 4, "put text in double quotes"),
+    (forbid("true", "and true"), 4, "write `&&`"),
+    (forbid("true &&", 'resource.name.startsWith("a")'), 4, 'write `like "text*"`'),
+    *(
+        (forbid("true &&", f"context.args.paths.all({inside})"), 4, "in entities/arguments.yaml")
+        for inside in ('p, p like "a"', '"a"', "p => p")
+    ),
+    (forbid("true &&", 'resource.tool == "a"'), 4, 'attribute "tool"; did you mean "name"?'),
+    (
+        forbid("true", action='action == MCP::Action::"run"'),
+        1,
+        "the actions are register, invokeTool",
+    ),
+    ('@approver("operator")' + forbid("true"), 1, 'add @unlessApproved("why")'),
 ]
 WARNINGS = [
     (
@@ -146,16 +173,33 @@ WARNINGS = [
         f"the approval rule at {FILE}:1 matches whenever it does; exempt these calls there",
     ),
     (
-        rule("permit", HAS_PATH, 'context.args.path like "/work/*"'),
+        rule("permit", HAS_PATH, 'context.args.path like "/work/*" &&', f"!({NO_DOTS})"),
         4,
-        '"/work/*" also matches "/work/../"; refuse `context.args.path like "*..*"` too',
+        "declare `path: [path]` in entities/arguments.yaml, and write "
+        '`context has path && context.path.within.contains("/work")`',
     ),
-    (forbid(HAS_PATH, '!(context.args.path like "/work/*")'), 4, 'also matches "/work/../"'),
-    (
-        forbid(HAS_PATH, 'context.args.path like "/etc/*"'),
-        4,
-        'a relative path in "path" dodges this test of "/etc/*"; allow the absolute paths',
+    *(
+        (forbid(f"context.args has {name} &&", f'context.args.{name} like "{pattern}"'), 4, instead)
+        for name, pattern, instead in [
+            ("a", "*/.env", 'context.path.name == ".env"'),
+            ("filePath", "*.PEM", 'context.path.extension == "pem"'),
+            ("a", "https://*.acme.test/*", 'context.url.domains.contains("acme.test")'),
+            ("a", "https://acme.test/*", 'context.url.host == "acme.test"'),
+            ("a", "*@acme.test", 'context.email.domain == "acme.test"'),
+            ("command", "git status*", 'context.command.prefixes.contains("git status")'),
+        ]
     ),
+    (forbid("context.args has a &&", 'context.args.a == ["b", "c"]'), 4, "may come in any order"),
+    (forbid('resource.args != ["-y", "a"]', action=REGISTER), 3, "`resource.args` as a set"),
+    (forbid("true &&", f'{TIME} < datetime("2020-01-02")'), 4, "dates passed on 2020-01-02"),
+    (forbid(f'!(datetime("2020-01-02T10:00:00Z") < {TIME})'), 3, "can no longer match"),
+    (forbid(f'[datetime("2020-12-25")].contains({TIME}.toDate())'), 3, "can no longer match"),
+    ('@id("a")\n@rateLimit("5")' + forbid("true"), 2, "annotation @rateLimit does nothing; the"),
+    ('@unlesApproved("a")' + forbid("true"), 1, 'did you mean "unlessApproved"?'),
+    ('@unlessApproved("a")' + rule("permit", "true"), 1, "write @requireApproval"),
+    (forbid('principal.getTag("home") == "x"'), 3, 'put `principal.hasTag("home") &&` before it'),
+    (forbid("true &&", "context has path"), 4, "so `context has path` is never true"),
+    ("// Nothing.", 0, "the policy has no rule"),
     (forbid(HAS_PATH, 'context.args.path == "/etc/passwd"'), 4, "a relative path"),
 ]
 REGISTRY_WARNINGS = [
@@ -211,8 +255,11 @@ SOUND = [
     forbid('resource.name == "read" &&', HAS_PATH, "ip(context.args.path).isLoopback()"),
     forbid('[1, "a"].contains(resource.name) || [].contains(1)').replace('"a"', '"pay"'),
     forbid('resource in MCP::Server::"new" && resource.type == "local-stdio"', action=REGISTER),
-    rule("permit", 'resource.name == "read" &&', HAS_PATH, 'context.args.path like "/work/*"')
-    + forbid('resource.name == "read" &&', HAS_PATH, 'context.args.path like "*..*"'),
+    forbid('principal.hasTag("given") && principal.getTag("given") == principal.user'),
+    forbid('principal.repositories.contains("a/b")'),
+    forbid(f'{TIME} > datetime("2020-01-01") && {TIME} < datetime("2999-01-01")'),
+    forbid(f'{TIME} < datetime("2020-01-01") || resource.readOnly'),
+    '@unlessApproved("r") @approver("operator")' + forbid("true") + rule("permit", "true"),
     '@requireApproval("r")' + rule("permit", "resource.destructive") + rule("permit", "true"),
 ]
 
@@ -251,6 +298,59 @@ def test_mistakes_in_the_other_files_are_reported():
         'policies/tests/a.yaml:2: unknown key "casez"; did you mean "cases"?',
         'entities/profiles.yaml:3: warning: no server "bnak" is registered; did you mean "bank"?',
     ]
+
+
+def on_kinds(arguments, condition, known=None):
+    more = {"entities/arguments.yaml": arguments}
+    return [str(one) for one in findings(forbid(condition), known, **more)]
+
+
+@pytest.mark.parametrize(
+    ("condition", "wording"),
+    [
+        ('context has path && context.path.nmae == "a"', ':3: context.path has no "nmae"; did you'),
+        ('context.path.name == "a"', "put `context has path &&` before it"),
+        ("context has url && context.url.ip.isLoopback()", "put `context.url has ip &&`"),
+        ('context has url && context.url.port == "443"', "Long and String are never equal"),
+        ('context has path && context.path.within.contains("/etc/")', 'did you mean "/etc"?'),
+        ('context has path && [".PEM"].contains(context.path.extension)', 'did you mean "pem"?'),
+        ('context has url && context.url.domains.contains("*.Acme.test")', 'mean "acme.test"?'),
+        ('resource.server == "bank" && context has path', "is never true"),
+        ('context.args has link && context.args.link like "*a*"', "; write `context has url &&"),
+    ],
+)
+def test_mistakes_in_rules_on_kinds(condition, wording):
+    (found,) = on_kinds("files/*: {path: [path], url: [link]}", condition)
+    assert wording in found
+
+
+@pytest.mark.parametrize(
+    ("arguments", "wording"),
+    [
+        ("files/read: {path: path}", 'of "files", which look like paths: "paths" (read_many); '),
+        ("files/*: {path: [path, paths, pth]}", ':1: warning: no tool that "files/*" matches has'),
+        ("files/*: {path: [path, paths]}\nFiles/*: {url: a}", ':2: warning: "Files/*" matches no'),
+        ("files/*: {path: [path, paths]}\nfiles/raed: {url: a}", 'did you mean "read"?'),
+    ],
+)
+def test_declarations_are_compared_with_the_tools(arguments, wording):
+    (found,) = on_kinds(arguments, "context has path", KNOWN)
+    assert wording in found
+    assert on_kinds("files/*: {path: [path, paths]}", "context has path", KNOWN) == []
+
+
+def test_warnings_that_repeat_are_one_that_names_every_place():
+    rules = [support.forbid(f"context.args.a{number} > 1") for number in range(15)]
+    grouped, other = findings("\n".join([*rules, '@a("")' + support.permit()]))
+    assert grouped.message.startswith('the argument "a0" is read without `has`')
+    assert '[and 14 more like it: line 2 "a1", line 3 "a2", ' in grouped.message
+    assert grouped.message.endswith('line 15 "a14"]')
+    assert other.line == 16
+
+
+def test_an_emptied_file_is_reported():
+    (found,) = findings(forbid("true"), **{"policies/more.cedar": "\n"})
+    assert str(found).startswith("policies/more.cedar: warning: this file is empty")
 
 
 def test_the_starter_policy_has_no_finding():

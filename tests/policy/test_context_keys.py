@@ -7,6 +7,7 @@ import pytest
 
 from gateway.policy.context.keys import KEYS, PUBLIC_KEYS, as_written, keys_of
 from gateway.policy.decide import Request, cedar_contexts
+from gateway.policy.kinds import KINDS
 from gateway.policy.vocabulary import ACTIONS
 from tests.policy.support import SANDBOX, permit, policy_of, tool
 
@@ -34,7 +35,14 @@ def test_the_schema_has_the_keys_of_the_table(action):
 def test_a_context_has_the_keys_of_its_action(action):
     policy_slice = policy_of(permit(action=action)).select(SANDBOX, action, tool())
     (context,) = cedar_contexts(policy_slice, Request(SANDBOX, action, tool()))
-    assert context.keys() == {key.name for key in keys_of(action)} & PUBLIC_KEYS
+    assert context.keys() == {key.name for key in keys_of(action)} & PUBLIC_KEYS - KINDS.keys()
+
+
+@pytest.mark.parametrize("name", [name for name, kind in KINDS.items() if kind.fields])
+def test_the_schema_has_the_fields_of_each_kind(name):
+    fields = re.findall(r'"(\w+)"(\??): ([\w<>]+)', RECORD_TYPES[name.title()])
+    assert {field: kind for field, _, kind in fields} == KINDS[name].fields
+    assert tuple(field for field, mark, _ in fields if mark) == KINDS[name].optional
 
 
 def test_each_row_is_consistent():

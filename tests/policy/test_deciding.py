@@ -3,6 +3,7 @@ from datetime import UTC, datetime
 import pytest
 
 from gateway.policy import vocabulary
+from gateway.policy.compile.revision import compile_revision
 from gateway.policy.decide import Request, decide
 from tests.policy.support import (
     SANDBOX,
@@ -15,6 +16,7 @@ from tests.policy.support import (
     policy_from,
     policy_of,
     tool,
+    unless_approved,
 )
 
 RAISES = "context.args.missing > 1"
@@ -165,3 +167,66 @@ def test_a_template_is_listed_unless_every_uri_is_denied(condition, listed):
 def test_only_the_rules_that_can_apply_are_selected():
     policy = policy_of(*(permit(f'resource.name == "t{n}" && context.args.x') for n in range(50)))
     assert [rule.line for rule in policy.select(SANDBOX, "invokeTool", tool("t7")).rules] == [8]
+
+
+@pytest.mark.parametrize(
+    ("rules", "outcome", "listed"),
+    [
+        ((permit(), unless_approved()), "approval", True),
+        ((permit(), unless_approved("false")), "allow", True),
+        ((unless_approved(),), "deny", False),
+        ((permit(), unless_approved(), forbid()), "deny", False),
+        ((permit(), unless_approved("context.args.missing")), "deny", True),
+        ((permit(), unless_approved("resource.missing")), "deny", False),
+        ((permit(), '@unlessApproved("") forbid (principal, action, resource);'), "approval", True),
+    ],
+)
+def test_unless_approved_asks_in_place_of_denying_and_grants_nothing(rules, outcome, listed):
+    policy = policy_of(*rules)
+    assert (call(policy).outcome, is_listed(policy)) == (outcome, listed)
+
+
+def holds(condition, sandbox, **files):
+    policy = policy_from({"policies/main.cedar": permit(condition)} | files)
+    return call(policy, principal=sandbox).outcome == "allow"
+
+
+def test_a_rule_can_read_who_is_asking():
+    box = vocabulary.sandbox("box", user="ann", repositories=["Acme/Shop"])
+    assert holds('principal.user == "ann" && principal.repositories == ["acme/shop"]', box)
+    assert holds(
+        'principal.user == "" && principal.repositories.isEmpty()', vocabulary.sandbox("b")
+    )
+
+
+def test_a_released_policy_keeps_its_own_attribute_of_that_name():
+    own = {
+        "entities/a.json": '[{"uid": {"type": "MCP::Sandbox", "id": "a"}, "attrs": {"user": 1}}]'
+    }
+    assert holds("principal.user == 1", vocabulary.sandbox("a", user="ann"), **own)
+    assert not holds("principal has user", vocabulary.sandbox("b", user="ann"), **own)
+
+
+@pytest.mark.parametrize(
+    ("user", "tags", "home"),
+    [
+        ("ann", {}, "/home/ann/box"),
+        ("{sandbox}", {}, "/home/{sandbox}/box"),
+        ("ann", {"home": "/srv"}, "/srv"),
+        *((user, {}, None) for user in (None, ".", "..", "ann/../bob")),
+    ],
+)
+def test_a_profile_fills_in_its_tags_unless_a_name_is_a_path(user, tags, home):
+    files = {"entities/profiles.yaml": 'default: {tags: {home: "/home/{user}/{sandbox}", a: b}}'}
+    test = f'principal.getTag("home") == "{home}"' if home else '!principal.hasTag("home")'
+    box = vocabulary.sandbox("box", user=user, tags=tags)
+    assert holds(f'{test} && principal.hasTag("a")', box, **files)
+
+
+@pytest.mark.parametrize(
+    ("value", "problem"), [('"{usr}"', "only {user}"), ("{user}", "put quotes")]
+)
+def test_a_mistake_in_a_profiles_tag_is_refused(value, problem):
+    files = {"entities/profiles.yaml": f"default:\n  tags:\n    home: {value}"}
+    (error,) = compile_revision(files).errors
+    assert error.line == 3 and problem in error.message

@@ -7,12 +7,21 @@ import random
 import pytest
 
 from gateway.policy import vocabulary
-from gateway.policy.engine.explain import cedar_text
+from gateway.policy.source_text import cedar_text
 from gateway.workbench.cells import cell_of
 from gateway.workbench.diff import Comparison
 from gateway.workbench.inventory import Inventory
 from gateway.workbench.normalized import NormalizedRevision
-from tests.policy.support import approve, call, forbid, permit, policy_from, policy_of, tool
+from tests.policy.support import (
+    approve,
+    call,
+    forbid,
+    permit,
+    policy_from,
+    policy_of,
+    tool,
+    unless_approved,
+)
 
 CAP = "context.args.amount <= 500"
 OPS = 'principal in MCP::Team::"ops"'
@@ -43,6 +52,8 @@ def profile(text):
         (permit() + forbid("context.args.n > 5"), permit() + forbid("context.args.n > 50")),
         (permit() + forbid(), permit() + forbid(OPS)),
         (approve(), permit()),
+        (permit() + forbid(OPS), permit() + unless_approved(OPS)),
+        (permit() + unless_approved(OPS), permit()),
         ('@approver("operator") ' + approve(), approve()),
         *[
             (permit(), permit() + permit(action=action))
@@ -60,6 +71,21 @@ def test_one_way_widens_and_the_way_back_does_not(narrow, wide):
     assert diff(narrow, wide).widened
     back = diff(wide, narrow)
     assert (back.changed, back.widened) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new", "condition"),
+    [
+        ("arguments", "s/*: {path: [a]}", "s/*: {path: [a, b]}", "context has path"),
+        ("arguments", "s/*: {path: a, base: /a}", "s/*: {path: a, base: /b}", "context has path"),
+        ("arguments", "s/*: {argv: a}", "s/*: {command: a}", "context has command"),
+        ("profiles", "default: {tags: {a: b}}", "default: {tags: {a: c}}", 'principal.hasTag("a")'),
+    ],
+)
+def test_a_declaration_or_tag_may_widen_only_if_a_rule_reads_it(file, old, new, condition):
+    for rules, is_read in ((permit(condition), True), (permit(), False)):
+        found = diff(*((rules, {f"entities/{file}.yaml": text}) for text in (old, new)))
+        assert (found.changed, found.widened) == (True, is_read)
 
 
 def test_comments_layout_order_and_ids_are_no_change():
@@ -85,7 +111,7 @@ def test_random_policies_never_widen_unnoticed_or_contradict_their_cell():
 
     def some_rule():
         condition = " && ".join(chance.sample(tests, chance.randint(0, 2))) or "true"
-        return chance.choice([permit, permit, approve, forbid])(condition)
+        return chance.choice([permit, permit, approve, forbid, unless_approved])(condition)
 
     def outcomes(rules):
         policy = policy_of(*rules)
@@ -96,7 +122,7 @@ def test_random_policies_never_widen_unnoticed_or_contradict_their_cell():
             yield outcome.strictness
 
     proven = 0
-    for _ in range(120):
+    for _ in range(200):
         old = [some_rule() for _ in range(3)]
         new = [*old[1:], some_rule()]
         looser = [now < was for was, now in zip(outcomes(old), outcomes(new), strict=True)]

@@ -1,5 +1,6 @@
 """The `cedargate mcp` commands, in the order that `--help` lists them."""
 
+import json
 import shlex
 from pathlib import Path
 from typing import Annotated, Any
@@ -24,7 +25,7 @@ from gateway.cli.mcp.flags import server_flags, with_own_folder
 from gateway.cli.mcp.installs import showing_installs
 from gateway.cli.output import labelled, note, table
 from gateway.cli.sandbox import sandbox_path
-from gateway.errors import InvalidInput
+from gateway.errors import InvalidInput, NotFound, did_you_mean
 from gateway.text import count_of
 
 app = group("Register MCP servers, and see their status.")
@@ -132,10 +133,19 @@ def ls(quiet: Annotated[bool, Option("--quiet", "-q", help="Print only names.")]
 
 @app.command()
 @reports
-def inspect(name: ServerName) -> Report:
-    """Show a server and its pinned tools."""
+def inspect(
+    name: ServerName,
+    tool: Annotated[str | None, Argument(metavar="[TOOL]", help="Show only this tool.")] = None,
+) -> Report:
+    """Show a server, and each tool's description, arguments and declared kinds."""
     with connect() as api:
         server = api.get(server_path(name))
+    if tool is not None:
+        tools = {one["name"]: one for one in server["tools"]}
+        if tool not in tools:
+            advice = did_you_mean(tool, tools) or f"; `cedargate mcp inspect {name}` lists them"
+            raise NotFound(f'server "{name}" has no tool "{tool}"{advice}')
+        return Report(tools[tool], _tool_lines(tools[tool]))
     lines = labelled(
         {
             "Name": server["name"],
@@ -159,10 +169,11 @@ def inspect(name: ServerName) -> Report:
         }
     )
     rows = [
-        (tool["name"], "yes" if tool["read_only"] else "no", _summary(tool["description"]))
-        for tool in server["tools"]
+        (one["name"], "yes" if one["read_only"] else "no", _summary(one["description"]))
+        for one in server["tools"]
     ]
     lines += ["", *table(("TOOL", "READ-ONLY", "DESCRIPTION"), rows)]
+    lines += [line for one in server["tools"] for line in ("", *_tool_lines(one))]
     if stderr := server["stderr"]:
         lines += ["", f"Stderr ({count_of(len(stderr), 'line')}):", *(f"  {s}" for s in stderr)]
     return Report(server, lines)
@@ -274,6 +285,28 @@ def _with_values(names: list[str], plain: dict[str, str], separator: str) -> str
     return ", ".join(
         shlex.quote(f"{name}{separator}{plain[name]}") if name in plain else name for name in names
     )
+
+
+def _tool_lines(tool: dict[str, Any]) -> list[str]:
+    traits = ["read-only" if tool["read_only"] else "may write"]
+    traits += [] if tool["reviewed"] else ["not reviewed"]
+    rows = [
+        (
+            one["name"],
+            one["type"],
+            ", ".join(one["kinds"]),
+            "required" if one["required"] else _json_or_nothing(one["default"]),
+            " ".join(one["description"].split()),
+        )
+        for one in tool.get("arguments", ())
+    ]
+    body = tool["description"].strip().splitlines()
+    body += table(("ARGUMENT", "TYPE", "KIND", "DEFAULT", "DESCRIPTION"), rows) if rows else []
+    return [f"Tool {tool['name']} ({', '.join(traits)})", *(f"  {line}" for line in body)]
+
+
+def _json_or_nothing(value: Any) -> str:
+    return "" if value is None else json.dumps(value, ensure_ascii=False)
 
 
 def _summary(description: str) -> str:

@@ -42,6 +42,11 @@ def explain(
         for rule in found["rules"]
     ]
     lines = labelled(summary)
+    if items := found.get("items"):
+        lines += ["", "Items:", *(f"  {line}" for item in items for line in _item_lines(item))]
+    for rule in found["rules"]:
+        if rule["id"] in decision["rules"] and rule.get("text"):
+            lines += ["", f"Decided by {rule['id']}:", *_rule_lines(rule)]
     if rows:
         lines += ["", *table(("RULE", "EFFECT", "RESULT", "WHERE", "WHY"), rows)]
     if found["other_rules"]:
@@ -73,6 +78,20 @@ def cell_text(cell: Any) -> str:
     more = len(cell["rules"]) - _MAX_RULES
     causes = [*cell["rules"][:_MAX_RULES], f"{more} more" if more > 0 else "", cell["note"]]
     return f"{verdict} ({', '.join(filter(None, causes))})"
+
+
+def _item_lines(item: Any) -> list[str]:
+    if item["problem"]:
+        return [f"{item['kind']}: unusable: {item['problem']}"]
+    heading = f"{item['kind']} in {item['place']}" + ("  <- decided" if item["decided"] else "")
+    fields = item["value"] if isinstance(item["value"], dict) else {"value": item["value"]}
+    shown = {key: json.dumps(one, ensure_ascii=False) for key, one in fields.items()}
+    return [heading, *(f"  {line}" for line in labelled(shown))]
+
+
+def _rule_lines(rule: Any) -> list[str]:
+    lines = [f"  {line.expandtabs(2)}" for line in rule["text"].split("\n")]
+    return lines + [f"  held: {test}" for test in rule["held"]]
 
 
 def _why(rule: Any) -> str:

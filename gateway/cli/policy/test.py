@@ -13,6 +13,7 @@ from gateway.text import count_of, printable
 if TYPE_CHECKING:
     from xml.etree.ElementTree import Element
 
+    from gateway.policy.compile.findings import Finding
     from gateway.policy.testing.runner import Result, Run
 
 _COUNTED = {"failures": "failure", "errors": "error", "skipped": "skipped"}
@@ -30,7 +31,8 @@ def test(
     """Run the cases in policies/tests/, and name the rules that none of them reached."""
     import msgspec
 
-    run = _run(folder)
+    run, warnings = _run(folder)
+    warnings += run.warnings
     if junit:
         junit.parent.mkdir(parents=True, exist_ok=True)
         junit.write_bytes(junit_xml(run))
@@ -39,12 +41,14 @@ def test(
     data = counts | {
         "cases": list(map(_described, run.results)),
         "errors": msgspec.to_builtins(run.unreadable),
+        "warnings": msgspec.to_builtins(warnings),
         "unreached": [{"id": one.id, "file": one.file, "line": one.line} for one in run.unreached],
     }
-    return Report(data, _lines(run, counts), failed=bool(run.findings))
+    return Report(data, [*map(str, warnings), *_lines(run, counts)], failed=bool(run.findings))
 
 
-def _run(folder: Path) -> "Run":
+def _run(folder: Path) -> tuple["Run", list["Finding"]]:
+    from gateway.policy.compile.revision import missing_rules
     from gateway.policy.engine.policy import Policy
     from gateway.policy.testing.runner import Run, run_cases
     from gateway.revisions.compiler import check_limits, compile_in_child
@@ -56,11 +60,11 @@ def _run(folder: Path) -> "Run":
     check_limits(files, settings)
     compiled = compile_in_child(files)
     if compiled.errors:
-        return Run(unreadable=compiled.errors)
+        return Run(unreadable=compiled.errors), []
     run = run_cases(Policy(revision_id(files), compiled), files)
     if not run.results and not run.unreadable:  # In CI, testing nothing must not look like a pass.
         raise InvalidInput(f"there are no cases in {folder / 'policies/tests/*.yaml'}")
-    return run
+    return run, list(missing_rules(files))
 
 
 def _described(result: "Result") -> dict[str, Any]:

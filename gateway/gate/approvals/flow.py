@@ -88,7 +88,8 @@ class ApprovalFlow:
         """An approved copy, if the call needs approval and the receipt is for exactly this call."""
         if authorization.proceeds or receipt is None:
             return authorization
-        if receipt.binding != self._binding(context, request, authorization):
+        binding = self._binding(context, request, authorization)
+        if not receipt.covers(binding, authorization.decision.rules):
             return authorization
         return authorization.with_approval(receipt.in_record(), "APPROVAL_ALLOW")
 
@@ -104,14 +105,17 @@ class ApprovalFlow:
             why = "the policy or the server has changed, so the call needs approval"
             return Refuse(authorization, invalid_state(why))
         binding, asked = self._binding(context, request, authorization), state.asked
-        if asked and asked.binding == binding and asked.lapses > time.time():
+        rules = authorization.decision.rules
+        if asked and asked.covers(binding, rules) and asked.lapses > time.time():
             return _read_answer(authorization, asked, state.answer)
         is_barred = authorization.decision.operator_only or context.in_script
         can_ask_client = not is_barred and context.can_answer(ELICITATION, {})
 
         queued = await self._queue.for_call(binding)
+        queued = queued if queued and queued.answers(rules) else None
         if queued and queued.state == "approved" and await self._queue.use(queued):
-            return ApprovalReceipt(queued.id, queued.binding, "operator", queued.decided_by)
+            covered = tuple(queued.rules) or rules
+            return ApprovalReceipt(queued.id, binding, "operator", queued.decided_by, rules=covered)
         if queued and queued.state == "denied":
             return _refusal(authorization, queued.in_record(), "an operator refused to approve it")
         if queued and queued.state == "pending" and not can_ask_client:
@@ -125,7 +129,9 @@ class ApprovalFlow:
             pending = self._pending(context, request, authorization, binding, arguments)
             return AskOperator(partial(self._queue.enqueue, pending))
         lapses = time.time() + self._settings.approval_timeout
-        asked = ApprovalReceipt(new_approval_id(), binding, "elicitation", lapses=lapses)
+        asked = ApprovalReceipt(
+            new_approval_id(), binding, "elicitation", lapses=lapses, rules=rules
+        )
         requested = authorization.with_approval(asked.in_record())
         asked.decided_by = context.sandbox.who["username"]  # Only the answer's record names them.
         return AskClient(requested, asked, _question(authorization, arguments))
@@ -175,6 +181,7 @@ class ApprovalFlow:
             resource_id=authorization.entry["resource_id"],
             reason=authorization.decision.reason,
             rule=authorization.decision.rule,
+            rules=authorization.decision.rules,
             arguments=arguments,
             event_id=authorization.id,
             created_at=clock.timestamp(),

@@ -1,7 +1,7 @@
 """Stores the approvals that wait for an operator's answer, or for their call to come again."""
 
 import secrets
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import asdict, dataclass, replace
 from datetime import timedelta
 from functools import partial
@@ -46,12 +46,19 @@ class Approval:
     created_at: str
     expires_at: str
     decided_by: str | None = None
+    # Every rule that asks, starting with `rule`. Empty in what an earlier release stored.
+    rules: Sequence[str] = ()
+
+    def answers(self, rules: Collection[str]) -> bool:
+        """Whether it stands for a call that these rules ask about. A refusal always does."""
+        is_covered = set(rules) <= set(self.rules) if self.rules else self.rule in rules
+        return is_covered or self.state == "denied"
 
     def in_record(self) -> Json:
         named = {"approval_request_id": self.id, "context_digest": self.binding}
         return (
             named
-            | {"method": "operator"}
+            | {"method": "operator", "rules": self.rules or [self.rule]}
             | ({"decided_by": self.decided_by} if self.decided_by else {})
         )
 
@@ -92,8 +99,11 @@ class ApprovalQueue:
     def enqueue(self, new: Approval, connection: Connection, entry: Record) -> Record:
         """Queue the call in its record's transaction. A repeat adds no second approval."""
         connection.execute(delete(approvals).where(_column.expires_at <= clock.timestamp()))
-        stored = self._for_call(connection, new.binding) or self._insert(connection, new)
-        return entry | {"approval": stored.in_record()}
+        stored = self._for_call(connection, new.binding)
+        if stored and not stored.answers(new.rules or [new.rule]):  # Now other rules ask too.
+            connection.execute(delete(approvals).where(_column.id == stored.id))
+            stored = None
+        return entry | {"approval": (stored or self._insert(connection, new)).in_record()}
 
     async def request(self, new: Approval, entry: Record) -> Approval:
         """Queue the call and commit its record. Gives the approval that is now stored."""

@@ -1,6 +1,7 @@
 """The sealed `requestState` that carries a call from one of its rounds to the next."""
 
 import secrets
+from collections.abc import Iterable
 from datetime import timedelta
 
 import msgspec
@@ -22,11 +23,15 @@ class ApprovalReceipt(msgspec.Struct):
     method: str  # "operator" or "elicitation".
     decided_by: str | None = None
     lapses: float = 0  # When an answer is too late, in seconds since the epoch.
+    rules: tuple[str, ...] = ()  # Those that the person was shown. It covers no other.
+
+    def covers(self, binding: str, rules: Iterable[str]) -> bool:
+        return binding == self.binding and set(rules) <= set(self.rules)
 
     def in_record(self) -> Json:
         named = {"approval_request_id": self.id, "context_digest": self.binding}
         decider = {"decided_by": self.decided_by} if self.decided_by else {}
-        return named | {"method": self.method} | decider
+        return named | {"method": self.method, "rules": self.rules} | decider
 
 
 class RequestState(msgspec.Struct, omit_defaults=True):

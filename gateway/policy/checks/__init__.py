@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping
 
-from gateway.policy.checks import flow, names, paths, shadowed
+from gateway import clock
+from gateway.policy.checks import expired, flow, kinds, names, paths, shadowed
 from gateway.policy.checks.registry import RegistryChecker
 from gateway.policy.checks.request_env import Declared
-from gateway.policy.compile.findings import Finding
-from gateway.policy.compile.revision import Compiled, compile_revision, files_in_role
+from gateway.policy.compile.findings import Finding, grouped
+from gateway.policy.compile.revision import Compiled, compile_revision, files_in_role, missing_rules
 from gateway.policy.testing.cases import parse_cases
 from gateway.protocol import Json
 
@@ -20,24 +21,24 @@ def check_revision(
     is_complete = not any(finding.file.startswith("entities/") for finding in compiled.errors)
     declared = Declared(compiled.entities, compiled.profiles, is_complete=is_complete)
     registry = None if known is None else RegistryChecker(known, declared)
-    found: list[Finding] = []
-    valid = []
+    found: list[Finding] = list(missing_rules(files))
+    valid, now = [], clock.now()
     for rule in compiled.rules:
         unknown = list(names.check(rule, declared))
+        unknown += kinds.check(rule, compiled.declarations) if is_complete else ()
         found += unknown
         if all(finding.severity == "warning" for finding in unknown):
             valid.append(rule)
-            found += flow.check(rule, declared)
+            found += [*flow.check(rule, declared), *expired.check(rule, now)]
             found += registry.check(rule) if registry else ()
-    found += [*paths.check(valid), *shadowed.check(valid)]
-    if registry and is_complete:
+    found += [*paths.check(valid, compiled.declarations), *shadowed.check(valid)]
+    if registry and known is not None and is_complete:
+        found += kinds.check_declarations(valid, compiled.declarations, known)
         for path, text in files_in_role(files, "profiles").items():
             found += registry.check_profiles(path, text)
     for path, text in files_in_role(files, "tests").items():
         with compiled.collecting():
             parse_cases(path, text)
-    compiled.findings = sorted(
-        dict.fromkeys(compiled.findings + found),
-        key=lambda finding: (finding.severity, finding.file, finding.line),
-    )
+    found = list(dict.fromkeys(compiled.findings + found))
+    compiled.findings = grouped(sorted(found, key=lambda one: (one.severity, one.file, one.line)))
     return compiled

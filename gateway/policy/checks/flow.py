@@ -19,6 +19,7 @@ from gateway.policy.compile.findings import Finding
 from gateway.policy.compile.rules import Rule
 from gateway.policy.context.keys import ARGS_PATH, as_written
 from gateway.policy.expressions import Expression
+from gateway.policy.source_text import cedar_text
 from gateway.policy.vocabulary import ACTIONS
 
 # The paths that are known to exist, with the types that they can still have.
@@ -120,6 +121,8 @@ class Flow:
         true = facts
         if operator == "has" and (path := _path_of(body)):
             true = {_written_path(path): ANY} | facts
+        elif operator == "hasTag":
+            true = {_tag_path(body): ANY} | facts
         return None if value.constant is False else true, None if value.constant is True else facts
 
     def _value(self, node: Expression, facts: Facts) -> Value:
@@ -149,9 +152,9 @@ class Flow:
             same = self._equal(node, operands[0], operands[1])
             return Value(BOOL, None if same is None else same == (operator == "=="))
         self._apply(operator, node, children, operands, facts)
-        return self._result(node, operands)
+        return self._result(node, operands, facts)
 
-    def _result(self, node: Expression, operands: list[Value]) -> Value:
+    def _result(self, node: Expression, operands: list[Value], facts: Facts) -> Value:
         operator, body = expressions.parts(node)
         first, last = operands[0], operands[-1]
         if operator == "in":
@@ -170,6 +173,9 @@ class Flow:
         if operator == "getTag":
             if (tag := self._env.tag(first, last)).presence == "never":
                 raise self._raises("missing", node)
+            if tag.presence == "optional" and _tag_path(body) not in facts:
+                self.problems.append(ConditionProblem("unguarded", node))
+            facts.setdefault(_tag_path(body), ANY)
             return tag.value
         is_text = operator in operators.CONSTRUCTORS and first.constant is not None
         if is_text and operators.is_malformed(operator, first.constant):
@@ -263,6 +269,11 @@ def _path_of(access: Expression) -> Path | None:
     return expressions.path_of({".": access})
 
 
+def _tag_path(access: Expression) -> Path:
+    """Stands for a tag among the facts."""
+    return ("tag", cedar_text(access["left"]), cedar_text(access["right"]))
+
+
 def _written_path(path: Path) -> Path:
     return (path[0], as_written(path[1]), *path[2:])
 
@@ -283,6 +294,11 @@ def _effect(rule: Rule) -> str:
 
 
 def _unguarded(rule: Rule, problem: ConditionProblem) -> str:
+    if body := problem.node.get("getTag"):
+        return (
+            f"the tag {cedar_text(body['right'])} is read without `hasTag`, so its absence raises "
+            f"an error, {_effect(rule)}; put `{cedar_text({'hasTag': body})} &&` before it"
+        )
     if name := argument_of(problem.node):
         what, path = f'the argument "{".".join(name)}"', (*ARGS_PATH, *name)
     else:

@@ -1,4 +1,4 @@
-"""Reports the entity types, actions, attributes, tags and profiles that do not exist."""
+"""Reports unknown entity types, actions, attributes, tags, profiles and annotations."""
 
 from collections.abc import Iterator
 
@@ -7,9 +7,11 @@ from gateway.policy import expressions, vocabulary
 from gateway.policy.checks.locations import finding_at
 from gateway.policy.checks.request_env import Declared
 from gateway.policy.compile.findings import Finding
-from gateway.policy.compile.rules import Rule
-from gateway.policy.context.keys import KEYS, PUBLIC_KEYS
+from gateway.policy.compile.rules import ANNOTATIONS, UNLESS_APPROVED, Rule, unknown_action
+from gateway.policy.compile.source import Statement
+from gateway.policy.context.keys import ARGS, KEYS, PUBLIC_KEYS, REQUEST_TIME
 from gateway.policy.expressions import Expression
+from gateway.policy.kinds import KINDS
 from gateway.policy.vocabulary import ACTIONS, ENTITY_TYPES, Uid
 
 _TYPES_OF = {
@@ -23,9 +25,16 @@ _DOCKER_ONLY = {
     "resource": ("category",),
     "context": ("oauth_scopes",),
 }
+# What authors try first, where that is no near miss of the real name.
+_SYNONYMS = {
+    "resource": dict.fromkeys(("tool", "toolName", "tool_name", "id"), "name"),
+    "principal": {"sandbox": "name", "id": "name", "username": "user", "repos": "repositories"},
+    "context": {"params": ARGS, "input": ARGS, "time": REQUEST_TIME, "now": REQUEST_TIME},
+}
 
 
 def check(rule: Rule, declared: Declared) -> Iterator[Finding]:
+    yield from _annotations(rule)
     for node in expressions.walk(rule.condition):
         operator, body = expressions.parts(node)
         if operator in (".", "has"):
@@ -33,13 +42,35 @@ def check(rule: Rule, declared: Declared) -> Iterator[Finding]:
         elif operator == "is":
             yield from _entity_type(rule, node, body["entity_type"])
         elif operator == "hasTag" and declared.is_complete:
-            tags = {tag for kind in _owners(body["left"]) for tag in declared.tags[kind]}
-            name = body["right"].get("Value")
-            if _owners(body["left"]) and isinstance(name, str) and name not in tags:
-                advice = did_you_mean(name, tags) or "; declare it there"
-                yield finding_at(rule, body["right"], f'entities/ has no tag "{name}"{advice}')
+            yield from _tag(rule, node, declared)
         elif uid := expressions.entity_literal(node):
             yield from _entity(rule, node, uid, declared)
+
+
+def _annotations(rule: Rule) -> Iterator[Finding]:
+    known = (*ANNOTATIONS, UNLESS_APPROVED)
+    for name in rule.annotations:
+        if name not in known:
+            advice = did_you_mean(name, known, 0.75) or f"; the annotations are {', '.join(known)}"
+            problem = f"unknown annotation @{name} does nothing{advice}"
+        elif name == UNLESS_APPROVED and rule.effect == "permit":
+            problem = f"@{name} does nothing on a permit, which allows; write @requireApproval"
+        else:
+            continue
+        yield Finding(rule.file, Statement(rule.line, rule.text).line_of(name), problem, "warning")
+
+
+def _tag(rule: Rule, node: Expression, declared: Declared) -> Iterator[Finding]:
+    body = node["hasTag"]
+    owners, name = _owners(body["left"]), body["right"].get("Value")
+    tags = {tag for kind in owners for tag in declared.tags[kind]}
+    if owners and isinstance(name, str) and name not in tags:
+        # `sandbox create --tag` can set any tag, so only a near miss is suspect there.
+        advice = did_you_mean(name, tags) or (
+            "" if vocabulary.SANDBOX in owners else "; declare it there"
+        )
+        if advice:
+            yield finding_at(rule, body["right"], f'entities/ has no tag "{name}"{advice}')
 
 
 def _entity_type(rule: Rule, node: Expression, kind: str) -> Iterator[Finding]:
@@ -52,8 +83,7 @@ def _entity_type(rule: Rule, node: Expression, kind: str) -> Iterator[Finding]:
 def _entity(rule: Rule, node: Expression, uid: Uid, declared: Declared) -> Iterator[Finding]:
     yield from _entity_type(rule, node, uid.type)
     if uid.type == vocabulary.ACTION and uid.id not in ACTIONS:
-        advice = did_you_mean(uid.id, ACTIONS) or f"; the actions are {', '.join(ACTIONS)}"
-        yield finding_at(rule, node, f'unknown action "{uid.id}"{advice}', "error")
+        yield finding_at(rule, node, unknown_action(uid.id), "error")
     elif (
         uid.type == vocabulary.PROFILE and declared.is_complete and uid.id not in declared.profiles
     ):
@@ -78,10 +108,13 @@ def _attribute(rule: Rule, node: Expression, declared: Declared) -> Iterator[Fin
         return
     # A rule may test for what entities/ does not declare yet. A near miss is still a typo.
     tests = (part["has"] for part in expressions.walk(rule.condition) if "has" in part)
-    is_harmless = body in tests and not did_you_mean(name, known, closeness=0.8)
+    # Released policies that test for a near miss of a later name must still be accepted.
+    released = known - KINDS.keys() - vocabulary.DERIVED_ATTRIBUTES.keys()
+    is_harmless = body in tests and not did_you_mean(name, released, closeness=0.8)
     if is_harmless and "has" not in node:
         return
-    advice = did_you_mean(name, known) or f"; the attributes are {', '.join(sorted(known))}"
+    meant = _SYNONYMS.get(variable, {}).get(name, name)
+    advice = did_you_mean(meant, known) or f"; the attributes are {', '.join(sorted(known))}"
     if not known:
         advice = "; declare it in entities/"
     problem = f'unknown attribute "{name}"{advice}'

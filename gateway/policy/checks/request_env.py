@@ -1,7 +1,7 @@
 """What the checks know before there is a request: each variable's type and attributes."""
 
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 from gateway.policy import vocabulary
@@ -10,12 +10,15 @@ from gateway.policy.checks.values import ENTITY, RECORD, Value, constant
 from gateway.policy.context.keys import ARGUMENT_KEYS, DECIMAL_ARGS, KEYS
 from gateway.policy.context.schemas import Shape
 from gateway.policy.engine.entities import EntityStore, uid_of
+from gateway.policy.kinds import KINDS, Kind
 from gateway.policy.vocabulary import ENTITY_TYPES, Entity, Uid
 from gateway.protocol import Json
 
 Path = tuple[str, ...]
 
 _BUILT_IN = {str: "String", bool: "Bool", list: "Set<String>"}
+_STRING: Types = frozenset({"String"})
+_ITEM: Types = frozenset({"String", "Long", "Bool"})
 _FROM_JSON = {
     "boolean": "Bool",
     "integer": "Long",
@@ -81,15 +84,20 @@ class RequestEnv:
         if owner.kind is None or not self._declared.is_complete:
             return Member("open")
         tags = self._declared.tags[owner.kind]
+        if owner.kind == vocabulary.SANDBOX:  # `sandbox create --tag` can set any, as a string.
+            types = tags.get(name.constant, _STRING) if name.constant else ANY
+            return Member("optional" if name.constant else "open", Value(types))
         if name.constant is None:
             return Member("open" if tags else "never")
-        types = tags.get(name.constant)
-        return Member("open", Value(types)) if types else Member("never")
+        declared = tags.get(name.constant)
+        return Member("open", Value(declared)) if declared else Member("never")
 
     def _of_context(self, path: Path) -> Member:
         key = KEYS.get(path[0])
         if key is None or self.action not in key.actions:
             return Member("never")
+        if key.name in KINDS:
+            return _of_kind(KINDS[key.name], path[1:])
         if len(path) == 1:
             return Member("always", Value(frozenset({key.type})))
         if key.name not in ARGUMENT_KEYS or self.action not in key.varies_in:
@@ -105,6 +113,15 @@ class RequestEnv:
             shape = shape and shape.key(name)
         named = _FROM_JSON.keys() & ((shape and shape.types) or ())
         return frozenset(_FROM_JSON[name] for name in named or _FROM_JSON)
+
+
+def _of_kind(kind: Kind, path: Path) -> Member:
+    if not path:
+        return Member("optional", Value(RECORD if kind.fields else _ITEM))
+    if path[0] not in kind.fields:
+        return Member("open")  # Another check reports it.
+    presence: Any = "optional" if path[0] in kind.optional else "always"
+    return Member(presence, Value(frozenset({kind.fields[path[0]]})))
 
 
 class Declared:
@@ -123,12 +140,17 @@ class Declared:
             }
             for kind in ENTITY_TYPES
         }
+        for name in self.store.derived:
+            derived = _BUILT_IN[vocabulary.DERIVED_ATTRIBUTES[name]]
+            self.built_in[vocabulary.SANDBOX][name] = frozenset({derived})
         self.attributes: dict[str, dict[str, Types]] = defaultdict(dict)
         self.tags: dict[str, dict[str, Types]] = defaultdict(dict)
         for entity in entities:
             kind = uid_of(entity["uid"]).type
             _add(self.attributes[kind], entity["attrs"])
             _add(self.tags[kind], entity.get("tags", {}))
+        for profile in profiles.values() if isinstance(profiles, Mapping) else ():
+            _add(self.tags[vocabulary.SANDBOX], dict(profile.tags))
 
     def attribute_names(self, kinds: Collection[str]) -> set[str]:
         return {name for kind in kinds for name in (*self.built_in[kind], *self.attributes[kind])}

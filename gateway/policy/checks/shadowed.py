@@ -15,7 +15,9 @@ _ALWAYS = encode(expressions.TRUE)
 
 
 def check(rules: Sequence[Rule]) -> Iterator[Finding]:
-    approvals = {rule: _tests(rule.condition) for rule in rules if rule.approval is not None}
+    # A forbid with @unlessApproved needs a permit beside it, so it shadows none.
+    asking = (rule for rule in rules if rule.effect == "permit" and rule.approval is not None)
+    approvals = {rule: _tests(rule.condition) for rule in asking}
     if not approvals:
         return
     # Index the approval rules by their rarest test, so that a permit is compared with few.

@@ -1,5 +1,6 @@
 """Reads entities/profiles.yaml."""
 
+import re
 from typing import Literal
 
 from msgspec import Struct
@@ -10,6 +11,8 @@ from gateway.text import check_name
 
 Mode = Literal["static", "dynamic"]
 
+_PLACEHOLDER = re.compile(r"\{(user|sandbox)\}")
+
 
 class Profile(Struct, frozen=True):
     """The settings that the sandboxes of one profile share."""
@@ -18,9 +21,20 @@ class Profile(Struct, frozen=True):
     servers: tuple[str, ...] | None = None  # None stands for `all`.
     enforcement: Literal["enforce", "audit"] = "enforce"
     record_arguments: bool = False
+    tags: tuple[tuple[str, str], ...] = ()  # Each name, with the template of its value.
 
     def admits(self, server: str) -> bool:
         return self.servers is None or server in self.servers
+
+    def tags_for(self, sandbox: str, user: str) -> dict[str, str]:
+        """A tag is left out if a name in it could point a path at another's folder."""
+        names = {"sandbox": sandbox, "user": user}
+        unsafe = {key for key, name in names.items() if name in ("", ".", "..") or "/" in name}
+        return {
+            tag: _PLACEHOLDER.sub(lambda found: names[found[1]], template)
+            for tag, template in self.tags
+            if unsafe.isdisjoint(_PLACEHOLDER.findall(template))
+        }
 
 
 def parse_profiles(file: str, text: str) -> dict[str, Profile]:
@@ -46,4 +60,16 @@ def _profile(keys: dict[str, Node]) -> Profile:
         servers=servers.texts() if servers and servers.is_list else None,
         enforcement=enforcement.choice("enforce", "audit") if enforcement else "enforce",
         record_arguments="record_arguments" in keys and keys["record_arguments"].flag(),
+        tags=_tags(keys["tags"]) if "tags" in keys else (),
     )
+
+
+def _tags(node: Node) -> tuple[tuple[str, str], ...]:
+    tags = {}
+    for name, value in node.mapping().items():
+        if value.is_mapping:
+            raise value.reject('must be text; put quotes around it, as in "{user}"')
+        tags[name] = value.text()
+        if re.search(r"[{}]", _PLACEHOLDER.sub("", tags[name])):
+            raise value.reject("only {user} and {sandbox} can be filled in")
+    return tuple(sorted(tags.items()))

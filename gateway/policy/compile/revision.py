@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from gateway.errors import did_you_mean
 from gateway.policy.compile import entity_files, source
+from gateway.policy.compile.declarations import Declaration, parse_declarations
 from gateway.policy.compile.findings import Finding, Rejected
 from gateway.policy.compile.profiles import Profile, parse_profiles
 from gateway.policy.compile.rules import Rule, parse_rule
@@ -19,6 +20,7 @@ _ROLES = {
     "rules": r"policies/(?:profiles/(?P<profile>[^/]+)/)?[^/]+\.cedar",
     "tests": r"policies/tests/[^/]+\.ya?ml",
     "profiles": r"entities/profiles\.ya?ml",
+    "arguments": r"entities/arguments\.ya?ml",
     "entities": r"entities/[^/]+\.json",
     "unloaded": r"policies/examples/.*",
     # Policy files in the wrong folder. Ignoring one could drop a forbid unnoticed.
@@ -26,17 +28,19 @@ _ROLES = {
 }
 _WHERE_FILES_GO = (
     "rules go in policies/*.cedar or policies/profiles/NAME/*.cedar, entities in "
-    "entities/*.json, profiles in entities/profiles.yaml, and tests in policies/tests/*.yaml"
+    "entities/*.json, profiles in entities/profiles.yaml, kinds of arguments in "
+    "entities/arguments.yaml, and tests in policies/tests/*.yaml"
 )
 
 
 class Compiled(Struct):
-    """A revision's rules, entities and profiles, with the findings about them."""
+    """A revision's rules, entities, profiles and declarations, with the findings about them."""
 
     rules: list[Rule] = []
     entities: list[Json] = []
     profiles: dict[str, Profile] = {}
     findings: list[Finding] = []
+    declarations: list[Declaration] = []
 
     @property
     def errors(self) -> list[Finding]:
@@ -70,7 +74,11 @@ def compile_revision(files: Mapping[str, str]) -> Compiled:
             compiled.findings.append(
                 Finding(path, 0, f"would not be loaded from here: {_WHERE_FILES_GO}")
             )
-    profiles_are_known = _add_profiles(compiled, files_in_role(files, "profiles"))
+    with compiled.collecting():
+        compiled.profiles |= parse_profiles(*_only_file(files, "profiles"))
+    profiles_are_known = not any(role_of(one.file) == "profiles" for one in compiled.findings)
+    with compiled.collecting():
+        compiled.declarations = parse_declarations(*_only_file(files, "arguments"))
     _add_entities(compiled, files_in_role(files, "entities"))
     by_id: dict[str, Rule] = {}
     for path, text in files_in_role(files, "rules").items():
@@ -87,6 +95,17 @@ def compile_revision(files: Mapping[str, str]) -> Compiled:
     return compiled
 
 
+def missing_rules(files: Mapping[str, str]) -> Iterator[Finding]:
+    """Warns of a policy with no rule, or else of each file that seems to have been emptied."""
+    texts = files_in_role(files, "rules")
+    if not any(any(source.statements(text)) for text in texts.values()):
+        problem = "the policy has no rule, so everything is denied, even adding a server"
+        yield Finding(next(iter(texts), "policies"), 0, problem, "warning")
+        return
+    for path in (path for path, text in texts.items() if not text.strip()):
+        yield Finding(path, 0, "this file is empty; restore its rules, or remove it", "warning")
+
+
 def _with_unique_id(rule: Rule, by_id: dict[str, Rule]) -> Rule:
     first = by_id.setdefault(rule.id, rule)
     if first is not rule and rule.id != f"{rule.file}:{rule.line}":  # Rules may share a line.
@@ -95,14 +114,12 @@ def _with_unique_id(rule: Rule, by_id: dict[str, Rule]) -> Rule:
     return rule
 
 
-def _add_profiles(compiled: Compiled, files: dict[str, str]) -> bool:
-    with compiled.collecting():
-        for position, (path, text) in enumerate(files.items()):
-            if position:
-                raise Rejected(path, 0, f"{next(iter(files))} defines the profiles too; keep one")
-            compiled.profiles |= parse_profiles(path, text)
-        return True
-    return False
+def _only_file(files: Mapping[str, str], role: str) -> tuple[str, str]:
+    """The path and text of a file that may end in .yaml or .yml. No file is as an empty one."""
+    (path, text), *others = files_in_role(files, role).items() or [("", "")]
+    if others:
+        raise Rejected(others[0][0], 0, f"{path} defines the {role} too; keep one")
+    return path, text
 
 
 def _add_entities(compiled: Compiled, files: dict[str, str]) -> None:

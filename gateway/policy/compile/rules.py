@@ -1,6 +1,5 @@
 """Parses one Cedar statement into a rule: an effect, and one condition that includes its scope."""
 
-import re
 from typing import Literal
 
 import cedarpy
@@ -8,6 +7,7 @@ from msgspec import Struct
 
 from gateway.errors import did_you_mean
 from gateway.policy import expressions, vocabulary
+from gateway.policy.compile import syntax
 from gateway.policy.compile.findings import Rejected
 from gateway.policy.compile.source import Statement
 from gateway.policy.context import accessed
@@ -15,6 +15,8 @@ from gateway.policy.expressions import Expression
 from gateway.protocol import Json, decode
 
 ANNOTATIONS = ("id", "reason", "requireApproval", "approver")
+# Apart from the others, since a near miss of this one is safe, and so is only a warning.
+UNLESS_APPROVED = "unlessApproved"
 MAX_BRACKET_DEPTH = 50
 _TOO_DEEP = "this rule is too long or nests too deeply; split it, or use a set with `contains`"
 
@@ -30,9 +32,15 @@ class Rule(Struct, frozen=True, eq=False):
     actions: frozenset[str]
     condition: Expression
     reason: str | None = None
-    approval: str | None = None
+    approval: str | None = None  # `@requireApproval` on a permit, `@unlessApproved` on a forbid.
     operator_only: bool = False
     profile: str | None = None
+    annotations: tuple[str, ...] = ()  # The names of all that it has.
+
+    @property
+    def denies(self) -> bool:
+        """Whether a match denies. An error in any forbid does."""
+        return self.effect == "forbid" and self.approval is None
 
 
 def parse_rule(file: str, statement: Statement, profile: str | None) -> Rule:
@@ -53,9 +61,10 @@ def parse_rule(file: str, statement: Statement, profile: str | None) -> Rule:
         actions=_actions(file, statement, parsed["action"]),
         condition=condition,
         reason=annotations.get("reason"),
-        approval=annotations.get("requireApproval"),
+        approval=annotations.get(_asks_with(parsed["effect"])),
         operator_only="approver" in annotations,
         profile=profile,
+        annotations=tuple(annotations),
     )
 
 
@@ -65,7 +74,7 @@ def parse_statement(file: str, statement: Statement) -> Json:
     try:
         document = decode(cedarpy.policies_to_json_str(statement.text))
     except ValueError as error:
-        raise Rejected(file, *_locate_syntax_error(statement, str(error))) from None
+        raise Rejected(file, *syntax.diagnose(statement, str(error))) from None
     except RecursionError:
         raise Rejected(file, statement.line, _TOO_DEEP) from None
     if document["templates"]:
@@ -75,33 +84,8 @@ def parse_statement(file: str, statement: Statement) -> Json:
     return dict(parsed)
 
 
-def _locate_syntax_error(statement: Statement, message: str) -> tuple[int, str]:
-    """Cedar gives no line, so bisect for the shortest prefix that fails with the same error."""
-    lines = statement.text.split("\n")
-    # Cedar reads on after some errors, and reports them only once it has reached a ";".
-    ending = "" if "token `;`" in message else "\n;"
-    low, high = 1, len(lines)
-    while low < high:
-        middle = (low + high) // 2
-        try:
-            cedarpy.policies_to_json_str("\n".join(lines[:middle]) + ending)
-        except ValueError as error:
-            if str(error) == message and "end of input" not in message:
-                high = middle
-                continue
-        low = middle + 1
-    line = statement.line + low - 1
-    named = re.search(r"`([^`]+)`", message)
-    if named and not message.startswith("unexpected"):  # Found after parsing, so not by position.
-        line = statement.line_of(named[1])
-    next_rule = (
-        low > 1 and "token `(`" in message and re.match(r"\s*(permit|forbid)", lines[low - 1])
-    )
-    if next_rule or re.search(r"end of input|token `(permit|forbid|@)`", message):
-        message += '; is a ";" or a closing bracket missing?'
-    elif re.search("[\u201c\u201d]", lines[low - 1]):
-        message += '; use straight quotes (")'
-    return line, f"syntax error: {message}"
+def _asks_with(effect: str) -> str:
+    return "requireApproval" if effect == "permit" else UNLESS_APPROVED
 
 
 def _check_annotations(file: str, statement: Statement, effect: str, found: Json) -> None:
@@ -114,11 +98,18 @@ def _check_annotations(file: str, statement: Statement, effect: str, found: Json
         if suggestion := did_you_mean(name, ANNOTATIONS, closeness=0.8):
             raise reject(name, f"unknown annotation @{name}{suggestion}")
     if "requireApproval" in found and effect == "forbid":
-        raise reject("requireApproval", "@requireApproval does nothing on a forbid; use a permit")
-    if "approver" in found and "requireApproval" not in found:
-        raise reject("approver", '@approver does nothing alone; add @requireApproval("why")')
+        advice = f"use a permit, or write @{UNLESS_APPROVED}"
+        raise reject("requireApproval", f"@requireApproval does nothing on a forbid; {advice}")
+    if "approver" in found and _asks_with(effect) not in found:
+        raise reject("approver", f'@approver does nothing alone; add @{_asks_with(effect)}("why")')
     if found.get("approver", "operator").strip().lower() != "operator":
         raise reject("approver", 'the only approver that can be named is @approver("operator")')
+
+
+def unknown_action(name: str) -> str:
+    nearest = did_you_mean(name, vocabulary.ACTIONS)
+    start = f'unknown action "{name}"{nearest} The' if nearest else f'unknown action "{name}"; the'
+    return f"{start} actions are {', '.join(vocabulary.ACTIONS)}"
 
 
 def _actions(file: str, statement: Statement, scope: Json) -> frozenset[str]:
@@ -130,7 +121,7 @@ def _actions(file: str, statement: Statement, scope: Json) -> frozenset[str]:
         if action["type"] != vocabulary.ACTION:
             problem = f'write {vocabulary.ACTION}::"{name}", not {action["type"]}::"{name}"'
         elif name not in vocabulary.ACTIONS:
-            problem = f'unknown action "{name}"{did_you_mean(name, vocabulary.ACTIONS)}'
+            problem = unknown_action(name)
         else:
             continue
         raise Rejected(file, statement.line_of(name), problem)

@@ -37,7 +37,9 @@ class Node:
             if (pasted := text.find(":\xa0")) >= 0:
                 line = text.count("\n", 0, pasted) + 1
                 raise Rejected(file, line, "retype the no-break space after `:`") from None
-            raise Rejected(file, line, f"not valid YAML: {error.problem}") from None
+            is_alias = "alias" in f"{error.context} {error.problem}"
+            advice = '; put quotes around text that starts with "*"' if is_alias else ""
+            raise Rejected(file, line, f"not valid YAML: {error.problem}{advice}") from None
         except (yaml.YAMLError, RecursionError, ValueError, OverflowError) as error:
             raise Rejected(file, 0, f"not valid YAML: {str(error).splitlines()[0]}") from None
         if root:

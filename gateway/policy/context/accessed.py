@@ -58,7 +58,7 @@ def collect(expression: Expression, context: AccessedPaths, rule: str) -> None:
 
     operator, body = expressions.parts(expression)
     if expression == CONTEXT:
-        context.at((ARGS,), rule).whole = True
+        context.whole = context.at((ARGS,), rule).whole = True
     elif node := node_at(expression):
         node.whole = True
     elif operator == "has" and (node := node_at(body["left"])):
@@ -76,6 +76,13 @@ def collect(expression: Expression, context: AccessedPaths, rule: str) -> None:
             if node := node_at(body["right"]):
                 for item in body["left"].get("Set", ()):
                     node.compare_with(item)
+
+
+def keys_read(expression: Expression) -> frozenset[str]:
+    """The keys of the context that an expression reads, or tests for."""
+    paths = AccessedPaths()
+    collect(expression, paths, "")
+    return frozenset(paths.keys)
 
 
 def with_decimal_args(expression: Expression, *, as_decimal: bool = False) -> Expression:

@@ -1,7 +1,8 @@
 """The keys of Cedar's `context`, in one table.
 
 Deciding, partial evaluation, `explain`, the checks and the workbench all read it. To add a key, add
-a row with a `value` function, and declare the key in policies/mcp.cedarschema.
+a row with a `value` function, and declare the key in policies/mcp.cedarschema. The rows for kinds
+of arguments come from the table in policy/kinds.
 """
 
 from collections.abc import Callable
@@ -9,6 +10,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from gateway import clock
+from gateway.policy.kinds import KINDS
 from gateway.policy.vocabulary import ACTIONS
 from gateway.protocol import Json
 
@@ -32,9 +34,11 @@ class ContextKey:
     type: str  # The Cedar type, as the checks name it.
     actions: frozenset[str]  # The actions whose context has the key.
     varies_in: frozenset[str]  # The actions in which it differs between calls, so is unknown.
-    placeholder: Any  # A value for partial evaluation. In any other of `actions`, the real one.
+    # A value for partial evaluation. In any other of `actions`, the real one. None for a key that
+    # a call may lack.
+    placeholder: Any
     depends_on: str  # The matrix says "depends on ..." of a rule that reads it.
-    # Computes it for a request. None for the arguments, which arguments.py converts.
+    # Computes it for a request. None for the arguments and their kinds, which build.py converts.
     value: "Callable[[Request], Any] | None" = None
     copy_of: str | None = None  # For an internal key, the key that authors write in its place.
 
@@ -46,6 +50,7 @@ def _datetime(text: str) -> Json:
 _ALL = frozenset(ACTIONS)
 _EXCEPT_REGISTER = _ALL - {"register"}
 _WITH_ARGUMENTS = frozenset(name for name, action in ACTIONS.items() if action.takes_arguments)
+_ON_TOOLS = frozenset({"invokeTool", "listTools"})
 
 _ROWS = (
     ContextKey(
@@ -73,6 +78,17 @@ _ROWS = (
         placeholder=_datetime("1970-01-01"),
         depends_on="time",
         value=lambda request: _datetime(clock.timestamp(request.time)),
+    ),
+    *(
+        ContextKey(
+            name,
+            type="Record" if kind.fields else "String",
+            actions=_ON_TOOLS,
+            varies_in=_ON_TOOLS,
+            placeholder=None,
+            depends_on="arguments",
+        )
+        for name, kind in KINDS.items()
     ),
 )
 

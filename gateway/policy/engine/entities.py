@@ -1,12 +1,14 @@
 """Joins the entities of entities/*.json with those that the gateway builds for a request."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import cedarpy
 
-from gateway.policy.vocabulary import REPOSITORY, Entity, Uid
+from gateway.policy import vocabulary
+from gateway.policy.compile.profiles import Profile
+from gateway.policy.vocabulary import REPOSITORY, SANDBOX, Entity, Uid
 from gateway.protocol import Json, encode
 
 
@@ -18,8 +20,17 @@ def uid_of(reference: Json) -> Uid:
 class EntityStore:
     """The declared entities of a revision, and their hierarchy."""
 
-    def __init__(self, declared: Sequence[Json], named_in_rules: Iterable[Uid]) -> None:
+    def __init__(
+        self,
+        declared: Sequence[Json],
+        named_in_rules: Iterable[Uid],
+        profiles: Mapping[str, Profile] = {},
+    ) -> None:
         self._declared = {uid_of(entity["uid"]): entity for entity in declared}
+        self._profiles = profiles
+        sandboxes = (one for uid, one in self._declared.items() if uid.type == SANDBOX)
+        taken = {name for one in sandboxes for name in one.get("attrs", ())}
+        self.derived = vocabulary.DERIVED_ATTRIBUTES.keys() - taken  # Those that the gateway sets.
         # Repository names ignore letter case, so a sandbox is `in` every spelling of its own.
         self._spellings: dict[Uid, set[Uid]] = defaultdict(set)
         for uid in (*self._declared, *named_in_rules):
@@ -37,6 +48,13 @@ class EntityStore:
                 pending += self._declared_parents(uid)
         return found
 
+    def tags_of(self, sandbox: Entity) -> Json:
+        """The most specific wins: its own, then those in entities/*.json, then its profile's."""
+        profile = self._profiles.get(dict(sandbox.attributes).get("profile", "")) or Profile()
+        user = vocabulary.derived_attributes(sandbox)["user"]
+        declared = self._declared.get(sandbox.uid, {}).get("tags", {})
+        return {**profile.tags_for(sandbox.uid.id, user), **declared, **dict(sandbox.tags)}
+
     def for_request(
         self, principal: Entity, resource: Entity, literals: Iterable[Uid]
     ) -> cedarpy.Entities:
@@ -53,6 +71,10 @@ class EntityStore:
             if uid in given:
                 entity["attrs"] = entity["attrs"] | dict(given[uid].attributes)
                 parents += self._given_parents(given[uid])
+                if uid.type == SANDBOX:
+                    derived = vocabulary.derived_attributes(given[uid])
+                    entity["attrs"] |= {name: derived[name] for name in self.derived}
+                    entity["tags"] = self.tags_of(given[uid])
             found[uid] = entity | {"parents": [parent.to_json() for parent in parents]}
             pending += parents
             if uid in self._declared:

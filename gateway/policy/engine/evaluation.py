@@ -10,6 +10,7 @@ from gateway.protocol import Json
 # the forbids that match or, if there is none, the permits that do.
 Evaluation = tuple[tuple[int, ...], dict[int, str]]
 
+_BATCH_SIZE = 256  # Other threads can run between batches.
 _RULE_ERROR = re.compile(r"error while evaluating policy `(\d+)`: (.*)", re.DOTALL)
 # Cedar's other messages quote the operands, and those may be the values of arguments.
 _VALUE_FREE = re.compile(
@@ -31,7 +32,13 @@ def evaluate_all(
     requests: list[Json], policies: cedarpy.PolicySet, entities: cedarpy.Entities
 ) -> list[Evaluation]:
     """Raises EvaluationFailed if any one of them fails."""
-    return list(map(_read, cedarpy.is_authorized_batch(requests, policies, entities)))
+    return [
+        _read(result)
+        for start in range(0, len(requests), _BATCH_SIZE)
+        for result in cedarpy.is_authorized_batch(
+            requests[start : start + _BATCH_SIZE], policies, entities
+        )
+    ]
 
 
 def _read(result: cedarpy.AuthzResult) -> Evaluation:

@@ -1,26 +1,31 @@
-"""Says why each rule did or did not match a request. The outcome itself comes from `decide`."""
+"""Says how a request's items were understood, and why each rule did or did not match.
 
-import json
+The outcome itself comes from `decide`.
+"""
+
 from collections.abc import Sequence
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, replace
+from typing import Any, Literal
 
 from gateway.policy import expressions, vocabulary
 from gateway.policy.compile import source
 from gateway.policy.compile.rules import Rule
-from gateway.policy.context import accessed, arguments
-from gateway.policy.context.keys import ARGS, ARGUMENT_KEYS, COMPUTED_KEYS, as_written
-from gateway.policy.decide import Request, cedar_contexts
-from gateway.policy.engine.evaluation import evaluate, without_values
-from gateway.policy.engine.policy import Policy, PolicySlice, cedar_request
+from gateway.policy.context import accessed, build
+from gateway.policy.context.items import Item, ItemReader
+from gateway.policy.context.keys import ARGS, COMPUTED_KEYS
+from gateway.policy.context.readings import Unusable
+from gateway.policy.decide import PreparedRequest, Request, decide_each, deciding_items, prepare
+from gateway.policy.decision import Outcome
+from gateway.policy.engine.evaluation import Evaluation, evaluate, evaluate_all, without_values
+from gateway.policy.engine.policy import Policy, cedar_request
 from gateway.policy.expressions import Expression
+from gateway.policy.source_text import cedar_text
+from gateway.protocol import Json, encode
 
 Result = Literal["matched", "not matched", "error"]
 
 _NAMED_ITEMS = (vocabulary.TOOL, vocabulary.SERVER, vocabulary.PRIMORDIAL)
-_ARITHMETIC = ("+", "-", "*")
-_INFIX = ("||", "&&", "==", "!=", "<", "<=", ">", ">=", "in", *_ARITHMETIC)
-_CONSTRUCTORS = ("decimal", "datetime", "duration", "ip")
+_MAX_TRACED_CONTEXTS = 100  # Besides those that decide.
 
 
 @dataclass(frozen=True)
@@ -34,6 +39,19 @@ class RuleTrace:
     result: Result
     condition: str = ""
     error: str = ""
+    held: tuple[str, ...] = ()  # The tests before `condition`, or all of them.
+    text: str = ""  # The rule as it is written.
+
+
+@dataclass(frozen=True)
+class ItemTrace:
+    """One item of a call as it was understood, or else why the items of a kind are unusable."""
+
+    kind: str
+    place: str = ""
+    value: Any = None
+    decided: bool = False  # It is why the call is denied, or needs approval.
+    problem: str = ""
 
 
 def trace(policy: Policy, request: Request) -> tuple[list[RuleTrace], int]:
@@ -41,8 +59,67 @@ def trace(policy: Policy, request: Request) -> tuple[list[RuleTrace], int]:
     policy_slice = policy.select(request.principal, request.action, request.resource)
     rules = [rule for rule in policy.rules if request.action in rule.actions]
     others = _about_other_tools(policy, request, rules) - set(policy_slice.rules)
-    traces = [_trace(policy, request, policy_slice, rule) for rule in rules if rule not in others]
+    prepared, judged = prepare(policy, request), []
+    if isinstance(prepared, PreparedRequest):
+        positions = [*_deciding(prepared), *range(len(prepared.contexts))[:_MAX_TRACED_CONTEXTS]]
+        judged = [prepared.contexts[at].values for at in dict.fromkeys(positions)]
+    traces = [
+        _trace(policy, request, rule, judged if rule in policy_slice.rules else [])
+        for rule in rules
+        if rule not in others
+    ]
     return traces, len(policy.rules) - len(traces)
+
+
+def trace_items(policy: Policy, request: Request) -> list[ItemTrace]:
+    """Every declared item with all of its fields, whether or not a rule reads it."""
+    decided, prepared = [], prepare(policy, request)
+    if isinstance(prepared, PreparedRequest):
+        for position, rules in _deciding(prepared).items():
+            decided += deciding_items(prepared, position, rules)
+    declared, traces = policy.declared(request.resource), []
+    for kind in dict.fromkeys(one.kind for one in declared):
+        paths = accessed.AccessedPaths(keys={kind: accessed.AccessedPaths(whole=True)})
+        reader = ItemReader(declared, paths, keeps_repeats=True)
+        try:
+            items = {
+                _key(one): one for some in _contexts(paths, reader, request) for one in some.items
+            }
+        except Unusable as problem:
+            traces.append(ItemTrace(kind, problem=str(problem)))
+            continue
+        traces += [
+            ItemTrace(kind, one.place, _shown(one), one in decided) for one in items.values()
+        ]
+    return traces
+
+
+def _deciding(prepared: PreparedRequest) -> dict[int, tuple[str, ...]]:
+    """The first context that denies, or else the first in which each rule asks; and its rules."""
+    found: dict[int, tuple[str, ...]] = {}
+    asked: set[str] = set()
+    for position, decision in enumerate(decide_each(prepared)):
+        if decision.outcome is Outcome.DENY:
+            return {position: decision.rules}
+        if decision.outcome is Outcome.APPROVAL and (new := set(decision.rules) - asked):
+            found[position], asked = tuple(new), asked | new
+    return found
+
+
+def _key(item: Item) -> bytes:
+    return encode([item.place, item.value])
+
+
+def _shown(item: Item) -> Any:
+    if isinstance(item.value, dict) and "ip" in item.value:
+        return item.value | {"ip": item.value["host"]}
+    return item.value
+
+
+def _contexts(
+    paths: accessed.AccessedPaths, reader: ItemReader, request: Request
+) -> list[build.Context]:
+    return build.contexts(paths, reader, request.arguments, request.input_schema, request.real_path)
 
 
 def _about_other_tools(policy: Policy, request: Request, rules: Sequence[Rule]) -> set[Rule]:
@@ -70,53 +147,48 @@ def _only_names_tools(test: Expression) -> bool:
     )
 
 
-def _trace(policy: Policy, request: Request, policy_slice: PolicySlice, rule: Rule) -> RuleTrace:
-    def stopped(result: Result, test: Expression, error: str = "") -> RuleTrace:
-        line, text = _line_of(rule, test), cedar_text(test)
-        return RuleTrace(rule.id, rule.effect, rule.file, line, result, text, error)
-
-    tests = expressions.operands("&&", rule.condition)
-    own_paths = accessed.AccessedPaths()
-    accessed.collect(rule.condition, own_paths, rule.id)
-    unusable = ""
-    try:
-        if rule in policy_slice.rules:
-            contexts = cedar_contexts(policy_slice, request)
-        else:
-            contexts = list(arguments.contexts(own_paths, request.arguments, request.input_schema))
-    except arguments.Unusable:
-        try:  # The argument may be one that only another rule reads.
-            contexts = list(arguments.contexts(own_paths, request.arguments, request.input_schema))
-        except arguments.Unusable as problem:
+def _trace(policy: Policy, request: Request, rule: Rule, contexts: list[Json]) -> RuleTrace:
+    """Without `contexts`, the rule is traced on what it reads itself."""
+    tests, unusable = expressions.operands("&&", rule.condition), ""
+    if not contexts:
+        paths = accessed.AccessedPaths()
+        accessed.collect(rule.condition, paths, rule.id)
+        try:
+            found = _contexts(paths, ItemReader(policy.declared(request.resource), paths), request)
+            contexts = [one.values for one in found[:_MAX_TRACED_CONTEXTS]]
+        except Unusable as problem:
             contexts, unusable = [{ARGS: {}}], str(problem)
+
+    def outcome(evaluation: Evaluation) -> tuple[Result, int, str]:
+        """The result, the position of the test that stopped the rule, and its error."""
+        matched, errors = evaluation
+        for position, test in enumerate(tests):
+            if unusable and accessed.keys_read(test) - COMPUTED_KEYS.keys():
+                return "error", position, unusable
+            if position in errors:
+                return "error", position, without_values(errors[position])
+            if position not in matched:
+                return "not matched", position, ""
+        return "matched", len(tests), ""
 
     query = cedar_request(request.principal, request.action, request.resource)
     computed = {name: value(request) for name, value in COMPUTED_KEYS.items()}
     literals = expressions.entity_literals(rule.condition)
-    entities = policy.entities.for_request(request.principal, request.resource, literals)
-    policies = expressions.policy_set([("permit", test) for test in tests])
-
-    def trace_in(context: Expression) -> RuleTrace:
-        matched, errors = evaluate(query | {"context": context | computed}, policies, entities)
-        for position, test in enumerate(tests):
-            if unusable and _reads_arguments(test):
-                return stopped("error", test, unusable)
-            if position in errors:
-                return stopped("error", test, without_values(errors[position]))
-            if position not in matched:
-                return stopped("not matched", test)
-        return RuleTrace(rule.id, rule.effect, rule.file, rule.line, "matched")
-
-    # If the arguments have several readings, report the one that is worst for the caller.
+    evaluations = evaluate_all(
+        [query | {"context": context | computed} for context in contexts],
+        expressions.policy_set([("permit", test) for test in tests]),
+        policy.entities.for_request(request.principal, request.resource, literals),
+    )
+    # Of several contexts, report the one that is worst for the caller.
     restricts = rule.effect == "forbid" or rule.approval is not None
     harmless = "not matched" if restricts else "matched"
-    return min(map(trace_in, contexts), key=lambda one: one.result == harmless)
-
-
-def _reads_arguments(test: Expression) -> bool:
-    paths = accessed.AccessedPaths()
-    accessed.collect(test, paths, "")
-    return any(name in paths.keys for name in ARGUMENT_KEYS)
+    result, position, error = min(map(outcome, evaluations), key=lambda one: one[0] == harmless)
+    held = tuple(cedar_text(test) for test in tests[:position] if test != expressions.TRUE)
+    whole = RuleTrace(rule.id, rule.effect, rule.file, rule.line, result, held=held, text=rule.text)
+    if result == "matched":
+        return whole
+    test = tests[position]
+    return replace(whole, line=_line_of(rule, test), condition=cedar_text(test), error=error)
 
 
 def _line_of(rule: Rule, test: Expression) -> int:
@@ -128,65 +200,3 @@ def _line_of(rule: Rule, test: Expression) -> int:
     tokens = [token for _, token in written]
     starts = (at for at in range(len(tokens)) if tokens[at : at + len(wanted)] == wanted)
     return next((written[at][0] for at in starts), rule.line)
-
-
-def cedar_text(expression: Expression) -> str:
-    """An expression in Cedar's JSON form, as Cedar source text."""
-    operator, body = expressions.parts(expression)
-    if uid := expressions.entity_literal(expression):
-        return f"{uid.type}::{_quoted(uid.id)}"
-    if operator == "Value":
-        return json.dumps(body, ensure_ascii=False)
-    if operator == "Var":
-        return str(body)
-    if operator in ("&&", "||"):
-        return f" {operator} ".join(
-            _operand(one) if one.keys() & {"&&", "||", "if-then-else"} else cedar_text(one)
-            for one in expressions.operands(operator, expression)
-        )
-    if operator in _INFIX:
-        return f" {operator} ".join(
-            cedar_text(one)
-            if one.keys() & _ARITHMETIC and operator not in _ARITHMETIC
-            else _operand(one)
-            for one in (body["left"], body["right"])
-        )
-    if operator in ("!", "neg"):
-        return ("!" if operator == "!" else "-") + _operand(body["arg"])
-    if operator in (".", "has"):
-        name = as_written(body["attr"])
-        if operator == "has":
-            return f"{_operand(body['left'])} has {name if name.isidentifier() else _quoted(name)}"
-        return _operand(body["left"]) + (
-            f".{name}" if name.isidentifier() else f"[{_quoted(name)}]"
-        )
-    if operator == "is":
-        within = f" in {_operand(body['in'])}" if "in" in body else ""
-        return f"{_operand(body['left'])} is {body['entity_type']}{within}"
-    if operator == "like":
-        pattern = "".join(
-            "*" if isinstance(one, str) else _quoted(one["Literal"])[1:-1].replace("*", "\\*")
-            for one in body["pattern"]
-        )
-        return f'{_operand(body["left"])} like "{pattern}"'
-    if operator == "if-then-else":
-        return " ".join(f"{word} {cedar_text(body[word])}" for word in ("if", "then", "else"))
-    if operator == "Record":
-        pairs = (f"{_quoted(key)}: {cedar_text(value)}" for key, value in body.items())
-        return "{" + ", ".join(pairs) + "}"
-    items = expressions.children(expression)
-    texts = list(map(cedar_text, items))
-    if operator == "Set":
-        return f"[{', '.join(texts)}]"
-    if operator in _CONSTRUCTORS:
-        return f"{operator}({', '.join(texts)})"
-    return f"{_operand(items[0])}.{operator}({', '.join(texts[1:])})"
-
-
-def _operand(expression: Expression) -> str:
-    is_loose = expressions.parts(expression)[0] in (*_INFIX, "has", "is", "like", "if-then-else")
-    return f"({cedar_text(expression)})" if is_loose else cedar_text(expression)
-
-
-def _quoted(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False)

@@ -15,6 +15,7 @@ from gateway.policy.compile.rules import Rule
 from gateway.policy.context.keys import ARGS, ARGS_PATH, ARGUMENT_KEYS, REQUEST_TIME, keys_of
 from gateway.policy.engine.evaluation import evaluate
 from gateway.policy.expressions import Expression
+from gateway.policy.kinds import KINDS
 from gateway.protocol import Json, encode
 
 # A condition's possible results are a union of these bits.
@@ -30,9 +31,12 @@ class Unknowns(NamedTuple):
     other_keys: frozenset[str] = frozenset()  # Of the context, besides the arguments and the time.
 
     @classmethod
-    def for_action(cls, action: str, *, any_uri: bool) -> "Unknowns":
+    def for_action(
+        cls, action: str, *, any_uri: bool, kinds: frozenset[str] = frozenset()
+    ) -> "Unknowns":
+        """`kinds` are those that the tool has arguments of. The others are known to be absent."""
         names = frozenset(key.name for key in keys_of(action) if action in key.varies_in)
-        others = names - {*ARGUMENT_KEYS, REQUEST_TIME}
+        others = names - {*ARGUMENT_KEYS, REQUEST_TIME, *(KINDS.keys() - kinds)}
         return cls(ARGS in names, REQUEST_TIME in names, any_uri, others)
 
     @property
@@ -115,7 +119,7 @@ class RuleGroup:
             operands = [body["arg"]]
         elif operator == "if-then-else":
             operands = [body["if"], body["then"], body["else"]]
-        elif operator == "has" and expressions.path_of(body["left"]) == ARGS_PATH:
+        elif operator == "has" and expressions.path_of(body["left"]) in (ARGS_PATH, ("context",)):
             return _Unknown(expression, TRUE | FALSE)
         else:
             return _Unknown(expression, TRUE | FALSE | ERROR)
@@ -131,7 +135,7 @@ class RuleGroup:
         if variable == "context" and operator == ".":
             return body["attr"] in self._unknown_keys
         if variable and operator == "has":
-            return False
+            return variable == "context" and body["attr"] in KINDS.keys() & self._unknown_keys
         if variable == "resource" and self._any_uri:
             if operator == ".":
                 return bool(body["attr"] == "uri")

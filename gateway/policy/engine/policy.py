@@ -2,21 +2,23 @@
 
 from collections import OrderedDict
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache, partial
 
 import cedarpy
 
 from gateway.policy import expressions
+from gateway.policy.compile.declarations import DeclaredArgument, declared_for
 from gateway.policy.compile.revision import Compiled
 from gateway.policy.compile.rules import Rule
 from gateway.policy.context import accessed
+from gateway.policy.context.items import ItemReader
 from gateway.policy.context.keys import COMPUTED_KEYS, KEYS, REQUEST_TIME, keys_of
 from gateway.policy.decision import Decision
 from gateway.policy.engine.entities import EntityStore
 from gateway.policy.engine.index import ALWAYS, Fact, RuleIndex
 from gateway.policy.engine.partial import ERROR, FALSE, TRUE, ResidualRule, RuleGroup, Unknowns
 from gateway.policy.expressions import CONTEXT
-from gateway.policy.vocabulary import ACTION, ACTIONS, Entity
+from gateway.policy.vocabulary import ACTION, ACTIONS, TOOL, Entity
 from gateway.protocol import Json
 
 _SLICE_CACHE_SIZE = 4096
@@ -31,13 +33,28 @@ class Policy:
         self.revision = revision
         self.rules = compiled.rules
         self.profiles = compiled.profiles
+        self.declarations = compiled.declarations
+        self._declared_for = lru_cache(cache_size)(partial(declared_for, self.declarations))
         self._literals = {rule: expressions.entity_literals(rule.condition) for rule in self.rules}
         self._positions = {rule: position for position, rule in enumerate(self.rules)}
         named = frozenset().union(*self._literals.values())
-        self.entities = EntityStore(compiled.entities, named)
+        self.entities = EntityStore(compiled.entities, named, self.profiles)
         self._indexes: dict[tuple[str, str, bool], _ActionIndex] = {}
         self._cache_size = cache_size
         self._slices: OrderedDict[tuple[Entity, str, Entity], PolicySlice] = OrderedDict()
+
+    def with_rules(self, rules: list[Rule], cache_size: int = _SLICE_CACHE_SIZE) -> "Policy":
+        """A copy with other rules, and caches of its own."""
+        compiled = Compiled(rules, profiles=self.profiles, declarations=self.declarations)
+        copy = Policy(self.revision, compiled, cache_size)
+        copy.entities = self.entities
+        return copy
+
+    def declared(self, resource: Entity) -> tuple[DeclaredArgument, ...]:
+        """What entities/arguments.yaml says of a tool's arguments."""
+        if not (self.declarations and resource.server and resource.uid.type == TOOL):
+            return ()
+        return self._declared_for(resource.server.uid.id, resource.uid.id)
 
     def select(self, principal: Entity, action: str, resource: Entity) -> "PolicySlice":
         # An LRU cache. Unlike `move_to_end`, pop and insert cannot fail if another thread evicts.
@@ -64,7 +81,8 @@ class Policy:
             *index.rules.facts("principal", principal, self.entities.ancestors(principal)),
             *index.rules.facts("resource", resource, self.entities.ancestors(resource)),
         }
-        groups = [index.group(fact) for fact in facts if fact in index.rules.groups]
+        kinds = frozenset(one.kind for one in self.declared(resource))
+        groups = [index.group(fact, kinds) for fact in facts if fact in index.rules.groups]
         if not groups:
             return []
         literals = [uid for group in groups for uid in group.literals]
@@ -87,7 +105,8 @@ class Policy:
         residuals = self.residual_rules(principal, action, resource)
         literals = [uid for residual in residuals for uid in self._literals[residual.rule]]
         entities = self.entities.for_request(principal, resource, literals)
-        return PolicySlice(residuals, cedar_request(principal, action, resource), entities)
+        request = cedar_request(principal, action, resource)
+        return PolicySlice(residuals, request, entities, self.declared(resource))
 
     def _index(self, action: str, resource_type: str, any_uri: bool) -> "_ActionIndex":
         key = (action, resource_type, any_uri)
@@ -101,7 +120,11 @@ class PolicySlice:
     """The rules and entities needed to decide one principal's action on one resource."""
 
     def __init__(
-        self, residuals: Sequence[ResidualRule], request: Json, entities: cedarpy.Entities
+        self,
+        residuals: Sequence[ResidualRule],
+        request: Json,
+        entities: cedarpy.Entities,
+        declared: Sequence[DeclaredArgument] = (),
     ) -> None:
         self.rules = [residual.rule for residual in residuals]
         self.request = request
@@ -110,6 +133,7 @@ class PolicySlice:
         for residual in residuals:
             for part in residual.unknown_parts:
                 accessed.collect(part, self.accessed_paths, residual.rule.id)
+        self.item_reader = ItemReader(declared, self.accessed_paths)
         self.varies = any(residual.unknown_parts for residual in residuals)
         self.decision_cache: dict[tuple[int, ...], Decision] = {}  # By the rules that matched.
         self.fixed_decision: Decision | None = None  # Cached if it never varies.
@@ -126,7 +150,18 @@ class PolicySlice:
 
     @cached_property
     def policies(self) -> cedarpy.PolicySet:
-        return expressions.policy_set([(rule.effect, rule.condition) for rule in self.rules])
+        # Cedar names no permit once a forbid matches, so one that only asks is given as a permit.
+        effects = ("forbid" if rule.denies else "permit" for rule in self.rules)
+        conditions = (rule.condition for rule in self.rules)
+        return expressions.policy_set(list(zip(effects, conditions, strict=True)))
+
+    @cached_property
+    def permit_tests(self) -> tuple[list[list[frozenset[str]]], cedarpy.PolicySet]:
+        """The context keys that each test of each permit reads, and all those tests in order."""
+        permits = (rule for rule in self.rules if rule.effect == "permit")
+        tests = [expressions.operands("&&", rule.condition) for rule in permits]
+        keys = [list(map(accessed.keys_read, own)) for own in tests]
+        return keys, expressions.policy_set([("permit", test) for own in tests for test in own])
 
     def _may_read(self, name: str) -> bool:
         """False if every use of `context` in the rules picks another of its keys."""
@@ -152,15 +187,17 @@ class _ActionIndex:
             rules = [rule for rule in rules if rule.effect == "forbid"]
         types = {"principal": kind.principal_type, "resource": resource_type}
         self.rules = RuleIndex(rules, types, any_uri=any_uri)
-        self._unknowns = Unknowns.for_action(action, any_uri=any_uri)
-        self._groups: dict[Fact, RuleGroup] = {}
+        self._unknowns = partial(Unknowns.for_action, action, any_uri=any_uri)
+        self._groups: dict[tuple[Fact, frozenset[str]], RuleGroup] = {}
         # A known part of a rule can test that a key is there, but never reads one that varies.
-        self.context: Json = {key.name: key.placeholder for key in keys_of(action)}
+        present = (key for key in keys_of(action) if key.placeholder is not None)
+        self.context: Json = {key.name: key.placeholder for key in present}
 
-    def group(self, fact: Fact) -> RuleGroup:
-        if fact not in self._groups:
-            self._groups[fact] = RuleGroup(self.rules.groups.get(fact, []), self._unknowns)
-        return self._groups[fact]
+    def group(self, fact: Fact, kinds: frozenset[str] = frozenset()) -> RuleGroup:
+        if (fact, kinds) not in self._groups:
+            rules = self.rules.groups.get(fact, [])
+            self._groups[fact, kinds] = RuleGroup(rules, self._unknowns(kinds=kinds))
+        return self._groups[fact, kinds]
 
 
 def _affects_outcome(residual: ResidualRule) -> bool:

@@ -34,7 +34,7 @@ _HINTS = ("readOnly", "destructive", "idempotent", "openWorld")
 _TOOL_KEYS = (*_HINTS, "reviewed", "schema")
 _SHARED_KEYS = (*_SUBJECTS, *_TOOL_KEYS, "sandbox", "server", "args", "time", "expect")
 _CASE_KEYS = ("name", *_SHARED_KEYS, "rule", "listed")
-_SANDBOX_KEYS = ("name", "profile", "mode", "user", "teams", "repos", "agent")
+_SANDBOX_KEYS = ("name", "profile", "mode", "user", "teams", "repos", "agent", "tags")
 _SERVER_KEYS = ("type", "identityURL", "requiresOAuth", "command", "args", "groups")
 _SERVER_TYPES = ("local-stdio", "container-stdio", "remote-dcr", "remote-no-dcr")
 
@@ -52,6 +52,7 @@ class CaseSandbox:
     teams: tuple[str, ...] = ()
     repos: tuple[str, ...] = ()
     agent: str = ""
+    tags: tuple[tuple[str, str], ...] = ()
 
 
 @dataclass(frozen=True)
@@ -134,6 +135,8 @@ def _merged(defaults: Keys, own: Keys, key: str, known: tuple[str, ...]) -> Keys
 
 def _caller(keys: Keys) -> CaseSandbox:
     fields: Json = {key: _texts(keys, key) for key in ("teams", "repos")}
+    if "tags" in keys:
+        fields["tags"] = tuple((key, one.text()) for key, one in keys["tags"].mapping().items())
     fields |= {key: node.text() for key, node in keys.items() if key not in fields}
     if "mode" in keys:
         fields["mode"] = keys["mode"].choice("static", "dynamic")

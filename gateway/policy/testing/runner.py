@@ -1,12 +1,13 @@
 """Runs a revision's test cases through the functions that the gateway decides and lists with."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 from gateway.errors import did_you_mean
 from gateway.policy import vocabulary
 from gateway.policy.compile.findings import Finding, Rejected
-from gateway.policy.compile.revision import Compiled, files_in_role
+from gateway.policy.compile.revision import files_in_role
 from gateway.policy.compile.rules import Rule
 from gateway.policy.decide import Request, decide, hidden_because
 from gateway.policy.decision import DEFAULT_DENY, Decision, Outcome
@@ -24,6 +25,7 @@ class Result:
     hidden_because: str | None = None  # Worked out only if the case says `listed`.
     failure: str | None = None
     skipped: str | None = None
+    warning: str | None = None
 
     @property
     def status(self) -> str:
@@ -44,6 +46,14 @@ class Run:
             Finding(one.case.file, one.case.line, f'case "{one.case.name}": {one.failure}')
             for one in self.results
             if one.failure
+        ]
+
+    @property
+    def warnings(self) -> list[Finding]:
+        return [
+            Finding(one.case.file, one.case.line, f'case "{one.case.name}": {said}', "warning")
+            for one in self.results
+            if (said := one.warning)
         ]
 
 
@@ -72,10 +82,31 @@ def _run_file(policy: Policy, cases: list[Case]) -> list[Result]:
         if gone := [name for name in wanted if name not in present]:
             reason = f'only_rules names "{gone[0]}", which is not in the policy'
             return [Result(case, skipped=reason) for case in cases]
-        narrowed = Policy(policy.revision, Compiled(rules=rules, profiles=policy.profiles))
-        narrowed.entities = policy.entities
-        policy = narrowed
-    return [_run_case(policy, case) for case in cases]
+        policy = policy.with_rules(rules)
+    return [_run_allowing_partial_schema(policy, case) for case in cases]
+
+
+def _run_allowing_partial_schema(policy: Policy, case: Case) -> Result:
+    """A released case may list only some of a tool's properties, and must go on passing."""
+    result, schema = _run_case(policy, case), case.input_schema
+    if result.failure and schema and (opened := _opened(schema)) != schema:
+        lenient = _run_case(policy, replace(case, input_schema=opened))
+        if not lenient.failure:
+            warning = (
+                "passes only if the tool takes arguments that `schema` leaves out; list them, or "
+                "add `type: object` if the list is whole"
+            )
+            return replace(lenient, case=case, warning=warning)
+    return result
+
+
+def _opened(schema: Any) -> Any:
+    """The schema, with more keys admitted wherever it has properties but no type."""
+    if not isinstance(schema, dict) or not isinstance(schema.get("properties"), dict):
+        return schema
+    properties = {name: _opened(inner) for name, inner in schema["properties"].items()}
+    more = {} if "type" in schema else {"additionalProperties": True}
+    return more | schema | {"properties": properties}
 
 
 def _run_case(policy: Policy, case: Case) -> Result:
@@ -113,6 +144,7 @@ def _principal(policy: Policy, case: Case) -> Entity:
         user=caller.user,
         teams=caller.teams,
         repositories=caller.repos,
+        tags=dict(caller.tags),
     )
 
 
