@@ -1,6 +1,4 @@
-// Keeps @modelcontextprotocol/server-filesystem, registered as "files", inside /srv/work.
-// The server also takes relative paths and "~", so the rules say what is allowed, not what is not.
-// They see only text: a symbolic link inside the folder can still lead out of it.
+// Keeps the filesystem server in /srv/work, though it may have been started with more.
 @id("file-tools")
 permit (
   principal,
@@ -8,10 +6,9 @@ permit (
   resource in MCP::Server::"files"
 );
 
-// This leaves out read_multiple_files, since `like` cannot test each item of its `paths`, and any
-// tool that the server gains later.
-@id("known-file-tools-only")
-@reason("this tool cannot be held to one folder; use the tools that take a single path")
+// A call with no path is refused too, so a tool that nobody declared stays out of reach.
+@id("folder-limit")
+@reason("only files in /srv/work may be used")
 forbid (
   principal,
   action == MCP::Action::"invokeTool",
@@ -19,26 +16,14 @@ forbid (
 )
 unless
 {
-  ["read_file",
-   "read_text_file",
-   "read_media_file",
-   "write_file",
-   "edit_file",
-   "create_directory",
-   "list_directory",
-   "list_directory_with_sizes",
-   "directory_tree",
-   "search_files",
-   "get_file_info",
-   "move_file",
-   "list_allowed_directories"].contains
-    (
-      resource.name
-    )
+  resource.name == "list_allowed_directories" ||
+  context has path &&
+  context.path.within.contains("/srv/work")
 };
 
-@id("path-in-folder")
-@reason("give an absolute path in /srv/work, without ..")
+// This server takes a file: URI for a relative path, so it would make a folder named "file:".
+@id("folder-limit-no-uris")
+@reason("give a plain path")
 forbid (
   principal,
   action == MCP::Action::"invokeTool",
@@ -46,42 +31,7 @@ forbid (
 )
 when
 {
-  ["read_file",
-   "read_text_file",
-   "read_media_file",
-   "write_file",
-   "edit_file",
-   "create_directory",
-   "list_directory",
-   "list_directory_with_sizes",
-   "directory_tree",
-   "search_files",
-   "get_file_info"].contains
-    (
-      resource.name
-    )
-}
-unless
-{
+  resource.name == "create_directory" &&
   context.args has path &&
-  (context.args.path == "/srv/work" || context.args.path like "/srv/work/*") &&
-  !(context.args.path like "*..*")
-};
-
-@id("move-in-folder")
-@reason("give two absolute paths in /srv/work, without ..")
-forbid (
-  principal,
-  action == MCP::Action::"invokeTool",
-  resource in MCP::Server::"files"
-)
-when { resource.name == "move_file" }
-unless
-{
-  context.args has source &&
-  context.args.source like "/srv/work/*" &&
-  !(context.args.source like "*..*") &&
-  context.args has destination &&
-  context.args.destination like "/srv/work/*" &&
-  !(context.args.destination like "*..*")
+  context.args.path like "file:*"
 };

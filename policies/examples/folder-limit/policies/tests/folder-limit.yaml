@@ -1,33 +1,22 @@
 defaults:
   tool: files/read_text_file
-  expect: deny
+  readOnly: true
 
 cases:
-  - {name: inside, args: {path: /srv/work/notes.txt}, expect: allow, listed: true}
+  - {args: {path: /srv/work/a.txt}, expect: allow, listed: true}
   - {name: the folder itself, tool: files/list_directory, args: {path: /srv/work}, expect: allow}
-  - {name: outside, args: {path: /etc/passwd}, rule: path-in-folder}
-  - {name: relative, args: {path: notes.txt}}
-  - {name: the home folder, args: {path: ~/notes.txt}}
-  - {name: climbing out, args: {path: /srv/work/../secrets.txt}}
-  - {name: a sibling with the same start, args: {path: /srv/work-private/notes.txt}}
-  - {name: no path}
+  - {args: {path: /srv/work/../secrets.txt}, expect: deny, rule: folder-limit}
+  - {args: {path: /srv/work-private/a.txt}, expect: deny}
+  - {args: {path: a.txt}, expect: deny}
+  - {args: {path: ~/a.txt}, expect: deny}
+  - {name: no path, expect: deny}
+  - {tool: files/read_multiple_files, args: {paths: [/srv/work/a, /srv/work/b]}, expect: allow}
+  - {tool: files/read_multiple_files, args: {paths: [/srv/work/a, /etc/passwd]}, expect: deny}
+  - {tool: files/move_file, args: {source: /srv/work/a, destination: /tmp/a}, expect: deny}
+  - {tool: files/list_allowed_directories, expect: allow}
 
-  - name: a move inside
-    tool: files/move_file
-    args: {source: /srv/work/a, destination: /srv/work/b}
-    expect: allow
-
-  - name: a move out
-    tool: files/move_file
-    args: {source: /srv/work/a, destination: /tmp/a}
-    rule: move-in-folder
-
-  - name: a move in
-    tool: files/move_file
-    args: {source: /etc/passwd, destination: /srv/work/a}
-
-  - name: a list of paths is never judged
-    tool: files/read_multiple_files
-    args: {paths: [/srv/work/notes.txt]}
-    rule: known-file-tools-only
-    listed: false
+  - name: the server does not understand URIs
+    tool: files/create_directory
+    args: {path: "file:///srv/work/a"}
+    expect: deny
+    rule: folder-limit-no-uris

@@ -1,0 +1,2 @@
+# mcp-server-fetch, registered as "fetch"
+fetch/fetch: {url: [url]}

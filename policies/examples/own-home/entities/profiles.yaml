@@ -1,0 +1,2 @@
+default:
+  tags: {home: "/home/{user}"}
