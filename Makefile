@@ -9,9 +9,10 @@ unexport PYTHONDONTWRITEBYTECODE
 # A file's tests share a gateway, so they stay on one worker. Files keep their order, since xdist
 # would run those with few tests last, and some of those take longest.
 PYTEST := $(BIN)/pytest -n auto --dist loadfile --no-loadscope-reorder
-SLOW := tests/conformance tests/console/test_browser.py tests/packaging tests/replicas
+SLOW := tests/conformance tests/console/test_browser.py tests/packaging tests/replicas \
+	tests/policy/test_recipes.py
 
-.PHONY: demo test test-slow test-all test-postgres bench faults lint lock
+.PHONY: demo test test-slow test-all test-postgres bench faults lint lock sqlite-server
 
 demo: $(READY)
 	@$(BIN)/cedargate demo
@@ -41,6 +42,12 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# For the tests of a recipe. It needs an older MCP SDK, so it has an environment of its own.
+sqlite-server: $(READY)
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python .tools/sqlite
+	$(BIN)/uv pip install --quiet --python .tools/sqlite --compile-bytecode \
+		mcp-server-sqlite==2025.4.25 mcp==1.30.0
 
 # Keeps the versions that are locked, unless ARGS=--upgrade.
 lock: $(BIN)/uv
