@@ -7,7 +7,7 @@ from tests.benchmarks import limits, scale, speed
 PARTS = {
     part.__name__: part
     for part in (
-        *(speed.stdio, speed.http, speed.lists, speed.rules, speed.start_up),
+        *(speed.stdio, speed.http, speed.lists, speed.rules, speed.kinds, speed.start_up),
         *(scale.first_list, scale.large_results, scale.sandboxes, scale.soak),
         limits.limits,
     )

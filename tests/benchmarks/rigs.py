@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 from contextlib import closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import psutil
@@ -22,6 +22,7 @@ TURNS = int(os.environ.get("BENCH_TURNS", "3"))
 PEERS = {"mcp-proxy": "mcp-proxy==0.13.*", "fastmcp": "fastmcp==4.2.*"}
 _PEER_FOLDER = Path(os.environ.get("BENCH_PEERS", HERE.parents[1] / ".tools/peers"))
 _CALL = 'action == MCP::Action::"invokeTool"'
+_FORBIDDEN_TEXT = 'context.args has text && context.args.text like "*forbidden*"'
 
 
 @dataclass(frozen=True)
@@ -45,10 +46,11 @@ class Endpoint:
     url: str
     pid: int
     token: str | None = None
+    flags: dict = field(default_factory=dict)  # For the load client.
 
 
-def policy(rules):
-    """Rules of the kinds that grow with an organization. One reads the echo tool's argument."""
+def policy(rules, forbidden=_FORBIDDEN_TEXT):
+    """Rules of the sorts that grow with an organization. One reads the echo tool's argument."""
     kinds = (
         'permit (principal, {call}, resource == MCP::Tool::"filler{n:04d}") '
         "when {{ context.args has text }};",
@@ -61,8 +63,7 @@ def policy(rules):
     own = [
         ALLOW_REGISTER,
         f"permit (principal, {_CALL}, resource) when {{ resource.readOnly }};",
-        f'forbid (principal, {_CALL}, resource == MCP::Tool::"echo") '
-        'when { context.args has text && context.args.text like "*forbidden*" };',
+        f'forbid (principal, {_CALL}, resource == MCP::Tool::"echo") when {{ {forbidden} }};',
     ]
     more = (kinds[n % len(kinds)].format(n=n, call=_CALL) for n in range(rules - len(own)))
     return "\n".join([*own, *more])
@@ -109,6 +110,17 @@ def cedargate(server, rules=10):
 
 
 @contextmanager
+def cedargate_reading(kind, allowed):
+    """The rule on the echo tool's argument reads it as this kind, and must let the call through."""
+    with running_gateway() as gateway:
+        rules = policy(10, f"!(context has {kind} && {allowed})")
+        gateway.apply_policy(
+            rules, {"entities/arguments.yaml": f"'*/echo': {{{kind}: [text, more]}}"}
+        )
+        yield endpoint_of(gateway, add_echo(gateway, echo_command()))
+
+
+@contextmanager
 def mcp_proxy(server):
     port = free_port()
     flags = ["--host", "127.0.0.1", "--port", str(port), "--log-level", "WARNING"]
@@ -127,7 +139,7 @@ def fastmcp(server):
 
 def load(endpoint, connections, method="tools/call", seconds=SECONDS):
     flags = {"url": endpoint.url, "pid": endpoint.pid, "method": method}
-    flags |= {"connections": connections, "seconds": seconds}
+    flags |= {"connections": connections, "seconds": seconds} | endpoint.flags
     if endpoint.token:
         flags["header"] = f"Authorization: Bearer {endpoint.token}"
     command = [sys.executable, HERE / "load.py", *(f"--{k}={v}" for k, v in flags.items())]

@@ -5,7 +5,9 @@ import subprocess
 import sys
 import time
 from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 from tests.benchmarks import rigs
 from tests.benchmarks.rigs import Row
@@ -53,6 +55,31 @@ def rules():
         few, *more = rigs.in_turns(gates, 16)
         for count, figures in zip(counts[1:], more, strict=True):
             yield rates(f"calls under {count:,} rules", figures, few, "10 rules", 0.8)
+
+
+def kinds():
+    def costs(work, ours, theirs, limit):
+        ours, theirs = ours["cpu_us_per_call"], theirs["cpu_us_per_call"]
+        return Row(work, f"{ours:,.0f} and {theirs:,.0f} µs CPU each", ours / theirs, limit, True)
+
+    def sending(endpoint, prefix, more=0):
+        return replace(endpoint, flags={"prefix": prefix, "more": more})
+
+    with ExitStack() as running:
+        top = Path(running.enter_context(TemporaryDirectory())).resolve()
+        (top / "shop/src").mkdir(parents=True)
+        path, url = f"{top}/shop/src/", "https://docs.acme.test/guide/"
+        # The name makes each path a case of its own for Cedar.
+        in_shop = f'context.path.within.contains("{top}/shop") && context.path.name != ".env"'
+        at_acme = 'context.url.scheme == "https" && context.url.domains.contains("acme.test")'
+        as_text = running.enter_context(rigs.cedargate(rigs.echo_command()))
+        as_path = running.enter_context(rigs.cedargate_reading("path", in_shop))
+        as_url = running.enter_context(rigs.cedargate_reading("url", at_acme))
+        for kind, gate, prefix in (("path", as_path, path), ("URL", as_url, url)):
+            found = rigs.in_turns([sending(gate, prefix), sending(as_text, prefix)], 16)
+            yield costs(f"a rule on one {kind}, against a rule on its text", *found, 1.15)
+        found = rigs.in_turns([sending(as_path, path, count - 1) for count in (1000, 100)], 1)
+        yield costs("a call with 1,000 paths, against 100", *found, 12)
 
 
 def start_up():
