@@ -262,6 +262,7 @@ OLD_NAMES = {
     "policy.checks.situation": "policy.checks.request_env",
     "policy.checks.situation:Situation": "policy.checks.request_env:RequestEnv",
     "policy.checks.targets:Targets": "policy.checks.targets:RuleTargets",
+    "policy.checks.values:pieces_of": "policy.expressions:pieces_of",
     "policy.compile.entity_files:check_hierarchy(places)": "locations",
     "policy.context.arguments:contexts(reads)": "accessed",
     "policy.context.schemas:Shape.can_serve_again": "is_reusable_for",

@@ -30,12 +30,18 @@ class _Resolver:
     """Remembers what it has seen, since the paths of one call share folders. The root is ""."""
 
     def __init__(self) -> None:
-        self._real: dict[str, str] = {}
+        self._folders: dict[str, str] = {}  # By the path as written.
+        self._real: dict[str, str] = {}  # By the real folder and a name in it.
         self._spellings: dict[str, dict[str, list[str]]] = {}
         self._steps = 0
 
     def real_path(self, path: str) -> str:
-        return self._walk("", path, 0) or "/"
+        if (real := self._folders.get(path)) is None:
+            folder, _, name = path.rpartition("/")
+            if folder not in self._folders:
+                self._folders[folder] = self._walk("", folder, 0)
+            real = self._walk(self._folders[folder], name, 0)
+        return real or "/"
 
     def _walk(self, folder: str, path: str, depth: int) -> str:
         names = path.split("/")

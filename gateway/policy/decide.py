@@ -16,13 +16,13 @@ from gateway.policy.context import accessed, build
 from gateway.policy.context.build import Context
 from gateway.policy.context.items import Item
 from gateway.policy.context.keys import COMPUTED_KEYS, REQUEST_TIME, keys_of
+from gateway.policy.context.known_strings import KnownStrings
 from gateway.policy.context.readings import Unusable
 from gateway.policy.decision import Decision, DenialCode, Outcome
 from gateway.policy.engine.evaluation import (
     Evaluation,
     EvaluationFailed,
     evaluate,
-    evaluate_all,
     without_values,
 )
 from gateway.policy.engine.partial import ERROR, FALSE, TRUE, ResidualRule
@@ -85,7 +85,8 @@ def prepare(policy: Policy, request: Request) -> PreparedRequest | Decision:
         policy_slice = policy.select(request.principal, request.action, request.resource)
         if policy_slice.fixed_decision:
             return policy_slice.fixed_decision
-        contexts = _contexts(policy_slice, request, policy_slice.computed_keys)
+        computed, known = policy_slice.computed_keys, policy_slice.known_strings
+        contexts = _contexts(policy_slice, request, computed, known)
         readings = [
             policy_slice.request | {"context": encode(one.values).decode()} for one in contexts
         ]
@@ -102,7 +103,7 @@ def evaluate_batch(batch: Sequence[PreparedRequest]) -> list[Decision]:
     policy_slice = batch[0].policy_slice
     readings = [reading for prepared in batch for reading in prepared.readings]
     try:
-        results = iter(evaluate_all(readings, policy_slice.policies, policy_slice.entities))
+        results = iter(policy_slice.evaluate(readings))
         decisions = [_strictest(one, list(islice(results, len(one.readings)))) for one in batch]
     except _FAILURES:
         if len(batch) > 1:  # Retry singly, so that only the failing request is denied.
@@ -124,8 +125,7 @@ def cedar_contexts(
 
 def decide_each(prepared: PreparedRequest) -> list[Decision]:
     """The decision in each context of a request, before the strictest is taken."""
-    policy_slice = prepared.policy_slice
-    evaluations = evaluate_all(prepared.readings, policy_slice.policies, policy_slice.entities)
+    evaluations = prepared.policy_slice.evaluate(prepared.readings)
     return [_decision_for(prepared, evaluation) for evaluation in evaluations]
 
 
@@ -180,7 +180,10 @@ def sure_denial(residuals: list[ResidualRule]) -> str | None:
 
 
 def _contexts(
-    policy_slice: PolicySlice, request: Request, computed: Iterable[str]
+    policy_slice: PolicySlice,
+    request: Request,
+    computed: Iterable[str],
+    known: KnownStrings | None = None,
 ) -> list[Context]:
     contexts = build.contexts(
         policy_slice.accessed_paths,
@@ -188,6 +191,7 @@ def _contexts(
         request.arguments if ACTIONS[request.action].takes_arguments else {},
         request.input_schema,
         request.real_path,
+        known,
     )
     for name in computed:
         value = COMPUTED_KEYS[name](request)

@@ -97,6 +97,17 @@ def path_of(expression: Expression) -> tuple[str, ...] | None:
     return (expression["Var"], *reversed(names)) if "Var" in expression else None
 
 
+def pieces_of(pattern: list[Any]) -> list[str]:
+    """The texts before, between and after the wildcards of a `like`."""
+    pieces = [""]
+    for part in pattern:
+        if part == "Wildcard":
+            pieces.append("")
+        else:
+            pieces[-1] += part["Literal"]
+    return pieces
+
+
 def entity_literal(expression: Expression) -> Uid | None:
     value = expression.get("Value")
     return Uid(**value["__entity"]) if isinstance(value, dict) and "__entity" in value else None

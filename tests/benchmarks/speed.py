@@ -69,8 +69,7 @@ def kinds():
         top = Path(running.enter_context(TemporaryDirectory())).resolve()
         (top / "shop/src").mkdir(parents=True)
         path, url = f"{top}/shop/src/", "https://docs.acme.test/guide/"
-        # The name makes each path a case of its own for Cedar.
-        in_shop = f'context.path.within.contains("{top}/shop") && context.path.name != ".env"'
+        in_shop = f'context.path.within.contains("{top}/shop") && !(context.path.name like ".env*")'
         at_acme = 'context.url.scheme == "https" && context.url.domains.contains("acme.test")'
         as_text = running.enter_context(rigs.cedargate(rigs.echo_command()))
         as_path = running.enter_context(rigs.cedargate_reading("path", in_shop))

@@ -8,12 +8,11 @@ from typing import NamedTuple
 from gateway.policy import expressions
 from gateway.policy.checks.kinds import kind_by_name
 from gateway.policy.checks.locations import argument_of, finding_at
-from gateway.policy.checks.values import pieces_of
 from gateway.policy.compile.declarations import Declaration, kind_of
 from gateway.policy.compile.findings import Finding
 from gateway.policy.compile.rules import Rule
 from gateway.policy.context.keys import ARGS
-from gateway.policy.expressions import Expression
+from gateway.policy.expressions import Expression, pieces_of
 from gateway.policy.source_text import cedar_text
 
 _ABSOLUTE = re.compile(r"~?/|[A-Za-z]:[\\/]")

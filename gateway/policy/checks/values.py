@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from gateway.policy.checks.operators import Types, types_of
+from gateway.policy.expressions import pieces_of
 from gateway.policy.vocabulary import Uid, can_be_in
 
 ENTITY: Types = frozenset({"Entity"})
@@ -73,14 +74,3 @@ def is_like(text: str, pattern: list[Any]) -> bool:
             return False
         position = found + len(piece)
     return text.startswith(first) and text[position:].endswith(rest[-1])
-
-
-def pieces_of(pattern: list[Any]) -> list[str]:
-    """The texts before, between and after the wildcards of a `like`."""
-    pieces = [""]
-    for part in pattern:
-        if part == "Wildcard":
-            pieces.append("")
-        else:
-            pieces[-1] += part["Literal"]
-    return pieces

@@ -7,6 +7,7 @@ from typing import Any
 from gateway.policy.context import arguments
 from gateway.policy.context.accessed import AccessedPaths
 from gateway.policy.context.items import Item, ItemReader, Parsed
+from gateway.policy.context.known_strings import KnownStrings
 from gateway.policy.context.readings import MAX_COST, Reading, each_reading, shape_of
 from gateway.policy.kinds.path import RealPath
 from gateway.protocol import Json, encode
@@ -29,8 +30,9 @@ def contexts(
     given: Json,
     input_schema: Any,
     real_path: RealPath | None,
+    known: KnownStrings | None = None,
 ) -> list[Context]:
-    """Raises Unusable."""
+    """With `known`, items are reduced to what the rules can tell apart. Raises Unusable."""
     found: list[Context] = []
     parsed: Parsed = {}
     size = 0
@@ -43,7 +45,7 @@ def contexts(
             return
         by_kind = reader.items(reading, given, shape_of(accessed, input_schema), real_path, parsed)
         notes = list(reading.notes)
-        for values, items in reader.combinations(reading, by_kind):
+        for values, items in reader.combinations(reading, by_kind, known):
             found.append(Context(plain | values, items, notes))
             size += len(encode(found[-1].values))
             if size > MAX_COST or len(found) > MAX_CONTEXTS:

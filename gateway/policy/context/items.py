@@ -10,6 +10,7 @@ from typing import Any
 from gateway.policy.compile.declarations import DeclaredArgument
 from gateway.policy.context.accessed import AccessedPaths
 from gateway.policy.context.arguments import check_compared_type, whole_numbers
+from gateway.policy.context.known_strings import KnownStrings
 from gateway.policy.context.readings import Path, Reading, name_of
 from gateway.policy.context.schemas import Shape, json_type
 from gateway.policy.kinds import KINDS, Unreadable, command, email, url
@@ -90,29 +91,26 @@ class ItemReader:
         return found
 
     def combinations(
-        self, reading: Reading, found: dict[str, list[Item]]
+        self, reading: Reading, found: dict[str, list[Item]], known: KnownStrings | None
     ) -> Iterator[tuple[Json, tuple[Item, ...]]]:
         """Each choice of one item of each kind, as keys of Cedar's context."""
-        counts = (len({(one.path, one.number) for one in items}) for items in found.values())
+        counts = [len({(one.path, one.number) for one in items}) for items in found.values()]
         if math.prod(counts) > MAX_COMBINATIONS:
             problem = f"has more than {MAX_COMBINATIONS:,} items, or combinations of items"
             raise reading.unusable((), problem)
-        for items in itertools.product(*map(self._distinct, found.values())):
-            yield {one.kind: self._as_read(one) for one in items}, items
+        for chosen in itertools.product(*[self._distinct(one, known) for one in found.values()]):
+            yield {item.kind: value for item, value in chosen}, tuple(item for item, _ in chosen)
 
-    def _as_read(self, item: Item) -> Any:
-        if (fields := self._fields[item.kind]) is None:
-            return item.value
-        return {name: item.value[name] for name in fields if name in item.value}
-
-    def _distinct(self, items: list[Item]) -> Iterable[Item]:
-        """The first of the items that no rule can tell apart."""
-        if len(items) == 1 or self._keeps_repeats:
-            return items
-        distinct: dict[bytes, Item] = {}
-        for item in items:
-            distinct.setdefault(encode(self._as_read(item)), item)
-        return distinct.values()
+    def _distinct(self, items: list[Item], known: KnownStrings | None) -> list[tuple[Item, Any]]:
+        """The first of the items that no rule can tell apart, each with what Cedar gets of it."""
+        distinct: dict[object, tuple[Item, Any]] = {}
+        for position, item in enumerate(items):
+            value = item.value
+            if (fields := self._fields[item.kind]) is not None:
+                value = {name: value[name] for name in fields if name in value}
+            value = known.reduced(item.kind, value) if known else value
+            distinct.setdefault(position if self._keeps_repeats else encode(value), (item, value))
+        return list(distinct.values())
 
     def _find(
         self,

@@ -58,6 +58,9 @@ class EntityStore:
     def for_request(
         self, principal: Entity, resource: Entity, literals: Iterable[Uid]
     ) -> cedarpy.Entities:
+        return cedarpy.Entities.from_json_str(self.json_for(principal, resource, literals))
+
+    def json_for(self, principal: Entity, resource: Entity, literals: Iterable[Uid]) -> str:
         """Only the entities that an evaluation can reach, so large entity files cost it nothing."""
         given = {one.uid: one for one in (principal, resource, resource.server) if one}
         found: dict[Uid, Json] = {}
@@ -79,7 +82,7 @@ class EntityStore:
             pending += parents
             if uid in self._declared:
                 pending += _references([entity["attrs"], entity.get("tags")])
-        return cedarpy.Entities.from_json_str(encode(list(found.values())).decode())
+        return encode(list(found.values())).decode()
 
     def _given_parents(self, entity: Entity) -> list[Uid]:
         return [one for uid in entity.parents for one in (uid, *self._spellings.get(uid, ()))]

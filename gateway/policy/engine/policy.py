@@ -13,15 +13,21 @@ from gateway.policy.compile.rules import Rule
 from gateway.policy.context import accessed
 from gateway.policy.context.items import ItemReader
 from gateway.policy.context.keys import COMPUTED_KEYS, KEYS, REQUEST_TIME, keys_of
+from gateway.policy.context.known_strings import KnownStrings
 from gateway.policy.decision import Decision
 from gateway.policy.engine.entities import EntityStore
+from gateway.policy.engine.evaluation import Evaluation, evaluate_all
 from gateway.policy.engine.index import ALWAYS, Fact, RuleIndex
 from gateway.policy.engine.partial import ERROR, FALSE, TRUE, ResidualRule, RuleGroup, Unknowns
 from gateway.policy.expressions import CONTEXT
+from gateway.policy.kinds import KINDS
 from gateway.policy.vocabulary import ACTION, ACTIONS, TOOL, Entity
 from gateway.protocol import Json
 
 _SLICE_CACHE_SIZE = 4096
+
+_EVALUATION_CACHE_SIZE = 16
+_MAX_CACHED_CONTEXT = 512  # Characters.
 
 
 class Policy:
@@ -104,9 +110,12 @@ class Policy:
     def _select(self, principal: Entity, action: str, resource: Entity) -> "PolicySlice":
         residuals = self.residual_rules(principal, action, resource)
         literals = [uid for residual in residuals for uid in self._literals[residual.rule]]
-        entities = self.entities.for_request(principal, resource, literals)
-        request = cedar_request(principal, action, resource)
-        return PolicySlice(residuals, request, entities, self.declared(resource))
+        text = self.entities.json_for(principal, resource, literals)
+        entities = cedarpy.Entities.from_json_str(text)
+        request, known = cedar_request(principal, action, resource), None
+        if declared := self.declared(resource):
+            known = KnownStrings([residual.rule.condition for residual in residuals], text)
+        return PolicySlice(residuals, request, entities, declared, known)
 
     def _index(self, action: str, resource_type: str, any_uri: bool) -> "_ActionIndex":
         key = (action, resource_type, any_uri)
@@ -125,6 +134,7 @@ class PolicySlice:
         request: Json,
         entities: cedarpy.Entities,
         declared: Sequence[DeclaredArgument] = (),
+        known_strings: KnownStrings | None = None,
     ) -> None:
         self.rules = [residual.rule for residual in residuals]
         self.request = request
@@ -134,9 +144,32 @@ class PolicySlice:
             for part in residual.unknown_parts:
                 accessed.collect(part, self.accessed_paths, residual.rule.id)
         self.item_reader = ItemReader(declared, self.accessed_paths)
+        self.known_strings = known_strings
         self.varies = any(residual.unknown_parts for residual in residuals)
         self.decision_cache: dict[tuple[int, ...], Decision] = {}  # By the rules that matched.
         self.fixed_decision: Decision | None = None  # Cached if it never varies.
+        self._evaluations: dict[str, Evaluation] = {}  # By context.
+
+    def evaluate(self, requests: list[Json]) -> list[Evaluation]:
+        """Cedar's answer to each request, perhaps a cached one. Raises EvaluationFailed."""
+        if not self._reads_only_items:
+            return evaluate_all(requests, self.policies, self.entities)
+        cache, distinct = self._evaluations, {one["context"]: one for one in requests}
+        found = {context: known for context in distinct if (known := cache.get(context))}
+        if new := [context for context in distinct if context not in found]:
+            answers = evaluate_all([distinct[one] for one in new], self.policies, self.entities)
+            for context, answer in zip(new, answers, strict=True):
+                found[context] = answer
+                if len(cache) >= _EVALUATION_CACHE_SIZE:
+                    cache.clear()
+                if len(context) <= _MAX_CACHED_CONTEXT:
+                    cache[context] = answer
+        return [found[one["context"]] for one in requests]
+
+    @cached_property
+    def _reads_only_items(self) -> bool:
+        """If so, contexts often repeat, since items are reduced to the strings that rules know."""
+        return self.accessed_paths.keys.keys() <= KINDS.keys() and not self.computed_keys
 
     @cached_property
     def computed_keys(self) -> tuple[str, ...]:

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Callable, Iterator
 from itertools import accumulate
-from posixpath import splitext
+from posixpath import normpath
 from urllib.parse import unquote
 
 from gateway.policy.kinds import Unreadable
@@ -47,23 +47,18 @@ def absolute(text: str, base: str | None = None) -> str:
 
 
 def record(path: str) -> Json:
-    parts: list[str] = []
-    for part in path.split("/"):
-        if part == "..":
-            del parts[-1:]
-        elif part not in ("", "."):
-            parts.append(part)
+    text = normpath(f"/{path.lstrip('/')}")  # POSIX would keep two slashes at the start.
+    parts = text.split("/")[1:] if text != "/" else []
     if len(parts) > MAX_DEPTH:
         raise Unreadable(f"is more than {MAX_DEPTH} folders deep")
     name = parts[-1] if parts else ""
-    within = ["/", *accumulate(f"/{part}" for part in parts)]
-    extension = splitext(name)[1][1:].lower()
+    stem, _, extension = name.lstrip(".").rpartition(".")
     return {
-        "text": within[-1],
+        "text": text,
         "name": name,
-        "extension": extension,
+        "extension": extension.lower() if stem else "",
         "parts": parts,
-        "within": within,
+        "within": ["/", *accumulate([f"/{part}" for part in parts])],
     }
 
 
@@ -84,7 +79,8 @@ def parse(text: str, base: str | None, real_path: RealPath | None) -> Iterator[t
             # applies `..`, while many servers apply `..` first.
             places = [real_path(normal), f"{real_path(folder).rstrip('/')}/{name}"]
             places += [real_path(path)] if ".." in path else []
-            yield from _aliases(written, places, real_path, "where its links lead")
+            if set(places) != {normal}:
+                yield from _aliases(written, places, real_path, "where its links lead")
         except OSError as error:
             raise Unreadable(f"has links that cannot be followed ({error.strerror})") from None
 

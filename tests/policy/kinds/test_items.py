@@ -45,11 +45,6 @@ def test_every_combination_is_judged():
         (["/a"] * 10_001, [], "past the limit of 10,000 items"),
         ("/a" + "a" * 4095, [], "longer than 4,096 characters"),
         (["/a/" + "a" * 4000] * 600, [], "2,097,152 characters of path"),
-        (
-            [f"/a/{n}" + "/aaaaaaaaaaaaaaaaaaaaaaaaaaaaa" * 126 for n in range(200)],
-            "h://a",
-            "fewer",
-        ),
         (5, [], "must be of type string, not number"),
         ([{"path": "/a"}], [], 'argument "paths[0]" must be of type string, not object'),
         ("a", [], "is a relative path"),
@@ -163,3 +158,9 @@ def test_the_file_as_windows_saves_it():
     assert (
         declared(saved) == declared({"entities/arguments.yaml": "a/b: {path: x, base: /a}"}) != []
     )
+
+
+def test_items_that_cedar_would_get_whole_are_limited_in_size():
+    rule = permit("context has path && context.path.within.contains(context.path.text)")
+    paths = [f"/a/{n}" + f"/{'a' * 29}" * 126 for n in range(200)]
+    assert "fewer" in call(declaring("srv/t: {path: [paths]}", rule), {"paths": paths}).reason
