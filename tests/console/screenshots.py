@@ -18,8 +18,7 @@ STARTER = Path(__file__).parents[2] / "policies/starter.cedar"
 RULES = """@id("no-secrets")
 @reason("files that hold secrets may not be read")
 forbid (principal, action == MCP::Action::"invokeTool", resource in MCP::Server::"files")
-when { resource.name == "read_text_file" && context.args has path }
-when { context.args.path like "*.env" };
+when { context has path && context.path.name == ".env" };
 
 @id("no-environment")
 @reason("a server's environment holds its credentials")
@@ -66,6 +65,7 @@ def fill(gateway, folder, made):
         "policies/starter.cedar": STARTER.read_text(),
         "policies/company.cedar": RULES,
         "policies/profiles/reviewer/read-only.cedar": NO_WRITES,
+        "entities/arguments.yaml": "files/*: {path: [path, paths, source, destination]}",
         "entities/profiles.yaml": PROFILES,
         "entities/servers.json": (STARTER.parents[1] / "entities/servers.json").read_text(),
     }

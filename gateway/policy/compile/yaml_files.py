@@ -94,6 +94,8 @@ class Node:
         ]
 
     def text(self) -> str:
+        if self._node is None:
+            raise self.reject("has no value")
         if not isinstance(self._node, yaml.ScalarNode):
             raise self.reject("must be a single value")
         return str(self._node.value).strip()

@@ -136,7 +136,7 @@ def test_an_approval_has_every_rule_that_asks_about_any_item():
         ("a/b:\n  path: x, y", 2, "write several names as a list"),
         ("a/b:\n  path:\n    - files[].path", 3, 'as in "files.path"'),
         ("a/b:\n  path: []", 2, "names no argument"),
-        ("a/b:\n  path:", 2, "must be a single value"),
+        ("a/b:\n  path:", 2, "has no value"),
         ("a/b:", 1, "declares nothing"),
         ("a/b: [path]", 1, "must be a mapping"),
         ("a/b:\n  path: x\n  base: ~/a", 3, "from the root"),
