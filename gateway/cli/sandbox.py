@@ -32,6 +32,10 @@ def sandbox_flags(
         list[str] | None, Option(metavar="KEY=VALUE", help="A tag that rules can read. Repeatable.")
     ] = None,
 ) -> dict[str, Any]:
+    tags = parse_tags(tag or ())
+    for key, value in tags.items():
+        if value.startswith("/") and value[1:].endswith("/"):  # As a shell completes a folder.
+            note(f'warning: the tag "{key}" ends in "/", so no folder in `context.path` equals it')
     return {
         "profile": profile,
         "static_mcp": _fixed_set(static_mcp) if static_mcp else None,
@@ -40,7 +44,7 @@ def sandbox_flags(
         "repos": comma_separated(repo or ()),
         "agent": agent,
         "ttl": ttl,
-    } | ({"tags": parse_tags(tag)} if tag else {})
+    } | ({"tags": tags} if tags else {})
 
 
 def sandbox_path(name: str) -> str:

@@ -16,6 +16,7 @@ from gateway.registry.server import Server
 
 _MAX_NESTED_LINKS = 40  # As in Linux.
 _MAX_STEPS = 1_000_000
+_MAX_REMEMBERED = 8 << 20  # Characters.
 _MISSING = (errno.ENOENT, errno.ENOTDIR)
 _NOT_UTF8 = re.compile(r"[\udc80-\udcff]")
 _HAS_OTHER_SPELLINGS = re.compile(r"[^\x00-\x7f]|[K;`]")  # Unicode has twins of these three.
@@ -34,6 +35,7 @@ class _Resolver:
         self._real: dict[str, str] = {}  # By the real folder and a name in it.
         self._spellings: dict[str, dict[str, list[str]]] = {}
         self._steps = 0
+        self._remembered = 0
 
     def real_path(self, path: str) -> str:
         if (real := self._folders.get(path)) is None:
@@ -59,6 +61,9 @@ class _Resolver:
 
     def _enter(self, folder: str, name: str, depth: int) -> str:
         entry = f"{folder}/{name}"
+        self._remembered += len(entry)
+        if self._remembered > _MAX_REMEMBERED:
+            raise OSError(errno.E2BIG, "the call has too many folders")
         try:
             target = os.readlink(entry)  # noqa: PTH115 (pathlib would take most of the time)
         except OSError as error:

@@ -48,6 +48,7 @@ def test_tags_are_set_at_the_command_line_by_those_who_may_assign(gateway, serve
     assert "workspace=/srv/a=b, x=" in gateway.cli("sandbox", "inspect", "tagged").stdout
     (created,) = gateway.records("sandbox_change", sandbox="tagged")
     assert created["sandbox_change"]["tags"] == {"workspace": "/srv/a=b", "x": ""}
+    assert 'ends in "/"' in gateway.cli("sandbox", "create", "a", "--tag", "home=/srv/a/").stderr
     assert "KEY=VALUE" in gateway.cli("sandbox", "create", "b", "--tag", "x", status=1).stderr
     headers = {"Authorization": f"Bearer {new_token(gateway, 'operator')['token']}"}
     refused = gateway.admin.post("/sandboxes", json={"name": "c", "tags": TAGS}, headers=headers)
@@ -77,7 +78,9 @@ def test_explain_shows_the_items_and_the_deciding_rule(gateway, server):
     assert 'command in argument "command", command 2  <- decided' in shown
     assert 'Decided by no-skipping-hooks:\n  @id("no-skipping-hooks")\n  forbid (' in shown
     assert '  held: context.command.prefixes.contains("git commit")\n' in shown
-    assert "path: unusable: " in gateway.cli(*flags, "s/read", "--args", '{"path": "~"}').stdout
+    shown = gateway.cli(*flags, "s/read", "--args", '{"path": "~"}').stdout
+    assert "path: unusable: " in shown and '  error: argument "path" starts with "~"' in shown
+    assert "forbid (approval)" in gateway.cli(*flags, "s/send", "--args", "{}").stdout
 
 
 def test_the_console_shows_all_that_as_text(gateway, server):

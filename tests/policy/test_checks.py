@@ -315,6 +315,7 @@ def on_kinds(arguments, condition, known=None):
         ('context has path && context.path.within.contains("/etc/")', 'did you mean "/etc"?'),
         ('context has path && [".PEM"].contains(context.path.extension)', 'did you mean "pem"?'),
         ('context has url && context.url.domains.contains("*.Acme.test")', 'mean "acme.test"?'),
+        ('context has url && context.url.host == "*.a.test"', 'url.domains.contains("a.test")`?'),
         ('resource.server == "bank" && context has path', "is never true"),
         ('context.args has link && context.args.link like "*a*"', "; write `context has url &&"),
     ],
@@ -330,6 +331,10 @@ def test_mistakes_in_rules_on_kinds(condition, wording):
         ("files/read: {path: path}", 'of "files", which look like paths: "paths" (read_many); '),
         ("files/*: {path: [path, paths, pth]}", ':1: warning: no tool that "files/*" matches has'),
         ("files/*: {path: [path, paths]}\nFiles/*: {url: a}", ':2: warning: "Files/*" matches no'),
+        (
+            "files/*: {path: [path, paths], dialect: mysql}",
+            "`dialect` does nothing, since no `sql`",
+        ),
         ("files/*: {path: [path, paths]}\nfiles/raed: {url: a}", 'did you mean "read"?'),
     ],
 )

@@ -1,9 +1,11 @@
 """Decoys, hidden defaults and coercions: every value that the server may end up with is judged."""
 
+import json
+
 import pytest
 from pydantic import BaseModel, Field
 
-from tests.policy.support import call, declaring, forbid, permit, policy_of
+from tests.policy.support import call, declaring, forbid, permit, policy_from, policy_of
 
 TEXT, FLAG = {"type": "string"}, {"type": "boolean"}
 FORCED = {"type": "object", "properties": {"force": FLAG | {"default": True}}}
@@ -153,6 +155,35 @@ def test_a_value_is_also_judged_as_the_server_may_coerce_it(literal, types, valu
 def test_it_is_not_coerced_to_a_type_that_no_rule_has_in_mind():
     schema = {"properties": {"x": {"type": ["integer", "string"]}}}
     assert call(policy_of(permit('context.args.x == "7"')), {"x": "7"}, schema).outcome == "allow"
+
+
+@pytest.mark.parametrize(
+    ("condition", "value", "outcome"),
+    [
+        ("context.args.x == resource.readOnly", "false", "deny"),
+        ("context.args.x == context.args.y", "5", "deny"),
+        ("context.args.x == context.args.y", "6", "allow"),
+        ("context.args.x == 2 + 3", "5", "deny"),
+        ("context.args.x == principal.limits.most", "5", "deny"),
+        ("principal.ids.contains(context.args.x)", "5", "deny"),
+        ("context.args.x.containsAny(principal.ids)", ["5"], "deny"),
+        ('context.args.x == principal.getTag("project")', 7, "deny"),
+        ('context.args.x != principal.getTag("project")', "7", "allow"),
+    ],
+)
+def test_it_is_coerced_whatever_it_is_compared_with(condition, value, outcome):
+    loose = {"type": ["boolean", "integer", "string", "array"]}
+    schema = {"properties": {"x": loose | {"items": loose}, "y": {"type": "integer"}}}
+    box = {
+        "uid": {"type": "MCP::Sandbox", "id": "box"},
+        "attrs": {"ids": [5], "limits": {"most": 5}},
+        "tags": {"project": "7"},
+        "parents": [],
+    }
+    rules = permit() + forbid(condition)
+    policy = policy_from({"policies/a.cedar": rules, "entities/a.json": json.dumps([box])})
+    decision = call(policy, {"x": value, "y": 5}, schema)
+    assert (decision.outcome, "taken as" in decision.reason) == (outcome, outcome == "deny")
 
 
 def test_the_number_of_readings_is_bounded():

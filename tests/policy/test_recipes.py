@@ -204,7 +204,15 @@ def test_git_stays_in_the_workspace(gateway, top, in_git):
     # A file can point git at another repository, or name a command for it to run.
     for name in ("sub/.git", ".git/config", ".git/hooks/pre-commit", ".git/commondir", "sub/HEAD"):
         assert in_git.call("write_file", {"path": f"{ann}/{name}", "content": "x"}).denial
-    for source, destination in ((".git", "loose"), ("a.txt", "sub/.git"), ("a.txt", "HEAD")):
+    git(ann, "clone", "--bare", ".", "mirror.git")
+    for name in ("mirror.git/config", "mirror.git/objects/info/alternates"):
+        assert in_git.call("write_file", {"path": f"{ann}/{name}", "content": "x"}).denial
+    for source, destination in (
+        (".git", "loose"),
+        ("mirror.git", "loose"),
+        ("a.txt", "sub/.git"),
+        ("a.txt", "HEAD"),
+    ):
         places = {"source": f"{ann}/{source}", "destination": f"{ann}/{destination}"}
         assert in_git.call("move_file", places).denial
     # The server itself refuses these, which is why the recipe does not read them.
@@ -248,6 +256,7 @@ TABLES = f"""
 """
 QUERIES = {
     "SELECT sum(total) AS n FROM Orders": "42",
+    'select "SUM"(total) from "Orders"': "42",
     "select name from orders o join items i on i.id = o.id where total > 1 -- delete": "pen",
     "select 'drop table users; --' as note, count(*) from orders;": "drop table",
     "select * from (with big as (select * from orders where total > 21) select * from big)": "22",

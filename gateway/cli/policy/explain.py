@@ -38,7 +38,7 @@ def explain(
         "Revision": decision["revision"],
     }
     rows = [
-        (rule["id"], rule["effect"], rule["result"], f"{rule['file']}:{rule['line']}", _why(rule))
+        (rule["id"], _effect(rule), rule["result"], f"{rule['file']}:{rule['line']}", _why(rule))
         for rule in found["rules"]
     ]
     lines = labelled(summary)
@@ -91,7 +91,12 @@ def _item_lines(item: Any) -> list[str]:
 
 def _rule_lines(rule: Any) -> list[str]:
     lines = [f"  {line.expandtabs(2)}" for line in rule["text"].split("\n")]
-    return lines + [f"  held: {test}" for test in rule["held"]]
+    lines += [f"  held: {test}" for test in rule["held"]]
+    return [*lines, f"  error: {rule['error']}"] if rule["error"] else lines
+
+
+def _effect(rule: Any) -> str:
+    return str(rule["effect"]) + (" (approval)" if rule.get("asks_approval") else "")
 
 
 def _why(rule: Any) -> str:

@@ -3,7 +3,7 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
 from posixpath import normpath
@@ -108,7 +108,10 @@ def check_declarations(
     for entry in declarations:
         # A server that was never listed may have any tool.
         if all(tools for server, tools in known.items() if entry.covers_server(server)):
-            for problem in _matches_nothing(entry, arguments, known):
+            for problem in (
+                *_matches_nothing(entry, arguments, known),
+                *_unused_settings(entry, declarations, arguments),
+            ):
                 yield Finding(entry.file, entry.line, problem, "warning")
     missed: dict[tuple[str, str], dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for (server, tool), shapes in arguments.items():
@@ -122,7 +125,7 @@ def check_declarations(
         problem = (
             f'this rule reads `context.{kind}`, and does not see these arguments of "{server}", '
             f"which look like {_NOUNS[kind]}: {names}; declare them in entities/arguments.yaml, "
-            "as `item` if they are none"
+            f"or as `item` if they are not {_NOUNS[kind]}"
         )
         yield Finding(rule.file, rule.line, problem, "warning")
 
@@ -160,9 +163,12 @@ def _odd_literals(rule: Rule, node: Expression) -> Iterator[Finding]:
         if form := _NORMAL_FORMS.get(field := expressions.path_of(one) or ()):
             for literal in other.get("Set", [other]):
                 if isinstance(text := literal.get("Value"), str) and form(text) != text:
+                    meant = json.dumps(form(text))
+                    if form is _host and "*." in text and field[2] != "domains":
+                        meant = f"`context.{field[1]}.domains.contains({meant})`"
                     problem = (
                         f"`{'.'.join(field)}` is never written like {json.dumps(text)}; "
-                        f"did you mean {json.dumps(form(text))}?"
+                        f"did you mean {meant}?"
                     )
                     yield finding_at(rule, literal, problem)
 
@@ -210,8 +216,18 @@ def _matches_nothing(
     names = {name for shapes in covered for name in shapes}
     for name in dict.fromkeys(name for some in entry.arguments.values() for name in some):
         if name not in names and name.count(".") < _MAX_DEPTH:
-            advice = did_you_mean(name, names) or f"; they take {listed(sorted(names)) or 'none'}"
+            advice = did_you_mean(name, names) or f" (they take {listed(sorted(names)) or 'none'})"
             yield f'no tool that "{entry.pattern}" matches has an argument "{name}"{advice}'
+
+
+def _unused_settings(
+    entry: Declaration, declarations: Sequence[Declaration], tools: Iterable[tuple[str, str]]
+) -> Iterator[str]:
+    covered = [tool for tool in tools if entry.covers(*tool)]
+    kinds = {one.kind for tool in covered for one in declared_for(declarations, *tool)}
+    for key, value, kind in (("base", entry.base, "path"), ("dialect", entry.dialect, "sql")):
+        if covered and value and kind not in kinds:
+            yield f'`{key}` does nothing, since no `{kind}` is declared for "{entry.pattern}"'
 
 
 def _looks_like(name: str, shape: Shape) -> str:

@@ -1,14 +1,17 @@
 """Finds which argument paths an expression reads, and what it expects to find there."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from gateway.policy import expressions
 from gateway.policy.context.keys import ARGS, ARGS_PATH, DECIMAL_ARGS
 from gateway.policy.context.schemas import Shape
 from gateway.policy.expressions import CONTEXT, Expression
+from gateway.protocol import Json
 
 DECIMAL_METHODS = ("lessThan", "lessThanOrEqual", "greaterThan", "greaterThanOrEqual")
-_JSON_TYPES = {bool: "boolean", int: "number", str: "string"}
+_JSON_TYPES = {bool: "boolean", int: "number", str: "string", list: "array"}
 
 
 @dataclass(slots=True)
@@ -17,7 +20,9 @@ class AccessedPaths:
 
     whole: bool = False  # The value is used, not only its presence or some of its keys.
     has_tested: bool = False
-    compared_with: set[str] = field(default_factory=set)
+    compared_with: set[str] = field(default_factory=set)  # The types of literals.
+    attribute_types: set[str] = field(default_factory=set)  # Those of attributes and tags.
+    meets_any_type: bool = False  # It is compared with another argument, or a computed value.
     keys: dict[str, "AccessedPaths"] = field(default_factory=dict)
     element: "AccessedPaths | None" = None
     rule: str = ""  # The id of the first rule that accesses this path.
@@ -33,23 +38,43 @@ class AccessedPaths:
         self.element = self.element or AccessedPaths(rule=self.rule)
         return self.element
 
-    def compare_with(self, literal: Expression) -> None:
-        operator, body = expressions.parts(literal)
-        if operator == "Value" and type(body) in _JSON_TYPES:
-            self.compared_with.add(_JSON_TYPES[type(body)])
+    def used_as(self, shape: Shape) -> set[str]:
+        """The types that a server's coercion of this value could matter in."""
+        declared = (shape.types or ()) if self.meets_any_type else ()
+        admitted = ("number" if one == "integer" else one for one in declared)
+        return {*self.compared_with, *self.attribute_types, *admitted}
+
+    def compare_with(self, operand: Expression, entities: Sequence[Json]) -> None:
+        operator, body = expressions.parts(operand)
+        if operator == "Value":
+            self.compared_with.update(_type_of(body))
         elif operator == "decimal":
             self.compared_with.add("number")
         elif operator == "Set":
             self.compared_with.add("array")
             for item in body:
-                self.elements().compare_with(item)
+                self.elements().compare_with(item, entities)
         elif operator == "Record":
             self.compared_with.add("object")
             for key, item in body.items():
-                self.at((key,), self.rule).compare_with(item)
+                self.at((key,), self.rule).compare_with(item, entities)
+        elif (values := _attribute_values(operand, entities)) is None:
+            self.meets_any_type = self.elements().meets_any_type = True
+        else:
+            for value in values:
+                self.attribute_types.update(_type_of(value))
+                if isinstance(value, list):
+                    self.elements().attribute_types.update(*map(_type_of, value))
+
+    def look_up_in(self, operand: Expression, entities: Sequence[Json]) -> None:
+        """Notes that this value is compared with each element of a set."""
+        whole_set = AccessedPaths(element=self)
+        whole_set.compare_with(operand, entities)
 
 
-def collect(expression: Expression, context: AccessedPaths, rule: str) -> None:
+def collect(
+    expression: Expression, context: AccessedPaths, rule: str, entities: Sequence[Json] = ()
+) -> None:
     """Add what `expression` reads to `context`, whose keys are those of Cedar's context."""
 
     def node_at(operand: Expression) -> AccessedPaths | None:
@@ -65,17 +90,16 @@ def collect(expression: Expression, context: AccessedPaths, rule: str) -> None:
         node.at((body["attr"],), rule).has_tested = True
     else:
         for child in expressions.children(expression):
-            collect(child, context, rule)
+            collect(child, context, rule, entities)
         if operator in ("==", "!=", "containsAll", "containsAny"):
             for one, other in ((body["left"], body["right"]), (body["right"], body["left"])):
                 if node := node_at(one):
-                    node.compare_with(other)
+                    node.compare_with(other, entities)
         elif operator == "contains":
             if node := node_at(body["left"]):
-                node.elements().compare_with(body["right"])
+                node.elements().compare_with(body["right"], entities)
             if node := node_at(body["right"]):
-                for item in body["left"].get("Set", ()):
-                    node.compare_with(item)
+                node.look_up_in(body["left"], entities)
 
 
 def keys_read(expression: Expression) -> frozenset[str]:
@@ -104,6 +128,22 @@ def with_decimal_args(expression: Expression, *, as_decimal: bool = False) -> Ex
     return expressions.with_children(
         expression, lambda child: with_decimal_args(child, as_decimal=wants_decimals)
     )
+
+
+def _type_of(value: Any) -> list[str]:
+    return [_JSON_TYPES[type(value)]] if type(value) in _JSON_TYPES else []
+
+
+def _attribute_values(operand: Expression, entities: Sequence[Json]) -> list[Any] | None:
+    """What the entities hold under the name that `operand` reads, or None if it reads none."""
+    operator, body = expressions.parts(operand)
+    if operator == "getTag" and isinstance(name := body["right"].get("Value"), str):
+        group = "tags"
+    elif operator == "." and CONTEXT not in expressions.walk(operand):
+        group, name = "attrs", body["attr"]
+    else:
+        return None
+    return [one[group][name] for one in entities if name in one.get(group, ())] or None
 
 
 def _is_decimal_literal(expression: Expression) -> bool:

@@ -92,7 +92,7 @@ class _Converter:
         reading, whole = self._reading, whole or accessed.whole
         reading.rule = accessed.rule or reading.rule
         check_compared_type(value, accessed, shape, reading, path)
-        value = reading.typed(value, accessed.compared_with, shape, path)
+        value = reading.typed(value, accessed.used_as(shape), shape, path)
         if isinstance(value, dict):
             return self.record(value, accessed, shape, path, whole)
         if value is None or not whole:  # Rules only test its presence, or read keys that it lacks.

@@ -20,6 +20,7 @@ from gateway.protocol import Json, encode
 from gateway.text import MASK
 
 MAX_COMBINATIONS = 10_000
+MAX_SET_TEXT = 8 << 20  # Sets such as `within` grow with the square of a value's length.
 _CONTAINERS = frozenset({"array", "object"})
 
 
@@ -83,9 +84,14 @@ class ItemReader:
         self._find(reading, arguments, self._tree, shape, (), values)
         self._check_size(reading, values)
         found: dict[str, list[Item]] = {}
+        set_text = 0
         for key in values:
             if key not in parsed or key[0].kind == "item":  # As keys, True and 1 are equal.
                 parsed[key] = self._parse(reading, *key, real_path)
+                set_text += sum(map(_set_text, parsed[key]))
+                if set_text > MAX_SET_TEXT:
+                    problem = "has too many items of this size; send fewer at once"
+                    raise reading.unusable((), problem)
             if parsed[key]:
                 found.setdefault(key[0].kind, []).extend(parsed[key])
         return found
@@ -141,7 +147,7 @@ class ItemReader:
     ) -> None:
         reading.rule, declared = node.rule, self._declared_at.get(id(node), ())
         plain = self._accessed["item"] if any(one.kind == "item" for one in declared) else None
-        used_as = _CONTAINERS | plain.compared_with if plain else _CONTAINERS
+        used_as = _CONTAINERS | plain.used_as(shape) if plain else _CONTAINERS
         value = reading.typed(value, used_as, shape, path)
         if isinstance(value, list):
             is_words = bool(value) and not all(isinstance(word, list) for word in value)
@@ -155,16 +161,10 @@ class ItemReader:
         elif isinstance(value, dict) and node.keys:
             self._find(reading, value, node, shape, path, values)
         elif value is not None:
-            if isinstance(value, dict) or not declared:
-                raise reading.wrong_type(value, ["string" if declared else "object"], path)
+            _check_single_value(reading, value, declared, path)
             if plain:
                 check_compared_type(value, plain, shape, reading, path)
-            for one in declared:
-                if one.is_argv and not isinstance(path[-1], int):
-                    raise reading.wrong_type(value, ["array"], path)
-                if one.kind != "item" and not isinstance(value, str):
-                    raise reading.wrong_type(value, ["string"], path)
-                values += [] if one.is_argv else [(one, path, value)]
+            values += [(one, path, value) for one in declared if not one.is_argv]
 
     def _check_size(self, reading: Reading, values: Sequence[_Value]) -> None:
         """Before any parser runs, so that a refusal is quick."""
@@ -214,6 +214,23 @@ class ItemReader:
             ]
         except Unreadable as problem:
             raise reading.unusable(path, str(problem)) from None
+
+
+def _check_single_value(
+    reading: Reading, value: Any, declared: Sequence[DeclaredArgument], path: Path
+) -> None:
+    if isinstance(value, dict) or not declared:
+        raise reading.wrong_type(value, ["string" if declared else "object"], path)
+    for one in declared:
+        if one.is_argv and not isinstance(path[-1], int):
+            raise reading.wrong_type(value, ["array"], path)
+        if one.kind != "item" and not isinstance(value, str):
+            raise reading.wrong_type(value, ["string"], path)
+
+
+def _set_text(item: Item) -> int:
+    name = KINDS[item.kind].growing_set
+    return sum(map(len, item.value[name])) if name else 0
 
 
 def _records(declared: DeclaredArgument, value: Any) -> list[list[Json]]:

@@ -10,30 +10,30 @@ from typing import Any
 
 from gateway.policy import expressions
 from gateway.policy.expressions import CONTEXT, Expression, pieces_of
-from gateway.protocol import decode
+from gateway.protocol import Json
 
 _COMPARISONS = ("==", "!=", "contains", "containsAny", "containsAll")
 
 _Path = tuple[str, ...]  # Under `context`.
 _Pattern = list[str]  # The literal pieces of a `like` pattern.
-_ANY_TEXT: _Pattern = []  # Stands for any other use of a value.
 
 
 class KnownStrings:
     """The strings in some rules and their entities, and what else the rules ask of each field."""
 
-    def __init__(self, conditions: Sequence[Expression], entities_json: str) -> None:
+    def __init__(self, conditions: Sequence[Expression], entities: list[Json]) -> None:
         literals = [node.get("Value") for one in conditions for node in expressions.walk(one)]
-        self._known = frozenset(_strings([literals, decode(entities_json)]))
+        self._known = frozenset(_strings([literals, entities]))
         self._placeholder = "?"
         while self._placeholder in self._known:
             self._placeholder += "?"
         self._patterns: dict[_Path, list[_Pattern]] = {}
         self._exact: set[_Path] = set()
         for path, pattern in (use for one in conditions for use in _other_uses(one)):
-            self._patterns.setdefault(path[:2], []).append(pattern)
-            if _may_match(self._placeholder, pattern):
+            if pattern is None or _may_match(self._placeholder, pattern):
                 self._exact.add(path[:2])
+            else:
+                self._patterns.setdefault(path[:2], []).append(pattern)
 
     def reduced(self, kind: str, item: Any) -> Any:
         if not isinstance(item, dict):
@@ -61,11 +61,14 @@ def _may_match(text: str, pattern: _Pattern) -> bool:
     return all(piece in text for piece in pattern)
 
 
-def _other_uses(node: Expression) -> Iterator[tuple[_Path, _Pattern]]:
-    """Each use of a value in `context`, other than a comparison with one from elsewhere."""
+def _other_uses(node: Expression) -> Iterator[tuple[_Path, _Pattern | None]]:
+    """Each use of a value in `context`, with its pattern if it is a `like`.
+
+    A comparison with a value from elsewhere is left out.
+    """
     operator, body = expressions.parts(node)
     if (path := _in_context(node)) is not None:
-        yield path, _ANY_TEXT
+        yield path, None
         return
     if operator in ("has", "like") and (path := _in_context(body["left"])) is not None:
         yield from [(path, pieces_of(body["pattern"]))] if operator == "like" else []

@@ -32,12 +32,13 @@ _BOOLEANS = {
 }
 
 Path = tuple[str | int, ...]
+AmbiguityKind = Literal["fractions", "nulls", "defaults", "undeclared", "coercions"]
 
 
 class Ambiguity(NamedTuple):
     """A place where a server has a choice."""
 
-    kind: Literal["fractions", "nulls", "defaults", "undeclared", "coercions"]
+    kind: AmbiguityKind
     path: Path
     options: int = 2
 
@@ -99,7 +100,7 @@ class Reading:
         self.keys = 0  # Counted apart from values, since a null or absent key has none.
         self.cost = 0  # In characters.
 
-    def choose(self, kind: Any, path: Path, options: Sequence[T]) -> T:
+    def choose(self, kind: AmbiguityKind, path: Path, options: Sequence[T]) -> T:
         if len(options) == 1:
             return options[0]
         is_limited = kind in ("fractions", "nulls")
@@ -128,15 +129,16 @@ class Reading:
         variant = shape.variant(None if given is _IMPLIED else given)
         may_ignore = variant.has_properties if is_strict else variant.lists_keys
         for key in keys:
-            value, is_given = given.get(key), key in given
-            if value is not None and may_ignore and not variant.takes(key):
-                is_given = self._is_heeded((*path, key) if key in accessed.keys else ())
-            if value is not None and is_given:
-                yield key, value, False
-            elif (
-                value := self._default(key, is_given, accessed, shape, variant, path)
-            ) is not None:
-                yield key, value, True
+            value = given.get(key)
+            if value is not None:
+                is_declared = not may_ignore or variant.takes(key)
+                if is_declared or self._is_heeded((*path, key) if key in accessed.keys else ()):
+                    yield key, value, False
+                    continue
+            is_null = value is None and key in given
+            default = self._default(key, is_null, accessed, shape, variant, path)
+            if default is not None:
+                yield key, default, True
 
     def typed(self, value: Any, used_as: Collection[str], shape: Shape, path: Path) -> Any:
         """The value, or what a server may coerce it to among the types that it is `used_as`."""
@@ -192,7 +194,7 @@ class Reading:
         variant: Variant,
         path: Path,
     ) -> Any:
-        options = variant.defaults(key)
+        options = variant.defaults(key)  # The last is None if the key may stay absent.
         if is_null and options[-1] is not None:  # Null may mean "none", or "use the default".
             options = [*options, None]
         inner = accessed.keys.get(key)
@@ -245,7 +247,8 @@ def _coercions(value: Any, types: Collection[str]) -> list[Any]:
     if {"[": "array", "{": "object", "n": "null"}.get(text[:1]) in types:
         with suppress(*MALFORMED):
             found.append(decode(text))
-    return [one for one in found if json_type(value) != json_type(one) in types]
+    other_types = set(types) - {json_type(value)}
+    return [one for one in found if json_type(one) in other_types]
 
 
 def _numbers(text: str) -> list[int | float]:

@@ -41,6 +41,7 @@ class RuleTrace:
     error: str = ""
     held: tuple[str, ...] = ()  # The tests before `condition`, or all of them.
     text: str = ""  # The rule as it is written.
+    asks_approval: bool = False
 
 
 @dataclass(frozen=True)
@@ -184,7 +185,16 @@ def _trace(policy: Policy, request: Request, rule: Rule, contexts: list[Json]) -
     harmless = "not matched" if restricts else "matched"
     result, position, error = min(map(outcome, evaluations), key=lambda one: one[0] == harmless)
     held = tuple(cedar_text(test) for test in tests[:position] if test != expressions.TRUE)
-    whole = RuleTrace(rule.id, rule.effect, rule.file, rule.line, result, held=held, text=rule.text)
+    whole = RuleTrace(
+        rule.id,
+        rule.effect,
+        rule.file,
+        rule.line,
+        result,
+        held=held,
+        text=rule.text,
+        asks_approval=rule.approval is not None,
+    )
     if result == "matched":
         return whole
     test = tests[position]

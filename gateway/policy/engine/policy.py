@@ -22,7 +22,7 @@ from gateway.policy.engine.partial import ERROR, FALSE, TRUE, ResidualRule, Rule
 from gateway.policy.expressions import CONTEXT
 from gateway.policy.kinds import KINDS
 from gateway.policy.vocabulary import ACTION, ACTIONS, TOOL, Entity
-from gateway.protocol import Json
+from gateway.protocol import Json, decode
 
 _SLICE_CACHE_SIZE = 4096
 
@@ -113,9 +113,10 @@ class Policy:
         text = self.entities.json_for(principal, resource, literals)
         entities = cedarpy.Entities.from_json_str(text)
         request, known = cedar_request(principal, action, resource), None
+        decoded = decode(text)
         if declared := self.declared(resource):
-            known = KnownStrings([residual.rule.condition for residual in residuals], text)
-        return PolicySlice(residuals, request, entities, declared, known)
+            known = KnownStrings([residual.rule.condition for residual in residuals], decoded)
+        return PolicySlice(residuals, request, entities, declared, known, decoded)
 
     def _index(self, action: str, resource_type: str, any_uri: bool) -> "_ActionIndex":
         key = (action, resource_type, any_uri)
@@ -135,6 +136,7 @@ class PolicySlice:
         entities: cedarpy.Entities,
         declared: Sequence[DeclaredArgument] = (),
         known_strings: KnownStrings | None = None,
+        decoded_entities: Sequence[Json] = (),
     ) -> None:
         self.rules = [residual.rule for residual in residuals]
         self.request = request
@@ -142,7 +144,7 @@ class PolicySlice:
         self.accessed_paths = accessed.AccessedPaths()
         for residual in residuals:
             for part in residual.unknown_parts:
-                accessed.collect(part, self.accessed_paths, residual.rule.id)
+                accessed.collect(part, self.accessed_paths, residual.rule.id, decoded_entities)
         self.item_reader = ItemReader(declared, self.accessed_paths)
         self.known_strings = known_strings
         self.varies = any(residual.unknown_parts for residual in residuals)

@@ -22,6 +22,7 @@ class Kind(NamedTuple):
     max_total: int  # Of all the values in a call.
     part: str = ""  # What one value can hold several of.
     optional: tuple[str, ...] = ()  # The fields that an item may lack.
+    growing_set: str = ""  # The field that repeats each start, or each end, of the value.
 
 
 def _fields(*strings: str, **others: str) -> dict[str, str]:
@@ -30,7 +31,10 @@ def _fields(*strings: str, **others: str) -> dict[str, str]:
 
 KINDS = {
     "path": Kind(
-        _fields("text", "name", "extension", parts=_STRINGS, within=_STRINGS), 4096, 2 << 20
+        _fields("text", "name", "extension", parts=_STRINGS, within=_STRINGS),
+        4096,
+        2 << 20,
+        growing_set="within",
     ),
     "url": Kind(
         _fields(
@@ -39,13 +43,21 @@ KINDS = {
         16 << 10,
         2 << 20,
         optional=("ip",),
+        growing_set="domains",
     ),
-    "email": Kind(_fields("address", "domain", domains=_STRINGS), 64 << 10, 512 << 10, "address"),
+    "email": Kind(
+        _fields("address", "domain", domains=_STRINGS),
+        64 << 10,
+        512 << 10,
+        "address",
+        growing_set="domains",
+    ),
     "command": Kind(
         _fields("program", prefixes=_STRINGS, words=_STRINGS, flags=_STRINGS),
         16 << 10,
         64 << 10,
         "command",
+        growing_set="prefixes",
     ),
     "sql": Kind(
         _fields("kind", readOnly="Bool", tables=_STRINGS, functions=_STRINGS),

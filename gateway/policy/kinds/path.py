@@ -11,6 +11,7 @@ from gateway.policy.kinds import Unreadable
 from gateway.protocol import Json
 
 MAX_DEPTH = 128  # `within` grows with its square.
+MAX_NAME_BYTES = 255  # As in Linux. Composing a name can take time in the square of its length.
 
 # Gives an absolute path with its symbolic links resolved, as `realpath` does. Raises OSError.
 RealPath = Callable[[str], str]
@@ -35,6 +36,8 @@ def absolute(text: str, base: str | None = None) -> str:
         raise Unreadable("has spaces or quotes around it")
     if "$" in text and _TWO_DOTS.search(text):  # GitPython, for one, expands variables anywhere.
         raise Unreadable('holds both "$" and "..", so a variable could move it')
+    if _longest_name(text) > MAX_NAME_BYTES:
+        raise Unreadable(f"has a name of more than {MAX_NAME_BYTES} bytes")
     if text[0] == "/":
         return text
     if text[0] in "~$":
@@ -70,8 +73,9 @@ def parse(text: str, base: str | None, real_path: RealPath | None) -> Iterator[t
     if _TRIMMED.match(normal[-1]):
         raise Unreadable("has spaces or quotes around it")
     yield written, ""
-    if not normal.isascii():  # macOS, and some servers, take equivalent spellings for one name.
-        yield from _aliases(written, [_composed(normal)], _composed, "in Unicode's composed form")
+    # macOS, and some servers, take equivalent spellings for one name.
+    if (composed := unicodedata.normalize("NFC", normal)) != normal:
+        yield _with_folders(record(composed), written["within"]), "in Unicode's composed form"
     if real_path:
         folder, _, name = normal.rpartition("/")
         try:
@@ -80,24 +84,28 @@ def parse(text: str, base: str | None, real_path: RealPath | None) -> Iterator[t
             places = [real_path(normal), f"{real_path(folder).rstrip('/')}/{name}"]
             places += [real_path(path)] if ".." in path else []
             if set(places) != {normal}:
-                yield from _aliases(written, places, real_path, "where its links lead")
+                yield from _link_targets(written, places, real_path)
         except OSError as error:
             raise Unreadable(f"has links that cannot be followed ({error.strerror})") from None
 
 
-def _aliases(
-    written: Json, places: list[str], resolve: RealPath, note: str
+def _link_targets(
+    written: Json, places: list[str], real_path: RealPath
 ) -> Iterator[tuple[Json, str]]:
     for place in dict.fromkeys(places):
         if place != written["text"]:
-            alias = record(place)
+            target = record(place)
             # A workspace that is itself a link still contains the real file.
-            kept = [one for one in written["within"] if resolve(one) in alias["within"]]
-            yield alias | {"within": list(dict.fromkeys(alias["within"] + kept))}, note
+            kept = [one for one in written["within"] if real_path(one) in target["within"]]
+            yield _with_folders(target, kept), "where its links lead"
 
 
-def _composed(path: str) -> str:
-    return unicodedata.normalize("NFC", path)
+def _with_folders(path: Json, folders: list[str]) -> Json:
+    return path | {"within": list(dict.fromkeys(path["within"] + folders))}
+
+
+def _longest_name(path: str) -> int:
+    return max(map(len, path.encode(errors="surrogatepass").split(b"/")))
 
 
 def _from_uri(uri: str) -> str:

@@ -6,7 +6,8 @@ and keywords that could hide part of a statement from it are refused.
 
 import logging
 import re
-from collections.abc import Iterator, Sequence
+import string
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby, pairwise
 
 from sqlglot import Dialect, Dialects, exp
@@ -37,6 +38,8 @@ _SYNTAX = re.compile(
     "|some|table|zone"
 )
 _SYNTAX_AFTER_BRACKET = ("filter", "over")
+
+_ASCII_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
 
 _BLOCK_COMMENT = r"/\*(?![!+]|M!)(?:(?!/\*|\*/).)*+\*/"
 _TO_LINE_END = r"[^\r\n]*+(?:\r?\n|\Z)"  # Only some databases end a comment at a lone CR.
@@ -107,12 +110,19 @@ def _record(text: str, tokens: list[Token], dialect: Dialect) -> Json:
     nodes = list(statement.walk())
     if any(_hides_something(node) for node in nodes):
         raise Unreadable(_not_parsed(dialect))
+    functions = [*_calls(text, tokens, nodes, dialect), *_field_calls(nodes, dialect)]
     return {
         "kind": "select" if is_query else _KINDS.get(type(statement), "other"),
         "readOnly": is_query and not any(isinstance(node, _NOT_READ_ONLY) for node in nodes),
-        "tables": sorted(set(_tables(statement, dialect))),
-        "functions": sorted({*_calls(text, tokens, nodes, dialect), *_field_calls(nodes, dialect)}),
+        "tables": _name_set(_tables(statement, dialect), dialect),
+        "functions": _name_set(functions, dialect),
     }
+
+
+def _name_set(names: Iterable[str], dialect: Dialect) -> list[str]:
+    if isinstance(dialect, SQLite):  # It ignores the case of ASCII letters, in quotes too.
+        names = (name.translate(_ASCII_LOWER) for name in names)
+    return sorted(set(names))
 
 
 def _hides_something(node: exp.Expr) -> bool:

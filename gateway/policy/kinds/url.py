@@ -13,6 +13,8 @@ _DISPUTED = re.compile(r"[\\\s\ufeff\x00-\x1f\x7f-\x9f]")
 _AUTHORITY = re.compile(r"(?:[\w-]+(?:\.[\w-]+)*\.?|\[[0-9A-Fa-f:.]+\])(?::(\d{0,5}))?", re.ASCII)
 _DOT_SEGMENT = re.compile(r"[/\\]\.\.?(?:[/\\;]|$)")
 _PLAIN_DOT_SEGMENT = re.compile(r"/\.\.?(?=/|$)")
+# Servers count such segments differently, so a ".." beside one may climb further.
+_DISPUTED_SEGMENT = re.compile(r"//|;|%2f|%5c", re.IGNORECASE)
 _UNRESERVED = re.compile(r"[A-Za-z0-9._~-]")
 _ESCAPE = re.compile(r"%[0-9A-Fa-f]{2}")
 _EMPTY_HEX = re.compile(r"\b0x\b", re.IGNORECASE)
@@ -33,8 +35,9 @@ def parse(text: str) -> Json:
         raise Unreadable('has "user@" before its host')
     if not (parts := _AUTHORITY.fullmatch(authority)):
         raise Unreadable("has a host or port that is not plain ASCII letters, digits and dots")
-    if _DOT_SEGMENT.search(unquote(_PLAIN_DOT_SEGMENT.sub("", path))):
-        raise Unreadable('has a "." or ".." in its path that only some servers would resolve')
+    climbs_unsurely = "/../" in f"{path}/" and _DISPUTED_SEGMENT.search(path)
+    if climbs_unsurely or _DOT_SEGMENT.search(unquote(_PLAIN_DOT_SEGMENT.sub("", path))):
+        raise Unreadable('has a "." or ".." in its path that servers would resolve differently')
     try:
         # As http, since the standard leaves the host of a scheme such as gopher uninterpreted.
         url = ada_url.parse_url(f"http://{authority}{path}", ("hostname", "pathname"))

@@ -45,6 +45,8 @@ def test_every_combination_is_judged():
         (["/a"] * 10_001, [], "past the limit of 10,000 items"),
         ("/a" + "a" * 4095, [], "longer than 4,096 characters"),
         (["/a/" + "a" * 4000] * 600, [], "2,097,152 characters of path"),
+        ([f"/{n}" + ("/" + "a" * 30) * 127 for n in range(40)], [], "too many items of this size"),
+        ([], [f"h://{'a.' * 120}a{n}" for n in range(600)], "too many items of this size"),
         (5, [], "must be of type string, not number"),
         ([{"path": "/a"}], [], 'argument "paths[0]" must be of type string, not object'),
         ("a", [], "is a relative path"),

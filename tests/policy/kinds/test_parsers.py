@@ -30,9 +30,10 @@ READ = [
     ("path", "/cafe\u0301", {"text": "/cafe\u0301"}, {"text": "/caf\u00e9"}),
     (
         "url",
-        "HTTPS://A.Acme.test./x/../%61%2f?q#f",
-        {"scheme": "https", "port": 443, "path": "/a%2F", "hasQuery": True},
+        "HTTPS://A.Acme.test./x/../%61%3f?q#f",
+        {"scheme": "https", "port": 443, "path": "/a%3F", "hasQuery": True},
     ),
+    ("url", "https://a.test/a%2fb", {"path": "/a%2Fb"}),
     (
         "url",
         "http://a.b.test:81#?q",
@@ -72,6 +73,7 @@ READ = [
     ("postgres", "select (with a as (select 1) select * from a) from a", {"tables": ["a"]}),
     ("postgres", "with a as (select 1) delete from a", {"tables": ["a"]}),
     ("postgres", "with recursive a as (select 1 union select * from a) table a", {"tables": []}),
+    ("sqlite", 'select "Abs"(a) from "Users"', {"tables": ["users"], "functions": ["abs"]}),
     ("mysql", "with A as (select 1) select * from a", {"tables": ["a"]}),
     ("postgres", "select ('a').pg_read_file", {"functions": ["pg_read_file"]}),
     ("postgres", "select x.pg_sleep from abs(1) x", {"functions": ["abs", "pg_sleep"]}),
@@ -96,13 +98,17 @@ UNUSABLE = {
         "file URI with": ["file:///a?b", "file:///a#b", "file:///%2e%2e/a", "file:///a/../b"],
         "a variable could": ["/a/..$HOME/../b"],
         "folders deep": ["/a" * 129],
+        "more than 255 bytes": ["a" * 256, "/a" + "\u0301" * 128 + "/.."],
     },
     "url": {
         "form scheme://host": ["acme.test/a", "//acme.test", "https:acme.test", "file:///a"],
         "a backslash, a space": ["https://a\\@b", "https://a/ b", "https://a\n"],
         "user@": ["https://a@b", "https://a:b@c"],
         "plain ASCII": ["https://%61", "https://b\u00fccher.test", "https://a;.b", "https://a..b"],
-        "only some servers": ["https://a/%2e%2e/b", "https://a/..%2Fb", "https://a/..;/b"],
+        "resolve differently": [
+            *("https://a/%2e%2e/b", "https://a/..%2Fb", "https://a/..;/b"),
+            *("https://a/b//../c", "https://a/b/;x/..", "https://a/b/%2F/../c"),
+        ],
         "not a valid URL": ["https://a:65536", "https://a.1"],
         "others for a name": ["http://0x.1"],
     },
@@ -199,6 +205,13 @@ def test_links_that_cannot_be_followed_to_the_end_are_unusable(tmp_path):
     for start in (tmp_path / "loop", tmp_path / "own", tmp_path / "bytes", deep / "out"):
         with pytest.raises(Unreadable, match="links that cannot be followed"):
             places(start / "a")
+
+
+def test_the_folders_that_are_remembered_for_a_call_are_limited(tmp_path):
+    real_path = resolver_for(LOCAL)
+    with pytest.raises(OSError, match="too many folders"):
+        for number in range(10):
+            real_path(f"{tmp_path}/{number}" + "/a" * 1500)
 
 
 def test_links_are_not_followed_for_a_remote_server():

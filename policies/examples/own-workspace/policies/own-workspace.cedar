@@ -24,8 +24,8 @@ unless
   context.path.within.contains(principal.getTag("workspace"))
 };
 
-// Whoever can write a repository's config can make git run any command. A file named HEAD would
-// turn a plain folder into a repository.
+// Whoever can write a repository's config can make git run any command. That is in .git or, for a
+// bare repository, in NAME.git. A file named HEAD would turn a plain folder into a repository.
 @id("no-git-internals")
 @reason("use the git tools to change a repository")
 forbid (
@@ -37,7 +37,9 @@ when
 {
   !resource.readOnly &&
   context has path &&
-  (context.path.parts.contains(".git") || context.path.name == "HEAD")
+  (context.path.text like "*.git" ||
+   context.path.text like "*.git/*" ||
+   context.path.name == "HEAD")
 };
 
 @id("no-variables-for-git")
