@@ -21,12 +21,12 @@ class AccessedPaths:
     whole: bool = False  # The value is used, not only its presence or some of its keys.
     has_tested: bool = False
     compared_with: set[str] = field(default_factory=set)  # The types of literals.
-    attribute_types: set[str] = field(default_factory=set)  # Those of attributes and tags.
-    meets_any_type: bool = False  # It is compared with another argument, or a computed value.
     keys: dict[str, "AccessedPaths"] = field(default_factory=dict)
     element: "AccessedPaths | None" = None
     rule: str = ""  # The id of the first rule that accesses this path.
     shape: Shape | None = field(default=None, compare=False)  # Caches the last input schema.
+    attribute_types: set[str] = field(default_factory=set)  # Those of attributes and tags.
+    meets_any_type: bool = False  # It is compared with another argument, or a computed value.
 
     def at(self, path: tuple[str, ...], rule: str) -> "AccessedPaths":
         node = self
