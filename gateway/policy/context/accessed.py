@@ -44,8 +44,8 @@ class AccessedPaths:
         admitted = ("number" if one == "integer" else one for one in declared)
         return {*self.compared_with, *self.attribute_types, *admitted}
 
-    def compare_with(self, operand: Expression, entities: Sequence[Json]) -> None:
-        operator, body = expressions.parts(operand)
+    def compare_with(self, literal: Expression, entities: Sequence[Json] = ()) -> None:
+        operator, body = expressions.parts(literal)
         if operator == "Value":
             self.compared_with.update(_type_of(body))
         elif operator == "decimal":
@@ -58,13 +58,17 @@ class AccessedPaths:
             self.compared_with.add("object")
             for key, item in body.items():
                 self.at((key,), self.rule).compare_with(item, entities)
-        elif (values := _attribute_values(operand, entities)) is None:
-            self.meets_any_type = self.elements().meets_any_type = True
         else:
-            for value in values:
-                self.attribute_types.update(_type_of(value))
-                if isinstance(value, list):
-                    self.elements().attribute_types.update(*map(_type_of, value))
+            self._compare_with_variable(literal, entities)
+
+    def _compare_with_variable(self, operand: Expression, entities: Sequence[Json]) -> None:
+        values = _attribute_values(operand, entities)
+        if values is None:
+            self.meets_any_type = self.elements().meets_any_type = True
+        for value in values or ():
+            self.attribute_types.update(_type_of(value))
+            if isinstance(value, list):
+                self.elements().attribute_types.update(*map(_type_of, value))
 
     def look_up_in(self, operand: Expression, entities: Sequence[Json]) -> None:
         """Notes that this value is compared with each element of a set."""
