@@ -10,7 +10,8 @@ unexport PYTHONDONTWRITEBYTECODE
 # would run those with few tests last, and some of those take longest.
 PYTEST := $(BIN)/pytest -n auto --dist loadfile --no-loadscope-reorder
 SLOW := tests/conformance tests/console/test_browser.py tests/packaging tests/replicas \
-	tests/policy/test_recipes.py
+	tests/policy/test_recipes.py tests/primordials/test_scripts.py tests/npx tests/oauth \
+	tests/telemetry tests/admin/test_openapi.py
 
 .PHONY: demo test test-slow test-all test-postgres bench faults lint lock sqlite-server
 
