@@ -113,7 +113,7 @@ class Policy:
         text = self.entities.json_for(principal, resource, literals)
         entities = cedarpy.Entities.from_json_str(text)
         request, known = cedar_request(principal, action, resource), None
-        decoded = decode(text)
+        decoded = decode(text)  # As Cedar sees them: an attribute that is a tuple becomes a list.
         if declared := self.declared(resource):
             known = KnownStrings([residual.rule.condition for residual in residuals], decoded)
         return PolicySlice(residuals, request, entities, declared, known, decoded)
