@@ -18,6 +18,24 @@ def timestamp(moment: datetime | None = None) -> str:
     return (moment or now()).astimezone(UTC).isoformat(timespec="milliseconds")[:-6] + "Z"
 
 
+def milliseconds(moment: datetime | None = None) -> int:
+    """Since the epoch."""
+    return round((moment or now()).timestamp() * 1000)
+
+
+def second_of(milliseconds: int) -> str:
+    """RFC 3339 in UTC, rounded up to the second."""
+    return timestamp(datetime.fromtimestamp(-(-milliseconds // 1000), UTC))[:19] + "Z"
+
+
+def duration_text(seconds: float) -> str:
+    """As `parse_duration` reads it, in the largest unit that fits. One day is `24h`."""
+    for unit in "dhm" if seconds > _SECONDS["d"] else "hm":
+        if seconds % _SECONDS[unit] == 0:
+            return f"{seconds / _SECONDS[unit]:.15g}{unit}"
+    return f"{seconds:.15g}s"
+
+
 def parse_duration(text: str) -> timedelta:
     match = _DURATION.fullmatch(text.strip())
     if match is None:

@@ -93,6 +93,8 @@ class Settings(BaseSettings):
     max_script_output_bytes: PositiveInt = MIB
     max_sandbox_scripts: PositiveInt = 4
     max_script_workers: PositiveInt = 16
+    max_trackers: PositiveInt = 100
+    max_tracker_values: PositiveInt = 10_000
 
     call_timeout: PositiveFloat = 300
     approval_timeout: PositiveFloat = 600

@@ -1,7 +1,7 @@
 """Checks and escapes for text that comes from users, agents and servers."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 
 from gateway.errors import InvalidInput
 
@@ -50,6 +50,12 @@ def mask(text: str, secrets: Iterable[str]) -> str:
     for secret in sorted(secrets, key=len, reverse=True):
         text = text.replace(secret, MASK)
     return text
+
+
+def figures_text(past: Mapping[str, Mapping[str, object]]) -> str:
+    """The figures of trackers, as in `payments.sum = 900, web.count = 2`."""
+    pairs = ((name, key, value) for name, one in past.items() for key, value in one.items())
+    return ", ".join(f"{name}.{key} = {str(value).lower()}" for name, key, value in pairs)
 
 
 def count_of(number: int, noun: str) -> str:

@@ -1,7 +1,8 @@
 """Decides requests, and whether an item is listed.
 
 The gateway, the command line and the console all use these functions. Listing grants nothing:
-each call is decided again in full.
+each call is decided again in full. Where a policy has trackers, trackers/call.py combines these
+decisions into that of the call.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -15,8 +16,9 @@ from gateway.policy.compile.rules import Rule
 from gateway.policy.context import accessed, build
 from gateway.policy.context.build import Context
 from gateway.policy.context.items import Item
-from gateway.policy.context.keys import COMPUTED_KEYS, REQUEST_TIME, keys_of
+from gateway.policy.context.keys import COMPUTED_KEYS, PAST, REQUEST_TIME, keys_of
 from gateway.policy.context.known_strings import KnownStrings
+from gateway.policy.context.past import Past, with_past
 from gateway.policy.context.readings import Unusable
 from gateway.policy.decision import Decision, DenialCode, Outcome
 from gateway.policy.engine.evaluation import (
@@ -28,12 +30,12 @@ from gateway.policy.engine.evaluation import (
 from gateway.policy.engine.partial import ERROR, FALSE, TRUE, ResidualRule
 from gateway.policy.engine.policy import Policy, PolicySlice
 from gateway.policy.kinds.path import RealPath
-from gateway.policy.vocabulary import ACTIONS, PRIMORDIAL, Entity
+from gateway.policy.vocabulary import ACTIONS, PRIMORDIAL, TRACK, Entity
 from gateway.protocol import Json, encode
 
 _DECISION_CACHE_SIZE = 16
 _SMALL_CALL_BYTES = 1024
-_FAILURES = (EvaluationFailed, ValueError)  # cedarpy raises ValueError for entities it refuses.
+FAILURES = (EvaluationFailed, ValueError)  # cedarpy raises ValueError for entities it refuses.
 
 
 @dataclass(slots=True)
@@ -47,6 +49,7 @@ class Request:
     input_schema: Any = None
     time: datetime = field(default_factory=clock.now)
     real_path: RealPath | None = None  # For a local server. With it, links are followed too.
+    past: Past = field(default_factory=dict)  # A rule that reads a tracker not in it has an error.
 
 
 @dataclass(slots=True)
@@ -72,7 +75,7 @@ def is_costly(policy: Policy, request: Request) -> bool:
         return False
     try:
         reader = policy.select(request.principal, request.action, request.resource).item_reader
-    except _FAILURES:
+    except FAILURES:
         return False
     if any(one.kind in ("command", "sql") for one in reader.declared):
         return True
@@ -91,11 +94,16 @@ def prepare(policy: Policy, request: Request) -> PreparedRequest | Decision:
             policy_slice.request | {"context": encode(one.values).decode()} for one in contexts
         ]
     except Unusable as problem:
-        rules, code = (problem.rule,), DenialCode.INVALID_REQUEST
-        return Decision(Outcome.DENY, policy.revision, rules, str(problem), code=code)
-    except _FAILURES:
+        # Audit mode forwards it all the same, so every tracker that might count it does.
+        return replace(unusable(policy.revision, problem), counted=_trackers_of(policy_slice.rules))
+    except FAILURES:
         return _failed(policy.revision)
     return PreparedRequest(policy.revision, request.action, policy_slice, readings, contexts)
+
+
+def unusable(revision: str, problem: Unusable) -> Decision:
+    code = DenialCode.INVALID_REQUEST
+    return Decision(Outcome.DENY, revision, (problem.rule,), str(problem), code=code)
 
 
 def evaluate_batch(batch: Sequence[PreparedRequest]) -> list[Decision]:
@@ -104,11 +112,12 @@ def evaluate_batch(batch: Sequence[PreparedRequest]) -> list[Decision]:
     readings = [reading for prepared in batch for reading in prepared.readings]
     try:
         results = iter(policy_slice.evaluate(readings))
-        decisions = [_strictest(one, list(islice(results, len(one.readings)))) for one in batch]
-    except _FAILURES:
+        combine = _tracked if batch[0].action == TRACK else _strictest
+        decisions = [combine(one, list(islice(results, len(one.readings)))) for one in batch]
+    except FAILURES:
         if len(batch) > 1:  # Retry singly, so that only the failing request is denied.
             return [evaluate_batch([prepared])[0] for prepared in batch]
-        return [_failed(batch[0].revision)]
+        return [replace(_failed(batch[0].revision), counted=_trackers_of(policy_slice.rules))]
     if not policy_slice.varies:
         policy_slice.fixed_decision = decisions[0]
     return decisions
@@ -170,13 +179,12 @@ def hidden_because(
     return None
 
 
-def sure_denial(residuals: list[ResidualRule]) -> str | None:
+def sure_denial(residuals: list[ResidualRule], *, needs_permit: bool = True) -> str | None:
     """The reason, if these rules deny the request whatever its arguments and time."""
     if reason := _sure_forbid(residuals):
         return reason
-    if any(one.rule.effect == "permit" and one.results & TRUE for one in residuals):
-        return None
-    return "no rule permits it"
+    may_permit = any(one.rule.effect == "permit" and one.results & TRUE for one in residuals)
+    return None if may_permit or not needs_permit else "no rule permits it"
 
 
 def _contexts(
@@ -197,6 +205,8 @@ def _contexts(
         value = COMPUTED_KEYS[name](request)
         for context in contexts:
             context.values[name] = value
+    if figures := policy_slice.accessed_paths.keys.get(PAST):
+        return with_past(contexts, figures, request.past)
     return contexts
 
 
@@ -230,6 +240,28 @@ def _strictest(prepared: PreparedRequest, evaluations: list[Evaluation]) -> Deci
         tuple(dict.fromkeys(error for one in decisions for error in one.errors)),
         operator_only=rules[0].operator_only,
     )
+
+
+def _tracked(prepared: PreparedRequest, evaluations: list[Evaluation]) -> Decision:
+    """A `track` rule counts a call if it matches in any context. An error in it denies."""
+    rules = prepared.policy_slice.rules
+    errors = {
+        rules[at]: f"{rules[at].id}: {without_values(error)}"
+        for _, failed in evaluations
+        for at, error in sorted(failed.items())
+    }
+    matched = sorted({at for positions, _ in evaluations for at in positions})
+    deciding = list(dict.fromkeys([*errors, *(rules[at] for at in matched)]))
+    ids, counted = tuple(rule.id for rule in deciding), _trackers_of(deciding)
+    if not errors:
+        return Decision(Outcome.ALLOW, prepared.revision, ids, counted=counted)
+    reason = f"a track rule could not be evaluated ({errors[deciding[0]]})"
+    causes, code = tuple(errors.values()), DenialCode.EVALUATION_FAILED
+    return Decision(Outcome.DENY, prepared.revision, ids, reason, causes, code, counted=counted)
+
+
+def _trackers_of(rules: Iterable[Rule]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(rule.tracker.name for rule in rules if rule.tracker))
 
 
 def _where(prepared: PreparedRequest, position: int, rules: Sequence[str]) -> str:

@@ -41,6 +41,7 @@ class Decision:
     errors: tuple[str, ...] = ()
     code: DenialCode | None = None
     operator_only: bool = False
+    counted: tuple[str, ...] = ()  # For the action `track`, the trackers that count the call.
 
     @property
     def rule(self) -> str:

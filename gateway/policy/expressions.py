@@ -12,6 +12,7 @@ Expression = Json
 
 TRUE: Expression = {"Value": True}
 CONTEXT: Expression = {"Var": "context"}
+CONNECTIVES = ("&&", "||", "!", "if-then-else")
 _OPERANDS = frozenset({"left", "right", "arg", "if", "then", "else", "in"})
 
 
@@ -60,6 +61,13 @@ def operands(operator: str, expression: Expression) -> list[Expression]:
         else:
             found.append(node)
     return found
+
+
+def leaves(condition: Expression) -> list[Expression]:
+    """The tests that a condition joins with `&&`, `||`, `!` and `if`."""
+    if parts(condition)[0] not in CONNECTIVES:
+        return [condition]
+    return [leaf for child in children(condition) for leaf in leaves(child)]
 
 
 def chain(operator: str, items: Sequence[Expression]) -> Expression:

@@ -20,6 +20,8 @@ PROMPT = "MCP::Prompt"
 PRIMORDIAL = "MCP::Primordial"
 ACTION = "MCP::Action"
 
+TRACK = "track"
+
 # The attributes that every entity of a type is sure to have. A User's come from entities/.
 ATTRIBUTES: dict[str, dict[str, type]] = {
     SANDBOX: {"name": str, "profile": str, "mode": str, "agent": str},
@@ -77,6 +79,7 @@ class Action(NamedTuple):
     takes_arguments: bool = False
     needs_permit: bool = True
     hidden_by: str | None = None  # The list action whose forbids hide the item.
+    must_be_named: bool = False  # A rule whose scope takes any action does not cover it.
 
 
 ACTIONS = {
@@ -90,6 +93,7 @@ ACTIONS = {
     "listTools": Action(TOOL, takes_arguments=True, needs_permit=False),
     "listResources": Action(RESOURCE, needs_permit=False),
     "subscribeResource": Action(RESOURCE, needs_permit=False),
+    TRACK: Action(TOOL, takes_arguments=True, must_be_named=True),
 }
 
 

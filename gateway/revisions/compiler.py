@@ -5,6 +5,7 @@ Starting the child takes far longer than most jobs, so it is kept for the next o
 
 import atexit
 import os
+import re
 import selectors
 import socket
 import subprocess
@@ -22,6 +23,7 @@ from gateway.policy.checks.formatting import Formatted
 from gateway.policy.compile import source
 from gateway.policy.compile.findings import Finding
 from gateway.policy.compile.revision import Compiled, files_in_role
+from gateway.policy.vocabulary import TRACK
 from gateway.protocol import Json, encode
 from gateway.settings import Settings
 from gateway.text import count_of
@@ -48,6 +50,16 @@ def check_limits(files: Mapping[str, str], settings: Settings) -> None:
     rules = (rule for text in texts for rule in source.statements(text))
     if any(islice(rules, settings.max_revision_rules, None)):  # Counting millions would be slow.
         raise settings.exceeded("max_revision_rules", "the revision has too many rules")
+    tracking = (text for text in texts if f'"{TRACK}"' in text)
+    trackers = {_tracker_named(rule) for text in tracking for rule in source.statements(text)}
+    if len(trackers - {None}) > settings.max_trackers:
+        raise settings.exceeded("max_trackers", "the revision has too many trackers")
+
+
+def _tracker_named(rule: source.Statement) -> str | None:
+    tokens = " ".join(token for _, token in rule.tokens()) if TRACK in rule.text else ""
+    named = re.search(r'@ track \( "(.*?)"', tokens)
+    return named[1].strip() if named and f'Action :: "{TRACK}"' in tokens else None
 
 
 def compile_in_child(

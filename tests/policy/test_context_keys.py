@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from gateway.policy.context.keys import KEYS, PUBLIC_KEYS, as_written, keys_of
+from gateway.policy.context.keys import KEYS, OPTIONAL_KEYS, PUBLIC_KEYS, as_written, keys_of
 from gateway.policy.decide import Request, cedar_contexts
 from gateway.policy.kinds import KINDS
 from gateway.policy.vocabulary import ACTIONS
@@ -33,9 +33,10 @@ def test_the_schema_has_the_keys_of_the_table(action):
 
 @pytest.mark.parametrize("action", ACTIONS)
 def test_a_context_has_the_keys_of_its_action(action):
-    policy_slice = policy_of(permit(action=action)).select(SANDBOX, action, tool())
+    named = '@track("calls") ' if action == "track" else ""
+    policy_slice = policy_of(named + permit(action=action)).select(SANDBOX, action, tool())
     (context,) = cedar_contexts(policy_slice, Request(SANDBOX, action, tool()))
-    assert context.keys() == {key.name for key in keys_of(action)} & PUBLIC_KEYS - KINDS.keys()
+    assert context.keys() == {key.name for key in keys_of(action)} & PUBLIC_KEYS - OPTIONAL_KEYS
 
 
 @pytest.mark.parametrize("name", [name for name, kind in KINDS.items() if kind.fields])

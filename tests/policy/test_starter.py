@@ -80,7 +80,7 @@ def test_the_schema_has_the_entities_of_the_vocabulary():
 
 
 def test_the_schema_has_the_actions_of_the_vocabulary():
-    pattern = r"action ([^{]+) appliesTo \{\s*principal: (\w+), resource: (\w+)"
+    pattern = r"action ([^{]+) appliesTo \{\s*principal: (\w+), resource: \[?(\w+)"
     declared = {
         name: (f"MCP::{principal}", f"MCP::{resource}")
         for names, principal, resource in re.findall(pattern, SCHEMA)

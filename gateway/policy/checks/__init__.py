@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from gateway import clock
-from gateway.policy.checks import expired, flow, kinds, names, paths, shadowed
+from gateway.policy.checks import expired, flow, kinds, names, paths, shadowed, trackers
 from gateway.policy.checks.registry import RegistryChecker
 from gateway.policy.checks.request_env import Declared
 from gateway.policy.compile.findings import Finding, grouped
@@ -22,6 +22,8 @@ def check_revision(
     declared = Declared(compiled.entities, compiled.profiles, is_complete=is_complete)
     registry = None if known is None else RegistryChecker(known, declared)
     found: list[Finding] = list(missing_rules(files))
+    has_all_rules = not files_in_role(files, "rules").keys() & {one.file for one in compiled.errors}
+    found += trackers.check(compiled.rules, declared, is_complete=has_all_rules)
     valid, now = [], clock.now()
     for rule in compiled.rules:
         unknown = list(names.check(rule, declared))
@@ -32,6 +34,7 @@ def check_revision(
             found += [*flow.check(rule, declared), *expired.check(rule, now)]
             found += registry.check(rule) if registry else ()
     found += [*paths.check(valid, compiled.declarations), *shadowed.check(valid)]
+    found += registry.check_values(valid) if registry else ()
     if registry and known is not None and is_complete:
         found += kinds.check_declarations(valid, compiled.declarations, known)
         for path, text in files_in_role(files, "profiles").items():

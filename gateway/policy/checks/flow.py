@@ -6,7 +6,7 @@ use narrows those to the types that the operator takes.
 """
 
 from collections.abc import Iterator
-from functools import cache
+from functools import cache, partial
 from typing import Literal, NamedTuple
 
 from gateway.policy import expressions, vocabulary
@@ -32,7 +32,9 @@ _request_env = cache(RequestEnv)
 
 
 def check(rule: Rule, declared: Declared) -> Iterator[Finding]:
-    flows = {name: Flow(_request_env(name, declared), rule.condition) for name in actions_of(rule)}
+    env = partial(_request_env, declared=declared)
+    envs = {name: env(name, resource_type=rule.resource_type(name)) for name in actions_of(rule)}
+    flows = {name: Flow(one, rule.condition) for name, one in envs.items()}
     by_node: dict[tuple[str, int], tuple[ConditionProblem, list[str]]] = {}
     for action, flow in flows.items():
         for problem in flow.problems:
@@ -48,10 +50,10 @@ def check(rule: Rule, declared: Declared) -> Iterator[Finding]:
         else:
             certain = [action for action in actions if flows[action].must_raise]
             where = certain or actions
-            cause = problem.detail or _missing(problem, where, working)
+            cause = problem.detail or _missing(rule, problem, where, working)
             how = "raises" if certain else "can raise"
             message = f"this rule {how} an error on {listed(where)}, {_effect(rule)}: {cause}"
-            is_error = certain and (rule.effect == "forbid" or rule.approval is not None)
+            is_error = certain and (rule.errors_deny or rule.approval is not None)
             yield finding_at(rule, problem.node, message, "error" if is_error else "warning")
 
 
@@ -288,7 +290,7 @@ def _is_scope(test: Expression) -> bool:
 
 
 def _effect(rule: Rule) -> str:
-    if rule.effect == "forbid":
+    if rule.errors_deny:
         return "which denies the request"
     return "which permits nothing" if rule.approval is None else "which asks for approval"
 
@@ -310,7 +312,7 @@ def _unguarded(rule: Rule, problem: ConditionProblem) -> str:
     )
 
 
-def _missing(problem: ConditionProblem, actions: list[str], working: list[str]) -> str:
+def _missing(rule: Rule, problem: ConditionProblem, actions: list[str], working: list[str]) -> str:
     if "getTag" in problem.node:
         return "entities/ gives it no such tag; declare it there, or test with `hasTag` first"
     path = expressions.path_of(problem.node) or ()
@@ -319,7 +321,7 @@ def _missing(problem: ConditionProblem, actions: list[str], working: list[str]) 
     elif path[0] == "context":
         cause = f'the context has no "{path[1]}"'
     else:
-        kinds = (_type_of(path[0], action).removeprefix("MCP::") for action in actions)
+        kinds = (_type_of(path[0], rule, action).removeprefix("MCP::") for action in actions)
         cause = f'there is no "{path[1]}" on {listed(kinds)}'
     repair = f"put `{has_test(path)} &&` before it"
     if unaffected := [f'{vocabulary.ACTION}::"{name}"' for name in working if name not in actions]:
@@ -327,7 +329,6 @@ def _missing(problem: ConditionProblem, actions: list[str], working: list[str]) 
     return f"{cause}; {repair}"
 
 
-def _type_of(variable: str, action: str) -> str:
-    kind = ACTIONS[action]
-    types = {"principal": kind.principal_type, "resource": kind.resource_type}
+def _type_of(variable: str, rule: Rule, action: str) -> str:
+    types = {"principal": ACTIONS[action].principal_type, "resource": rule.resource_type(action)}
     return types.get(variable, vocabulary.ACTION)

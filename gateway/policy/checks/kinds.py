@@ -179,7 +179,7 @@ def _first_readers(
     """By server and kind, the first rule that reads that kind in calls of its tools."""
     tools_of = {server: {tool["name"] for tool in tools} for server, tools in known.items()}
     readers: dict[str, dict[str, Rule]] = defaultdict(dict)
-    for rule in (rule for rule in rules if "invokeTool" in rule.actions):
+    for rule in (rule for rule in rules if rule.judges_tools):
         for kind in keys_read(rule.condition) & _NOUNS.keys():
             servers, tools = targets_of(rule)
             for server in known.keys() & (known if servers is None else servers):

@@ -9,7 +9,8 @@ from gateway.policy.checks.request_env import Declared
 from gateway.policy.compile.findings import Finding
 from gateway.policy.compile.rules import ANNOTATIONS, UNLESS_APPROVED, Rule, unknown_action
 from gateway.policy.compile.source import Statement
-from gateway.policy.context.keys import ARGS, KEYS, PUBLIC_KEYS, REQUEST_TIME
+from gateway.policy.compile.trackers import TRACKER_ANNOTATIONS
+from gateway.policy.context.keys import ARGS, KEYS, PAST, PUBLIC_KEYS, REQUEST_TIME
 from gateway.policy.expressions import Expression
 from gateway.policy.kinds import KINDS
 from gateway.policy.vocabulary import ACTIONS, ENTITY_TYPES, Uid
@@ -29,7 +30,8 @@ _DOCKER_ONLY = {
 _SYNONYMS = {
     "resource": dict.fromkeys(("tool", "toolName", "tool_name", "id"), "name"),
     "principal": {"sandbox": "name", "id": "name", "username": "user", "repos": "repositories"},
-    "context": {"params": ARGS, "input": ARGS, "time": REQUEST_TIME, "now": REQUEST_TIME},
+    "context": {"params": ARGS, "input": ARGS, "time": REQUEST_TIME, "now": REQUEST_TIME}
+    | dict.fromkeys(("history", "tracker", "trackers"), PAST),
 }
 
 
@@ -49,8 +51,10 @@ def check(rule: Rule, declared: Declared) -> Iterator[Finding]:
 
 def _annotations(rule: Rule) -> Iterator[Finding]:
     known = (*ANNOTATIONS, UNLESS_APPROVED)
-    for name in rule.annotations:
-        if name not in known:
+    for name in () if rule.tracker else rule.annotations:  # A track rule's are checked in parsing.
+        if name in TRACKER_ANNOTATIONS:
+            problem = f'@{name} does nothing here; it is for a rule on {vocabulary.ACTION}::"track"'
+        elif name not in known:
             advice = did_you_mean(name, known, 0.75) or f"; the annotations are {', '.join(known)}"
             problem = f"unknown annotation @{name} does nothing{advice}"
         elif name == UNLESS_APPROVED and rule.effect == "permit":
@@ -84,6 +88,9 @@ def _entity(rule: Rule, node: Expression, uid: Uid, declared: Declared) -> Itera
     yield from _entity_type(rule, node, uid.type)
     if uid.type == vocabulary.ACTION and uid.id not in ACTIONS:
         yield finding_at(rule, node, unknown_action(uid.id), "error")
+    elif uid.type == vocabulary.ACTION and ACTIONS[uid.id].must_be_named:
+        problem = f'"{uid.id}" is judged only by a rule that has it in its scope; move it there'
+        yield finding_at(rule, node, problem, "error")
     elif (
         uid.type == vocabulary.PROFILE and declared.is_complete and uid.id not in declared.profiles
     ):
@@ -109,7 +116,7 @@ def _attribute(rule: Rule, node: Expression, declared: Declared) -> Iterator[Fin
     # A rule may test for what entities/ does not declare yet. A near miss is still a typo.
     tests = (part["has"] for part in expressions.walk(rule.condition) if "has" in part)
     # Released policies that test for a near miss of a later name must still be accepted.
-    released = known - KINDS.keys() - vocabulary.DERIVED_ATTRIBUTES.keys()
+    released = known - {*KINDS, PAST, *vocabulary.DERIVED_ATTRIBUTES}
     is_harmless = body in tests and not did_you_mean(name, released, closeness=0.8)
     if is_harmless and "has" not in node:
         return

@@ -1,7 +1,8 @@
 """Compares rules with the registered servers. These change, so nothing here is an error."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from functools import cache, cached_property
 
 from gateway.errors import did_you_mean
@@ -10,12 +11,14 @@ from gateway.policy.checks.flow import Flow
 from gateway.policy.checks.locations import finding_at, listed
 from gateway.policy.checks.request_env import Declared, Path, RequestEnv
 from gateway.policy.checks.targets import compared_with, targets_of
+from gateway.policy.checks.trackers import at_annotation
 from gateway.policy.compile.findings import Finding
 from gateway.policy.compile.rules import Rule
 from gateway.policy.compile.yaml_files import Node
 from gateway.policy.context.keys import ARGS
 from gateway.policy.context.schemas import SchemaTooComplex, Shape
 from gateway.policy.expressions import Expression
+from gateway.policy.trackers import usage
 from gateway.protocol import Json
 
 # Both bound the time that a policy of thousands of rules takes.
@@ -47,6 +50,16 @@ class _Tool:
         is_free_form = not shape.keys and (len(argument) > 1 or shape.key("").types)
         return None if is_free_form or argument[-1] in shape.keys else shape.keys
 
+    def types_of(self, argument: str) -> set[str] | None:
+        """Those of a tracker's value, with lists opened. None if the tool does not take it."""
+        shape = self.shape
+        for name in argument.split("."):
+            if not shape.may_take(name):
+                return None
+            shape = shape.key(name)
+            shape = shape.item() if shape.types and shape.types <= {"array", "null"} else shape
+        return shape.types or {"number"}
+
 
 class RegistryChecker:
     """Checks the servers, tools and arguments that rules name against the registry."""
@@ -63,7 +76,7 @@ class RegistryChecker:
     def check(self, rule: Rule) -> Iterator[Finding]:
         if rule.actions != {"register"}:  # Such a rule names servers that are not registered yet.
             yield from self._check_names(rule)
-        if "invokeTool" in rule.actions and ARGS in rule.text:
+        if rule.judges_tools and ARGS in rule.text:
             yield from self._check_arguments(rule)
 
     def check_profiles(self, file: str, text: str) -> Iterator[Finding]:
@@ -73,9 +86,45 @@ class RegistryChecker:
                     if node.text() not in self._tools:
                         yield Finding(file, node.line, self._no_server(node.text()), "warning")
 
+    def check_values(self, rules: Sequence[Rule]) -> Iterator[Finding]:
+        """Compares each `@value` with the tools that are counted, or whose rules read `seen`."""
+        trackers = {rule.tracker.name: rule.tracker for rule in rules if rule.tracker}
+        readers = usage.readers(rules) if trackers else []
+        read = usage.figures_read(rule.condition for rule in readers)
+        for rule in rules:
+            if rule.tracker and rule.tracker.arguments:
+                is_summed = "sum" in read.get(rule.tracker.name, ())
+                if problem := self._lacking_value(rule, rule.tracker.arguments, is_summed):
+                    yield at_annotation(rule, "value", problem)
+        for rule in readers:
+            for node, names in usage.reads(rule.condition):
+                tracker = trackers.get(names[0]) if names[1:] == ("seen",) else None
+                if tracker and (problem := self._lacking_value(rule, tracker.arguments, False)):
+                    yield finding_at(rule, node, f"`seen` is false where {problem}")
+
+    def _lacking_value(self, rule: Rule, names: Sequence[str], is_summed: bool) -> str | None:
+        lacking, mistyped, keys = [], [], set()
+        for tool in self._candidates(rule) if rule.judges_tools and names else ():
+            with suppress(SchemaTooComplex):
+                flow = Flow(tool.env, rule.condition)
+                types = [one for one in map(tool.types_of, names) if one is not None]
+                if flow.can_match and not types:
+                    lacking.append(f"{tool.server}/{tool.name}")
+                    keys.update(tool.shape.keys)
+                elif flow.can_match and not all(one & {"number", "integer"} for one in types):
+                    mistyped.append(f"{tool.server}/{tool.name}")
+        value, effect = f'@value("{", ".join(names)}")', "so their calls are denied"
+        if lacking:
+            advice = self._nearest(names[0], keys) or "; add their name for it, or leave them out"
+            effect = f", {effect}" if is_summed else ""
+            return f"{value} is no argument of these tools{effect}: {listed(lacking)}{advice}"
+        if mistyped and is_summed:
+            return f"{value} is no number in these tools, {effect}: {listed(mistyped)}"
+        return None
+
     def _check_names(self, rule: Rule) -> Iterator[Finding]:
         tools = self._names_on(targets_of(rule).servers)
-        kinds = {vocabulary.ACTIONS[action].resource_type for action in rule.actions}
+        kinds = set(map(rule.resource_type, rule.actions))
         for node in expressions.walk(rule.condition):
             servers, names = list(compared_with(node, "server")), []
             if kinds == {vocabulary.TOOL}:

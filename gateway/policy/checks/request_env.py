@@ -7,10 +7,11 @@ from typing import Any, Literal, NamedTuple
 from gateway.policy import vocabulary
 from gateway.policy.checks.operators import ANY, Types, types_of
 from gateway.policy.checks.values import ENTITY, RECORD, Value, constant
-from gateway.policy.context.keys import ARGUMENT_KEYS, DECIMAL_ARGS, KEYS
+from gateway.policy.context.keys import ARGUMENT_KEYS, DECIMAL_ARGS, DECIMAL_SUM, KEYS, PAST
 from gateway.policy.context.schemas import Shape
 from gateway.policy.engine.entities import EntityStore, uid_of
 from gateway.policy.kinds import KINDS, Kind
+from gateway.policy.trackers.tally import FIGURES
 from gateway.policy.vocabulary import ENTITY_TYPES, Entity, Uid
 from gateway.protocol import Json
 
@@ -45,6 +46,7 @@ class RequestEnv:
         declared: "Declared",
         tool: Entity | None = None,
         shape: Shape | None = None,
+        resource_type: str | None = None,
     ) -> None:
         self.action = action
         kind = vocabulary.ACTIONS[action]
@@ -56,7 +58,7 @@ class RequestEnv:
         self.variables = {
             "principal": Value(ENTITY, kind=kind.principal_type),
             "action": constant(action_uid)._replace(ancestors={action_uid}),
-            "resource": Value(ENTITY, kind=kind.resource_type),
+            "resource": Value(ENTITY, kind=resource_type or kind.resource_type),
             "context": Value(RECORD),
         }
         if tool:
@@ -98,6 +100,8 @@ class RequestEnv:
             return Member("never")
         if key.name in KINDS:
             return _of_kind(KINDS[key.name], path[1:])
+        if key.name == PAST:
+            return _of_past(path[1:])
         if len(path) == 1:
             return Member("always", Value(frozenset({key.type})))
         if key.name not in ARGUMENT_KEYS or self.action not in key.varies_in:
@@ -113,6 +117,14 @@ class RequestEnv:
             shape = shape and shape.key(name)
         named = _FROM_JSON.keys() & ((shape and shape.types) or ())
         return frozenset(_FROM_JSON[name] for name in named or _FROM_JSON)
+
+
+def _of_past(path: Path) -> Member:
+    """Another check reports the names that are wrong."""
+    if len(path) < 2:
+        return Member("open", Value(RECORD))
+    kind = (FIGURES | {DECIMAL_SUM: "decimal"}).get(path[1])
+    return Member("open", Value(frozenset({kind}) if kind else ANY))
 
 
 def _of_kind(kind: Kind, path: Path) -> Member:

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from gateway.errors import InvalidInput
 from gateway.policy.compile.yaml_files import Node
+from gateway.policy.decision import Outcome
 from gateway.text import check_name
 
 Mode = Literal["static", "dynamic"]
@@ -25,6 +26,10 @@ class Profile(Struct, frozen=True):
 
     def admits(self, server: str) -> bool:
         return self.servers is None or server in self.servers
+
+    def lets_through(self, outcome: Outcome) -> bool:
+        """The one place where audit mode is applied: it records denials, and enforces none."""
+        return outcome is Outcome.ALLOW or self.enforcement == "audit"
 
     def tags_for(self, sandbox: str, user: str) -> dict[str, str]:
         """A tag is left out if a name in it could point a path at another's folder."""

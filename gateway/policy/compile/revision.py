@@ -12,6 +12,7 @@ from gateway.policy.compile.declarations import Declaration, parse_declarations
 from gateway.policy.compile.findings import Finding, Rejected
 from gateway.policy.compile.profiles import Profile, parse_profiles
 from gateway.policy.compile.rules import Rule, parse_rule
+from gateway.policy.compile.trackers import differences
 from gateway.policy.engine.entities import uid_of
 from gateway.policy.vocabulary import Uid
 from gateway.protocol import Json
@@ -81,6 +82,7 @@ def compile_revision(files: Mapping[str, str]) -> Compiled:
         compiled.declarations = parse_declarations(*_only_file(files, "arguments"))
     _add_entities(compiled, files_in_role(files, "entities"))
     by_id: dict[str, Rule] = {}
+    by_tracker: dict[str, Rule] = {}
     for path, text in files_in_role(files, "rules").items():
         match = re.fullmatch(_ROLES["rules"], path, re.IGNORECASE)
         profile = match["profile"] if match else None
@@ -91,6 +93,7 @@ def compile_revision(files: Mapping[str, str]) -> Compiled:
         for statement in source.statements(text):
             with compiled.collecting():
                 rule = parse_rule(path, statement, profile)
+                _check_tracker(rule, by_tracker)
                 compiled.rules.append(_with_unique_id(rule, by_id))
     return compiled
 
@@ -112,6 +115,22 @@ def _with_unique_id(rule: Rule, by_id: dict[str, Rule]) -> Rule:
         problem = f'@id("{rule.id}") is already used at {first.file}:{first.line}; rename one'
         raise Rejected(rule.file, source.Statement(rule.line, rule.text).line_of("id"), problem)
     return rule
+
+
+def _check_tracker(rule: Rule, by_tracker: dict[str, Rule]) -> None:
+    """Several rules may feed one tracker, if they declare it alike."""
+    if rule.tracker is None:
+        return
+    first = by_tracker.setdefault(rule.tracker.name, rule)
+    if first.tracker and (names := differences(first.tracker, rule.tracker)):
+        was = first.tracker.annotations[names[0]]
+        problem = (
+            f'tracker "{rule.tracker.name}" is declared at {first.file}:{first.line} with '
+            + (f'@{names[0]}("{was}")' if was else f"no @{names[0]}")
+            + "; give its rules the same annotations, or rename one"
+        )
+        line = source.Statement(rule.line, rule.text).line_of_annotation(names[0])
+        raise Rejected(rule.file, line, problem)
 
 
 def _only_file(files: Mapping[str, str], role: str) -> tuple[str, str]:

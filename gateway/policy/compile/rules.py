@@ -10,14 +10,17 @@ from gateway.policy import expressions, vocabulary
 from gateway.policy.compile import syntax
 from gateway.policy.compile.findings import Rejected
 from gateway.policy.compile.source import Statement
+from gateway.policy.compile.trackers import Tracker, parse_tracker
 from gateway.policy.context import accessed
 from gateway.policy.expressions import Expression
+from gateway.policy.vocabulary import PRIMORDIAL, PROMPT, RESOURCE, TOOL, TRACK
 from gateway.protocol import Json, decode
 
 ANNOTATIONS = ("id", "reason", "requireApproval", "approver")
 # Apart from the others, since a near miss of this one is safe, and so is only a warning.
 UNLESS_APPROVED = "unlessApproved"
 MAX_BRACKET_DEPTH = 50
+_ANY_ACTION = frozenset(name for name, one in vocabulary.ACTIONS.items() if not one.must_be_named)
 _TOO_DEEP = "this rule is too long or nests too deeply; split it, or use a set with `contains`"
 
 
@@ -36,19 +39,39 @@ class Rule(Struct, frozen=True, eq=False):
     operator_only: bool = False
     profile: str | None = None
     annotations: tuple[str, ...] = ()  # The names of all that it has.
+    tracker: Tracker | None = None  # What a `track` rule declares.
+    tracked_type: str = TOOL  # The type of the resources whose use a `track` rule counts.
 
     @property
     def denies(self) -> bool:
-        """Whether a match denies. An error in any forbid does."""
+        """Whether a match denies."""
         return self.effect == "forbid" and self.approval is None
+
+    @property
+    def errors_deny(self) -> bool:
+        return self.effect == "forbid" or self.tracker is not None
+
+    @property
+    def judges_tools(self) -> bool:
+        """Whether it is evaluated for a call of a server's tool."""
+        return self.tracked_type == TOOL if self.tracker else "invokeTool" in self.actions
+
+    def resource_type(self, action: str) -> str:
+        return self.tracked_type if action == TRACK else vocabulary.ACTIONS[action].resource_type
 
 
 def parse_rule(file: str, statement: Statement, profile: str | None) -> Rule:
     parsed = parse_statement(file, statement)
     annotations = {name: value or "" for name, value in parsed.get("annotations", {}).items()}
-    _check_annotations(file, statement, parsed["effect"], annotations)
+    actions, tracker, tracked_type = _actions(file, statement, parsed["action"]), None, TOOL
+    if TRACK in actions:
+        tracked_type = _tracked_type(file, statement, parsed, actions)
+        tracker = parse_tracker(file, statement, annotations)
+    else:
+        _check_annotations(file, statement, parsed["effect"], annotations)
     try:
-        condition = accessed.with_decimal_args(_condition(parsed, profile))
+        only_type = tracked_type if tracker else None
+        condition = accessed.with_decimal_args(_condition(parsed, profile, only_type))
         expressions.policy_set([(parsed["effect"], condition)])
     except (RecursionError, ValueError):
         raise Rejected(file, statement.line, _TOO_DEEP) from None
@@ -58,13 +81,15 @@ def parse_rule(file: str, statement: Statement, profile: str | None) -> Rule:
         line=statement.line,
         text=statement.text,
         effect=parsed["effect"],
-        actions=_actions(file, statement, parsed["action"]),
+        actions=actions,
         condition=condition,
         reason=annotations.get("reason"),
         approval=annotations.get(_asks_with(parsed["effect"])),
         operator_only="approver" in annotations,
         profile=profile,
         annotations=tuple(annotations),
+        tracker=tracker,
+        tracked_type=tracked_type,
     )
 
 
@@ -114,7 +139,7 @@ def unknown_action(name: str) -> str:
 
 def _actions(file: str, statement: Statement, scope: Json) -> frozenset[str]:
     if scope["op"] == "All":
-        return frozenset(vocabulary.ACTIONS)
+        return _ANY_ACTION
     named = scope["entities"] if "entities" in scope else [scope["entity"]]
     for action in named:
         name = action["id"]
@@ -128,8 +153,25 @@ def _actions(file: str, statement: Statement, scope: Json) -> frozenset[str]:
     return frozenset(action["id"] for action in named)
 
 
-def _condition(parsed: Json, profile: str | None) -> Expression:
+def _tracked_type(file: str, statement: Statement, parsed: Json, actions: frozenset[str]) -> str:
+    """Tools, unless the scope names resources or prompts. Rejects what is no `track` rule."""
+    scope = parsed["resource"]
+    named: str | None = scope.get("entity_type") or scope.get("entity", {}).get("type")
+    if parsed["effect"] == "forbid":
+        problem = "a track rule must be a permit; to leave calls uncounted, use `unless`"
+    elif len(actions) > 1:
+        problem = 'a track rule permits nothing, so "track" must be its only action; split it'
+    elif named == PRIMORDIAL:
+        problem = "a tracker does not count built-in tools, but it counts the calls that they make"
+    else:
+        return named if named in (RESOURCE, PROMPT) else TOOL
+    raise Rejected(file, statement.line_of(parsed["effect"]), problem)
+
+
+def _condition(parsed: Json, profile: str | None, only_type: str | None) -> Expression:
     tests: list[Expression] = []
+    if only_type:
+        tests.append({"is": {"left": {"Var": "resource"}, "entity_type": only_type}})
     if profile is not None:
         principal = {"Var": "principal"}
         tests += [

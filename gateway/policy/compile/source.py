@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 
 _STRING = r'"(?:[^"\\]++|\\.)*+"'
 TOKEN = re.compile(rf"(?P<comment>//[^\n]*)|{_STRING}|\w+|::|&&|\|\||[=!<>]=|\S", re.DOTALL)
@@ -28,6 +29,10 @@ class Statement:
         """The first line with this name, bare or quoted, or else the rule's first line."""
         spellings = (word, f'"{word}"')
         return next((line for line, token in self.tokens() if token in spellings), self.line)
+
+    def line_of_annotation(self, name: str) -> int:
+        pairs = pairwise(self.tokens())
+        return next((line for (_, at), (line, word) in pairs if at + word == f"@{name}"), self.line)
 
     def bracket_depth(self) -> int:
         depth = deepest = 0

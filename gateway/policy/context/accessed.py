@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gateway.policy import expressions
-from gateway.policy.context.keys import ARGS, ARGS_PATH, DECIMAL_ARGS
+from gateway.policy.context.keys import ARGS, ARGS_PATH, DECIMAL_ARGS, DECIMAL_SUM, PAST_PATH
 from gateway.policy.context.schemas import Shape
 from gateway.policy.expressions import CONTEXT, Expression
 from gateway.protocol import Json
@@ -37,6 +37,12 @@ class AccessedPaths:
     def elements(self) -> "AccessedPaths":
         self.element = self.element or AccessedPaths(rule=self.rule)
         return self.element
+
+    def part_of(self, value: Any) -> Any:
+        """The value without the keys that are not accessed."""
+        if self.whole or not isinstance(value, dict):
+            return value
+        return {key: inner.part_of(value[key]) for key, inner in self.keys.items() if key in value}
 
     def used_as(self, shape: Shape) -> set[str]:
         """The types that a server's coercion of this value could matter in."""
@@ -114,11 +120,13 @@ def keys_read(expression: Expression) -> frozenset[str]:
 
 
 def with_decimal_args(expression: Expression, *, as_decimal: bool = False) -> Expression:
-    """Rewrite the arguments that are used as decimals to read the decimal copy."""
+    """Rewrite the arguments and sums that are used as decimals to read the decimal copy."""
     operator, body = expressions.parts(expression)
     path = expressions.path_of(expression)
     if as_decimal and path and path[:2] == ARGS_PATH:
         return expressions.access(CONTEXT, DECIMAL_ARGS, *path[2:])
+    if as_decimal and path and path[:2] == PAST_PATH and path[3:] == ("sum",):
+        return expressions.access(body["left"], DECIMAL_SUM)
     if operator == "if-then-else":
         branches = {
             key: with_decimal_args(branch, as_decimal=as_decimal and key != "if")

@@ -14,9 +14,9 @@ from gateway.protocol import Json, encode
 from gateway.text import MASK
 
 MAX_KEYS = 250_000
+LONG_LIMIT = 1 << 63
 
 _COST_PER_ITEM = 100
-_LONG_LIMIT = 1 << 63
 _DECIMAL_STEP = Decimal("0.0001")
 _ESCAPES = ("__entity", "__extn", "__expr")
 _NOT_ACCESSED = AccessedPaths()
@@ -41,8 +41,12 @@ def context_of(
 
 def whole_numbers(value: float, reading: Reading, path: Path) -> list[int]:
     """The number as a Long or, for a fraction, both of its neighbours."""
-    _check_range(value, _LONG_LIMIT, reading, path)
+    _check_range(value, LONG_LIMIT, reading, path)
     return list(dict.fromkeys((math.floor(value), math.ceil(value))))
+
+
+def as_decimal(number: Decimal, rounding: str) -> Json:
+    return {"__extn": {"fn": "decimal", "arg": str(number.quantize(_DECIMAL_STEP, rounding))}}
 
 
 def check_compared_type(
@@ -113,11 +117,9 @@ class _Converter:
         reading = self._reading
         if not self._as_decimal:
             return reading.choose("fractions", path, whole_numbers(value, reading, path))
-        _check_range(value, _LONG_LIMIT // 10_000, reading, path)
-        exact = Decimal(repr(value))
-        ends = (exact.quantize(_DECIMAL_STEP, way) for way in (ROUND_FLOOR, ROUND_CEILING))
-        rounded = reading.choose("fractions", path, list(dict.fromkeys(ends)))
-        return {"__extn": {"fn": "decimal", "arg": str(rounded)}}
+        _check_range(value, LONG_LIMIT // 10_000, reading, path)
+        down, up = (as_decimal(Decimal(repr(value)), way) for way in (ROUND_FLOOR, ROUND_CEILING))
+        return reading.choose("fractions", path, [down] if down == up else [down, up])
 
 
 def _check_range(value: float, limit: int, reading: Reading, path: Path) -> None:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from gateway import clock
 from gateway.policy.kinds import KINDS
-from gateway.policy.vocabulary import ACTIONS
+from gateway.policy.vocabulary import ACTIONS, TRACK
 from gateway.protocol import Json
 
 if TYPE_CHECKING:
@@ -21,9 +21,12 @@ ARGS = "args"
 # Cedar has no number that is both a Long and a decimal, yet two rules may use one argument each
 # way. So decimal uses read a second copy of the arguments, under a key that is no identifier.
 DECIMAL_ARGS = "args as decimals"
+DECIMAL_SUM = "sum as decimal"  # The same, for a tracker's sum.
 REQUEST_TIME = "request_time"
+PAST = "past"
 
 ARGS_PATH = ("context", ARGS)
+PAST_PATH = ("context", PAST)
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,7 +41,7 @@ class ContextKey:
     # a call may lack.
     placeholder: Any
     depends_on: str  # The matrix says "depends on ..." of a rule that reads it.
-    # Computes it for a request. None for the arguments and their kinds, which build.py converts.
+    # Computes it for a request. None for what build.py and past.py convert.
     value: "Callable[[Request], Any] | None" = None
     copy_of: str | None = None  # For an internal key, the key that authors write in its place.
 
@@ -50,7 +53,7 @@ def _datetime(text: str) -> Json:
 _ALL = frozenset(ACTIONS)
 _EXCEPT_REGISTER = _ALL - {"register"}
 _WITH_ARGUMENTS = frozenset(name for name, action in ACTIONS.items() if action.takes_arguments)
-_ON_TOOLS = frozenset({"invokeTool", "listTools"})
+_ON_TOOLS = frozenset({"invokeTool", "listTools", TRACK})
 
 _ROWS = (
     ContextKey(
@@ -79,6 +82,15 @@ _ROWS = (
         depends_on="time",
         value=lambda request: _datetime(clock.timestamp(request.time)),
     ),
+    # It is absent from a policy with no tracker, as it was before there were trackers.
+    ContextKey(
+        PAST,
+        type="Record",
+        actions=_EXCEPT_REGISTER,
+        varies_in=_EXCEPT_REGISTER,
+        placeholder=None,
+        depends_on="trackers",
+    ),
     *(
         ContextKey(
             name,
@@ -95,6 +107,7 @@ _ROWS = (
 KEYS = {key.name: key for key in _ROWS}
 PUBLIC_KEYS = frozenset(key.name for key in _ROWS if not key.copy_of)
 ARGUMENT_KEYS = tuple(key.name for key in _ROWS if ARGS in (key.name, key.copy_of))
+OPTIONAL_KEYS = frozenset(key.name for key in _ROWS if key.placeholder is None)
 COMPUTED_KEYS = {key.name: key.value for key in _ROWS if key.value}
 
 
@@ -106,4 +119,4 @@ def keys_of(action: str) -> list[ContextKey]:
 def as_written(name: str) -> str:
     """The name that a rule's source uses for a key. Any other name is returned as it is."""
     key = KEYS.get(name)
-    return key.copy_of if key and key.copy_of else name
+    return key.copy_of if key and key.copy_of else "sum" if name == DECIMAL_SUM else name

@@ -125,6 +125,13 @@ class Shape:
     def declares(self, name: str) -> bool:
         return name in self._properties
 
+    def may_take(self, name: str) -> bool:
+        """False if properties are listed without it, or an empty list admits no other."""
+        if self.keys:
+            return self.declares(name)
+        variant = self.variant(None)
+        return not variant.has_properties or variant.takes(name)
+
     def values_of(self, keyword: str) -> list[Any]:
         return [node[keyword] for node in self._nodes if keyword in node]
 

@@ -12,7 +12,8 @@ from gateway.policy.compile import source
 from gateway.policy.compile.rules import Rule
 from gateway.policy.context import accessed, build
 from gateway.policy.context.items import Item, ItemReader
-from gateway.policy.context.keys import ARGS, COMPUTED_KEYS
+from gateway.policy.context.keys import ARGS, COMPUTED_KEYS, PAST
+from gateway.policy.context.past import with_past
 from gateway.policy.context.readings import Unusable
 from gateway.policy.decide import PreparedRequest, Request, decide_each, deciding_items, prepare
 from gateway.policy.decision import Outcome
@@ -42,6 +43,7 @@ class RuleTrace:
     held: tuple[str, ...] = ()  # The tests before `condition`, or all of them.
     text: str = ""  # The rule as it is written.
     asks_approval: bool = False
+    tracker: str = ""  # The one that it declares, if it is a `track` rule.
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,13 @@ class ItemTrace:
 
 def trace(policy: Policy, request: Request) -> tuple[list[RuleTrace], int]:
     """The relevant rules, and the number that are about other actions or tools."""
+    traces = _traces(policy, request)
+    if request.action == "invokeTool" and policy.trackers:
+        traces += _traces(policy, replace(request, action=vocabulary.TRACK))
+    return traces, len(policy.rules) - len(traces)
+
+
+def _traces(policy: Policy, request: Request) -> list[RuleTrace]:
     policy_slice = policy.select(request.principal, request.action, request.resource)
     rules = [rule for rule in policy.rules if request.action in rule.actions]
     others = _about_other_tools(policy, request, rules) - set(policy_slice.rules)
@@ -64,12 +73,11 @@ def trace(policy: Policy, request: Request) -> tuple[list[RuleTrace], int]:
     if isinstance(prepared, PreparedRequest):
         positions = [*_deciding(prepared), *range(len(prepared.contexts))[:_MAX_TRACED_CONTEXTS]]
         judged = [prepared.contexts[at].values for at in dict.fromkeys(positions)]
-    traces = [
+    return [
         _trace(policy, request, rule, judged if rule in policy_slice.rules else [])
         for rule in rules
         if rule not in others
     ]
-    return traces, len(policy.rules) - len(traces)
 
 
 def trace_items(policy: Policy, request: Request) -> list[ItemTrace]:
@@ -156,6 +164,8 @@ def _trace(policy: Policy, request: Request, rule: Rule, contexts: list[Json]) -
         accessed.collect(rule.condition, paths, rule.id)
         try:
             found = _contexts(paths, ItemReader(policy.declared(request.resource), paths), request)
+            if PAST in paths.keys and policy.trackers:
+                found = with_past(found, paths.keys[PAST], request.past)
             contexts = [one.values for one in found[:_MAX_TRACED_CONTEXTS]]
         except Unusable as problem:
             contexts, unusable = [{ARGS: {}}], str(problem)
@@ -181,7 +191,7 @@ def _trace(policy: Policy, request: Request, rule: Rule, contexts: list[Json]) -
         policy.entities.for_request(request.principal, request.resource, literals),
     )
     # Of several contexts, report the one that is worst for the caller.
-    restricts = rule.effect == "forbid" or rule.approval is not None
+    restricts = rule.errors_deny or rule.approval is not None
     harmless = "not matched" if restricts else "matched"
     result, position, error = min(map(outcome, evaluations), key=lambda one: one[0] == harmless)
     held = tuple(cedar_text(test) for test in tests[:position] if test != expressions.TRUE)
@@ -194,6 +204,7 @@ def _trace(policy: Policy, request: Request, rule: Rule, contexts: list[Json]) -
         held=held,
         text=rule.text,
         asks_approval=rule.approval is not None,
+        tracker=rule.tracker.name if rule.tracker else "",
     )
     if result == "matched":
         return whole

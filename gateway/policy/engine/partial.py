@@ -12,10 +12,16 @@ import cedarpy
 
 from gateway.policy import expressions, vocabulary
 from gateway.policy.compile.rules import Rule
-from gateway.policy.context.keys import ARGS, ARGS_PATH, ARGUMENT_KEYS, REQUEST_TIME, keys_of
+from gateway.policy.context.keys import (
+    ARGS,
+    ARGS_PATH,
+    ARGUMENT_KEYS,
+    OPTIONAL_KEYS,
+    REQUEST_TIME,
+    keys_of,
+)
 from gateway.policy.engine.evaluation import evaluate
 from gateway.policy.expressions import Expression
-from gateway.policy.kinds import KINDS
 from gateway.protocol import Json, encode
 
 # A condition's possible results are a union of these bits.
@@ -34,9 +40,9 @@ class Unknowns(NamedTuple):
     def for_action(
         cls, action: str, *, any_uri: bool, kinds: frozenset[str] = frozenset()
     ) -> "Unknowns":
-        """`kinds` are those that the tool has arguments of. The others are known to be absent."""
+        """`kinds` are the optional keys that a call may have. The others are known to be absent."""
         names = frozenset(key.name for key in keys_of(action) if action in key.varies_in)
-        others = names - {*ARGUMENT_KEYS, REQUEST_TIME, *(KINDS.keys() - kinds)}
+        others = names - {*ARGUMENT_KEYS, REQUEST_TIME, *(OPTIONAL_KEYS - kinds)}
         return cls(ARGS in names, REQUEST_TIME in names, any_uri, others)
 
     @property
@@ -135,7 +141,7 @@ class RuleGroup:
         if variable == "context" and operator == ".":
             return body["attr"] in self._unknown_keys
         if variable and operator == "has":
-            return variable == "context" and body["attr"] in KINDS.keys() & self._unknown_keys
+            return variable == "context" and body["attr"] in OPTIONAL_KEYS & self._unknown_keys
         if variable == "resource" and self._any_uri:
             if operator == ".":
                 return bool(body["attr"] == "uri")

@@ -12,7 +12,7 @@ from gateway.policy.compile.revision import Compiled
 from gateway.policy.compile.rules import Rule
 from gateway.policy.context import accessed
 from gateway.policy.context.items import ItemReader
-from gateway.policy.context.keys import COMPUTED_KEYS, KEYS, REQUEST_TIME, keys_of
+from gateway.policy.context.keys import COMPUTED_KEYS, KEYS, PAST, REQUEST_TIME, as_written, keys_of
 from gateway.policy.context.known_strings import KnownStrings
 from gateway.policy.decision import Decision
 from gateway.policy.engine.entities import EntityStore
@@ -21,6 +21,9 @@ from gateway.policy.engine.index import ALWAYS, Fact, RuleIndex
 from gateway.policy.engine.partial import ERROR, FALSE, TRUE, ResidualRule, RuleGroup, Unknowns
 from gateway.policy.expressions import CONTEXT
 from gateway.policy.kinds import KINDS
+from gateway.policy.trackers import usage
+from gateway.policy.trackers.tally import FIGURES
+from gateway.policy.trackers.values import ValueReader
 from gateway.policy.vocabulary import ACTION, ACTIONS, TOOL, Entity
 from gateway.protocol import Json, decode
 
@@ -40,6 +43,8 @@ class Policy:
         self.rules = compiled.rules
         self.profiles = compiled.profiles
         self.declarations = compiled.declarations
+        self.trackers = {rule.tracker.name: rule.tracker for rule in self.rules if rule.tracker}
+        self._own_keys = frozenset([PAST] if self.trackers else ())
         self._declared_for = lru_cache(cache_size)(partial(declared_for, self.declarations))
         self._literals = {rule: expressions.entity_literals(rule.condition) for rule in self.rules}
         self._positions = {rule: position for position, rule in enumerate(self.rules)}
@@ -48,6 +53,37 @@ class Policy:
         self._indexes: dict[tuple[str, str, bool], _ActionIndex] = {}
         self._cache_size = cache_size
         self._slices: OrderedDict[tuple[Entity, str, Entity], PolicySlice] = OrderedDict()
+
+    @cached_property
+    def figures_read(self) -> dict[str, set[str]]:
+        """By tracker, the figures that any rule reads."""
+        return usage.figures_read(rule.condition for rule in usage.readers(self.rules))
+
+    @cached_property
+    def track_rules(self) -> dict[str, list[Rule]]:
+        """By tracker."""
+        found: dict[str, list[Rule]] = {name: [] for name in self.trackers}
+        for rule in self.rules:
+            if rule.tracker:
+                found[rule.tracker.name].append(rule)
+        return found
+
+    @cached_property
+    def value_readers(self) -> dict[str, ValueReader]:
+        """Of each tracker that has a `@value`."""
+        return {
+            name: ValueReader(
+                tracker.arguments,
+                self.track_rules[name][0].id,
+                is_summed="sum" in self.figures_read.get(name, ()),
+            )
+            for name, tracker in self.trackers.items()
+            if tracker.arguments
+        }
+
+    def compares_values(self, tracker: str) -> bool:
+        """Whether a rule needs a tracker's different values, and not only their sum."""
+        return not self.figures_read.get(tracker, set()).isdisjoint(("distinct", "seen"))
 
     def with_rules(self, rules: list[Rule], cache_size: int = _SLICE_CACHE_SIZE) -> "Policy":
         """A copy with other rules, and caches of its own."""
@@ -88,6 +124,7 @@ class Policy:
             *index.rules.facts("resource", resource, self.entities.ancestors(resource)),
         }
         kinds = frozenset(one.kind for one in self.declared(resource))
+        kinds |= self._own_keys
         groups = [index.group(fact, kinds) for fact in facts if fact in index.rules.groups]
         if not groups:
             return []
@@ -105,7 +142,7 @@ class Policy:
     def prepare(self) -> None:
         """Index the rules for calls now, so that the first call does not wait for it."""
         for action in ("invokeTool", "listTools"):
-            self._index(action, ACTIONS[action].resource_type, False).group(ALWAYS)
+            self._index(action, ACTIONS[action].resource_type, False).group(ALWAYS, self._own_keys)
 
     def _select(self, principal: Entity, action: str, resource: Entity) -> "PolicySlice":
         residuals = self.residual_rules(principal, action, resource)
@@ -184,6 +221,23 @@ class PolicySlice:
         return self._may_read(REQUEST_TIME)
 
     @cached_property
+    def figures_read(self) -> dict[str, set[str]]:
+        """By tracker, the figures that a call's decision can read."""
+        past = self.accessed_paths.keys.get(PAST) or accessed.AccessedPaths()
+        return {
+            name: FIGURES.keys() & map(as_written, read.keys) for name, read in past.keys.items()
+        }
+
+    @cached_property
+    def figure_tests(self) -> tuple[accessed.AccessedPaths, cedarpy.PolicySet]:
+        """All that the rules' tests of trackers read, and those tests."""
+        leaves = (test for rule in self.rules for test in expressions.leaves(rule.condition))
+        tests, paths = [test for test in leaves if any(usage.reads(test))], accessed.AccessedPaths()
+        for test in tests:
+            accessed.collect(test, paths, "")
+        return paths, expressions.policy_set([("permit", test) for test in tests])
+
+    @cached_property
     def policies(self) -> cedarpy.PolicySet:
         # Cedar names no permit once a forbid matches, so one that only asks is given as a permit.
         effects = ("forbid" if rule.denies else "permit" for rule in self.rules)
@@ -236,7 +290,7 @@ class _ActionIndex:
 
 
 def _affects_outcome(residual: ResidualRule) -> bool:
-    if residual.rule.effect == "forbid" or residual.rule.approval is not None:
+    if residual.rule.errors_deny or residual.rule.approval is not None:
         return residual.results != FALSE
     # A plain permit that is sure to raise an error stays, so that the denial can mention it.
     return bool(residual.results & TRUE) or (

@@ -1,8 +1,10 @@
 """Reads policies/tests/*.yaml. A case states all that its decision depends on."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from decimal import Decimal
 from typing import Any
 
 from msgspec.structs import replace
@@ -11,8 +13,9 @@ from gateway import clock
 from gateway.errors import InvalidInput
 from gateway.policy import vocabulary
 from gateway.policy.compile.yaml_files import Node
-from gateway.policy.context.keys import KEYS, REQUEST_TIME
+from gateway.policy.context.keys import KEYS, PAST, REQUEST_TIME
 from gateway.policy.decision import Outcome
+from gateway.policy.trackers.tally import FIGURES, Figures
 from gateway.policy.vocabulary import ACTIONS, SERVER_GROUP, Entity, Uid
 from gateway.protocol import Json
 
@@ -32,8 +35,9 @@ _SUBJECTS = {
 _LISTED = ("tool", "builtin", "resource", "prompt")
 _HINTS = ("readOnly", "destructive", "idempotent", "openWorld")
 _TOOL_KEYS = (*_HINTS, "reviewed", "schema")
-_SHARED_KEYS = (*_SUBJECTS, *_TOOL_KEYS, "sandbox", "server", "args", "time", "expect")
+_SHARED_KEYS = (*_SUBJECTS, *_TOOL_KEYS, "sandbox", "server", "args", "time", "past", "expect")
 _CASE_KEYS = ("name", *_SHARED_KEYS, "rule", "listed")
+_STEP_KEYS = (*(key for key in _CASE_KEYS if key != "past"), "approved", "fails")
 _SANDBOX_KEYS = ("name", "profile", "mode", "user", "teams", "repos", "agent", "tags")
 _SERVER_KEYS = ("type", "identityURL", "requiresOAuth", "command", "args", "groups")
 _SERVER_TYPES = ("local-stdio", "container-stdio", "remote-dcr", "remote-no-dcr")
@@ -72,6 +76,10 @@ class Case:
     rule: str | None
     listed: bool | None
     only_rules: tuple[str, ...]  # Empty for the whole policy.
+    past: dict[str, Figures] = field(default_factory=dict)  # What trackers hold before it.
+    step: int = 0  # Counted from 1, if it is one of `steps`. Those share their trackers.
+    approved: bool = False  # A person approves it if asked, so it is forwarded.
+    fails: bool = False  # The server answers it with an error.
 
 
 def parse_cases(file: str, text: str) -> list[Case]:
@@ -83,26 +91,51 @@ def parse_cases(file: str, text: str) -> list[Case]:
         _split(node, name)
         tools[name] = node.mapping(_TOOL_KEYS)
     only_rules = _texts(top, "only_rules")
-    return [_case(node, defaults, tools, only_rules) for node in top.get("cases", absent).items()]
+    return [
+        _case(node, layers, tools, only_rules, step)
+        for case in top.get("cases", absent).items()
+        for node, layers, step in _steps(case, defaults)
+    ]
 
 
-def _case(node: Node, defaults: Keys, tools: dict[str, Keys], only_rules: tuple[str, ...]) -> Case:
-    own = node.mapping(_CASE_KEYS)
-    named = [key for key in _SUBJECTS if key in own] or [k for k in _SUBJECTS if k in defaults]
-    if len(named) != 1:
+def _steps(case: Node, defaults: Keys) -> Iterator[tuple[Node, list[Keys], int]]:
+    """The case, or else each of its steps: with its layers of keys, outermost first, and number."""
+    own = case.mapping((*_CASE_KEYS, "steps"))
+    if (steps := own.pop("steps", None)) is None:
+        yield case, [defaults, own], 0
+        return
+    for key in own.keys() & {"rule", "listed"}:
+        raise own[key].reject("belongs to one of the steps")
+    if not steps.items():
+        raise steps.reject("must list at least one case")
+    for number, node in enumerate(steps.items(), 1):
+        keys = node.mapping(_STEP_KEYS)
+        yield node, [defaults, own, keys], number
+        own = own | ({"time": keys["time"]} if "time" in keys else {})  # Time does not go back.
+
+
+def _case(
+    node: Node, layers: list[Keys], tools: dict[str, Keys], only_rules: tuple[str, ...], step: int
+) -> Case:
+    own, given = layers[-1], {key: one for layer in layers[1:] for key, one in layer.items()}
+    subjects = ([key for key in _SUBJECTS if key in layer] for layer in reversed(layers))
+    if len(named := next(filter(None, subjects), [])) != 1:
         raise node.reject(f"needs exactly one of {', '.join(_SUBJECTS)}")
     kind = named[0]
-    subject = (defaults | own)[kind]
-    keys = defaults | (tools.get(subject.text(), {}) if kind == "tool" else {}) | own
+    subject = (layers[0] | given)[kind]
+    keys = layers[0] | (tools.get(subject.text(), {}) if kind == "tool" else {}) | given
+    names = [layer["name"].text() for layer in layers if "name" in layer]
+    if step and "name" not in own:
+        names.append(f"step {step}")
     if "expect" not in keys:
         raise node.reject("needs `expect: allow`, `approval` or `deny`")
     _check_relevance(own, kind)
-    server = _merged(defaults, own, "server", _SERVER_KEYS)
+    server = _merged(layers, "server", _SERVER_KEYS)
     return Case(
         file=node.file,
         line=node.line,
-        name=own["name"].text() if "name" in own else f"{kind} {subject.text()}",
-        caller=_caller(_merged(defaults, own, "sandbox", _SANDBOX_KEYS)),
+        name=": ".join(names) or f"{kind} {subject.text()}",
+        caller=_caller(_merged(layers, "sandbox", _SANDBOX_KEYS)),
         action=_SUBJECTS[kind],
         resource=_resource(kind, subject, keys, server),
         arguments=_object(keys, "args"),
@@ -112,6 +145,10 @@ def _case(node: Node, defaults: Keys, tools: dict[str, Keys], only_rules: tuple[
         rule=own["rule"].text() if "rule" in own else None,
         listed=own["listed"].flag() if "listed" in own else None,
         only_rules=only_rules,
+        past={name: _figures(one) for name, one in _merged(layers, PAST, None).items()},
+        step=step,
+        approved="approved" in own and own["approved"].flag(),
+        fails="fails" in own and own["fails"].flag(),
     )
 
 
@@ -121,6 +158,7 @@ def _check_relevance(own: Keys, kind: str) -> None:
         **dict.fromkeys(("args", "schema"), ACTIONS[_SUBJECTS[kind]].takes_arguments),
         "server": kind != "builtin",
         "time": _SUBJECTS[kind] in KEYS[REQUEST_TIME].actions,
+        PAST: _SUBJECTS[kind] in KEYS[PAST].actions,
         "listed": kind in _LISTED,
     }
     for key, node in own.items():
@@ -128,9 +166,21 @@ def _check_relevance(own: Keys, kind: str) -> None:
             raise node.reject(f"has no meaning with `{kind}`")
 
 
-def _merged(defaults: Keys, own: Keys, key: str, known: tuple[str, ...]) -> Keys:
-    nodes = [keys[key] for keys in (defaults, own) if key in keys]
+def _merged(layers: list[Keys], key: str, known: tuple[str, ...] | None) -> Keys:
+    nodes = [keys[key] for keys in layers if key in keys]
     return {name: value for node in nodes for name, value in node.mapping(known).items()}
+
+
+def _figures(node: Node) -> Figures:
+    figures: Json = {}
+    for name, one in node.mapping(FIGURES).items():
+        if name == "seen":
+            figures[name] = one.flag()
+        elif type(one.json) in ((int, float) if name == "sum" else (int,)) and 0 <= one.json < 1e18:
+            figures[name] = Decimal(one.text()) if name == "sum" else one.json
+        else:
+            raise one.reject(f"must be a {'' if name == 'sum' else 'whole '}number, 0 or more")
+    return Figures(**figures)
 
 
 def _caller(keys: Keys) -> CaseSandbox:

@@ -4,16 +4,22 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from gateway import clock
 from gateway.errors import did_you_mean
 from gateway.policy import vocabulary
 from gateway.policy.compile.findings import Finding, Rejected
 from gateway.policy.compile.revision import files_in_role
 from gateway.policy.compile.rules import Rule
-from gateway.policy.decide import Request, decide, hidden_because
+from gateway.policy.decide import Request, hidden_because
 from gateway.policy.decision import DEFAULT_DENY, Decision, Outcome
 from gateway.policy.engine.policy import Policy
 from gateway.policy.testing.cases import Case, parse_cases
+from gateway.policy.trackers import usage
+from gateway.policy.trackers.call import TrackedCall, TrackedDecision
+from gateway.policy.trackers.tally import Figures, Tallies
 from gateway.policy.vocabulary import Entity
+
+_COUNTABLE = ("invokeTool", "readResource", "getPrompt")
 
 
 @dataclass(frozen=True)
@@ -26,6 +32,7 @@ class Result:
     failure: str | None = None
     skipped: str | None = None
     warning: str | None = None
+    track_rules: tuple[str, ...] = ()  # Those that matched it.
 
     @property
     def status(self) -> str:
@@ -66,6 +73,7 @@ def run_cases(policy: Policy, files: Mapping[str, str]) -> Run:
         except Rejected as rejection:
             run.unreadable.append(rejection.finding)
     deciding = {rule for one in run.results if one.decision for rule in one.decision.rules}
+    deciding.update(*(one.track_rules for one in run.results))
     hiding = {one.hidden_because for one in run.results}
     run.unreached = [
         rule
@@ -82,15 +90,24 @@ def _run_file(policy: Policy, cases: list[Case]) -> list[Result]:
         if gone := [name for name in wanted if name not in present]:
             reason = f'only_rules names "{gone[0]}", which is not in the policy'
             return [Result(case, skipped=reason) for case in cases]
-        policy = policy.with_rules(rules)
-    return [_run_allowing_partial_schema(policy, case) for case in cases]
+        read = usage.figures_read(rule.condition for rule in rules)  # They need their trackers.
+        rules += [rule for name in read for rule in policy.track_rules.get(name, ())]
+        policy = policy.with_rules(list(dict.fromkeys(rules)))
+    results, tallies = [], Tallies()
+    for case in cases:
+        if case.step:
+            tallies = Tallies() if case.step == 1 else tallies
+            results.append(_run_case(policy, case, tallies))
+        else:
+            results.append(_run_allowing_partial_schema(policy, case))
+    return results
 
 
 def _run_allowing_partial_schema(policy: Policy, case: Case) -> Result:
     """A released case may list only some of a tool's properties, and must go on passing."""
-    result, schema = _run_case(policy, case), case.input_schema
+    result, schema = _run_case(policy, case, Tallies()), case.input_schema
     if result.failure and schema and (opened := _opened(schema)) != schema:
-        lenient = _run_case(policy, replace(case, input_schema=opened))
+        lenient = _run_case(policy, replace(case, input_schema=opened), Tallies())
         if not lenient.failure:
             warning = (
                 "passes only if the tool takes arguments that `schema` leaves out; list them, or "
@@ -109,27 +126,43 @@ def _opened(schema: Any) -> Any:
     return more | schema | {"properties": properties}
 
 
-def _run_case(policy: Policy, case: Case) -> Result:
+def _run_case(policy: Policy, case: Case, tallies: Tallies) -> Result:
     if (profile := case.caller.profile) not in policy.profiles:
         advice = did_you_mean(profile, policy.profiles)
         return Result(case, failure=f'entities/profiles.yaml has no profile "{profile}"{advice}')
+    for name in (name for name in case.past if name not in policy.trackers):
+        advice = did_you_mean(name, policy.trackers)
+        return Result(case, failure=f'`past` names "{name}", which is no tracker{advice}')
     principal = _principal(policy, case)
-
-    def decided(action: str) -> Decision:
-        given = (case.resource, case.arguments, case.input_schema, case.time)
-        return decide(policy, Request(principal, action, *given))
-
-    # As in the gate, a subscription needs `readResource`, and no forbid on `subscribeResource`.
-    subscribes = case.action == "subscribeResource"
-    decision = decided("readResource" if subscribes else case.action)
-    if subscribes and decision.outcome is not Outcome.DENY:
-        refusal = decided(case.action)
-        decision = refusal if refusal.outcome is Outcome.DENY else decision
-    hidden = None
+    decided = _decide(policy, case, principal, tallies)
+    decision, hidden = decided.decision, None
     if case.listed is not None:
         hidden = hidden_because(policy, principal, case.action, case.resource)
     failure = "; ".join(_differences(policy, case, decision, hidden))
-    return Result(case, decision, hidden, failure or None)
+    return Result(case, decision, hidden, failure or None, track_rules=decided.track_rules)
+
+
+def _decide(policy: Policy, case: Case, principal: Entity, tallies: Tallies) -> TrackedDecision:
+    """As in the gate: the case is decided, and counted if it would be forwarded."""
+    # A subscription needs `readResource`, and no forbid on `subscribeResource`.
+    actions = ["readResource"] if case.action == "subscribeResource" else []
+    given = (case.resource, case.arguments, case.input_schema, case.time)
+    requests = [Request(principal, action, *given) for action in (*actions, case.action)]
+    call = TrackedCall(policy, requests, is_countable=case.action in _COUNTABLE)
+    caller, now, past = case.caller, clock.milliseconds(case.time), {}
+    who = {"sandbox_id": caller.name, "username": caller.user or "", "profile": caller.profile}
+    for name in call.reads:
+        tracker = policy.trackers[name]
+        found = tallies.figures(tracker, tracker.owner(who), now, call.looked_up(name))
+        past[name] = found + case.past.get(name, Figures())
+    decided = call.decide(past)
+    outcome = decided.decision.outcome
+    is_approved = outcome is Outcome.APPROVAL and case.approved
+    if policy.profiles[caller.profile].lets_through(outcome) or is_approved:
+        for tracker in decided.counted_by:
+            if not (case.fails and tracker.on == "success"):
+                tallies.count(tracker, tracker.owner(who), now, call.values(tracker.name))
+    return decided
 
 
 def _principal(policy: Policy, case: Case) -> Entity:

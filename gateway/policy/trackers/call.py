@@ -1,0 +1,203 @@
+"""Decides a call that reads trackers or is counted by them. The caller supplies the figures."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from decimal import Decimal
+from functools import cached_property
+
+from msgspec import structs
+
+from gateway import clock
+from gateway.policy.compile.trackers import Tracker
+from gateway.policy.context.keys import PAST
+from gateway.policy.context.past import Past, readings_of
+from gateway.policy.context.readings import Unusable
+from gateway.policy.decide import (
+    FAILURES,
+    PreparedRequest,
+    Request,
+    evaluate_batch,
+    prepare,
+    unusable,
+)
+from gateway.policy.decision import Decision, DenialCode, Outcome
+from gateway.policy.engine.evaluation import evaluate_all
+from gateway.policy.engine.policy import Policy, PolicySlice
+from gateway.policy.trackers import usage
+from gateway.policy.trackers.tally import FIGURES, Figures, Values, plain_number
+from gateway.policy.vocabulary import PRIMORDIAL, TRACK
+from gateway.protocol import Json, encode
+
+_NO_VALUES = Values()
+
+
+class TrackedCall:
+    """The trackers that one call reads, those that may count it, and the values that it has."""
+
+    def __init__(self, policy: Policy, requests: Sequence[Request], *, is_countable: bool) -> None:
+        """`requests` differ only in their action, and each must be allowed."""
+        self.policy = policy
+        self.requests = list(requests)
+        first = requests[0]
+        if is_countable and first.resource.uid.type != PRIMORDIAL:  # Its inner calls are counted.
+            self.requests.append(replace(first, action=TRACK))
+        self.reads: dict[str, set[str]] = {}  # The figures, by tracker.
+        self.is_tracked = False  # If not, the first requests alone decide it.
+        for request in self.requests:
+            try:
+                policy_slice = policy.select(request.principal, request.action, request.resource)
+            except FAILURES:
+                self.is_tracked = True  # Deciding fails in the same way, and denies.
+                continue
+            self.is_tracked |= PAST in policy_slice.accessed_paths.keys
+            self.is_tracked |= request.action == TRACK and bool(policy_slice.rules)
+            for name, figures in policy_slice.figures_read.items():
+                if name in policy.trackers:
+                    self.reads.setdefault(name, set()).update(figures)
+        self._values: dict[tuple[str, bool], Values | Unusable] = {}
+
+    def values(self, name: str) -> Values:
+        """What it gives a tracker. Nothing, if that is unusable."""
+        found = self._values.get((name, True))
+        found = found if isinstance(found, Values) else self._read_values(name, is_counted=False)
+        return found if isinstance(found, Values) else _NO_VALUES
+
+    def looked_up(self, name: str) -> Values:
+        """Its values, if a rule asks whether they were seen."""
+        return self.values(name) if "seen" in self.reads.get(name, ()) else _NO_VALUES
+
+    def decide(self, past: Past) -> "TrackedDecision":
+        """`past` has the figures of each tracker in `reads`."""
+        prepared = [prepare(self.policy, replace(one, past=past)) for one in self.requests]
+        decisions = [
+            (request.action, one if isinstance(one, Decision) else evaluate_batch([one])[0])
+            for request, one in zip(self.requests, prepared, strict=True)
+        ]
+        tracking = decisions[-1][1] if decisions[-1][0] == TRACK else None
+        counted = tracking.counted if tracking else ()
+        action, decision = max(
+            (pair for pair in decisions if pair[0] != TRACK),
+            key=lambda one: one[1].outcome.strictness,
+        )
+        looked_up = (name for name, figures in self.reads.items() if "seen" in figures)
+        values = [self._read_values(name, is_counted=True) for name in counted]
+        values += [self._read_values(name, is_counted=name in counted) for name in looked_up]
+        problem = next((one for one in values if isinstance(one, Unusable)), None)
+        evaluated = [one for one in prepared if isinstance(one, PreparedRequest)]
+        # A rule that reads a bad value usually fails on it too, and says less about it.
+        if problem and (decision.outcome is not Outcome.DENY or decision.errors):
+            decision = unusable(self.policy.revision, problem)
+        elif decision.outcome is Outcome.DENY:
+            decision = self._with_windows(decision, evaluated, past)
+        elif tracking and tracking.outcome is Outcome.DENY:
+            decision = tracking
+        trackers = [self.policy.trackers[name] for name in counted]
+        matched = tracking.rules if tracking else ()
+        tests = [_TestsOfFigures(one) for one in evaluated if one.policy_slice.figures_read]
+        return TrackedDecision(self, action, decision, past, trackers, matched, tests)
+
+    def shown(self, past: Past) -> dict[str, Json]:
+        """The figures that are read, as a record holds them."""
+        return {
+            name: {key: _plain(past[name], key) for key in FIGURES if key in figures}
+            for name, figures in self.reads.items()
+        }
+
+    def _read_values(self, name: str, *, is_counted: bool) -> Values | Unusable:
+        if (reader := self.policy.value_readers.get(name)) is None:
+            return _NO_VALUES
+        if (key := (name, is_counted)) not in self._values:
+            request = self.requests[0]
+            try:
+                found = reader.read(request.arguments, request.input_schema, is_counted=is_counted)
+                self._values[key] = found
+            except Unusable as problem:
+                self._values[key] = problem
+        return self._values[key]
+
+    def _with_windows(
+        self, denial: Decision, evaluated: Sequence[PreparedRequest], past: Past
+    ) -> Decision:
+        """Says when a denial by a tracker may next change."""
+        rules = [rule for one in evaluated for rule in one.policy_slice.rules if not rule.tracker]
+        if denial.code is DenialCode.DEFAULT_DENY:
+            rules = [rule for rule in rules if rule.effect == "permit"]
+        elif denial.code is DenialCode.POLICY_DENY:
+            rules = [rule for rule in rules if rule.id in denial.rules]
+        else:
+            return denial
+        notes = [
+            f'the oldest call in "{name}" leaves its window at {clock.second_of(leaves)}'
+            for name, figures in past.items()
+            if (leaves := figures.oldest_leaves)
+            and any(True in usage.restricts(rule, name) for rule in rules)
+        ]
+        return replace(denial, reason="; ".join([denial.reason, *notes]))
+
+
+@dataclass(slots=True)
+class TrackedDecision:
+    """The decision on a tracked call, and the figures that it was made on."""
+
+    call: TrackedCall
+    action: str  # Of the request that was judged most strictly.
+    decision: Decision
+    past: Past
+    counted_by: list[Tracker]  # If it is forwarded.
+    track_rules: tuple[str, ...]  # Those that matched.
+    _tests: list["_TestsOfFigures"]
+
+    def holds_with(self, past: Past) -> bool:
+        """Whether these figures give the same decision. It is quick enough for a transaction."""
+        if all(
+            getattr(past[name], key) == getattr(self.past[name], key)
+            for name, figures in self.call.reads.items()
+            for key in figures
+        ):
+            return True
+        try:
+            return all(one.results(self.past) == one.results(past) for one in self._tests)
+        except (Unusable, *FAILURES):
+            return False
+
+
+class _TestsOfFigures:
+    """Those tests of a request's rules that read trackers. No other result depends on figures.
+
+    They get only what they read of each context, so a call with many items has few to evaluate.
+    """
+
+    def __init__(self, prepared: PreparedRequest) -> None:
+        self._slice: PolicySlice = prepared.policy_slice
+        self._contexts = prepared.contexts
+        if len(self._contexts) > 1:
+            _ = self._distinct  # Now, rather than while other writers wait.
+
+    def results(self, past: Past) -> list[set[object]]:
+        """For each context, how the tests come out in each reading of the figures."""
+        policy_slice = self._slice
+        readings = readings_of(policy_slice.accessed_paths.keys[PAST], past)
+        requests = [
+            policy_slice.request | {"context": encode(context | {PAST: reading}).decode()}
+            for context in self._distinct
+            for reading in readings
+        ]
+        found = evaluate_all(requests, policy_slice.figure_tests[1], policy_slice.entities)
+        results = [(matched, frozenset(errors)) for matched, errors in found]
+        return [set(results[at : at + len(readings)]) for at in range(0, len(found), len(readings))]
+
+    @cached_property
+    def _distinct(self) -> list[Json]:
+        read = self._slice.figure_tests[0]
+        parts = (read.part_of(one.values) | {PAST: {}} for one in self._contexts)
+        return list({encode(part): part for part in parts}.values())
+
+
+def with_recorded(figures: Figures, shown: Json) -> Figures:
+    """The figures, with those that a record shows in their place."""
+    exact = {key: Decimal(repr(one)) if key == "sum" else one for key, one in shown.items()}
+    return structs.replace(figures, **exact)
+
+
+def _plain(figures: Figures, key: str) -> object:
+    return plain_number(figures.sum) if key == "sum" else getattr(figures, key)

@@ -1,0 +1,91 @@
+"""Reads the values that a call gives a tracker: those of the arguments that its `@value` names."""
+
+import hashlib
+from collections.abc import Iterator
+from decimal import Decimal
+from functools import reduce
+from typing import Any
+
+from gateway.policy.context.accessed import AccessedPaths
+from gateway.policy.context.arguments import LONG_LIMIT
+from gateway.policy.context.readings import Path, Reading, each_reading, shape_of
+from gateway.policy.context.schemas import Shape, json_type
+from gateway.policy.trackers.tally import EXACT, Values
+from gateway.protocol import Json, encode
+from gateway.text import MASK
+
+_CONTAINERS = frozenset({"array", "object"})
+
+_Found = list[tuple[Path, Any]]  # The value is None where an item of a list lacks it.
+
+
+class ValueReader:
+    """Reads one tracker's values. With `is_summed`, each must be a number that can be added."""
+
+    def __init__(self, names: tuple[str, ...], rule: str, *, is_summed: bool) -> None:
+        self._paths = [tuple(name.split(".")) for name in names]
+        self._rule = rule
+        self._is_summed = is_summed
+        self._schema = AccessedPaths()  # It caches the shape.
+
+    def read(self, arguments: Json, input_schema: Any, *, is_counted: bool) -> Values:
+        """Raises Unusable. Only a call that is counted must have a value for the sum."""
+
+        def read(reading: Reading) -> tuple[Reading, _Found]:
+            reading.rule, shape = self._rule, shape_of(self._schema, input_schema)
+            each = (list(_find(reading, arguments, shape, names, ())) for names in self._paths)
+            given = (found for found in each if any(value is not None for _, value in found))
+            return reading, [one for found in given for one in found]
+
+        (reading, found), *others = each_reading(read)
+        if any(other != found for _, other in others):
+            doubt = "can be read in more than one way; give it, as the tool's schema has it"
+            raise reading.unusable(next(iter(reading.ambiguities)).path, doubt)
+        if self._is_summed and is_counted:
+            for path, value in found or [(self._expected(input_schema), None)]:
+                if problem := _why_not_added(value):
+                    raise reading.unusable(path, f"{problem}, and a tracker adds it up")
+        numbers = (Decimal(repr(value)) for _, value in found if not _why_not_added(value))
+        digests = frozenset(_digest(value) for _, value in found if value is not None)
+        return Values(reduce(EXACT.add, numbers, Decimal(0)), digests)
+
+    def _expected(self, input_schema: Any) -> Path:
+        """The name that this tool has for the value."""
+        shape = shape_of(self._schema, input_schema)
+        return next((path for path in self._paths if shape.declares(path[0])), self._paths[0])
+
+
+def _find(
+    reading: Reading, value: Any, shape: Shape, names: tuple[str, ...], path: Path
+) -> Iterator[tuple[Path, Any]]:
+    if path and value is not None:
+        value = reading.typed(value, _CONTAINERS, shape, path)
+    if isinstance(value, list):
+        for position, item in enumerate(value):
+            yield from _find(reading, item, shape.item(), names, (*path, position))
+    elif value is None or (not names and not isinstance(value, dict)):
+        yield (*path, *names), value
+    elif not names or not isinstance(value, dict):
+        raise reading.wrong_type(value, ["object"] if names else ["number", "string"], path)
+    elif shape.may_take(names[0]):  # One that the server ignores could pass for a look-up.
+        reading.check_letter_case(value, names[:1], shape, path)
+        members = reading.members(value, names[:1], AccessedPaths(), shape, path)
+        key, inner, is_default = next(iter(members), (names[0], None, False))
+        if is_default and MASK.encode() in encode(inner):
+            raise reading.masked_default((*path, key))
+        yield from _find(reading, inner, shape.key(key), names[1:], (*path, key))
+
+
+def _why_not_added(value: Any) -> str | None:
+    if value is None:
+        return "is missing"
+    if json_type(value) != "number":
+        return "is not a number"
+    return "is negative" if value < 0 else "is too large" if value >= LONG_LIMIT else None
+
+
+def _digest(value: str | float | bool) -> str:
+    """7, 7.0 and "7" are one value, since tools differ in how they take an id."""
+    is_whole = isinstance(value, float) and value.is_integer()
+    text = value if isinstance(value, str) else encode(int(value) if is_whole else value).decode()
+    return hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=16).hexdigest()
