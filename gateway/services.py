@@ -35,6 +35,9 @@ from gateway.store.documents import Documents
 from gateway.store.snapshot import Snapshot
 from gateway.tasks import Tasks
 from gateway.telemetry.steps import Telemetry
+from gateway.trackers.counter import CallCounter
+from gateway.trackers.service import Trackers
+from gateway.trackers.store import TallyStore
 from gateway.upstream.process.supervisor import Processes
 from gateway.workbench.service import Workbench
 
@@ -76,6 +79,12 @@ class Services:
             sandboxes, self.servers.stored, self.revisions, self.log, settings
         )
         registry.on_remove.append(self.sandboxes.detach_everywhere)
+        tallies, masker = TallyStore(self.keys), self.servers.vault.masker
+        counter = CallCounter(self.database, self.log, tallies, settings)
+        self.trackers = Trackers(
+            self.database, self.log, tallies, self.revisions, self.sandboxes, masker
+        )
+        self.revisions.on_activate.append(self.trackers.declare)
         self._scripts = Scripts(self._processes, settings)
         self.gate = GateParts(
             settings=settings,
@@ -83,6 +92,7 @@ class Services:
             database=self.database,
             snapshot=self.snapshot,
             log=self.log,
+            counter=counter,
             revisions=self.revisions,
             servers=self.servers,
             sandboxes=self.sandboxes,
@@ -92,7 +102,7 @@ class Services:
             make_built_ins=self._built_in_tools,
         )
         self.workbench = Workbench(
-            self.revisions, registry, self.sandboxes, self.gate.views, self.database
+            self.revisions, registry, self.sandboxes, self.gate.views, self.database, counter
         )
         self.sandboxes.on_remove.append(self._forget_sandbox)
 
@@ -118,6 +128,7 @@ class Services:
             background.start(self.log.keep_signed())
             background.start(self.log_integrity.finish_interrupted())
             background.start(self.gate.close_idle_connections())
+            background.start(self.trackers.keep_swept())
             if feed:
                 background.start(feed.follow(self.home.serving_url))
             yield
@@ -151,6 +162,7 @@ class Services:
 
     def _forget_sandbox(self, connection: Connection, sandbox: Sandbox) -> None:
         self.gate.approvals.forget_sandbox(connection, sandbox.id)
+        self.trackers.forget_sandbox(connection, sandbox)
         if sandbox.user is None:  # A user's tokens also serve their other sandboxes.
             self.servers.oauth.forget_token_owner(connection, sandbox.token_owner)
 

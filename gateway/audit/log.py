@@ -20,6 +20,7 @@ from gateway.audit.key_file import KeyMissing
 from gateway.audit.records import Record
 from gateway.errors import GatewayError, InvalidInput, Unavailable
 from gateway.protocol import encode
+from gateway.store import driver
 from gateway.store.database import Database
 from gateway.store.snapshot import Snapshot
 from gateway.store.tables import audit_records
@@ -62,11 +63,24 @@ class AuditLog:
         If `write` raises a GatewayError, so does this. What it wrote is rolled back and the record
         is left out, while the other records of the batch are committed.
         """
-        conditional = _ConditionalRecord(_writable(entry), write)
-        await self._batches.commit(conditional)
-        if conditional.refusal:
-            raise conditional.refusal
-        return conditional.entry
+        checked = _writable(entry)
+        (written,) = await self._attempt(lambda connection: [write(connection, checked)])
+        return written
+
+    async def write(self, work: Callable[[Connection], None]) -> None:
+        """Run `work` in the transaction of the records that wait. It can refuse in the same way."""
+
+        def change(connection: Connection) -> Sequence[Record]:
+            work(connection)
+            return []
+
+        await self._attempt(change)
+
+    def after_commit(self, callback: Callable[[], None]) -> None:
+        """Call this once all that waits is on disk. If that fails, it is not called."""
+        self._batches.commit().add_done_callback(
+            lambda done: None if done.exception() else callback()
+        )
 
     def append_nowait(self, entry: Record) -> None:
         """Record what has already happened. If the write fails, it is tried again."""
@@ -145,6 +159,13 @@ class AuditLog:
         if self._batches.unwritten:
             logger.error("%d audit records could not be written", self._batches.unwritten)
 
+    async def _attempt(self, change: Change) -> Sequence[Record]:
+        conditional = _ConditionalChange(change)
+        await self._batches.commit(conditional)
+        if conditional.refusal:
+            raise conditional.refusal
+        return conditional.entries
+
 
 def _writable(entry: Record) -> Record:
     """Encode it now, so that bad text fails its own caller and not a whole batch."""
@@ -156,21 +177,20 @@ def _writable(entry: Record) -> Record:
 
 
 @dataclass(slots=True)
-class _ConditionalRecord:
-    """A record that is appended only if its `write` succeeds."""
+class _ConditionalChange:
+    """A change within a batch. Its records are appended only if it succeeds."""
 
-    entry: Record
-    write: Write
+    change: Change
+    entries: Sequence[Record] = ()
     refusal: GatewayError | None = None
 
-    def attempt(self, connection: Connection) -> list[Record]:
+    def attempt(self, connection: Connection) -> Sequence[Record]:
         try:
-            with connection.begin_nested():
-                self.entry = self.write(connection, self.entry)
+            with driver.savepoint(connection):
+                self.entries = self.change(connection)
         except GatewayError as error:
             self.refusal = error
-            return []
-        return [self.entry]
+        return self.entries
 
 
 class _Batch:
@@ -179,7 +199,7 @@ class _Batch:
     def __init__(self) -> None:
         self.unawaited: list[Record] = []  # Nobody waits for these, so a failure keeps them.
         self.decisions: list[Record] = []
-        self.conditional: list[_ConditionalRecord] = []
+        self.conditional: list[_ConditionalChange] = []
         self.waiters: list[asyncio.Future[None]] = []
         self.refused = 0  # Requests that were refused while the log failed.
         self.is_due = False
@@ -214,11 +234,11 @@ class Batches:
     def unwritten(self) -> int:
         return len(self._next.unawaited)
 
-    def commit(self, entry: Record | _ConditionalRecord | None = None) -> asyncio.Future[None]:
+    def commit(self, entry: Record | _ConditionalChange | None = None) -> asyncio.Future[None]:
         """Done once the record, and all before it, are on disk. Fails with Unavailable."""
         batch, done = self._next, asyncio.get_running_loop().create_future()
         batch.waiters.append(done)
-        if isinstance(entry, _ConditionalRecord):
+        if isinstance(entry, _ConditionalChange):
             batch.conditional.append(entry)
         elif entry:
             batch.decisions.append(entry)

@@ -45,6 +45,10 @@ def management(action_type: str, username: str, resource_id: str, /, **details: 
 
 
 def evaluation(action_type: str, decision: Decision, details: Json, fields: Json) -> Record:
+    return record("EVALUATION", action_type, details, verdict_of(decision) | fields)
+
+
+def verdict_of(decision: Decision) -> Json:
     verdict: Json = {
         "decision": _DECISION_OF[decision.outcome],
         "policy_id": decision.revision,
@@ -55,7 +59,7 @@ def evaluation(action_type: str, decision: Decision, details: Json, fields: Json
         verdict["deny_reason"] = [decision.reason, *decision.errors]
     if decision.code:
         verdict["policy_denial_code"] = "POLICY_DENIAL_CODE_" + decision.code
-    return record("EVALUATION", action_type, details, verdict | fields)
+    return verdict
 
 
 def refusal(action_type: str, reason: str, details: Json, fields: Json) -> Record:

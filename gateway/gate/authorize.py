@@ -1,8 +1,9 @@
 """Asks the policy, and builds the audit record and the denial that go with its answer."""
 
 import asyncio
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any, TypeVar
 from weakref import WeakValueDictionary
 
@@ -10,11 +11,12 @@ from gateway import protocol
 from gateway.audit import records
 from gateway.audit.records import Record
 from gateway.gate.context import RequestContext
-from gateway.gate.methods import CALL_TOOL, METHODS
+from gateway.gate.methods import CALL_TOOL, METHODS, Method
 from gateway.gate.resolve import Attributes, ResolvedRequest, span_attributes
 from gateway.gate.symlinks import resolver_for
 from gateway.gate.views import NAMED_KINDS, View
 from gateway.keys import Keys
+from gateway.policy.context.past import Past
 from gateway.policy.decide import (
     PreparedRequest,
     Request,
@@ -25,11 +27,13 @@ from gateway.policy.decide import (
 )
 from gateway.policy.decision import Decision, DenialCode, Outcome
 from gateway.policy.engine.policy import Policy, PolicySlice
+from gateway.policy.trackers.call import TrackedCall, TrackedDecision
 from gateway.policy.vocabulary import RESOURCE, Entity
 from gateway.protocol import Json, RpcError
 from gateway.registry.server import Server
 from gateway.secrets.vault import Vault
 from gateway.telemetry.steps import Telemetry
+from gateway.trackers.counter import NOT_COUNTED, CallCounter, Counted, TrackerFailed
 
 T = TypeVar("T")
 _Waiting = list[tuple[PreparedRequest, asyncio.Future[Decision]]]
@@ -42,6 +46,16 @@ _described = lru_cache(4096)(Entity.to_record)
 
 
 @dataclass(slots=True)
+class Verdict:
+    """The decision on a request, with the action that was judged most strictly."""
+
+    action: str
+    decision: Decision
+    tracked: TrackedDecision | None = None
+    is_final: bool = False  # A denial that audit mode enforces too, since a tracker failed.
+
+
+@dataclass(slots=True)
 class Authorization:
     """A decision with its audit record, which is not committed yet."""
 
@@ -49,6 +63,7 @@ class Authorization:
     entry: Record
     subject: str  # What was asked for, as a denial names it.
     proceeds: bool  # It is allowed or approved, or the profile is in audit mode.
+    tracked: TrackedDecision | None = None  # Set if it reads trackers, or they may count it.
 
     @property
     def id(self) -> str:
@@ -69,6 +84,12 @@ class Authorization:
             reasons = self.entry.pop("deny_reason", [])
             if reason:
                 self.entry["deny_reason"] = [reason, *reasons]
+
+    def refused(self, view: View, failure: TrackerFailed) -> "Authorization":
+        """A denial in its place. Audit mode enforces it too, since the call cannot be counted."""
+        decision = _tracker_denial(view.policy, failure)
+        entry = self.entry | records.verdict_of(decision)
+        return Authorization(decision, entry, self.subject, proceeds=False)
 
     def renew(self) -> None:
         """Give the record a new id, so that it can be committed as a second record."""
@@ -104,38 +125,51 @@ class Authorizer:
     record, before any of it is cut short. Names that an operator gave or a server lists are not.
     """
 
-    def __init__(self, keys: Keys, vault: Vault, telemetry: Telemetry) -> None:
+    def __init__(
+        self, keys: Keys, vault: Vault, telemetry: Telemetry, counter: CallCounter | None = None
+    ) -> None:
+        """Without a `counter`, a rule that reads a tracker has an error."""
+        self._counter = counter
         self._keys = keys
         self._vault = vault
         self._telemetry = telemetry
         self._batcher = DecisionBatcher()
 
     async def authorize(
-        self, view: View, context: RequestContext, request: ResolvedRequest
+        self,
+        view: View,
+        context: RequestContext,
+        request: ResolvedRequest,
+        counted: Counted = NOT_COUNTED,
     ) -> Authorization:
+        """`counted` has the trackers that counted an earlier round of the call."""
         if self._telemetry.tracer is None:
-            return await self._authorize(view, context, request)
+            return await self._authorize(view, context, request, counted)
         if context.span:
             context.span.set_attributes(*span_attributes(request))
         with self._telemetry.decision(context.trace) as step:
-            authorization = await self._authorize(view, context, request)
+            authorization = await self._authorize(view, context, request, counted)
             if step.span:
                 step.span.set_attributes(
                     decision_attributes(authorization.decision, authorization.entry)
                 )
             return authorization
 
-    def authorize_server(
-        self, view: View, action: str, server: Server, fields: Json
-    ) -> Authorization:
+    async def decide_server(self, view: View, action: str, server: Server) -> Verdict:
         """Whether a server may have what it asks of the client: `sample` or `listRoots`."""
-        decision = decide(view.policy, Request(view.sandbox.entity, action, server.entity))
+        request = Request(view.sandbox.entity, action, server.entity)
+        return await self._decide(view, [request], None, NOT_COUNTED)
+
+    def authorize_server(
+        self, view: View, action: str, server: Server, fields: Json, verdict: Verdict | None = None
+    ) -> Authorization:
+        """The record of what `decide_server` gave. Without that, it is decided with no trackers."""
+        request = Request(view.sandbox.entity, action, server.entity)
+        verdict = verdict or Verdict(action, decide(view.policy, request))
         details = {"server": server.name, "action": action, "resource": _described(server.entity)}
         fields = fields | {"resource_id": server.name}
         subject = f"{server.name}/{action}"
-        return _authorization(
-            view, _SERVER_ACTION_TYPES[action], decision, subject, details, fields
-        )
+        return _authorization(view, _SERVER_ACTION_TYPES[action], verdict, subject, details, fields)
 
     def refusal_record(
         self, who: Json, method_name: str, params: Json, reason: str, view: View | None
@@ -166,17 +200,16 @@ class Authorizer:
         return self._vault.masker().value(value, schema)
 
     async def _authorize(
-        self, view: View, context: RequestContext, request: ResolvedRequest
+        self, view: View, context: RequestContext, request: ResolvedRequest, counted: Counted
     ) -> Authorization:
-        decisions, principal = [], view.sandbox.entity
-        for action in request.actions:
-            asked = Request(
-                principal, action, request.entity, request.arguments, request.input_schema
-            )
-            if view.policy.declarations:
-                asked.real_path = resolver_for(request.server)
-            decisions.append((action, await self._batcher.decide(view.policy, asked)))
-        action, decision = max(decisions, key=lambda pair: pair[1].outcome.strictness)
+        real_path = resolver_for(request.server) if view.policy.declarations else None
+        given = (request.entity, request.arguments, request.input_schema)
+        asked = [
+            Request(view.sandbox.entity, action, *given, real_path=real_path)
+            for action in request.actions
+        ]
+        verdict = await self._decide(view, asked, request.method, counted)
+        decision = verdict.decision
 
         name, resource = self.shown_name(request), _described(request.entity)
         if name != request.name:
@@ -184,16 +217,38 @@ class Authorizer:
         if name != request.name or decision.code is DenialCode.INVALID_REQUEST:
             # Cedar's errors can quote the URI, and an unusable argument is named by its key.
             reason, *errors = self.without_secrets([decision.reason, *decision.errors])
-            decision = replace(decision, reason=reason, errors=tuple(errors))
+            verdict.decision = replace(decision, reason=reason, errors=tuple(errors))
         details, path = self._describe_arguments(view, request), [name]
         if request.server:
             details["server"], path = request.server.name, [request.server.name, name]
         if request.method is CALL_TOOL:
             details["tool"] = name
-        details["action"], details["resource"] = action, resource
+        details["action"], details["resource"] = verdict.action, resource
         fields = self.caller_fields(context) | {"resource_id": ":".join(path)}
         action_type = request.method.action_type
-        return _authorization(view, action_type, decision, "/".join(path), details, fields)
+        return _authorization(view, action_type, verdict, "/".join(path), details, fields)
+
+    async def _decide(
+        self, view: View, asked: list[Request], method: Method | None, counted: Counted
+    ) -> Verdict:
+        """The strictest decision on these requests. `method` is None for a server's own."""
+        policy, who = view.policy, view.sandbox.who
+        if policy.trackers and self._counter:
+            call = TrackedCall(policy, asked, is_countable=bool(method and method.is_countable))
+            if call.is_tracked:
+                judge = partial(self._batcher.decide_tracked, call)
+                try:
+                    if (
+                        method is None
+                    ):  # No transaction checks it later, so read the stored figures.
+                        tracked = await judge(await self._counter.read(call, who))
+                    else:
+                        tracked = await self._counter.decide(call, who, counted, judge)
+                except TrackerFailed as failure:
+                    return Verdict(asked[0].action, _tracker_denial(policy, failure), is_final=True)
+                return Verdict(tracked.action, tracked.decision, tracked)
+        verdicts = [Verdict(one.action, await self._batcher.decide(policy, one)) for one in asked]
+        return max(verdicts, key=lambda one: one.decision.outcome.strictness)
 
     def _describe_arguments(self, view: View, request: ResolvedRequest) -> Json:
         arguments, schema = request.arguments, request.input_schema
@@ -214,12 +269,21 @@ class Authorizer:
 
 
 def _authorization(
-    view: View, action_type: str, decision: Decision, subject: str, details: Json, fields: Json
+    view: View, action_type: str, verdict: Verdict, subject: str, details: Json, fields: Json
 ) -> Authorization:
+    decision, tracked = verdict.decision, verdict.tracked
     details["principal"] = view.sandbox.described
-    fields["enforcement_mode"] = view.profile.enforcement
+    if tracked and tracked.call.reads:
+        details["past"] = tracked.call.shown(tracked.past)
+    fields["enforcement_mode"] = "enforce" if verdict.is_final else view.profile.enforcement
     entry = records.evaluation(action_type, decision, details, fields)
-    return Authorization(decision, entry, subject, view.lets_through(decision.outcome))
+    proceeds = view.lets_through(decision.outcome) and not verdict.is_final
+    return Authorization(decision, entry, subject, proceeds, tracked)
+
+
+def _tracker_denial(policy: Policy, failure: TrackerFailed) -> Decision:
+    rules, code = (policy.track_rules[failure.tracker][0].id,), DenialCode.EVALUATION_FAILED
+    return Decision(Outcome.DENY, policy.revision, rules, failure.message, code=code)
 
 
 def decision_attributes(decision: Decision, entry: Record) -> Attributes:
@@ -243,9 +307,7 @@ class DecisionBatcher:
     async def decide(self, policy: Policy, request: Request) -> Decision:
         """What `gateway.policy.decide.decide` gives, by the same two steps."""
         if is_costly(policy, request):
-            # One at a time for each sandbox, so that it cannot take all the threads.
-            async with self._turns.setdefault(request.principal, asyncio.Lock()):
-                return await asyncio.to_thread(decide, policy, request)
+            return await self._in_thread(request.principal, partial(decide, policy, request))
         prepared = prepare(policy, request)
         if isinstance(prepared, Decision):
             return prepared
@@ -256,6 +318,17 @@ class DecisionBatcher:
         decided: asyncio.Future[Decision] = loop.create_future()
         waiting.append((prepared, decided))
         return await decided
+
+    async def decide_tracked(self, call: TrackedCall, past: Past) -> TrackedDecision:
+        """Not batched, so that the next call is decided on figures that allow for this one."""
+        if any(is_costly(call.policy, request) for request in call.requests):
+            return await self._in_thread(call.requests[0].principal, partial(call.decide, past))
+        return call.decide(past)
+
+    async def _in_thread(self, principal: Entity, work: Callable[[], T]) -> T:
+        # One at a time for each sandbox, so that it cannot take all the threads.
+        async with self._turns.setdefault(principal, asyncio.Lock()):
+            return await asyncio.to_thread(work)
 
     def _evaluate(self, policy_slice: PolicySlice) -> None:
         waiting = [one for one in self._waiting.pop(policy_slice) if not one[1].cancelled()]

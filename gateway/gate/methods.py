@@ -20,12 +20,17 @@ class Method(NamedTuple):
     kind: str = ""  # The list that it is about.
     eras: tuple[Era, ...] = _BOTH
     can_be_approved: bool = False  # If not, a rule that asks for approval denies it.
+    is_countable: bool = False  # Whether a tracker can count it.
+
+
+def _use(name: str, action_type: str, kind: str) -> Method:
+    return Method(name, "authorized", action_type, kind, can_be_approved=True, is_countable=True)
 
 
 _TABLE = (
-    Method("tools/call", "authorized", "tool_invocation", "tools", can_be_approved=True),
-    Method("prompts/get", "authorized", "prompt", "prompts", can_be_approved=True),
-    Method("resources/read", "authorized", "resource_read", "resources", can_be_approved=True),
+    _use("tools/call", "tool_invocation", "tools"),
+    _use("prompts/get", "prompt", "prompts"),
+    _use("resources/read", "resource_read", "resources"),
     Method("completion/complete", "authorized", "completion"),
     Method("resources/subscribe", "authorized", "subscription", "resources", ("handshake",)),
     Method("tools/list", "filtered", "tool_listing", "tools"),

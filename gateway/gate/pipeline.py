@@ -4,7 +4,7 @@
     2. authorize  What does Cedar say?
     3. approve    If a rule asks for it, does a person agree?
     4. connect    Is the server running, and does it still list what was judged?
-    5. commit     The decision's record is written to disk.
+    5. commit     The decision's record is written to disk, and trackers count the call.
     6. forward    The request is sent, and its outcome is recorded.
     7. finish     The result is translated for the client, or another round begins.
 
@@ -20,6 +20,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from functools import partial
 from types import TracebackType
 from typing import NoReturn, Protocol
 
@@ -29,7 +30,7 @@ from gateway import protocol, sdk
 from gateway.audit import records
 from gateway.audit.log import AuditLog, Write
 from gateway.audit.records import Record
-from gateway.errors import GatewayError, LimitExceeded
+from gateway.errors import GatewayError, LimitExceeded, Unavailable
 from gateway.gate.approvals.flow import (
     QUESTION_KEY,
     ApprovalFlow,
@@ -51,14 +52,17 @@ from gateway.gate.notifications.subscriptions import Subscriptions, require_room
 from gateway.gate.resolve import ResolvedRequest, ResourceRoutes, resolve
 from gateway.gate.views import NAMED_KINDS, View, Views
 from gateway.policy.decision import Outcome
+from gateway.policy.trackers.call import TrackedDecision
 from gateway.protocol import Json, RpcError, asks_for_input
 from gateway.registry.server import Server
 from gateway.settings import Settings
 from gateway.text import quotable
+from gateway.trackers.counter import CallCounter, Count, Counted, FiguresChanged, TrackerFailed
 from gateway.upstream.failures import ServerFailure, SessionLost
 
 _MAX_ROUNDS = 32
 _MAX_CONNECTS = 3  # In one round.
+_MAX_RECOUNTS = 100
 _INHERITED = ("sandbox_id", "sandbox", "profile", "username", "agent", "resource_id", "trace_id")
 
 
@@ -87,7 +91,9 @@ class _Call:
     approval: ApprovalState = field(default_factory=ApprovalState)
     suspended: SuspendedCall[ServerConnection] | None = None  # It waits at an older server.
     opened: ServerConnection | None = None  # The connection that was opened for this round.
+    counted: Counted = field(default_factory=dict)  # The trackers that have counted it.
     connects: int = 0
+    recounts: int = 0
     rounds: int = 1
     may_resend: bool = True
 
@@ -103,6 +109,7 @@ class Gate:
         authorizer: Authorizer,
         approvals: ApprovalFlow,
         log: AuditLog,
+        counter: CallCounter,
         forwarder: Forwarder,
         make_built_ins: Callable[["Gate"], BuiltIns],
         states: RequestStateSealer,
@@ -115,6 +122,7 @@ class Gate:
         self._authorizer = authorizer
         self._approvals = approvals
         self._log = log
+        self._counter = counter
         self._forwarder = forwarder
         self._states = states
         self._suspended = suspended
@@ -148,10 +156,10 @@ class Gate:
             result = await self._run(call)
             if not asks_for_input(result):
                 return result
-            state = structs.replace(call.state, grant=call.approval.receipt)
+            state = structs.replace(call.state, grant=call.approval.receipt, counted=call.counted)
         except InputRequired as approval:
             result = {"resultType": "input_required", "inputRequests": approval.questions}
-            state = RequestState(asked=approval.asked)
+            state = RequestState(asked=approval.asked, counted=call.counted)
         except Denied as denial:
             if method is CALL_TOOL:
                 return denial.as_tool_result()
@@ -181,7 +189,8 @@ class Gate:
             request = await self._resolve(call, view)
 
             # 2. Authorize.
-            authorization = await self._authorizer.authorize(view, call.context, request)
+            context = call.context
+            authorization = await self._authorizer.authorize(view, context, request, call.counted)
             if view is not await self._view(call.context):
                 continue  # The policy, the sandbox or a server changed in the meantime.
             await self._enforce(call, view, request, authorization)
@@ -209,6 +218,15 @@ class Gate:
                     with OutcomeRecorder(self._log, authorization.entry) as outcome:
                         reply = await self._forward(authorized, call.subscriber)
                         outcome.returned(reply.result)
+            except FiguresChanged:
+                if (recounts := call.recounts + 1) > _MAX_RECOUNTS:
+                    raise  # Refused, with no record: the figures never settle.
+                call.recounts = recounts
+                continue  # Other calls were counted first. Nothing of this one was written.
+            except TrackerFailed as failure:
+                # Refused: a tracker that it needs cannot be read or written, or is full.
+                refused = authorization.refused(view, failure)
+                await self._deny(refused, Denied(refused))
             except SessionLost:
                 if not call.may_resend:
                     raise  # Refused: it is sent again only once, and never if it was resumed.
@@ -216,6 +234,8 @@ class Gate:
                 continue  # The server refused its session, and ran nothing. An approval holds.
 
             # 7. Finish.
+            if authorization.tracked and _is_success(reply.result):
+                await self._count_success(call, authorization.tracked)
             # Refused a further round: the server asks for what it may not have, or cannot get.
             reply = await self._forwarder.finish(authorized, reply)
             call.state = reply.state
@@ -251,7 +271,7 @@ class Gate:
         except RpcError as error:
             # Refused: the state is forged, expired or another call's, or is single-use and spent.
             await self._reject(call, error)
-        call.state, call.responses = state, dict(given or {})
+        call.state, call.responses, call.counted = state, dict(given or {}), state.counted
         call.may_resend = call.suspended is None
         answer = call.responses.pop(QUESTION_KEY, None) if state.asked else None
         is_under_way = bool(call.suspended or state.server_state)
@@ -343,17 +363,40 @@ class Gate:
         connection: ServerConnection | None,
     ) -> AuthorizedCall:
         """The only place that makes an AuthorizedCall, and the forwarder sends nothing else."""
-        try:
-            await self._commit(authorization.entry)
-        except asyncio.CancelledError as cancellation:  # The record is written all the same.
-            OutcomeRecorder(self._log, authorization.entry).record(cancellation)
-            raise
+        if authorization.tracked:
+            await self._commit_counting(call, authorization.entry, authorization.tracked)
+        else:
+            try:
+                await self._commit(authorization.entry)
+            except asyncio.CancelledError as cancellation:  # The record is written all the same.
+                OutcomeRecorder(self._log, authorization.entry).record(cancellation)
+                raise
         context = call.context.within(authorization.id)
         if "trace_id" not in authorization.entry:  # It had none, or one that is a stored secret.
             context.trace = {}
         return AuthorizedCall(
             context, request, connection, call.state, call.responses, call.suspended
         )
+
+    async def _commit_counting(self, call: _Call, entry: Record, tracked: TrackedDecision) -> None:
+        """One transaction reads the figures again, counts the call and appends its record."""
+        count = Count(tracked, call.context.sandbox.who, call.counted)
+        self._counter.expect(count)
+        try:
+            await self._commit(entry, partial(self._counter.write, count))
+        except asyncio.CancelledError as cancellation:
+            outcome = OutcomeRecorder(self._log, entry)
+            self._counter.cancel(count, if_written=partial(outcome.record, cancellation))
+            raise
+        call.counted = count.counted
+
+    async def _count_success(self, call: _Call, tracked: TrackedDecision) -> None:
+        """It shares the transaction of the outcome's record, and the result waits for it."""
+        try:
+            await self._counter.count_success(Count(tracked, call.context.sandbox.who))
+        except Unavailable as failure:
+            problem = f"the call did run, but its result is withheld: {failure.message}"
+            raise Unavailable(problem) from None
 
     async def _forward(self, call: AuthorizedCall, subscriber: Subscriber | None) -> Reply:
         if call.request.server:
@@ -502,6 +545,10 @@ class OutcomeRecorder:
         fields["parent_event_id"] = decision["audit_event_id"]
         action_type = "tool_execution" if "tool" in decided else "request_execution"
         self._log.append_nowait(records.record("EXECUTION", action_type, details, fields))
+
+
+def _is_success(result: Json) -> bool:
+    return not asks_for_input(result) and protocol.field(result, "isError") in (None, False)
 
 
 def _status_of(error: BaseException) -> Json:

@@ -12,10 +12,10 @@ import msgspec
 from gateway.errors import Unauthenticated
 from gateway.gate.compat import translation
 from gateway.policy.compile.profiles import Profile
-from gateway.policy.decide import Request, decide, hidden_because
+from gateway.policy.decide import Request, decide, hidden_because, sure_denial
 from gateway.policy.decision import Outcome
 from gateway.policy.engine.policy import Policy
-from gateway.policy.vocabulary import PRIMORDIAL, Entity
+from gateway.policy.vocabulary import ACTIONS, PRIMORDIAL, Entity
 from gateway.protocol import Era, Json, encode
 from gateway.registry.catalog import Catalog, Catalogs, Item
 from gateway.registry.server import Server
@@ -92,13 +92,20 @@ class View:
         self._paging = asyncio.Lock()
 
     def lets_through(self, outcome: Outcome) -> bool:
-        """The one place where audit mode is applied: it records denials, and enforces none."""
-        return outcome is Outcome.ALLOW or self.profile.enforcement == "audit"
+        return self.profile.lets_through(outcome)
 
     def permits(self, action: str, resource: Entity) -> bool:
-        """A decision with no record, for whether a notification is passed on."""
-        request = Request(self.sandbox.entity, action, resource)
-        return self.lets_through(decide(self.policy, request).outcome)
+        """A decision with no record, for whether a notification is passed on.
+
+        Like a list, it does not depend on trackers. The request that follows it does.
+        """
+        principal, policy = self.sandbox.entity, self.policy
+        if policy.trackers and policy.select(principal, action, resource).figures_read:
+            residuals = policy.residual_rules(principal, action, resource)
+            reason = sure_denial(residuals, needs_permit=ACTIONS[action].needs_permit)
+            return self.lets_through(Outcome.DENY if reason else Outcome.ALLOW)
+        request = Request(principal, action, resource)
+        return self.lets_through(decide(policy, request).outcome)
 
     def find(self, kind: str, name: str) -> Item | None:
         """The tool or prompt that a name stands for, whether or not the policy shows it."""

@@ -28,6 +28,7 @@ from gateway.store.database import Database
 from gateway.store.once import OnceOnly
 from gateway.store.snapshot import Snapshot
 from gateway.telemetry.steps import Telemetry
+from gateway.trackers.counter import CallCounter
 from gateway.upstream.process.supervisor import Processes
 
 
@@ -42,6 +43,7 @@ class GateParts:
         database: Database,
         snapshot: Snapshot,
         log: AuditLog,
+        counter: CallCounter,
         revisions: Revisions,
         servers: RegistryParts,
         sandboxes: Sandboxes,
@@ -74,7 +76,7 @@ class GateParts:
         self.approvals = ApprovalQueue(database, log, keys, settings)
         self._routes = ResourceRoutes()
         self._suspended = SuspendedCalls[ServerConnection](state_lifetime)
-        authorizer = Authorizer(keys, servers.vault, telemetry)
+        authorizer = Authorizer(keys, servers.vault, telemetry, counter)
         requests = ServerRequests(views, authorizer, log, settings.approval_timeout)
         self.gate = Gate(
             views=views,
@@ -82,6 +84,7 @@ class GateParts:
             authorizer=authorizer,
             approvals=ApprovalFlow(self.approvals, authorizer, keys, settings),
             log=log,
+            counter=counter,
             forwarder=Forwarder(connections, requests, self._routes, self._suspended, telemetry),
             make_built_ins=lambda gate: make_built_ins(gate, views),
             states=RequestStateSealer(keys, OnceOnly(database), state_lifetime),

@@ -55,6 +55,8 @@ class Revisions:
         self.followed: Path | None = None  # While it is set, only that folder changes the policy.
         # Each registered server's tools, so that a check can warn of names that match none.
         self.known_tools: Callable[[], Mapping[str, list[Json]] | None] = lambda: None
+        # Callbacks that run in the transaction which puts another revision in force.
+        self.on_activate: list[Callable[[Connection, Policy], None]] = []
         self._settings = settings
         self._database = database
         self._log = log
@@ -175,6 +177,8 @@ class Revisions:
             if is_unchanged or (previous and first):
                 return []
             changed = previous != revision
+            for callback in self.on_activate if changed else ():
+                callback(connection, policy)
             history.store_files(connection, revision, checked.files)
             history.add_event(connection, revision, status, username)
             details = {"status": status, "previous": previous, "rules": len(policy.rules)}

@@ -3,7 +3,8 @@
 Each round trip lets go of the interpreter's lock and then waits for it, so they are kept few.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any
 
@@ -17,6 +18,27 @@ def announce_change(connection: Connection) -> None:
     """Notify the other replicas when the transaction commits."""
     if connection.dialect.name == "postgresql":
         connection.exec_driver_sql(f"NOTIFY {CHANNEL}")
+
+
+def execute(connection: Connection, statement: str, values: Sequence[Any]) -> Any:
+    """Run a statement that has `?` for each value, and give its cursor."""
+    cursor = connection.connection.cursor()
+    cursor.execute(statement.replace("?", _mark(connection)), values)
+    return cursor
+
+
+@contextmanager
+def savepoint(connection: Connection) -> Iterator[None]:
+    """What the block wrote is rolled back if it raises, and the transaction goes on."""
+    cursor = connection.connection.cursor()
+    cursor.execute("SAVEPOINT block")
+    try:
+        yield
+    except BaseException:
+        cursor.execute("ROLLBACK TO SAVEPOINT block")
+        raise
+    finally:
+        cursor.execute("RELEASE SAVEPOINT block")
 
 
 def select_all(connection: Connection, table: Table) -> list[tuple[Any, ...]]:

@@ -3,7 +3,7 @@
 import sqlalchemy
 from sqlalchemy import BigInteger, Column, Computed, Index, Integer, MetaData, Table
 
-SCHEMA_REVISION = "0001"
+SCHEMA_REVISION = "0002"
 
 metadata = MetaData()
 
@@ -82,6 +82,28 @@ spent_states = Table(
     metadata,
     Column("nonce", Text, primary_key=True),
     Column("expires_at", Text, nullable=False),
+)
+
+# One row for each tracker and owner. Times are milliseconds since the epoch.
+tracker_tallies = Table(
+    "tracker_tallies",
+    metadata,
+    Column("tracker", Text, primary_key=True),
+    Column("owner", Text, primary_key=True),
+    Column("window_ms", BigInteger),
+    Column("sweep_at", BigInteger),  # When its oldest calls leave the window.
+    Column("buckets", Text, nullable=False),
+)
+
+# The different values of a tally, each with the start of the bucket that saw it last.
+tracker_values = Table(
+    "tracker_values",
+    metadata,
+    Column("tracker", Text, primary_key=True),
+    Column("owner", Text, primary_key=True),
+    Column("digest", Text, primary_key=True),
+    Column("bucket", BigInteger, nullable=False),
+    sqlite_with_rowid=False,
 )
 
 audit_head = Table(

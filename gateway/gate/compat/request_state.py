@@ -11,6 +11,7 @@ from gateway.gate.context import RequestContext
 from gateway.keys import Keys
 from gateway.protocol import Json, RpcError
 from gateway.store.once import OnceOnly
+from gateway.trackers.counter import Counted
 
 LIFETIME_SECONDS = 600
 
@@ -43,6 +44,7 @@ class RequestState(msgspec.Struct, omit_defaults=True):
     parked: str | None = None  # The id of a SuspendedCall.
     asked: ApprovalReceipt | None = None  # The approval that the client was asked for.
     grant: ApprovalReceipt | None = None  # The approval that the call has.
+    counted: Counted = {}  # The trackers that have counted the call.
 
 
 class RequestStateSealer:
@@ -69,8 +71,9 @@ class RequestStateSealer:
         state, expires_at, nonce = msgspec.json.decode(plain, type=tuple[RequestState, str, str])
         if expires_at <= clock.timestamp():
             raise invalid_state(f"it lapsed after {self._lifetime // 60:.0f} minutes")
-        # A state that carries an approval opens once, or the approval could be replayed with it.
-        if (state.asked or state.grant) and not await self._once.spend(nonce, expires_at):
+        # Otherwise one approval, or one count, would do for any number of calls.
+        is_single_use = state.asked or state.grant or state.counted
+        if is_single_use and not await self._once.spend(nonce, expires_at):
             raise invalid_state("it was used already")
         return state
 

@@ -73,7 +73,8 @@ class ServerRequests:
             return True
         view = await self._views.of(sandbox_id, era)
         fields = self._authorizer.caller_fields(context) if context else view.sandbox.who
-        authorization = self._authorizer.authorize_server(view, action, server, fields)
+        verdict = await self._authorizer.decide_server(view, action, server)
+        authorization = self._authorizer.authorize_server(view, action, server, fields, verdict)
         await self._log.commit(authorization.entry)
         if not authorization.proceeds and method != ROOTS:
             raise Denied(authorization)
