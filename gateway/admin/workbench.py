@@ -38,10 +38,11 @@ def routes(workbench: Workbench) -> APIRouter:
     router = admin_router("policy")
 
     @router.post("/policy/explain", dependencies=[needs("policies.read")])
-    async def explain_call(body: ExplainRequest) -> Explanation:
-        """Decide a call without making or recording it."""
+    async def explain_call(body: ExplainRequest, caller: Caller) -> Explanation:
+        """Decide a call without making or recording it. Trackers' figures need `audit.read`."""
         time = None if body.time is None else clock.parse_time(body.time)
-        return await workbench.explain(body.sandbox, body.tool, body.arguments, time)
+        call, may_see = (body.sandbox, body.tool, body.arguments), caller.may("audit.read")
+        return await workbench.explain(*call, time, may_see_figures=may_see)
 
     @router.get("/policy/matrix", dependencies=[needs("policies.read")])
     async def read_matrix() -> Matrix:

@@ -1,5 +1,6 @@
 """How the parts of two revisions differ, and whether that widens access."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
@@ -8,10 +9,12 @@ from gateway.policy import expressions
 from gateway.policy.compile.declarations import kind_of
 from gateway.policy.compile.profiles import Profile
 from gateway.policy.compile.rules import Rule
+from gateway.policy.compile.trackers import differences
 from gateway.policy.context import accessed
 from gateway.policy.expressions import Expression
+from gateway.policy.trackers import usage
 from gateway.policy.vocabulary import Entity, Uid
-from gateway.workbench.coverage import unproven
+from gateway.workbench.coverage import counts_all, unproven
 from gateway.workbench.normalized import NormalizedRevision, level_of
 
 Direction = Literal["widens", "may widen", "does not widen"]
@@ -29,7 +32,7 @@ class Cause:
 
 
 def rule_causes(old: NormalizedRevision, new: NormalizedRevision) -> Iterator[Cause]:
-    before, after = old.policy.rules, new.policy.rules
+    before, after = ([rule for rule in one.policy.rules if not rule.tracker] for one in (old, new))
     may_widen = set(unproven(old, before, new, after))
     kept = old.meanings_of(before) & new.meanings_of(after)
     gone = [rule for rule in before if old.meanings[rule] not in kept]
@@ -57,6 +60,52 @@ def rule_causes(old: NormalizedRevision, new: NormalizedRevision) -> Iterator[Ca
 def _kind_of(rule: Rule) -> str:
     kind = _KINDS[level_of(rule)]
     return f"forbid without {kind}" if rule.effect == "forbid" and not rule.denies else kind
+
+
+def tracker_causes(old: NormalizedRevision, new: NormalizedRevision) -> dict[str, list[Cause]]:
+    """By tracker."""
+    return {
+        name: [
+            Cause(way, f"tracker {name}", said) for way, said in _tracker_changes(name, old, new)
+        ]
+        for name in old.policy.trackers | new.policy.trackers
+    }
+
+
+def _tracker_changes(
+    name: str, old: NormalizedRevision, new: NormalizedRevision
+) -> Iterator[tuple[Direction, str]]:
+    was, now = old.policy.trackers.get(name), new.policy.trackers.get(name)
+    before, after = (one.policy.track_rules.get(name, []) for one in (old, new))
+    effects = {
+        way for rule in usage.readers(new.policy.rules) for way in usage.restricts(rule, name)
+    }
+    # What it does to remember more: that loosens a prerequisite, and tightens a limit.
+    more: Direction = "may widen" if False in effects else "does not widen"
+    if was is None:
+        yield "does not widen", "added"  # A rule that reads it is new too, and is judged itself.
+    elif now is None:
+        reads_call = was.arguments or any(accessed.keys_read(rule.condition) for rule in before)
+        # A call that it could not read was denied.
+        yield "may widen" if effects or reads_call else "does not widen", "removed"
+    else:
+        for annotation in differences(was, now):
+            change = f"@{annotation} becomes {now.annotations[annotation] or 'none'}"
+            if annotation != "within":
+                yield "widens", f"{change}, so it starts afresh"
+            else:
+                is_shorter = (now.window or math.inf) < (was.window or math.inf)
+                yield "widens" if is_shorter else more, change
+        if old.meanings_of(before) != new.meanings_of(after):
+            place = f"{after[0].file}:{after[0].line}"
+            if counts_all(after, before):
+                yield more, f"counts more calls ({place})"
+            else:
+                yield "may widen", f"counts other calls ({place})"
+        if "sum" in old.policy.figures_read.get(name, set()) - new.policy.figures_read.get(
+            name, set()
+        ):
+            yield "may widen", "its sum is no longer read, so a call needs no number"
 
 
 def declaration_causes(old: NormalizedRevision, new: NormalizedRevision) -> Iterator[Cause]:
@@ -150,7 +199,7 @@ def _helpful_moves(rule: Rule) -> Iterator[tuple[Uid | None, bool]]:
     """Each group (None for any) that it could help a caller to join (True) or leave (False)."""
     if rule.effect == "permit":
         yield from _moves(rule.condition, {True})
-    if level_of(rule):
+    if level_of(rule) or rule.tracker:
         yield from _moves(rule.condition, {False})
 
 

@@ -10,8 +10,8 @@ from gateway.policy.context.keys import ARGS, KEYS
 from gateway.policy.decision import DEFAULT_DENY
 from gateway.policy.engine.partial import ERROR, FALSE, TRUE, ResidualRule
 from gateway.policy.engine.policy import Policy
-from gateway.policy.expressions import CONTEXT, Expression
-from gateway.workbench.normalized import CONNECTIVES, Level, copy_of, level_of
+from gateway.policy.expressions import CONNECTIVES, CONTEXT, Expression
+from gateway.workbench.normalized import Level, copy_of, level_of
 
 Verdict = Literal["allowed", "approval", "depends", "denied"]
 
@@ -29,7 +29,7 @@ class Cell:
 
     verdict: Verdict
     rules: tuple[str, ...] = ()
-    depends_on: tuple[str, ...] = ()  # Of "arguments", "time" and "sandbox".
+    depends_on: tuple[str, ...] = ()  # Of "arguments", "time", "trackers" and "sandbox".
     note: str = ""  # A cause or a condition other than the rules.
     loosest: Level = Level.DENY
     strictest: Level = Level.DENY

@@ -34,6 +34,11 @@ def unproven(
                 yield rule
 
 
+def counts_all(wide: Sequence[Rule], narrow: Sequence[Rule]) -> bool:
+    """Whether these track rules surely match every call that those do."""
+    return all(any(_admits_all(one, rule) for one in wide) for rule in narrow)
+
+
 def _is_as_strict(one: Rule, other: Rule) -> bool:
     """On a match, and on an error, which denies only in a forbid."""
     return level_of(one) >= level_of(other) and one.effect in ("forbid", other.effect)

@@ -8,6 +8,7 @@ from gateway.policy import expressions, vocabulary
 from gateway.policy.compile.profiles import Profile
 from gateway.policy.compile.rules import Rule
 from gateway.policy.engine.partial import ResidualRule
+from gateway.policy.trackers import usage
 from gateway.policy.vocabulary import Entity
 from gateway.sandboxes.sandbox import obstacle
 from gateway.workbench import causes
@@ -60,11 +61,13 @@ class Comparison:
         self._grids = Grid(old.policy, inventory), Grid(new.policy, inventory)
         self._originals = self._grids[0].originals | self._grids[1].originals
         self._entity_causes = list(causes.entity_causes(old, new))
+        self._tracker_causes = causes.tracker_causes(old, new)
 
     def diff(self) -> Diff:
         old, new = self._old, self._new
         found = [*causes.rule_causes(old, new), *causes.profile_causes(old, new)]
         found += [*self._entity_causes, *causes.declaration_causes(old, new)]
+        found += (cause for own in self._tracker_causes.values() for cause in own)
         cells: list[CellChange] = []
         changes = filter(None, self._changes() if found else ())
         cells += (change for _, change in zip(range(MAX_CELLS), changes, strict=False))
@@ -168,7 +171,10 @@ class Comparison:
         self, who: str, action: str, label: str, before: _Evaluated, after: _Evaluated
     ) -> CellChange | None:
         direction = self._direction(before, after)
-        if direction != "widens" and self._is_declared_anew(label, before[0], after[0]):
+        if direction != "widens" and (
+            self._is_declared_anew(label, before[0], after[0])
+            or self._reads_looser_tracker(before[0], after)
+        ):
             direction = "may widen"
         return direction and CellChange(direction, who, action, label, before[0], after[0])
 
@@ -179,6 +185,14 @@ class Comparison:
             return False
         old, new = (set(one.policy.declared(item.entity)) for one in (self._old, self._new))
         return old != new
+
+    def _reads_looser_tracker(self, was: Cell, after: _Evaluated) -> bool:
+        now, residuals = after
+        if "trackers" not in now.depends_on or now.loosest >= was.strictest:
+            return False
+        read = usage.figures_read(part for one in residuals for part in one.unknown_parts)
+        changes = (cause for name in read for cause in self._tracker_causes.get(name, ()))
+        return any(cause.direction != "does not widen" for cause in changes)
 
     def _direction(self, before: _Evaluated, after: _Evaluated) -> Direction | None:
         was, now = before[0], after[0]

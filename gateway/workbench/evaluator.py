@@ -3,7 +3,7 @@
 import hashlib
 import itertools
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import lru_cache
 from typing import Any
@@ -15,15 +15,20 @@ from gateway.gate.symlinks import resolver_for
 from gateway.policy.decide import Request
 from gateway.policy.decision import Outcome
 from gateway.policy.engine.partial import ERROR, FALSE, TRUE
-from gateway.policy.vocabulary import PRIMORDIAL, Entity
+from gateway.policy.trackers.call import with_recorded
+from gateway.policy.trackers.tally import Figures
+from gateway.policy.vocabulary import PRIMORDIAL, TRACK, Entity
 from gateway.protocol import Json, canonical, decode, encode
 from gateway.text import MASK
 from gateway.workbench.inventory import Inventory, profile_obstacle
 from gateway.workbench.normalized import CACHE_SIZE, Level, NormalizedRevision, level_of
-from gateway.workbench.residuals import Reducer, Residual, RuleOutcome
+from gateway.workbench.residuals import Bounds, Reducer, Residual, RuleOutcome, figures_in
 
 _OUTCOME_CACHE_SIZE = 32
 _MAX_UNKNOWN_TESTS = 7  # Every combination of their three results is tried.
+_ENTITIES = ("principal", "resource")
+_SUBSCRIBING = ("readResource", "subscribeResource")  # A record names only the stricter one.
+_NO_TRACKERS = Bounds({}, {})
 _OUTCOMES = {DECISION_PREFIX + "ALLOW": Outcome.ALLOW, DECISION_PREFIX + "DENY": Outcome.DENY}
 
 # The outcome, or None if the record does not tell; and the rule that decides, or would.
@@ -38,12 +43,11 @@ def recorded_outcome(record: Record) -> Outcome:
 class _Reducers:
     """The old and the new revision's reducers for one principal, action and resource."""
 
-    principal: Entity
-    resource: Entity
     old: Reducer
     new: Reducer
     is_unchanged: bool
     is_masked: bool
+    trackers: dict[str, str]  # By the id of each track rule of the old revision.
     outcomes: dict[object, ReplayOutcome] = field(default_factory=dict)
 
 
@@ -64,16 +68,19 @@ class RecordEvaluator:
         self._reducers = lru_cache(CACHE_SIZE)(self._make_reducers)
         self._infer = lru_cache(CACHE_SIZE)(_infer)
 
-    def evaluate(self, record: Record) -> ReplayOutcome:
+    def evaluate(self, record: Record, bounds: Bounds = _NO_TRACKERS) -> ReplayOutcome:
+        """`bounds` has the figures of the candidate's trackers. Its track rules are not judged."""
         details = record[record["action_type"]]
-        if record["policy_id"] == self._candidate.policy.revision:
+        if record["policy_id"] == self._candidate.policy.revision and not bounds.low:
             return recorded_outcome(record), record["policy_rule"]
         if problem := self.obstacle(record):
             return Outcome.DENY, problem
         if record["action_type"] != "subscription":
-            return self._evaluate(record, details, details["action"], reuse_recorded=True)
-        both = ("readResource", "subscribeResource")  # The record names only the stricter one.
-        outcomes = [self._evaluate(record, details, one, reuse_recorded=False) for one in both]
+            return self._evaluate(record, details, details["action"], bounds, reuse_recorded=True)
+        outcomes = [
+            self._evaluate(record, details, action, bounds, reuse_recorded=False)
+            for action in _SUBSCRIBING
+        ]
         return max(outcomes, key=lambda one: 1.5 if one[0] is None else one[0].strictness)
 
     def obstacle(self, record: Record) -> str | None:
@@ -88,32 +95,85 @@ class RecordEvaluator:
         built_in = resource["id"] if resource["type"] == PRIMORDIAL else ""
         return profile_obstacle(profile, details.get("server", ""), built_in)
 
+    def request_of(self, record: Record) -> tuple[Request, frozenset[str] | None]:
+        """The call as far as it was recorded, and the keys whose values are not known."""
+        details = record[record["action_type"]]
+        principal, resource = (self._entity(encode(details[key])) for key in _ENTITIES)
+        schema = self._schema(details, resource)
+        known, hidden = ({}, None) if schema is None and "tool" in details else _arguments(details)
+        time = datetime.fromisoformat(record["timestamp"])
+        real_path = resolver_for(self._inventory.servers.get(details.get("server", "")))
+        request = Request(principal, details["action"], resource, known, schema, time, real_path)
+        return request, hidden
+
+    def reducer_of(self, record: Record, action: str) -> Reducer:
+        """The candidate's, for the record's principal and resource."""
+        return self._reducers_of(record, action).new
+
+    def figures_read(self, record: Record) -> dict[str, set[str]]:
+        """By tracker, the figures that the candidate can read for the recorded call."""
+        action = record[record["action_type"]]["action"]
+        actions = _SUBSCRIBING if record["action_type"] == "subscription" else (action, TRACK)
+        read: dict[str, set[str]] = {}
+        for one in actions:
+            for name, figures in self.reducer_of(record, one).policy_slice.figures_read.items():
+                read[name] = read.get(name, set()) | figures
+        return read
+
+    def tracks_alike(self, revision: str, tracker: str) -> bool:
+        """Whether that revision had the candidate's tracker, and counted the same calls with it."""
+        old, new = (
+            (
+                one.policy.trackers.get(tracker),
+                one.meanings_of(one.policy.track_rules.get(tracker, [])),
+                "sum" in one.policy.figures_read.get(tracker, ()),
+                one.policy.declarations,
+                self._entities_of(one),
+            )
+            for one in (self._load_revision(revision), self._candidate)
+        )
+        return old == new
+
+    def _reducers_of(self, record: Record, action: str) -> _Reducers:
+        principal, resource = (encode(record[record["action_type"]][key]) for key in _ENTITIES)
+        return self._reducers(record["policy_id"], principal, action, resource)
+
     def _evaluate(
-        self, record: Record, details: Json, action: str, *, reuse_recorded: bool
+        self, record: Record, details: Json, action: str, bounds: Bounds, *, reuse_recorded: bool
     ) -> ReplayOutcome:
-        principal_json, resource_json = encode(details["principal"]), encode(details["resource"])
-        reducers = self._reducers(record["policy_id"], principal_json, action, resource_json)
-        recorded = recorded_outcome(record)
-        if reducers.is_unchanged and (reuse_recorded or reducers.is_masked):
+        reducers, recorded = self._reducers_of(record, action), recorded_outcome(record)
+        past = {
+            name: with_recorded(Figures(), one) for name, one in details.get("past", {}).items()
+        }
+        read = reducers.old.policy_slice.figures_read | reducers.new.policy_slice.figures_read
+        is_unchanged = reducers.is_unchanged
+        if read:
+            figures = [figures_in(one, read) for one in (past, bounds.low, bounds.high)]
+            is_unchanged = is_unchanged and figures[0] == figures[1] == figures[2]
+        # What a tracker denied says nothing of the other rules.
+        tracker = reducers.trackers.get(record["policy_rule"])
+        if tracker and self.tracks_alike(record["policy_id"], tracker):
+            return recorded, record["policy_rule"]
+        if is_unchanged and not tracker and (reuse_recorded or reducers.is_masked):
             return recorded, record["policy_rule"]
         if reducers.is_masked:
             return None, "the resource's name is masked"
         was_unusable = record.get("policy_denial_code", "").endswith("INVALID_REQUEST")
         key = None
-        if not ("arguments" in details or reducers.old.reads_time or reducers.new.reads_time):
+        reads_time = reducers.old.reads_time or reducers.new.reads_time
+        if not ("arguments" in details or reads_time or read or tracker):
             keys = tuple(details.get("argument_keys", ()))
             key = (details.get("tool"), keys, recorded, was_unusable)
             if found := reducers.outcomes.get(key):
                 return found
-        schema = self._schema(details, reducers.resource)
-        known, hidden = _arguments(details) if schema is not None else ({}, None)
-        time = datetime.fromisoformat(record["timestamp"])
-        request = Request(reducers.principal, action, reducers.resource, known, schema, time)
-        request.real_path = resolver_for(self._inventory.servers.get(details.get("server", "")))
-        after = reducers.new.residual(request, hidden)
-        found = after.settled or self._infer(
-            reducers.old.residual(request, hidden), after, recorded, was_unusable
-        )
+        request, hidden = self.request_of(record)
+        then, now = (replace(request, action=action, past=one) for one in (past, bounds.low))
+        after = reducers.new.residual(now, hidden, bounds.high)
+        if not (found := after.settled):
+            before = (
+                Residual((recorded, tracker)) if tracker else reducers.old.residual(then, hidden)
+            )
+            found = self._infer(before, after, recorded, was_unusable)
         if key:
             if len(reducers.outcomes) >= _OUTCOME_CACHE_SIZE:
                 reducers.outcomes.clear()
@@ -141,7 +201,9 @@ class RecordEvaluator:
         same_rules = revisions[0].meanings_of(rules[0]) == revisions[1].meanings_of(rules[1])
         same_kinds = set(old.declared) == set(new.declared)
         is_unchanged = same_rules and same_kinds and digests[0] == digests[1]
-        return _Reducers(principal, resource, old, new, is_unchanged, is_masked)
+        tracking = revisions[0].policy.track_rules
+        trackers = {rule.id: name for name, own in tracking.items() for rule in own}
+        return _Reducers(old, new, is_unchanged, is_masked, trackers)
 
     def _schema(self, details: Json, resource: Entity) -> Any:
         """Today's input schema. None if the tool is gone, and its defaults with it."""

@@ -17,7 +17,6 @@ from gateway.policy.vocabulary import Uid
 from gateway.protocol import Json, canonical
 
 CACHE_SIZE = 2048  # Entries in each cache. This bounds a replay's memory.
-CONNECTIVES = ("&&", "||", "!", "if-then-else")
 
 
 class Level(IntEnum):
@@ -43,13 +42,6 @@ def level_of(rule: Rule) -> Level:
 
 def conjuncts(rule: Rule) -> list[Expression]:
     return [one for one in expressions.operands("&&", rule.condition) if one != expressions.TRUE]
-
-
-def leaves(condition: Expression) -> list[Expression]:
-    """The tests that a condition joins with `&&`, `||`, `!` and `if`."""
-    if expressions.parts(condition)[0] not in CONNECTIVES:
-        return [condition]
-    return [leaf for child in expressions.children(condition) for leaf in leaves(child)]
 
 
 def copy_of(policy: Policy, change: Callable[[Expression], Expression] | None = None) -> Policy:

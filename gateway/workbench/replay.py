@@ -1,4 +1,4 @@
-"""Replays a range of the audit log. Memory is bounded: one page, and up to MAX_GROUPS groups."""
+"""Replays a range of the audit log. It holds one page, MAX_GROUPS groups, and any trackers."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -9,8 +9,9 @@ from gateway.audit.records import Record
 from gateway.policy.decision import Outcome
 from gateway.protocol import decode
 from gateway.store.database import Database
-from gateway.workbench.evaluator import RecordEvaluator, recorded_outcome
+from gateway.workbench.evaluator import RecordEvaluator, ReplayOutcome, recorded_outcome
 from gateway.workbench.normalized import NormalizedRevision
+from gateway.workbench.recount import Recount
 
 MAX_GROUPS = 1000
 _MAX_SEEN_APPROVALS = 4096
@@ -59,29 +60,37 @@ class Replay:
         evaluator: RecordEvaluator,
         first: int,
         last: int,
+        earliest: int | None = None,
     ) -> None:
+        """The records from `earliest` up to `first` only fill the candidate's trackers."""
         self.result = Replayed()
         self._database = database
         self._profiles = candidate.policy.profiles
         self._evaluator = evaluator
-        self._first, self._last = first, last
+        self._recount = Recount(candidate, evaluator) if candidate.policy.trackers else None
+        self._earliest, self._first, self._last = earliest or first, first, last
         self._groups: dict[tuple[str, ...], Group] = {}
         self._approvals: dict[str, None] = {}
 
     def steps(self) -> Iterator[Progress]:
-        total = max(0, self._last - self._first + 1)
+        total = max(0, self._last - self._earliest + 1)
         yield Progress(0, total)
-        for page in queries.pages(self._database, Filters(), self._first, self._last):
+        for page in queries.pages(self._database, Filters(), self._earliest, self._last):
             for line in page:
-                record = decode(line)
-                if self._is_new_call(record):
-                    self._count(record)
-            yield Progress(record["seq"] - self._first + 1, total)
+                self._take(record := decode(line))
+            yield Progress(record["seq"] - self._earliest + 1, total)
         self.result.groups = sorted(self._groups.values(), key=lambda group: -group.calls)
 
+    def _take(self, record: Record) -> None:
+        is_decision = "policy_rule" in record and "principal" in record[record["action_type"]]
+        if is_decision and record["seq"] >= self._first:
+            outcome = (self._recount or self._evaluator).evaluate(record)
+            if self._is_new_call(record):
+                self._count(record, outcome)
+        elif self._recount:
+            self._recount.take(record)
+
     def _is_new_call(self, record: Record) -> bool:
-        if "policy_rule" not in record or "principal" not in record[record["action_type"]]:
-            return False
         # A call that needs approval is recorded when it is asked for, and again when answered.
         if approval := record.get("approval", {}).get("approval_request_id"):
             if approval in self._approvals:
@@ -91,10 +100,10 @@ class Replay:
                 del self._approvals[next(iter(self._approvals))]
         return True
 
-    def _count(self, record: Record) -> None:
+    def _count(self, record: Record, outcome: ReplayOutcome) -> None:
         result, details = self.result, record[record["action_type"]]
         result.calls += 1
-        was, (now, rule) = recorded_outcome(record), self._evaluator.evaluate(record)
+        was, (now, rule) = recorded_outcome(record), outcome
         profile = self._profiles.get(record.get("profile", ""))
         # A server or tool that the profile excludes is refused even in audit mode.
         relaxed = profile is not None and profile.enforcement == "audit"

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from decimal import Decimal
 from functools import cached_property
 
 import cedarpy
@@ -11,21 +12,43 @@ from gateway.policy.compile.declarations import DeclaredArgument
 from gateway.policy.compile.rules import Rule
 from gateway.policy.context import accessed
 from gateway.policy.context.keys import ARGUMENT_KEYS, REQUEST_TIME
+from gateway.policy.context.past import Past
 from gateway.policy.context.readings import Unusable
 from gateway.policy.decide import Request, cedar_contexts, decide
 from gateway.policy.decision import DEFAULT_DENY, Outcome
-from gateway.policy.engine.evaluation import evaluate
+from gateway.policy.engine.evaluation import evaluate_all
 from gateway.policy.engine.partial import ERROR, FALSE, TRUE
-from gateway.policy.expressions import Expression
+from gateway.policy.expressions import CONNECTIVES, Expression, leaves
+from gateway.policy.trackers import usage
+from gateway.policy.trackers.tally import EXACT
 from gateway.policy.vocabulary import Entity
-from gateway.protocol import canonical
-from gateway.workbench.normalized import CONNECTIVES, Level, NormalizedRevision, leaves, level_of
+from gateway.protocol import canonical, encode
+from gateway.workbench.normalized import Level, NormalizedRevision, level_of
 
 # A test's result; the name of a test whose result is unknown; or a connective and its operands.
 Formula = int | bytes | tuple[str, tuple["Formula", ...]]
 RuleOutcome = tuple[Outcome, str]
 
+_MAX_CONTEXTS = 16  # With more, every test of the call is taken as unknown.
 _BUILT_IN = {*vocabulary.ATTRIBUTES[vocabulary.SANDBOX], *vocabulary.ATTRIBUTES[vocabulary.TOOL]}
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """The lowest and the highest figures that a call's trackers may have had."""
+
+    low: Past
+    high: Past
+
+    def is_exact(self, read: Mapping[str, set[str]]) -> bool:
+        return figures_in(self.low, read) == figures_in(self.high, read)
+
+
+def figures_in(past: Past, read: Mapping[str, set[str]]) -> list[object]:
+    """Those that are read, in a fixed order. None for a tracker that `past` lacks."""
+    pairs = sorted((name, key) for name, keys in read.items() for key in keys)
+    found = (getattr(past.get(name), key, None) for name, key in pairs)
+    return [one.normalize(EXACT) if isinstance(one, Decimal) else one for one in found]
 
 
 @dataclass(frozen=True)
@@ -84,33 +107,51 @@ class Reducer:
         self._read_keys = {key for root in roots for key in root.keys} | _keys_of(self.declared)
         self.reads_time = self._reads_all or REQUEST_TIME in self.policy_slice.accessed_paths.keys
 
-    def residual(self, request: Request, hidden: frozenset[str] | None) -> Residual:
-        """`hidden` are the keys whose values are not known. With None, not even the keys are."""
-        is_needed = self._reads_all or bool(self._read_keys)
-        if hidden is not None:
-            is_needed = bool(hidden if self._reads_all else self._read_keys & hidden)
-            # These can still be refused for their letter case.
+    def needs(self, hidden: frozenset[str] | None) -> bool:
+        """Whether the rules read an argument whose value is not known."""
+        if hidden is None:
+            return self._reads_all or bool(self._read_keys)
+        return bool(hidden if self._reads_all else self._read_keys & hidden)
+
+    def residual(
+        self, request: Request, hidden: frozenset[str] | None, highest: Past | None = None
+    ) -> Residual:
+        """`hidden` are the keys whose values are not known. With None, not even the keys are.
+
+        With `highest`, trackers' figures are only known to lie between the request's and those.
+        """
+        bounds = Bounds(request.past, request.past if highest is None else highest)
+        if hidden is not None:  # These can still be refused for their letter case.
             unread = dict.fromkeys(hidden - self._read_keys)
             request = replace(request, arguments=request.arguments | unread)
-        if not is_needed:
+        if not self.needs(hidden) and bounds.is_exact(self.policy_slice.figures_read):
             decision = decide(self._policy, request)
             return Residual((decision.outcome, decision.rule))
         if hidden is None:
             request = replace(request, arguments={}, input_schema=None)
         try:
-            context, *other_readings = cedar_contexts(self.policy_slice, request)
+            contexts = cedar_contexts(self.policy_slice, request)
+            if not bounds.is_exact(self.policy_slice.figures_read):
+                contexts += cedar_contexts(self.policy_slice, replace(request, past=bounds.high))
         except Unusable as problem:
             return Residual((Outcome.DENY, problem.rule))
-        query = self.policy_slice.request | {"context": context}
-        matched, errors = evaluate(query, self._policies, self.policy_slice.entities)
+        queries = [self.policy_slice.request | {"context": one} for one in contexts[:_MAX_CONTEXTS]]
+        evaluations = evaluate_all(queries, self._policies, self.policy_slice.entities)
         results: dict[int, Formula] = {}
         for position, (test, name, keys) in enumerate(self._tests):
-            if keys is None or (keys and (hidden is None or other_readings or keys & hidden)):
-                results[id(test)] = name
+            found = {
+                ERROR if position in errors else TRUE if position in matched else FALSE
+                for matched, errors in evaluations
+            }
+            read = self._figures_read[position]
+            is_hidden = keys is None or (keys and (hidden is None or keys & hidden))
+            is_open = len(found) > 1 or (len(queries) < len(contexts) and (keys or read))
+            if is_hidden or is_open or not (bounds.is_exact(read) or _is_monotonic(test, read)):
+                # On other figures it is another test.
+                figures = [figures_in(one, read) for one in (bounds.low, bounds.high)]
+                results[id(test)] = name + encode(figures) if read else name
             else:
-                results[id(test)] = (
-                    ERROR if position in errors else TRUE if position in matched else FALSE
-                )
+                results[id(test)] = found.pop()
         formulas = (
             (rule, _formula(rule.condition, lambda test: results[id(test)]))
             for rule in self.policy_slice.rules
@@ -136,8 +177,17 @@ class Reducer:
         return found
 
     @cached_property
+    def _figures_read(self) -> list[dict[str, set[str]]]:
+        return [usage.figures_read([test]) for test, _, _ in self._tests]
+
+    @cached_property
     def _policies(self) -> cedarpy.PolicySet:
         return expressions.policy_set([("permit", test) for test, _, _ in self._tests])
+
+
+def _is_monotonic(test: Expression, trackers: Iterable[str]) -> bool:
+    """If so, a result that it has at the lowest and the highest figures holds between them."""
+    return len({way for name in trackers for way in usage.directions(test, name)}) == 1
 
 
 def _keys_of(declared: Iterable[DeclaredArgument]) -> set[str]:

@@ -1,0 +1,254 @@
+"""Works out a candidate revision's trackers from the log, one record at a time.
+
+A record may not tell whether a call would have been counted, or with which values. So each tracker
+is kept twice: with the calls that are sure to count, and with all that may.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from datetime import datetime
+from decimal import Decimal
+from functools import lru_cache
+from typing import TypeVar
+
+from msgspec import structs
+
+from gateway import clock
+from gateway.audit import queries
+from gateway.audit.records import Record
+from gateway.gate.methods import METHODS
+from gateway.policy.compile.trackers import Tracker
+from gateway.policy.context.readings import Unusable
+from gateway.policy.decide import Request, decide
+from gateway.policy.decision import Outcome
+from gateway.policy.engine.partial import TRUE
+from gateway.policy.trackers.call import with_recorded
+from gateway.policy.trackers.tally import Key, Tallies, Values
+from gateway.policy.vocabulary import PRIMORDIAL, TRACK
+from gateway.workbench.evaluator import RecordEvaluator, ReplayOutcome, recorded_outcome
+from gateway.workbench.normalized import CACHE_SIZE, NormalizedRevision
+from gateway.workbench.residuals import Bounds
+
+K = TypeVar("K")
+V = TypeVar("V")
+_Hidden = frozenset[str] | None  # The arguments whose values were not recorded. None for any.
+
+_COUNTABLE = frozenset(one.action_type for one in METHODS.values() if one.is_countable)
+_ANY_AMOUNT = 10**14  # More than any budget, and within the range of Cedar's decimals.
+_MAX_OPEN_CALLS = 4096
+
+
+@dataclass(frozen=True)
+class _Addition:
+    """What a call adds to one tracker. `values` is None if they were not recorded."""
+
+    tracker: Tracker
+    owner: str
+    values: Values | None
+    is_sure: bool
+
+
+@dataclass(frozen=True)
+class _OpenCall:
+    """A forwarded call, until its outcome is read."""
+
+    identity: tuple[str, ...]  # The same in each of its rounds.
+    bounds: Bounds
+    on_success: list[_Addition]
+
+
+class Recount:
+    """The trackers of a candidate revision, as of the last record that it was given."""
+
+    def __init__(self, candidate: NormalizedRevision, evaluator: RecordEvaluator) -> None:
+        self._policy = candidate.policy
+        self._evaluator = evaluator
+        self._is_unchanged = lru_cache(CACHE_SIZE)(evaluator.tracks_alike)
+        self._sure, self._possible = Tallies(), Tallies()
+        self._unknown = Tallies()  # The possible calls whose values were not recorded.
+        # Until when a tally would hold other calls than it did, so recorded figures are no guide.
+        self._diverged: dict[Key, float] = {}
+        self._open: dict[str, _OpenCall] = {}  # By event id.
+        self._next_rounds: dict[tuple[str, ...], Bounds] = {}
+        self._counted_approvals: dict[str, None] = {}
+
+    def evaluate(self, record: Record) -> ReplayOutcome:
+        """The call's outcome under the candidate. It is counted if that would forward it."""
+        return self._replay(record, is_before_period=False)
+
+    def take(self, record: Record) -> None:
+        """Take note of a record that is not replayed: an earlier call, an outcome or a reset."""
+        details = record.get(record["action_type"], {})
+        if "principal" in details and queries.was_forwarded(record):
+            self._replay(record, is_before_period=True)
+        elif record["action_type"] in queries.OUTCOMES:
+            self._end(record, self._open.pop(record["parent_event_id"], None))
+        elif record["action_type"] == "tracker_reset":
+            self._reset(record["resource_id"], details.get("owners"))
+
+    def _replay(self, record: Record, *, is_before_period: bool) -> ReplayOutcome:
+        details, recorded = record[record["action_type"]], recorded_outcome(record)
+        if details["action"] == "register":
+            return self._evaluator.evaluate(record)
+        identity = (
+            record["sandbox_id"],
+            record["resource_id"],
+            details.get("arguments_digest", ""),
+        )
+        request, hidden = self._evaluator.request_of(record)
+        first_round = self._next_rounds.pop(identity, None)
+        bounds = first_round or self._bounds(record, request, hidden)
+        found: ReplayOutcome = recorded, ""
+        additions, obstacle = self._additions(record, request, hidden, bounds)
+        if not is_before_period:
+            found = self._evaluator.evaluate(record, bounds)
+            found = obstacle if obstacle and found[0] is not Outcome.DENY else found
+        is_forwarded = is_before_period or self._is_forwarded(record, found[0])
+        if is_forwarded is None:
+            additions = [replace(one, is_sure=False) for one in additions]
+        approval = record.get("approval", {}).get("approval_request_id")
+        is_repeat = first_round is not None or approval in self._counted_approvals
+        on_success = []
+        for one in additions:
+            is_as_it_was = found[0] is recorded and self._is_as_recorded(record, one.tracker)
+            is_counted = is_forwarded is not False
+            if one.tracker.on == "success" and queries.was_forwarded(record):
+                on_success += [one] if is_counted else []
+            elif is_as_it_was:  # The record knows better, as of a call that was sent again.
+                if one.tracker.name in details.get("counted", ()):
+                    self._add(replace(one, is_sure=True), record)
+            elif is_counted and not is_repeat:
+                self._add(replace(one, is_sure=one.is_sure and one.tracker.on == "call"), record)
+            if not (is_as_it_was or is_before_period):
+                until = _time_of(record) + (one.tracker.window or math.inf) * 1.01
+                self._diverged[one.tracker.id, one.owner] = until
+        if approval and is_forwarded is not False:
+            _remember(self._counted_approvals, approval, None)
+        if queries.was_forwarded(record):
+            _remember(self._open, record["audit_event_id"], _OpenCall(identity, bounds, on_success))
+        return found
+
+    def _bounds(self, record: Record, request: Request, hidden: _Hidden) -> Bounds:
+        recorded, now = record[record["action_type"]].get("past", {}), _time_of(record)
+        lowest, highest = {}, {}
+        for name, read in self._evaluator.figures_read(record).items():
+            if (tracker := self._policy.trackers.get(name)) is None:
+                continue
+            values: Values | None = Values()
+            if "seen" in read:
+                found = self._values(tracker, request, hidden, is_counted=False)
+                values = values if isinstance(found, Unusable) else found
+            asked = (tracker, owner := tracker.owner(record), now, values or Values())
+            low, high = self._sure.figures(*asked), self._possible.figures(*asked)
+            if self._unknown.figures(*asked).count:
+                high = structs.replace(high, sum=Decimal(_ANY_AMOUNT), distinct=_ANY_AMOUNT)
+            if values is None or (values.digests and high.distinct == _ANY_AMOUNT):
+                high = structs.replace(high, seen=high.distinct > 0)
+            is_diverged = self._diverged.get((tracker.id, owner), 0) > now
+            if self._is_as_recorded(record, tracker) and not is_diverged:
+                low, high = (with_recorded(one, recorded.get(name, {})) for one in (low, high))
+            lowest[name], highest[name] = low, high
+        return Bounds(lowest, highest)
+
+    def _additions(
+        self, record: Record, request: Request, hidden: _Hidden, bounds: Bounds
+    ) -> tuple[list[_Addition], ReplayOutcome | None]:
+        """What the call adds if it is forwarded; and the outcome, if trackers may deny it."""
+        counted, obstacle = self._counting(record, request, hidden, bounds)
+        read, additions = self._evaluator.figures_read(record), []
+        for name in dict.fromkeys([*counted, *(name for name in read if "seen" in read[name])]):
+            if (tracker := self._policy.trackers.get(name)) is None:
+                continue
+            values = self._values(tracker, request, hidden, is_counted=name in counted)
+            if isinstance(values, Unusable):
+                is_sure = counted.get(name, True)
+                obstacle, values = (Outcome.DENY if is_sure else None, values.rule), Values()
+            elif values is None and not self._has_passed(record, tracker):
+                obstacle = obstacle or (None, self._policy.track_rules[name][0].id)
+            if name in counted:
+                additions.append(_Addition(tracker, tracker.owner(record), values, counted[name]))
+        return additions, obstacle
+
+    def _counting(
+        self, record: Record, request: Request, hidden: _Hidden, bounds: Bounds
+    ) -> tuple[dict[str, bool], ReplayOutcome | None]:
+        """The trackers that may count the call, and whether each surely does."""
+        if record["action_type"] not in _COUNTABLE or request.resource.uid.type == PRIMORDIAL:
+            return {}, None
+        request = replace(request, action=TRACK, past=bounds.low)
+        reducer = self._evaluator.reducer_of(record, TRACK)
+        if not reducer.needs(hidden) and bounds.is_exact(reducer.policy_slice.figures_read):
+            decision = decide(self._policy, request)
+            denial = (Outcome.DENY, decision.rule) if decision.outcome is Outcome.DENY else None
+            return dict.fromkeys(decision.counted, True), denial
+        residual = reducer.residual(request, hidden, bounds.high)
+        counted: dict[str, bool] = {}
+        obstacle: ReplayOutcome | None = residual.settled
+        for rule, formula in residual.rules:
+            assert rule.tracker
+            counted[rule.tracker.name] = counted.get(rule.tracker.name) or formula == TRUE
+            if reducer.needs(hidden) and not self._has_passed(record, rule.tracker):
+                obstacle = None, rule.id  # What it reads may be unusable.
+        return counted, obstacle
+
+    def _values(
+        self, tracker: Tracker, request: Request, hidden: _Hidden, *, is_counted: bool
+    ) -> Values | Unusable | None:
+        if (reader := self._policy.value_readers.get(tracker.name)) is None:
+            return Values()
+        if hidden is None or hidden & {name.partition(".")[0] for name in tracker.arguments}:
+            return None
+        arguments = request.arguments | dict.fromkeys(hidden)  # For their letter case.
+        try:
+            return reader.read(arguments, request.input_schema, is_counted=is_counted)
+        except Unusable as problem:
+            return problem
+
+    def _is_forwarded(self, record: Record, outcome: Outcome | None) -> bool | None:
+        profile = self._policy.profiles.get(record["profile"])
+        if profile is None or self._evaluator.obstacle(record):
+            return False
+        if profile.lets_through(outcome or Outcome.DENY):
+            return True
+        if outcome is Outcome.APPROVAL and "approval" in record:
+            return queries.was_forwarded(record)
+        return False if outcome is Outcome.DENY else None  # Nobody was asked, so nobody knows.
+
+    def _is_as_recorded(self, record: Record, tracker: Tracker) -> bool:
+        return self._is_unchanged(record["policy_id"], tracker.name)
+
+    def _has_passed(self, record: Record, tracker: Tracker) -> bool:
+        """Whether the same tracker found the call's arguments usable at the time."""
+        is_denied = recorded_outcome(record) is Outcome.DENY
+        return self._is_as_recorded(record, tracker) and not is_denied
+
+    def _end(self, record: Record, call: _OpenCall | None) -> None:
+        outcome = record[record["action_type"]]
+        if call and outcome.get("input_required"):
+            _remember(self._next_rounds, call.identity, call.bounds)
+        elif call and outcome["status"] == "ok":
+            for addition in call.on_success:
+                self._add(addition, record)
+
+    def _reset(self, name: str, owners: list[str] | None) -> None:
+        if tracker := self._policy.trackers.get(name):
+            for tallies in (self._sure, self._possible, self._unknown):
+                tallies.reset(tracker, owners)
+
+    def _add(self, addition: _Addition, record: Record) -> None:
+        call = (addition.tracker, addition.owner, _time_of(record), addition.values or Values())
+        self._possible.count(*call)
+        if addition.is_sure:
+            self._sure.count(*call)
+        if addition.values is None:
+            self._unknown.count(*call)
+
+
+def _remember(kept: dict[K, V], key: K, value: V) -> None:
+    kept[key] = value
+    if len(kept) > _MAX_OPEN_CALLS:
+        del kept[next(iter(kept))]
+
+
+def _time_of(record: Record) -> int:
+    return clock.milliseconds(datetime.fromisoformat(record["timestamp"]))
