@@ -14,6 +14,7 @@ from gateway.admin import (
     secrets,
     servers,
     tokens,
+    trackers,
     workbench,
 )
 from gateway.admin.problems import install_problems
@@ -51,6 +52,7 @@ def install_admin(app: FastAPI, services: Services) -> Identities:
         servers.install_routes(services.servers.npx),
         tokens.routes(identities.tokens),
         policy.routes(services.revisions),
+        trackers.routes(services.trackers),
         workbench.routes(services.workbench),
         audit.routes(services.reporting),
         integrity.routes(services.log_integrity),

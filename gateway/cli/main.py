@@ -7,7 +7,19 @@ from typing import Annotated
 import typer
 
 from gateway import __version__
-from gateway.cli import approval, backup, console, demo, proxy, run, sandbox, secret, serve, token
+from gateway.cli import (
+    approval,
+    backup,
+    console,
+    demo,
+    proxy,
+    run,
+    sandbox,
+    secret,
+    serve,
+    token,
+    tracker,
+)
 from gateway.cli.audit import search
 from gateway.cli.commands import group
 from gateway.cli.mcp import servers
@@ -30,6 +42,7 @@ app.add_typer(secret.app, name="secret")
 app.add_typer(sandbox.app, name="sandbox")
 app.add_typer(approval.app, name="approval")
 app.add_typer(revisions.app, name="policy")
+app.add_typer(tracker.app, name="tracker")
 app.add_typer(search.app, name="audit")
 app.add_typer(token.app, name="token")
 

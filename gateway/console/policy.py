@@ -58,7 +58,7 @@ def add_pages(
     @pages.get("/policy/explain", "policies.read")
     @pages.post("/policy/explain", "policies.read")
     async def explain(request: PageRequest) -> Response:
-        explanation = None
+        explanation, may_see = None, request.operator.may("audit.read")
         if request.request.method == "GET":
             request.form = Form(request.query.multi_items())
         else:
@@ -70,7 +70,7 @@ def add_pages(
                 arguments = _arguments(request.text("arguments"))
                 with about_field("tool"):
                     explanation = await workbench.explain(
-                        sandbox, request.text("tool"), arguments, time
+                        sandbox, request.text("tool"), arguments, time, may_see_figures=may_see
                     )
         return request.page("explain.html", sandboxes=list(sandboxes.all), explanation=explanation)
 

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 
 from starlette.responses import HTMLResponse
 
-from gateway import __version__, reporting
-from gateway.text import count_of, printable
+from gateway import __version__, clock, reporting
+from gateway.text import count_of, figures_text, printable
 
 if TYPE_CHECKING:
     import jinja2
@@ -45,6 +45,7 @@ def _environment() -> "jinja2.Environment":
     )
     environment.globals["version"] = __version__
     environment.filters |= {"count_of": count_of, "visible": _visible, "moment": _moment}
+    environment.filters |= {"figures_text": figures_text, "time_left": _time_left}
     environment.filters["json"] = partial(json.dumps, ensure_ascii=False)
     return environment
 
@@ -56,3 +57,13 @@ def _visible(text: object) -> str:
 
 def _moment(timestamp: str) -> str:
     return f"{timestamp[:10]} {timestamp[11:19]}"
+
+
+def _time_left(timestamp: str) -> str:
+    """In its two largest units, such as `3 h 12 min`."""
+    seconds = max(1, round((clock.parse_time(timestamp) - clock.now()).total_seconds()))
+    parts: list[str] = []
+    for unit, size in (("d", 86400), ("h", 3600), ("min", 60), ("s", 1)):
+        amount, seconds = divmod(seconds, size)
+        parts += [f"{amount} {unit}"] if amount or parts else []
+    return " ".join(parts[:2])

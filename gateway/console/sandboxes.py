@@ -11,10 +11,16 @@ from gateway.sandboxes.sandbox import Sandbox
 from gateway.sandboxes.service import Sandboxes
 from gateway.sandboxes.spec import SandboxSpec
 from gateway.text import parse_tags
+from gateway.trackers.service import Owner, Trackers
 
 
 def add_pages(
-    pages: Pages, sandboxes: Sandboxes, views: Views, registry: Registry, revisions: Revisions
+    pages: Pages,
+    sandboxes: Sandboxes,
+    views: Views,
+    registry: Registry,
+    revisions: Revisions,
+    trackers: Trackers | None = None,
 ) -> None:
     def managed(request: PageRequest) -> Sandbox:
         sandbox = sandboxes.get(request.path("name"))
@@ -62,8 +68,13 @@ def add_pages(
         sandbox = sandboxes.get(request.path("name"))
         view = await views.of(sandbox.id, "handshake")
         attachable = [server.name for server in sandboxes.attachable_servers(sandbox)]
+        figures = []
+        if trackers and request.operator.may("audit.read"):
+            with request.attempt():  # The page must still offer to revoke the sandbox.
+                figures = (await trackers.figures(Owner(sandbox.name))).figures
         return request.page(
             "sandbox.html",
+            figures=figures,
             sandbox=sandbox,
             tags=[f"{key}={value}" for key, value in sandboxes.tags_of(sandbox).items()],
             tools=await view.entries("tools"),

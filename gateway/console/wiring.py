@@ -13,6 +13,7 @@ from gateway.console import (
     sandboxes,
     servers,
     sign_in,
+    trackers,
 )
 from gateway.console.code_flow import CodeFlow
 from gateway.console.rendering import REPORTING, STATIC
@@ -44,9 +45,12 @@ def install_console(app: FastAPI, services: Services, identities: Identities) ->
     servers.add_pages(
         pages, registry, parts.statuses, parts.refresher, parts.credentials, parts.oauth, revisions
     )
-    sandboxes.add_pages(pages, services.sandboxes, gate.views, registry, revisions)
+    sandboxes.add_pages(
+        pages, services.sandboxes, gate.views, registry, revisions, services.trackers
+    )
     policy.add_pages(pages, revisions, services.workbench, services.sandboxes)
     policy_editor.add_pages(pages, revisions, services.workbench)
+    trackers.add_pages(pages, services.trackers)
     audit.add_pages(pages, services.reporting, services.log_integrity)
     approvals.add_pages(pages, gate.approvals)
 

@@ -31,10 +31,12 @@ ROUTES_BY_ROLES = {
         PUT /sandboxes/{name}/servers/{server}, DELETE /sandboxes/{name}/servers/{server}""",
     frozenset({"security"}): """
         PUT /policy, POST /policy/rollback, POST /servers/{name}/accept, GET /approvals,
-        GET /approvals/{id}, POST /approvals/{id}/approve, POST /approvals/{id}/deny""",
+        GET /approvals/{id}, POST /approvals/{id}/approve, POST /approvals/{id}/deny,
+        POST /trackers/{name}/reset""",
     frozenset({"security", "auditor"}): """
         GET /audit/records, GET /audit/records/{reference}, GET /audit/export, GET /audit/report,
-        GET /audit/key, POST /audit/checkpoint, POST /audit/verify, POST /policy/replay""",
+        GET /audit/key, POST /audit/checkpoint, POST /audit/verify, POST /policy/replay,
+        GET /trackers""",
     frozenset(): """
         GET /tokens, POST /tokens, DELETE /tokens/{name}, POST /keys/master/rotate,
         POST /keys/audit/rotate, GET /audit/prune, POST /audit/prune, POST /backup""",

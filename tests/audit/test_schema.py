@@ -24,7 +24,10 @@ VALIDATOR = Draft202012Validator(SCHEMA)
 POLICY = ALLOW_ALL + (
     'forbid (principal, action, resource is MCP::Tool) when { resource.name == "banned" };\n'
     '@requireApproval("it pays") permit (principal, action, resource is MCP::Tool)'
-    ' when { resource.name == "pay" };'
+    ' when { resource.name == "pay" };\n'
+    '@track("calls") @value("a") permit (principal, action == MCP::Action::"track", resource);\n'
+    'forbid (principal, action == MCP::Action::"invokeTool", resource) when {'
+    " context.past.calls.count > 100 || context.past.calls.distinct > 100 };"
 )
 # Which argument of each builder is the kind.
 BUILDERS = {"management": 0, "evaluation": 0, "refusal": 0, "record": 1, "note": 0}
@@ -88,6 +91,7 @@ def act_as_an_operator(gateway, name):
             client.post("/sign-in", data={"token": token}, headers={"Origin": gateway.url})
             client.post("/mcp", headers={"Origin": "http://other.invalid"})
     gateway.api("DELETE", "/tokens/ann")
+    gateway.api("POST", "/trackers/calls/reset", {"all": True, "reason": "a new quarter"})
     gateway.admin.post("/backup")
 
 

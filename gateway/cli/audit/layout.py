@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from gateway.cli.output import labelled, table
+from gateway.text import figures_text
 
 _HEADER = ("SEQ", "TIME", "WHO", "ACTION", "RESOURCE", "DECISION", "RULE", "RESULT")
 _Json = dict[str, Any]
@@ -30,6 +31,8 @@ def details_lines(shown: _Json) -> list[str]:
             "Decision": _decision(entry),
             "Reason": "; ".join(entry.get("deny_reason", [])),
             "Rule": entry.get("policy_rule"),
+            "Trackers": figures_text(details.get("past", {})),
+            "Counted by": ", ".join(details.get("counted", ())),
             "Revision": entry.get("policy_id"),
             "Approval": approval.get("approval_request_id"),
             "Decided by": approval.get("decided_by")

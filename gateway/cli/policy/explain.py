@@ -8,10 +8,11 @@ from typer import Argument, BadParameter, Option
 from gateway.cli.client import connect
 from gateway.cli.commands import Report, reports
 from gateway.cli.output import labelled, table
-from gateway.text import count_of
+from gateway.text import count_of, figures_text
 
 _OPERATOR = 2  # A cell's `loosest`, where only an operator may approve.
 _MAX_RULES = 3
+_HIDDEN = "taken as empty, so a real call may fare otherwise; their figures need audit.read"
 
 
 @reports
@@ -34,6 +35,8 @@ def explain(
         "Decision": outcome,
         "Rule": ", ".join(decision["rules"]) or "default-deny",
         "Reason": decision["reason"],
+        "Trackers": _HIDDEN if (past := found.get("past", {})) is None else figures_text(past),
+        "Counted by": ", ".join(found.get("counted_by", ())),
         "Listed": "yes" if found["listed"] else f"no: {found['hidden_because']}",
         "Revision": decision["revision"],
     }
@@ -96,6 +99,8 @@ def _rule_lines(rule: Any) -> list[str]:
 
 
 def _effect(rule: Any) -> str:
+    if rule.get("tracker"):
+        return f"track ({rule['tracker']})"
     return str(rule["effect"]) + (" (approval)" if rule.get("asks_approval") else "")
 
 
