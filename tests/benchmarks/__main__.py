@@ -2,13 +2,14 @@
 
 import sys
 
-from tests.benchmarks import limits, scale, speed
+from tests.benchmarks import limits, scale, speed, trackers
 
 PARTS = {
     part.__name__: part
     for part in (
         *(speed.stdio, speed.http, speed.lists, speed.rules, speed.kinds, speed.start_up),
         *(scale.first_list, scale.large_results, scale.sandboxes, scale.soak),
+        trackers.trackers,
         limits.limits,
     )
 }
