@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from sqlalchemy import Connection, select
 
@@ -32,6 +32,8 @@ T = TypeVar("T")
 Change = Callable[[Connection], Sequence[Record]]
 # Runs in a record's transaction, and gives the record to append. A GatewayError refuses it.
 Write = Callable[[Connection, Record], Record]
+# Runs in a batch's transaction, and gives the records to append. An error fails the whole batch.
+GroupWrite = Callable[[Connection, list[T]], Sequence[Record]]
 
 _CHECKPOINT_SECONDS = 3.0
 _PROBE_SECONDS = 0.5
@@ -63,18 +65,20 @@ class AuditLog:
         If `write` raises a GatewayError, so does this. What it wrote is rolled back and the record
         is left out, while the other records of the batch are committed.
         """
-        checked = _writable(entry)
-        (written,) = await self._attempt(lambda connection: [write(connection, checked)])
-        return written
+        conditional = _ConditionalRecord(entry, write)
+        await self.commit_in_group(_attempt_each, conditional, entry)
+        if conditional.refusal:
+            raise conditional.refusal
+        return conditional.entry
 
-    async def write(self, work: Callable[[Connection], None]) -> None:
-        """Run `work` in the transaction of the records that wait. It can refuse in the same way."""
+    async def commit_in_group(self, write: GroupWrite[T], item: T, entry: Record | None) -> None:
+        """`write` runs once in the next transaction, on all the items that wait with it.
 
-        def change(connection: Connection) -> Sequence[Record]:
-            work(connection)
-            return []
-
-        await self._attempt(change)
+        `entry` is the record that it will make of this item, if any. It is checked now.
+        """
+        if entry:
+            _writable(entry)
+        await self._batches.commit(member=(write, item))
 
     def after_commit(self, callback: Callable[[], None]) -> None:
         """Call this once all that waits is on disk. If that fails, it is not called."""
@@ -159,13 +163,6 @@ class AuditLog:
         if self._batches.unwritten:
             logger.error("%d audit records could not be written", self._batches.unwritten)
 
-    async def _attempt(self, change: Change) -> Sequence[Record]:
-        conditional = _ConditionalChange(change)
-        await self._batches.commit(conditional)
-        if conditional.refusal:
-            raise conditional.refusal
-        return conditional.entries
-
 
 def _writable(entry: Record) -> Record:
     """Encode it now, so that bad text fails its own caller and not a whole batch."""
@@ -177,20 +174,22 @@ def _writable(entry: Record) -> Record:
 
 
 @dataclass(slots=True)
-class _ConditionalChange:
-    """A change within a batch. Its records are appended only if it succeeds."""
+class _ConditionalRecord:
+    """A record that is appended only if its `write` succeeds."""
 
-    change: Change
-    entries: Sequence[Record] = ()
+    entry: Record
+    write: Write
     refusal: GatewayError | None = None
 
-    def attempt(self, connection: Connection) -> Sequence[Record]:
+
+def _attempt_each(connection: Connection, records: list[_ConditionalRecord]) -> list[Record]:
+    for record in records:
         try:
             with driver.savepoint(connection):
-                self.entries = self.change(connection)
+                record.entry = record.write(connection, record.entry)
         except GatewayError as error:
-            self.refusal = error
-        return self.entries
+            record.refusal = error
+    return [record.entry for record in records if not record.refusal]
 
 
 class _Batch:
@@ -199,7 +198,7 @@ class _Batch:
     def __init__(self) -> None:
         self.unawaited: list[Record] = []  # Nobody waits for these, so a failure keeps them.
         self.decisions: list[Record] = []
-        self.conditional: list[_ConditionalChange] = []
+        self.groups: dict[GroupWrite[Any], list[Any]] = {}
         self.waiters: list[asyncio.Future[None]] = []
         self.refused = 0  # Requests that were refused while the log failed.
         self.is_due = False
@@ -207,7 +206,7 @@ class _Batch:
     @property
     def requests(self) -> int:
         """How many requests go unrecorded if this batch is not written."""
-        return self.refused + len(self.decisions) + len(self.conditional)
+        return self.refused + len(self.decisions) + sum(map(len, self.groups.values()))
 
     def entries(self) -> list[Record]:
         gap = {"requests_refused": self.refused}
@@ -234,14 +233,16 @@ class Batches:
     def unwritten(self) -> int:
         return len(self._next.unawaited)
 
-    def commit(self, entry: Record | _ConditionalChange | None = None) -> asyncio.Future[None]:
+    def commit(
+        self, entry: Record | None = None, member: tuple[GroupWrite[T], T] | None = None
+    ) -> asyncio.Future[None]:
         """Done once the record, and all before it, are on disk. Fails with Unavailable."""
         batch, done = self._next, asyncio.get_running_loop().create_future()
         batch.waiters.append(done)
-        if isinstance(entry, _ConditionalChange):
-            batch.conditional.append(entry)
-        elif entry:
+        if entry:
             batch.decisions.append(entry)
+        if member:
+            batch.groups.setdefault(member[0], []).append(member[1])
         if self._is_overdue:
             self._refuse_waiting(_OVERDUE)
         elif not batch.is_due:
@@ -276,8 +277,8 @@ class Batches:
 
         def append(connection: Connection) -> None:
             head = self._chain.head(connection, lock=True)
-            for conditional in batch.conditional:
-                entries.extend(conditional.attempt(connection))
+            for write, items in batch.groups.items():
+                entries.extend(write(connection, items))
             self._chain.append(connection, head, entries)
 
         writing = self._database.submit_short(append)

@@ -238,9 +238,7 @@ class Authorizer:
             if call.is_tracked:
                 judge = partial(self._batcher.decide_tracked, call)
                 try:
-                    if (
-                        method is None
-                    ):  # No transaction checks it later, so read the stored figures.
+                    if method is None:  # No transaction checks it later.
                         tracked = await judge(await self._counter.read(call, who))
                     else:
                         tracked = await self._counter.decide(call, who, counted, judge)
@@ -308,7 +306,16 @@ class DecisionBatcher:
         """What `gateway.policy.decide.decide` gives, by the same two steps."""
         if is_costly(policy, request):
             return await self._in_thread(request.principal, partial(decide, policy, request))
-        prepared = prepare(policy, request)
+        return await self._decision(prepare(policy, request))
+
+    async def decide_tracked(self, call: TrackedCall, past: Past) -> TrackedDecision:
+        """What `call.decide` gives, by the same steps."""
+        if any(is_costly(call.policy, request) for request in call.requests):
+            return await self._in_thread(call.requests[0].principal, partial(call.decide, past))
+        prepared = call.prepare(past)
+        return call.combine(past, prepared, [await self._decision(one) for one in prepared])
+
+    async def _decision(self, prepared: PreparedRequest | Decision) -> Decision:
         if isinstance(prepared, Decision):
             return prepared
         loop, policy_slice = asyncio.get_running_loop(), prepared.policy_slice
@@ -318,12 +325,6 @@ class DecisionBatcher:
         decided: asyncio.Future[Decision] = loop.create_future()
         waiting.append((prepared, decided))
         return await decided
-
-    async def decide_tracked(self, call: TrackedCall, past: Past) -> TrackedDecision:
-        """Not batched, so that the next call is decided on figures that allow for this one."""
-        if any(is_costly(call.policy, request) for request in call.requests):
-            return await self._in_thread(call.requests[0].principal, partial(call.decide, past))
-        return call.decide(past)
 
     async def _in_thread(self, principal: Entity, work: Callable[[], T]) -> T:
         # One at a time for each sandbox, so that it cannot take all the threads.

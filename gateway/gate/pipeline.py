@@ -380,20 +380,19 @@ class Gate:
 
     async def _commit_counting(self, call: _Call, entry: Record, tracked: TrackedDecision) -> None:
         """One transaction reads the figures again, counts the call and appends its record."""
-        count = Count(tracked, call.context.sandbox.who, call.counted)
-        self._counter.expect(count)
+        count = Count(tracked, call.context.sandbox.who, entry, call.counted)
         try:
-            await self._commit(entry, partial(self._counter.write, count))
+            # Refused: the log cannot be written.
+            call.counted = await self._counter.commit(count)
         except asyncio.CancelledError as cancellation:
             outcome = OutcomeRecorder(self._log, entry)
             self._counter.cancel(count, if_written=partial(outcome.record, cancellation))
             raise
-        call.counted = count.counted
 
     async def _count_success(self, call: _Call, tracked: TrackedDecision) -> None:
         """It shares the transaction of the outcome's record, and the result waits for it."""
         try:
-            await self._counter.count_success(Count(tracked, call.context.sandbox.who))
+            await self._counter.count_success(tracked, call.context.sandbox.who)
         except Unavailable as failure:
             problem = f"the call did run, but its result is withheld: {failure.message}"
             raise Unavailable(problem) from None
@@ -422,7 +421,7 @@ class Gate:
     # Records. Every refusal that has a record of its own is recorded before it is raised.
 
     async def _commit(self, entry: Record, write: Write | None = None) -> Record:
-        """Each record of the gate's decisions is committed here, `write` in its transaction."""
+        """Commits the record of any decision that counts no call, `write` in its transaction."""
         # Refused: the log cannot be written. It counts such requests, and records the gap later.
         if write:
             return await self._log.commit_with(entry, write)

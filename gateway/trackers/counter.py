@@ -6,10 +6,9 @@ counts the call only if they give the same decision. That makes a tracker exact 
 """
 
 import logging
+from collections import defaultdict
 from collections.abc import Awaitable, Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from functools import partial
 
 from sqlalchemy import Connection
 
@@ -17,12 +16,13 @@ from gateway import clock
 from gateway.audit.log import AuditLog
 from gateway.audit.records import Record
 from gateway.errors import Conflict, GatewayError, Unavailable
-from gateway.policy.compile.trackers import Tracker
+from gateway.policy.compile.trackers import On, Tracker
 from gateway.policy.context.past import Past
 from gateway.policy.decision import Outcome
 from gateway.policy.trackers.call import TrackedCall, TrackedDecision
-from gateway.policy.trackers.tally import Figures, Tallies, Tally, Values
+from gateway.policy.trackers.tally import Figures, Key, Tallies, Tally, Values
 from gateway.settings import Settings
+from gateway.store import driver
 from gateway.store.database import Database
 from gateway.trackers.store import TallyStore
 
@@ -48,19 +48,48 @@ class TrackerFailed(Unavailable):
         self.tracker = tracker
 
 
-@dataclass(slots=True)
 class Count:
-    """A decided call that waits to be counted, in the transaction of its record."""
+    """A decided call that waits to be counted: with its record `entry`, or else as a success."""
 
-    decided: TrackedDecision
-    who: Who
-    counted: Counted = field(default_factory=dict)
-    is_written: bool = False
-    is_cancelled: bool = False
+    def __init__(
+        self,
+        decided: TrackedDecision,
+        who: Who,
+        entry: Record | None,
+        counted: Counted = NOT_COUNTED,
+    ) -> None:
+        self.decided = decided
+        self.who = who
+        self.entry = entry
+        self.counted = counted
+        self.is_cancelled = False
+        call = decided.call
+        # The trackers that its transaction loads, each with the call's values.
+        self.needs = {
+            call.policy.trackers[name]: call.looked_up(name) for name in call.reads if entry
+        }
+        pending = self.pending("call", "success") if entry else self.pending("success")
+        self.needs |= {tracker: call.values(tracker.name) for tracker in pending}
+        # The transaction sets these.
+        self.past: Past = {}
+        self.was_mistaken = False  # It was decided on other figures.
+        self.refusal: GatewayError | None = None
 
-    def pending(self, on: str) -> list[Tracker]:
+    def key(self, tracker: Tracker) -> Key:
+        return tracker.id, tracker.owner(self.who)
+
+    def pending(self, *on: On) -> list[Tracker]:
         trackers = self.decided.counted_by
-        return [one for one in trackers if one.on == on and one.id not in self.counted]
+        return [one for one in trackers if one.on in on and one.id not in self.counted]
+
+    def record(self, entry: Record) -> Record:
+        """With the figures that the call was counted on, and the trackers that counted it."""
+        call, details = self.decided.call, dict(entry[entry["action_type"]])
+        if call.reads:
+            details["past"] = call.shown(self.past)
+        if trackers := self.pending("call"):
+            details["counted"] = [tracker.name for tracker in trackers]
+        return entry | {entry["action_type"]: details}
 
 
 class CallCounter:
@@ -84,8 +113,8 @@ class CallCounter:
         counted: Counted,
         judge: Callable[[Past], Awaitable[TrackedDecision]],
     ) -> TrackedDecision:
-        """Only an allow may rest on expected figures: `write` checks it. Raises TrackerFailed."""
-        if (expected := self._expected_past(call, who, counted)) is not None:
+        """Only an allow may rest on expected figures: `commit` checks it. Raises TrackerFailed."""
+        if (expected := self._expect(call, who, counted)) is not None:
             decided = await judge(expected)
             if decided.decision.outcome is Outcome.ALLOW or not call.reads:
                 return decided
@@ -101,7 +130,9 @@ class CallCounter:
             past, time = {}, now or clock.milliseconds()
             for name in call.reads:
                 tracker, digests = call.policy.trackers[name], call.looked_up(name).digests
-                tally = self._load(connection, tracker, who, digests).at(time, tracker.window)
+                key = (tracker.id, tracker.owner(who))
+                self._remember(key, tally := self._load(connection, tracker, key, digests))
+                tally = tally.at(time, tracker.window)
                 past[name] = counted.get(tracker.id) or tally.figures(tracker.window, digests)
             return past
 
@@ -110,62 +141,94 @@ class CallCounter:
         with self._using(next(iter(call.reads))):
             return await self._database.read(read)
 
-    def expect(self, count: Count) -> None:
-        """Let the calls that are decided before this one's transaction allow for it."""
-        call, now = count.decided.call, clock.milliseconds()
-        for tracker in count.pending("call"):
-            if (tracker.id, owner := tracker.owner(count.who)) in self._expected:
-                self._expected.count(tracker, owner, now, call.values(tracker.name))
+    async def commit(self, count: Count) -> Counted:
+        """Count a call as its record is committed. Gives all the trackers that have counted it.
 
-    def write(self, count: Count, connection: Connection, entry: Record) -> Record:
-        """Count the call, and give its record with the figures that it was counted on.
-
-        Raises FiguresChanged or TrackerFailed, and then the caller must roll back.
+        Raises FiguresChanged or TrackerFailed, and then nothing of it is written.
         """
-        if count.is_cancelled:
-            raise Conflict("the call was cancelled")
-        decided, call, now = count.decided, count.decided.call, clock.milliseconds()
-        counting = [tracker for tracker in decided.counted_by if tracker.id not in count.counted]
-        loaded, past = {}, {}
-        for name in dict.fromkeys([*call.reads, *(tracker.name for tracker in counting)]):
-            tracker = call.policy.trackers[name]
-            digests = (call.values(name) if tracker in counting else call.looked_up(name)).digests
-            loaded[name] = self._load(connection, tracker, count.who, digests)
-            figures = loaded[name].at(now, tracker.window).figures(tracker.window, digests)
-            past[name] = count.counted.get(tracker.id) or figures
-        if not decided.holds_with(past):
-            raise FiguresChanged("the figures of its trackers keep changing; try again")
-        for tracker in counting:
-            self._require_room(call, tracker, loaded[tracker.name].at(now, tracker.window))
-        trackers = count.pending("call")
-        for tracker in trackers:
-            self._add(connection, count, tracker, loaded[tracker.name], now)
-        count.counted = {**count.counted, **{one.id: past[one.name] for one in trackers}}
-        count.is_written = True
-        details = entry[entry["action_type"]] | ({"past": call.shown(past)} if call.reads else {})
-        details |= {"counted": [one.name for one in trackers]} if trackers else {}
-        return entry | {entry["action_type"]: details}
+        await self._commit(count)
+        return {**count.counted, **{one.id: count.past[one.name] for one in count.pending("call")}}
 
     def cancel(self, count: Count, if_written: Callable[[], None]) -> None:
         """Leave the call uncounted and unrecorded, unless its transaction has already begun."""
         count.is_cancelled = True
-        self._log.after_commit(lambda: if_written() if count.is_written else None)
+        self._log.after_commit(lambda: None if count.refusal else if_written())
 
-    async def count_success(self, count: Count) -> None:
+    async def count_success(self, decided: TrackedDecision, who: Who) -> None:
         """Count a call that has returned without error. Raises Unavailable."""
+        if (count := Count(decided, who, None)).pending("success"):
+            await self._commit(count)
 
-        def write(trackers: list[Tracker], connection: Connection) -> None:
-            now, call = clock.milliseconds(), count.decided.call
-            for tracker in trackers:
-                loaded = self._load(
-                    connection, tracker, count.who, call.values(tracker.name).digests
-                )
-                self._add(connection, count, tracker, loaded, now)
+    async def _commit(self, count: Count) -> None:
+        await self._log.commit_in_group(self._write, count, count.entry)
+        if count.refusal:
+            raise count.refusal
 
-        if trackers := count.pending("success"):
-            await self._log.write(partial(write, trackers))
+    def _write(self, connection: Connection, counts: list[Count]) -> list[Record]:
+        try:
+            with driver.savepoint(connection):
+                self._count_all(connection, counts)
+        except TrackerFailed as failure:
+            if len(counts) > 1:  # Retry singly, so that only the calls that need it are refused.
+                return [entry for count in counts for entry in self._write(connection, [count])]
+            counts[0].refusal = failure
+        return [count.record(count.entry) for count in counts if count.entry and not count.refusal]
 
-    def _expected_past(self, call: TrackedCall, who: Who, counted: Counted) -> Past | None:
+    def _count_all(self, connection: Connection, counts: list[Count]) -> None:
+        """Each tally is read and written once, however many of the calls it counts."""
+        trackers: dict[Key, Tracker] = {}
+        digests: dict[Key, set[str]] = defaultdict(set)
+        for count in counts:
+            for tracker, values in count.needs.items():
+                trackers[key := count.key(tracker)] = tracker
+                digests[key] |= values.digests
+        loaded, tallies, now = {}, Tallies(), clock.milliseconds()
+        for key, tracker in trackers.items():
+            loaded[key] = self._load(connection, tracker, key, digests[key])
+            tallies.save(key, loaded[key])
+        for count in counts:
+            count.refusal = self._count(count, tallies, now)
+        is_stale = any(count.was_mistaken for count in counts)
+        for key, tracker in trackers.items():
+            if (tally := tallies.load(key, digests[key])).buckets is not loaded[key].buckets:
+                with self._using(tracker.name):
+                    self._store.save(connection, key, tracker.window, loaded[key], tally)
+            if is_stale:  # Otherwise it is ahead, by the calls that are being decided.
+                self._remember(key, tally)
+
+    def _count(self, count: Count, tallies: Tallies, now: int) -> GatewayError | None:
+        """Add one call to the tallies, or give the reason why it must not be forwarded."""
+        before = {
+            tracker: tallies.load(count.key(tracker), values.digests).at(now, tracker.window)
+            for tracker, values in count.needs.items()
+        }
+        policy, limit = count.decided.call.policy, self._settings.max_tracker_values
+        full = [one for one, tally in before.items() if tally.is_full(count.needs[one], limit)]
+        if count.entry:
+            if count.is_cancelled:
+                return Conflict("the call was cancelled")
+            count.past = {
+                one.name: count.counted.get(one.id)
+                or tally.figures(one.window, count.needs[one].digests)
+                for one, tally in before.items()
+            }
+            count.was_mistaken = not count.decided.was_made_on(count.past)
+            if count.was_mistaken and not count.decided.holds_with(count.past):
+                return FiguresChanged("the figures of its trackers keep changing; try again")
+            for name in (one.name for one in full if one in count.pending("call", "success")):
+                if policy.compares_values(name):
+                    what = f'tracker "{name}" would hold too many different values'
+                    limited = self._settings.exceeded("max_tracker_values", what)
+                    return TrackerFailed(name, limited.message)
+        for tracker in count.pending("call" if count.entry else "success"):
+            values = count.needs[tracker]
+            if tracker in full and not policy.compares_values(tracker.name):
+                values = Values(values.sum)  # A budget must not stop for having seen many amounts.
+            tallies.save(count.key(tracker), before[tracker].with_call(tracker, now, values))
+        return None
+
+    def _expect(self, call: TrackedCall, who: Who, counted: Counted) -> Past | None:
+        """The figures that a call will probably meet. The next call's then allow for this one."""
         past, now, expected = {}, clock.milliseconds(), self._expected
         for name in call.reads:
             tracker = call.policy.trackers[name]
@@ -173,44 +236,26 @@ class CallCounter:
                 return None
             figures = expected.figures(tracker, owner, now, call.looked_up(name))
             past[name] = counted.get(tracker.id) or figures
+        for tracker in (call.policy.trackers[name] for name in call.sure_to_count):
+            is_due = tracker.on == "call" and tracker.id not in counted
+            if is_due and (tracker.id, owner := tracker.owner(who)) in expected:
+                expected.count(tracker, owner, now, call.values(tracker.name))
         return past
 
-    def _load(
-        self, connection: Connection, tracker: Tracker, who: Who, digests: Collection[str]
-    ) -> Tally:
-        key = (tracker.id, tracker.owner(who))
-        with self._using(tracker.name):
-            tally = self._store.load(connection, key, digests)
+    def _remember(self, key: Key, tally: Tally) -> None:
         if len(self._expected) > _MAX_EXPECTED:
             self._expected = Tallies()
         self._expected.save(key, tally)
-        return tally
 
-    def _add(
-        self, connection: Connection, count: Count, tracker: Tracker, loaded: Tally, now: int
-    ) -> None:
-        call, key = count.decided.call, (tracker.id, tracker.owner(count.who))
-        tally, values = loaded.at(now, tracker.window), call.values(tracker.name)
-        if self._is_full(tally, values) and not call.policy.compares_values(tracker.name):
-            values = Values(values.sum)  # A budget must not stop for having seen many amounts.
-        tally = tally.with_call(tracker, now, values)
+    def _load(
+        self, connection: Connection, tracker: Tracker, key: Key, digests: Collection[str]
+    ) -> Tally:
         with self._using(tracker.name):
-            self._store.save(connection, key, tracker.window, loaded, tally)
-        self._expected.save(key, tally)
-
-    def _require_room(self, call: TrackedCall, tracker: Tracker, tally: Tally) -> None:
-        name = tracker.name
-        if call.policy.compares_values(name) and self._is_full(tally, call.values(name)):
-            what = f'tracker "{name}" would hold too many different values'
-            raise TrackerFailed(name, self._settings.exceeded("max_tracker_values", what).message)
-
-    def _is_full(self, tally: Tally, values: Values) -> bool:
-        new = len(tally.unseen(values.digests))
-        return new > 0 and tally.distinct + new > self._settings.max_tracker_values
+            return self._store.load(connection, key, digests)
 
     @contextmanager
     def _using(self, name: str) -> Iterator[None]:
-        """Any failure refuses only the call in hand, and not those that share its transaction."""
+        """Any failure refuses only the calls that need the tracker, and not their whole batch."""
         try:
             yield
         except TrackerFailed:

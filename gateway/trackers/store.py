@@ -4,6 +4,7 @@ from collections.abc import Collection, Iterator
 from typing import TypeVar
 
 import msgspec
+from msgspec import structs
 from sqlalchemy import ColumnElement, Connection, Table, delete, select, update
 
 from gateway.keys import Keys
@@ -29,6 +30,7 @@ _SAVE_VALUES = (
     "ON CONFLICT (tracker, owner, digest) DO UPDATE SET bucket = excluded.bucket"
 )
 _VALUES_TO_A_STATEMENT = 200
+_MAX_SAVED = 256
 _decode = msgspec.json.Decoder(tuple[Bucket, ...]).decode
 _column = tracker_tallies.c
 
@@ -38,6 +40,8 @@ class TallyStore:
 
     def __init__(self, keys: Keys) -> None:
         self._keys = keys
+        # What was last saved, with its text. Parsing a full window takes as long as a decision.
+        self._saved: dict[Key, tuple[str, Tally]] = {}
 
     def load(self, connection: Connection, key: Key, digests: Collection[str] = ()) -> Tally:
         """As it is stored, so with any calls that have left the window since."""
@@ -50,7 +54,9 @@ class TallyStore:
             query = f"{_SELECT_VALUES}({', '.join('?' * len(some))})"
             rows = driver.execute(connection, query, (*key, *some))
             sightings |= {by_stored[stored]: bucket for stored, bucket in rows}
-        return Tally.of(_decode(row[0]), sightings)
+        text, saved = self._saved.get(key) or ("", None)
+        tally = saved if saved and text == row[0] else Tally.of(_decode(row[0]))
+        return structs.replace(tally, sightings=sightings)
 
     def save(
         self, connection: Connection, key: Key, window: int | None, loaded: Tally, tally: Tally
@@ -62,8 +68,11 @@ class TallyStore:
             return
         if loaded.buckets and loaded.buckets[0].start < (first := tally.buckets[0].start):
             driver.execute(connection, _DELETE_VALUES, (*key, first - 1))
-        row = (*key, window, tally.leaves(0, window), encode(tally.buckets).decode())
-        driver.execute(connection, _SAVE_TALLY, row)
+        text = encode(tally.buckets).decode()
+        driver.execute(connection, _SAVE_TALLY, (*key, window, tally.leaves(0, window), text))
+        if len(self._saved) >= _MAX_SAVED:
+            self._saved.clear()
+        self._saved[key] = (text, structs.replace(tally, sightings={}))
         for some in _in_parts(list(tally.sightings.items() - loaded.sightings.items())):
             statement = _SAVE_VALUES.format(", ".join(["(?, ?, ?, ?)"] * len(some)))
             rows = ((*key, self._stored(key, digest), bucket) for digest, bucket in some)

@@ -22,7 +22,7 @@ _TRACK += _ON_ECHO.format("track") + ";"
 _LIMITS = {
     "budget": "context.past.spent.sum + context.args.amount > 1000000000000",
     "rate": "context.past.spent.count >= 1000000000",
-    "limit on different values": "!context.past.spent.seen && context.past.spent.distinct > 5000",
+    "limit on different values": "!context.past.spent.seen && context.past.spent.distinct > 9000",
 }
 
 
@@ -30,7 +30,7 @@ def trackers():
     with ExitStack() as running:
         plain = running.enter_context(_gateway())
         for name, limit in _LIMITS.items():
-            with _gateway(limit) as tracked:
+            with _gateway(limit, 1000) as tracked:
                 found = rigs.in_turns([tracked, plain], 16)
             yield rates(f"calls under a {name}", *found, "no tracker", 0.7)
         few, many = (

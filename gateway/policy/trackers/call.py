@@ -43,6 +43,7 @@ class TrackedCall:
             self.requests.append(replace(first, action=TRACK))
         self.reads: dict[str, set[str]] = {}  # The figures, by tracker.
         self.is_tracked = False  # If not, the first requests alone decide it.
+        self.sure_to_count: tuple[str, ...] = ()  # Known, whatever the arguments, to count it.
         for request in self.requests:
             try:
                 policy_slice = policy.select(request.principal, request.action, request.resource)
@@ -50,7 +51,9 @@ class TrackedCall:
                 self.is_tracked = True  # Deciding fails in the same way, and denies.
                 continue
             self.is_tracked |= PAST in policy_slice.accessed_paths.keys
-            self.is_tracked |= request.action == TRACK and bool(policy_slice.rules)
+            if request.action == TRACK and policy_slice.rules:
+                self.is_tracked, fixed = True, policy_slice.fixed_decision
+                self.sure_to_count = fixed.counted if fixed else ()
             for name, figures in policy_slice.figures_read.items():
                 if name in policy.trackers:
                     self.reads.setdefault(name, set()).update(figures)
@@ -58,7 +61,7 @@ class TrackedCall:
 
     def values(self, name: str) -> Values:
         """What it gives a tracker. Nothing, if that is unusable."""
-        found = self._values.get((name, True))
+        found = self._read_values(name, is_counted=True)
         found = found if isinstance(found, Values) else self._read_values(name, is_counted=False)
         return found if isinstance(found, Values) else _NO_VALUES
 
@@ -68,17 +71,24 @@ class TrackedCall:
 
     def decide(self, past: Past) -> "TrackedDecision":
         """`past` has the figures of each tracker in `reads`."""
-        prepared = [prepare(self.policy, replace(one, past=past)) for one in self.requests]
-        decisions = [
-            (request.action, one if isinstance(one, Decision) else evaluate_batch([one])[0])
-            for request, one in zip(self.requests, prepared, strict=True)
-        ]
-        tracking = decisions[-1][1] if decisions[-1][0] == TRACK else None
+        prepared = self.prepare(past)
+        found = [one if isinstance(one, Decision) else evaluate_batch([one])[0] for one in prepared]
+        return self.combine(past, prepared, found)
+
+    def prepare(self, past: Past) -> list[PreparedRequest | Decision]:
+        """The first half of `decide`, for each of `requests`."""
+        for request in self.requests:
+            request.past = past
+        return [prepare(self.policy, request) for request in self.requests]
+
+    def combine(
+        self, past: Past, prepared: Sequence[PreparedRequest | Decision], found: list[Decision]
+    ) -> "TrackedDecision":
+        """The second half, given the decision that was `found` for each request."""
+        decisions = {one.action: its for one, its in zip(self.requests, found, strict=True)}
+        tracking = decisions.pop(TRACK, None)
         counted = tracking.counted if tracking else ()
-        action, decision = max(
-            (pair for pair in decisions if pair[0] != TRACK),
-            key=lambda one: one[1].outcome.strictness,
-        )
+        action, decision = max(decisions.items(), key=lambda one: one[1].outcome.strictness)
         looked_up = (name for name, figures in self.reads.items() if "seen" in figures)
         values = [self._read_values(name, is_counted=True) for name in counted]
         values += [self._read_values(name, is_counted=name in counted) for name in looked_up]
@@ -147,14 +157,15 @@ class TrackedDecision:
     track_rules: tuple[str, ...]  # Those that matched.
     _tests: list["_TestsOfFigures"]
 
-    def holds_with(self, past: Past) -> bool:
-        """Whether these figures give the same decision. It is quick enough for a transaction."""
-        if all(
+    def was_made_on(self, past: Past) -> bool:
+        return all(
             getattr(past[name], key) == getattr(self.past[name], key)
             for name, figures in self.call.reads.items()
             for key in figures
-        ):
-            return True
+        )
+
+    def holds_with(self, past: Past) -> bool:
+        """Whether other figures give the same decision. It is quick enough for a transaction."""
         try:
             return all(one.results(self.past) == one.results(past) for one in self._tests)
         except (Unusable, *FAILURES):

@@ -61,12 +61,12 @@ class Tally(Struct, frozen=True):
     sightings: dict[str, int] = {}
 
     @classmethod
-    def of(cls, buckets: tuple[Bucket, ...], sightings: dict[str, int] | None = None) -> "Tally":
+    def of(cls, buckets: tuple[Bucket, ...]) -> "Tally":
         count, total, distinct = 0, Decimal(0), 0
         for bucket in buckets:
             count, distinct = count + bucket.count, distinct + bucket.distinct
             total = EXACT.add(total, bucket.sum)
-        return cls(buckets, count, total, distinct, sightings or {})
+        return cls(buckets, count, total, distinct)
 
     def at(self, now: int, window: int | None) -> "Tally":
         """Without the calls that have left the window."""
@@ -90,6 +90,11 @@ class Tally(Struct, frozen=True):
         if not self.buckets:
             return set(digests)
         return {one for one in digests if self.sightings.get(one, -1) < self.buckets[0].start}
+
+    def is_full(self, values: Values, limit: int) -> bool:
+        """Whether a call with these values would take it past a limit on different values."""
+        new = len(self.unseen(values.digests))
+        return new > 0 and self.distinct + new > limit
 
     def with_call(self, tracker: Tracker, now: int, values: Values) -> "Tally":
         buckets, new = list(self.buckets), self.unseen(values.digests)
