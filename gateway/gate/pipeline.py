@@ -234,8 +234,8 @@ class Gate:
                 continue  # The server refused its session, and ran nothing. An approval holds.
 
             # 7. Finish.
-            if authorization.tracked and _is_success(reply.result):
-                await self._count_success(call, authorization.tracked)
+            if (tracked := authorization.tracked) and _is_success(reply.result):
+                await self._count_success(call, tracked)
             # Refused a further round: the server asks for what it may not have, or cannot get.
             reply = await self._forwarder.finish(authorized, reply)
             call.state = reply.state

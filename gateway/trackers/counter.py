@@ -16,7 +16,7 @@ from gateway import clock
 from gateway.audit.log import AuditLog
 from gateway.audit.records import Record
 from gateway.errors import Conflict, GatewayError, Unavailable
-from gateway.policy.compile.trackers import On, Tracker
+from gateway.policy.compile.trackers import Tracker
 from gateway.policy.context.past import Past
 from gateway.policy.decision import Outcome
 from gateway.policy.trackers.call import TrackedCall, TrackedDecision
@@ -24,6 +24,7 @@ from gateway.policy.trackers.tally import Figures, Key, Tallies, Tally, Values
 from gateway.settings import Settings
 from gateway.store import driver
 from gateway.store.database import Database
+from gateway.trackers.expected import ExpectedFigures
 from gateway.trackers.store import TallyStore
 
 logger = logging.getLogger(__name__)
@@ -32,8 +33,6 @@ Who = Mapping[str, str]  # The caller, as an audit record names it.
 # By tracker id: the figures from before a call was counted. Its later rounds are judged on these.
 Counted = Mapping[str, Figures]
 NOT_COUNTED: Counted = {}
-
-_MAX_EXPECTED = 4096  # Tallies and values.
 
 
 class FiguresChanged(Conflict):
@@ -59,36 +58,32 @@ class Count:
         counted: Counted = NOT_COUNTED,
     ) -> None:
         self.decided = decided
-        self.who = who
         self.entry = entry
         self.counted = counted
         self.is_cancelled = False
-        call = decided.call
-        # The trackers that its transaction loads, each with the call's values.
-        self.needs = {
-            call.policy.trackers[name]: call.looked_up(name) for name in call.reads if entry
-        }
-        pending = self.pending("call", "success") if entry else self.pending("success")
-        self.needs |= {tracker: call.values(tracker.name) for tracker in pending}
+        call, on = decided.call, "call" if entry else "success"
+        pending = [one for one in decided.counted_by if one.id not in counted]
+        self.due = [one for one in pending if one.on == on]  # These count it now.
+        self.needs_room = pending if entry else []
+        # The trackers that its transaction loads, each with its key and the call's values.
+        self.needs: dict[Tracker, tuple[Key, Values]] = {}
+        for tracker in self.needs_room or self.due:
+            self.needs[tracker] = tracker.key(who), call.values(tracker.name)
+        for name in call.reads if entry else ():
+            if (tracker := call.policy.trackers[name]) not in self.needs:
+                self.needs[tracker] = tracker.key(who), call.looked_up(name)
         # The transaction sets these.
         self.past: Past = {}
         self.was_mistaken = False  # It was decided on other figures.
         self.refusal: GatewayError | None = None
-
-    def key(self, tracker: Tracker) -> Key:
-        return tracker.id, tracker.owner(self.who)
-
-    def pending(self, *on: On) -> list[Tracker]:
-        trackers = self.decided.counted_by
-        return [one for one in trackers if one.on in on and one.id not in self.counted]
 
     def record(self, entry: Record) -> Record:
         """With the figures that the call was counted on, and the trackers that counted it."""
         call, details = self.decided.call, dict(entry[entry["action_type"]])
         if call.reads:
             details["past"] = call.shown(self.past)
-        if trackers := self.pending("call"):
-            details["counted"] = [tracker.name for tracker in trackers]
+        if self.due:
+            details["counted"] = [tracker.name for tracker in self.due]
         return entry | {entry["action_type"]: details}
 
 
@@ -102,8 +97,7 @@ class CallCounter:
         self._log = log
         self._store = store
         self._settings = settings
-        # As last read, with the calls that are about to be counted. Nothing is exact because of it.
-        self._expected = Tallies()
+        self._expected = ExpectedFigures()
         self._last_problem = ""
 
     async def decide(
@@ -118,8 +112,7 @@ class CallCounter:
             decided = await judge(expected)
             if decided.decision.outcome is Outcome.ALLOW or not call.reads:
                 return decided
-        past = await self.read(call, who, counted)
-        return decided if past == expected else await judge(past)
+        return await judge(await self.read(call, who, counted))
 
     async def read(
         self, call: TrackedCall, who: Who, counted: Counted = NOT_COUNTED, now: int | None = None
@@ -130,9 +123,10 @@ class CallCounter:
             past, time = {}, now or clock.milliseconds()
             for name in call.reads:
                 tracker, digests = call.policy.trackers[name], call.looked_up(name).digests
-                key = (tracker.id, tracker.owner(who))
-                self._remember(key, tally := self._load(connection, tracker, key, digests))
-                tally = tally.at(time, tracker.window)
+                key = tracker.key(who)
+                tally = self._load(connection, tracker, key, digests).at(time, tracker.window)
+                if now is None:
+                    self._expected.correct(key, tally, digests)
                 past[name] = counted.get(tracker.id) or tally.figures(tracker.window, digests)
             return past
 
@@ -147,7 +141,7 @@ class CallCounter:
         Raises FiguresChanged or TrackerFailed, and then nothing of it is written.
         """
         await self._commit(count)
-        return {**count.counted, **{one.id: count.past[one.name] for one in count.pending("call")}}
+        return {**count.counted, **{one.id: count.past[one.name] for one in count.due}}
 
     def cancel(self, count: Count, if_written: Callable[[], None]) -> None:
         """Leave the call uncounted and unrecorded, unless its transaction has already begun."""
@@ -156,8 +150,8 @@ class CallCounter:
 
     async def count_success(self, decided: TrackedDecision, who: Who) -> None:
         """Count a call that has returned without error. Raises Unavailable."""
-        if (count := Count(decided, who, None)).pending("success"):
-            await self._commit(count)
+        if any(tracker.on == "success" for tracker in decided.counted_by):
+            await self._commit(Count(decided, who, None))
 
     async def _commit(self, count: Count) -> None:
         await self._log.commit_in_group(self._write, count, count.entry)
@@ -179,8 +173,8 @@ class CallCounter:
         trackers: dict[Key, Tracker] = {}
         digests: dict[Key, set[str]] = defaultdict(set)
         for count in counts:
-            for tracker, values in count.needs.items():
-                trackers[key := count.key(tracker)] = tracker
+            for tracker, (key, values) in count.needs.items():
+                trackers[key] = tracker
                 digests[key] |= values.digests
         loaded, tallies, now = {}, Tallies(), clock.milliseconds()
         for key, tracker in trackers.items():
@@ -194,58 +188,49 @@ class CallCounter:
                 with self._using(tracker.name):
                     self._store.save(connection, key, tracker.window, loaded[key], tally)
             if is_stale:  # Otherwise it is ahead, by the calls that are being decided.
-                self._remember(key, tally)
+                self._expected.correct(key, tally.at(now, tracker.window), digests[key])
 
     def _count(self, count: Count, tallies: Tallies, now: int) -> GatewayError | None:
         """Add one call to the tallies, or give the reason why it must not be forwarded."""
-        before = {
-            tracker: tallies.load(count.key(tracker), values.digests).at(now, tracker.window)
-            for tracker, values in count.needs.items()
-        }
         policy, limit = count.decided.call.policy, self._settings.max_tracker_values
-        full = [one for one, tally in before.items() if tally.is_full(count.needs[one], limit)]
-        if count.entry:
-            if count.is_cancelled:
-                return Conflict("the call was cancelled")
-            count.past = {
-                one.name: count.counted.get(one.id)
-                or tally.figures(one.window, count.needs[one].digests)
-                for one, tally in before.items()
-            }
-            count.was_mistaken = not count.decided.was_made_on(count.past)
-            if count.was_mistaken and not count.decided.holds_with(count.past):
-                return FiguresChanged("the figures of its trackers keep changing; try again")
-            for name in (one.name for one in full if one in count.pending("call", "success")):
-                if policy.compares_values(name):
-                    what = f'tracker "{name}" would hold too many different values'
+        past, after = {}, []
+        for tracker, (key, values) in count.needs.items():
+            tally = tallies.load(key, values.digests).at(now, tracker.window)
+            earlier = count.counted.get(tracker.id)
+            past[tracker.name] = earlier or tally.figures(tracker.window, values.digests)
+            kept = values
+            if tally.is_full(values, limit):
+                if not policy.compares_values(tracker.name):
+                    kept = Values(values.sum)  # A budget must not stop for seeing many amounts.
+                elif tracker in count.needs_room:
+                    what = f'tracker "{tracker.name}" would hold too many different values'
                     limited = self._settings.exceeded("max_tracker_values", what)
-                    return TrackerFailed(name, limited.message)
-        for tracker in count.pending("call" if count.entry else "success"):
-            values = count.needs[tracker]
-            if tracker in full and not policy.compares_values(tracker.name):
-                values = Values(values.sum)  # A budget must not stop for having seen many amounts.
-            tallies.save(count.key(tracker), before[tracker].with_call(tracker, now, values))
+                    return TrackerFailed(tracker.name, limited.message)
+            if tracker in count.due:
+                after.append((key, tally.with_call(tracker, now, kept)))
+        if count.is_cancelled:
+            return Conflict("the call was cancelled")
+        count.past = past
+        count.was_mistaken = count.entry is not None and not count.decided.was_made_on(past)
+        if count.was_mistaken and not count.decided.holds_with(past):
+            return FiguresChanged("the figures of its trackers keep changing; try again")
+        for key, tally in after:
+            tallies.save(key, tally)
         return None
 
     def _expect(self, call: TrackedCall, who: Who, counted: Counted) -> Past | None:
         """The figures that a call will probably meet. The next call's then allow for this one."""
-        past, now, expected = {}, clock.milliseconds(), self._expected
+        past, policy = {}, call.policy
         for name in call.reads:
-            tracker = call.policy.trackers[name]
-            if (tracker.id, owner := tracker.owner(who)) not in expected:
+            tracker, digests = policy.trackers[name], call.looked_up(name).digests
+            if not (figures := self._expected.get(tracker.key(who), digests)):
                 return None
-            figures = expected.figures(tracker, owner, now, call.looked_up(name))
             past[name] = counted.get(tracker.id) or figures
-        for tracker in (call.policy.trackers[name] for name in call.sure_to_count):
-            is_due = tracker.on == "call" and tracker.id not in counted
-            if is_due and (tracker.id, owner := tracker.owner(who)) in expected:
-                expected.count(tracker, owner, now, call.values(tracker.name))
+        for name in call.sure_to_count:
+            if (tracker := policy.trackers[name]).on == "call" and tracker.id not in counted:
+                compares = policy.compares_values(name)
+                self._expected.add(tracker.key(who), call.values(name), with_digests=compares)
         return past
-
-    def _remember(self, key: Key, tally: Tally) -> None:
-        if len(self._expected) > _MAX_EXPECTED:
-            self._expected = Tallies()
-        self._expected.save(key, tally)
 
     def _load(
         self, connection: Connection, tracker: Tracker, key: Key, digests: Collection[str]

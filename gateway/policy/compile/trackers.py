@@ -22,7 +22,7 @@ _KNOWN = (*TRACKER_ANNOTATIONS, "id", "reason")
 _OWNER_FIELDS = {"sandbox": "sandbox_id", "user": "username", "profile": "profile"}
 
 
-class Tracker(Struct, frozen=True, dict=True):
+class Tracker(Struct, frozen=True, dict=True, cache_hash=True):
     """A named memory of calls. Its `track` rules say which calls it counts."""
 
     name: str
@@ -47,6 +47,10 @@ class Tracker(Struct, frozen=True, dict=True):
     def owner(self, who: Mapping[str, str]) -> str:
         """Whose memory a call belongs to. `who` names the caller as an audit record does."""
         return "gateway" if self.per == "gateway" else f"{self.per}:{who[_OWNER_FIELDS[self.per]]}"
+
+    def key(self, who: Mapping[str, str]) -> tuple[str, str]:
+        """What the tally that a call belongs to is stored under."""
+        return self.id, self.owner(who)
 
 
 def parse_tracker(file: str, statement: Statement, found: Mapping[str, str]) -> Tracker:

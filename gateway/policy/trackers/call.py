@@ -40,7 +40,8 @@ class TrackedCall:
         self.requests = list(requests)
         first = requests[0]
         if is_countable and first.resource.uid.type != PRIMORDIAL:  # Its inner calls are counted.
-            self.requests.append(replace(first, action=TRACK))
+            given = (first.resource, first.arguments, first.input_schema, first.time)
+            self.requests.append(Request(first.principal, TRACK, *given, first.real_path))
         self.reads: dict[str, set[str]] = {}  # The figures, by tracker.
         self.is_tracked = False  # If not, the first requests alone decide it.
         self.sure_to_count: tuple[str, ...] = ()  # Known, whatever the arguments, to count it.

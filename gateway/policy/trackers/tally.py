@@ -93,8 +93,8 @@ class Tally(Struct, frozen=True):
 
     def is_full(self, values: Values, limit: int) -> bool:
         """Whether a call with these values would take it past a limit on different values."""
-        new = len(self.unseen(values.digests))
-        return new > 0 and self.distinct + new > limit
+        room = max(0, limit - self.distinct)
+        return len(values.digests) > room and len(self.unseen(values.digests)) > room
 
     def with_call(self, tracker: Tracker, now: int, values: Values) -> "Tally":
         buckets, new = list(self.buckets), self.unseen(values.digests)
@@ -135,12 +135,6 @@ class Tallies:
     def __init__(self) -> None:
         self._tallies: dict[Key, Tally] = {}
         self._sightings: dict[tuple[Key, str], int] = {}
-
-    def __contains__(self, key: Key) -> bool:
-        return key in self._tallies
-
-    def __len__(self) -> int:
-        return len(self._tallies) + len(self._sightings)
 
     def load(self, key: Key, digests: Collection[str] = ()) -> Tally:
         known = {one: at for one in digests if (at := self._sightings.get((key, one))) is not None}

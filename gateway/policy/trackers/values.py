@@ -1,9 +1,7 @@
 """Reads the values that a call gives a tracker: those of the arguments that its `@value` names."""
 
 import hashlib
-from collections.abc import Iterator
 from decimal import Decimal
-from functools import reduce
 from typing import Any
 
 from gateway.policy.context.accessed import AccessedPaths
@@ -15,6 +13,7 @@ from gateway.protocol import Json, encode
 from gateway.text import MASK
 
 _CONTAINERS = frozenset({"array", "object"})
+_NOT_ACCESSED = AccessedPaths()
 
 _Found = list[tuple[Path, Any]]  # The value is None where an item of a list lacks it.
 
@@ -32,22 +31,25 @@ class ValueReader:
         """Raises Unusable. Only a call that is counted must have a value for the sum."""
 
         def read(reading: Reading) -> tuple[Reading, _Found]:
-            reading.rule, shape = self._rule, shape_of(self._schema, input_schema)
-            each = (list(_find(reading, arguments, shape, names, ())) for names in self._paths)
-            given = (found for found in each if any(value is not None for _, value in found))
-            return reading, [one for found in given for one in found]
+            reading.rule, shape, found = self._rule, shape_of(self._schema, input_schema), _Found()
+            for names in self._paths:
+                each = _find(reading, arguments, shape, names, ())
+                found += each if any(value is not None for _, value in each) else []
+            return reading, found
 
         (reading, found), *others = each_reading(read)
         if any(other != found for _, other in others):
             doubt = "can be read in more than one way; give it, as the tool's schema has it"
             raise reading.unusable(next(iter(reading.ambiguities)).path, doubt)
-        if self._is_summed and is_counted:
-            for path, value in found or [(self._expected(input_schema), None)]:
-                if problem := _why_not_added(value):
-                    raise reading.unusable(path, f"{problem}, and a tracker adds it up")
-        numbers = (Decimal(repr(value)) for _, value in found if not _why_not_added(value))
-        digests = frozenset(_digest(value) for _, value in found if value is not None)
-        return Values(reduce(EXACT.add, numbers, Decimal(0)), digests)
+        total, digests = Decimal(0), set()
+        for path, value in found or [(self._expected(input_schema), None)]:
+            if not (problem := _why_not_added(value)):
+                total = EXACT.add(total, Decimal(repr(value)))
+            elif self._is_summed and is_counted:
+                raise reading.unusable(path, f"{problem}, and a tracker adds it up")
+            if value is not None:
+                digests.add(_digest(value))
+        return Values(total, frozenset(digests))
 
     def _expected(self, input_schema: Any) -> Path:
         """The name that this tool has for the value."""
@@ -55,25 +57,24 @@ class ValueReader:
         return next((path for path in self._paths if shape.declares(path[0])), self._paths[0])
 
 
-def _find(
-    reading: Reading, value: Any, shape: Shape, names: tuple[str, ...], path: Path
-) -> Iterator[tuple[Path, Any]]:
+def _find(reading: Reading, value: Any, shape: Shape, names: tuple[str, ...], path: Path) -> _Found:
     if path and value is not None:
         value = reading.typed(value, _CONTAINERS, shape, path)
     if isinstance(value, list):
-        for position, item in enumerate(value):
-            yield from _find(reading, item, shape.item(), names, (*path, position))
-    elif value is None or (not names and not isinstance(value, dict)):
-        yield (*path, *names), value
-    elif not names or not isinstance(value, dict):
+        items = ((item, (*path, position)) for position, item in enumerate(value))
+        return [one for item, at in items for one in _find(reading, item, shape.item(), names, at)]
+    if value is None or (not names and not isinstance(value, dict)):
+        return [((*path, *names), value)]
+    if not names or not isinstance(value, dict):
         raise reading.wrong_type(value, ["object"] if names else ["number", "string"], path)
-    elif shape.may_take(names[0]):  # One that the server ignores could pass for a look-up.
-        reading.check_letter_case(value, names[:1], shape, path)
-        members = reading.members(value, names[:1], AccessedPaths(), shape, path)
-        key, inner, is_default = next(iter(members), (names[0], None, False))
-        if is_default and MASK.encode() in encode(inner):
-            raise reading.masked_default((*path, key))
-        yield from _find(reading, inner, shape.key(key), names[1:], (*path, key))
+    if not shape.may_take(names[0]):  # One that the server ignores could pass for a look-up.
+        return []
+    reading.check_letter_case(value, names[:1], shape, path)
+    members = list(reading.members(value, names[:1], _NOT_ACCESSED, shape, path))
+    key, inner, is_default = members[0] if members else (names[0], None, False)
+    if is_default and MASK.encode() in encode(inner):
+        raise reading.masked_default((*path, key))
+    return _find(reading, inner, shape.key(key), names[1:], (*path, key))
 
 
 def _why_not_added(value: Any) -> str | None:
