@@ -50,6 +50,7 @@ def test_the_wheel_runs_the_demo_and_carries_the_starter(install, tmp_path, monk
     monkeypatch.setenv("CEDARGATE_KEYS_DIR", str(tmp_path / "home"))
     shown = run(cedargate, "demo", cwd=tmp_path)
     assert "policy denied shop/refund_order" in shown
+    assert "over today's budget" in shown
     assert "are intact" in shown
     assert not (tmp_path / "home").exists()
 

@@ -16,7 +16,7 @@ from gateway.cli.output import labelled, say
 def demo(
     keep: Annotated[bool, Option("--keep", help="Keep serving until interrupted.")] = False,
 ) -> None:
-    """Show a live load, a filtered list, a denial, an approval and the verified log."""
+    """Show a live load, a filtered list, a denial, an approval, a budget and the verified log."""
     from gateway.cli.demo.tour import tour
     from gateway.home import Home
     from gateway.serving import in_background

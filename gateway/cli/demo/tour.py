@@ -24,8 +24,7 @@ _TIMEOUT_SECONDS = 30
 
 def tour(api: Api) -> Json:
     """Run the demo, and return its sandbox."""
-    rules = (_HERE / "policy.cedar").read_text()
-    api.put("/policy", {"files": {"policies/demo.cedar": rules}})
+    rules = _apply(api, "policy.cedar")
     _step("1. The policy. Whatever it does not permit is denied.", *rules.splitlines())
 
     arguments = ["-I", str(_HERE / "shop.py")]
@@ -60,8 +59,9 @@ async def _act_as_agent(api: Api, sandbox: Json, offered: list[str]) -> None:
         _expect(failed and text.startswith("policy denied"), "the large refund should be denied")
 
         await _seek_approval(api, agent)
+        await _spend_budget(api, agent)
         failed, text = await _call(agent, "get_order", order="A-1001")
-        _expect(not failed and json.loads(text)["refunded"] == 240, "$240 should be refunded")
+        _expect(not failed and json.loads(text)["refunded"] == 440, "$440 should be refunded")
 
 
 async def _load_live(api: Api, agent: Client, offered: list[str]) -> None:
@@ -95,6 +95,20 @@ async def _seek_approval(api: Api, agent: Client) -> None:
     _expect(not failed, "the approved refund should be allowed")
 
 
+async def _spend_budget(api: Api, agent: Client) -> None:
+    rules = _apply(api, "policy.cedar", "budget.cedar")
+    _step("6. Two more rules set a budget for each user, and it runs out.", *rules.splitlines(), "")
+    refused = [(await _call(agent, "refund_order", order="A-1001", dollars=100))[0] for _ in "abc"]
+    _expect(refused == [False, False, True], "only the third refund should be over the budget")
+
+
+def _apply(api: Api, *names: str) -> str:
+    """Put these files in force. Gives the text of the last."""
+    files = {f"policies/{name}": (_HERE / name).read_text() for name in names}
+    api.put("/policy", {"files": files})
+    return files[f"policies/{names[-1]}"]
+
+
 async def _tools(agent: Client) -> list[str]:
     return [tool.name for tool in (await agent.list_tools()).tools]
 
@@ -111,10 +125,11 @@ def _review(api: Api) -> None:
         lines = response.read().splitlines()
     found = api.get("/audit/records", sandbox=_SANDBOX)
     found["records"] = [entry for entry in found["records"] if "decision" in entry]
-    _step("6. Each decision was recorded.", *record_table(found))
+    _step("7. Each decision was recorded.", *record_table(found))
     calls = [entry for entry in found["records"] if entry["action_type"] == "tool_invocation"]
     rules = [entry["policy_rule"] for entry in calls]
-    expected = ["refunds", "refund-limit", "large-refunds", "large-refunds", "read-only"]
+    expected = ["refunds", "refund-limit", "large-refunds", "large-refunds"]
+    expected += ["refunds", "refunds", "budget", "read-only"]
     _expect(rules == expected, "each call should have its record")
 
     keys = from_pem(api.get("/audit/key")["pem"].encode())
@@ -123,9 +138,9 @@ def _review(api: Api) -> None:
         (line.replace(b"DECISION_DENY", b"DECISION_ALLOW") for line in lines), keys
     )
     _step(
-        "7. A reviewer verifies the exported log with the public key alone.",
+        "8. A reviewer verifies the exported log with the public key alone.",
         f"as exported:             {intact.message}",
-        f"with the denial edited:  {edited.message}",
+        f"with a denial edited:    {edited.message}",
     )
     _expect(intact.ok and not edited.ok, "only the unedited log should verify")
 

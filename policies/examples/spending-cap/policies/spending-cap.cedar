@@ -1,4 +1,4 @@
-// Each payment is capped. Rules see one call at a time, so this is no budget over many calls.
+// Each payment is capped. The daily-budget recipe limits their sum.
 @id("payments")
 permit (
   principal,
