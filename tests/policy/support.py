@@ -46,6 +46,11 @@ def unless_approved(condition="true", action="invokeTool"):
     return '@unlessApproved("check") ' + forbid(condition, action)
 
 
+def track(annotations, condition="true", resource="resource"):
+    scope = f'principal, action == MCP::Action::"track", {resource}'
+    return f"{annotations} permit ({scope}) when {{ {condition} }};"
+
+
 def tool(name="t", server=SERVER, reviewed=True, **hints):
     return vocabulary.tool(server, {"name": name, "annotations": hints}, reviewed=reviewed)
 
