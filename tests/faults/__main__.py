@@ -62,6 +62,7 @@ def _counts(evidence):
         "results": sum(call.has_succeeded for call in calls),
         "denials": sum(bool(call.denial) for call in calls),
         "refused, cut off or unread": sum(not call.was_served for call in calls),
+        "budgets that ran out": len({c.tool for c in calls if c.denial and c.is_allowed is None}),
         "records": len(evidence.log),
         "processes": len(evidence.process_ids),
         "children that escaped a kill during their server's start": evidence.escaped_children,

@@ -5,6 +5,7 @@ from collections import Counter
 
 from gateway.audit.signatures import from_pem
 from gateway.audit.verify import verify_lines
+from tests.faults.rig import BUDGET, PAYING_TOOLS
 from tests.harness.gateway import _CRASH
 from tests.harness.support import is_running
 
@@ -12,7 +13,7 @@ ALLOW, DENY = "AUDIT_DECISION_ALLOW", "AUDIT_DECISION_DENY"
 
 
 def no_denied_call_arrived(evidence):
-    allowed = {call.marker for call in evidence.calls if call.is_allowed}
+    allowed = {call.marker for call in evidence.calls if call.is_allowed is not False}
     for arrival in evidence.arrivals:
         if _marker(arrival) not in allowed:
             yield f"{_marker(arrival)} reached {arrival['server']}"
@@ -34,6 +35,25 @@ def every_arrival_has_its_record(evidence):
             not in recorded
         ):
             yield f"{_marker(arrival)} reached {arrival['server']} with no record that allows it"
+
+
+def no_budget_is_overspent(evidence):
+    spent = Counter()
+    for arrival in evidence.arrivals:
+        spent[arrival["name"]] += arrival["arguments"].get("amount", 0)
+    for tool in PAYING_TOOLS:
+        if spent[tool] > BUDGET:
+            yield f"payments of {spent[tool]} reached {tool}"
+
+
+def trackers_agree_with_the_log(evidence):
+    allowed = Counter()
+    for details in (record["tool_invocation"] for record in _decisions(evidence, ALLOW)):
+        for tracker in details.get("counted", ()):
+            allowed[tracker] += details["arguments"]["amount"]
+    for tool in PAYING_TOOLS:
+        if evidence.tracked[tool] != allowed[tool]:
+            yield f"{tool} holds {evidence.tracked[tool]}, and its records {allowed[tool]}"
 
 
 def every_answer_is_the_callers_own(evidence):
@@ -102,6 +122,8 @@ CHECKS = (
     no_denied_call_arrived,
     no_call_arrived_twice,
     every_arrival_has_its_record,
+    no_budget_is_overspent,
+    trackers_agree_with_the_log,
     every_answer_is_the_callers_own,
     no_outcome_is_lost,
     the_log_verifies,

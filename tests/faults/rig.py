@@ -16,6 +16,9 @@ from tests.harness.scripted import ScriptedServer, tool
 from tests.harness.support import is_running
 
 SERVERS = ("shared", "forking", "remote")
+# Many small budgets, one for each tool, so that some budget is about to run out at every fault.
+BUDGET = 1000
+PAYING_TOOLS = [f"pay{number}" for number in range(40)]
 _SETTINGS = {
     "database_timeout": 0.2,
     "max_calls_in_flight": 32,
@@ -28,6 +31,14 @@ when { resource.name like "*erase" };
 forbid (principal, action == MCP::Action::"invokeTool", resource)
 when { context.args has edition && context.args.edition < %d };
 """
+_BUDGET_RULES = """
+@track("{tool}") @per("user") @within("24h") @value("amount")
+permit (principal, action == MCP::Action::"track", resource == MCP::Tool::"{tool}");
+@id("budget-{tool}")
+forbid (principal, action == MCP::Action::"invokeTool", resource == MCP::Tool::"{tool}")
+when {{ context.past.{tool}.sum + context.args.amount > {budget} }};
+"""
+_BUDGETS = "".join(_BUDGET_RULES.format(tool=one, budget=BUDGET) for one in PAYING_TOOLS)
 _PROFILES = {"entities/profiles.yaml": "default:\n  record_arguments: true\n"}
 # The child holds the server's pipes, and would outlive it. Both ids are noted in the file $0.
 _FORK_FIRST = 'sleep 60 & echo $$ $! >> "$0"; exec "$@"'
@@ -79,9 +90,10 @@ class Rig(ExitStack):
         gateway.add_server(self.start_remote(), name="remote")
         self.bystanders = [gateway.create_sandbox(*SERVERS, name=f"calm-{n}") for n in "abc"]
         self.noisy = gateway.create_sandbox(*SERVERS, name="noisy")
+        self.payers = [gateway.create_sandbox(*SERVERS, name=f"pay-{n}", user="ann") for n in "ab"]
 
     def apply_next_policy(self):
-        self.gateway.apply_policy(ALLOW_ALL + _RULES % (self.edition + 1), _PROFILES)
+        self.gateway.apply_policy(ALLOW_ALL + _BUDGETS + _RULES % (self.edition + 1), _PROFILES)
         self.edition += 1
 
     def start_remote(self):
@@ -117,7 +129,7 @@ class Rig(ExitStack):
 
     def _server(self, name, **script):
         (folder := self.folder / name).mkdir(exist_ok=True)
-        tools = tool("echo"), tool("erase"), tool("large", "large")
+        tools = tool("echo"), tool("erase"), tool("large", "large"), *map(tool, PAYING_TOOLS)
         server = KillableServer(folder, *tools, versions=self._versions[name], **script)
         self.servers[name] = self.enter_context(closing(server))
         return server

@@ -29,6 +29,7 @@ class Evidence:
     calls: list[Call]
     arrivals: list[dict]  # From the servers' own journals: `server`, `name` and `arguments`.
     bystanders: list[str]
+    tracked: dict[str, int]  # By tracker, the sum that the gateway holds at the end.
     log: list[bytes]
     public_key: str
     stored_verdict: dict
@@ -51,6 +52,7 @@ def run_round(folder, seed, number, kinds=None):
         with traffic.steady(random):
             unserved = _unserved(traffic)
             assert not unserved, f"not served before any fault: {unserved}; {traffic.calls[-1]}"
+            wait_for(lambda: traffic.spent_budgets, "a budget to run out")
             for kind in kinds:
                 time.sleep(random.uniform(0, 0.1))
                 began = time.monotonic()
@@ -61,6 +63,7 @@ def run_round(folder, seed, number, kinds=None):
             _allow_time(lambda: not _has_open_calls(gateway))
         log = gateway.export().splitlines(keepends=True)
         public_key, verdict = gateway.api("GET", "/audit/key")["pem"], gateway.verify()
+        figures = gateway.api("GET", "/trackers", user="ann")["figures"]
         rig.children()
         exit_status = gateway.stop()
         escaped = rig.end_escaped_children() if "kill_gateway" in kinds else 0
@@ -74,6 +77,7 @@ def run_round(folder, seed, number, kinds=None):
                 for call in server.calls()
             ],
             bystanders=[sandbox.name for sandbox in rig.bystanders],
+            tracked={one["tracker"]: one["sum"] for one in figures},
             log=log,
             public_key=public_key,
             stored_verdict=verdict,

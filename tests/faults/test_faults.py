@@ -10,6 +10,7 @@ import pytest
 from tests.faults import __main__ as command
 from tests.faults import checks
 from tests.faults.injections import FAULTS
+from tests.faults.rig import BUDGET
 from tests.faults.rounds import run_round
 
 DOCTORINGS = []
@@ -23,7 +24,7 @@ def evidence(tmp_path_factory):
 def test_a_round_with_every_kind_of_fault(evidence):
     assert checks.problems(evidence) == []
     assert [fault.kind for fault in evidence.faults] == list(FAULTS)
-    assert {call.tool for call in evidence.calls if call.denial} == {"echo", "erase"}
+    assert {call.tool for call in evidence.calls if call.denial} >= {"echo", "erase", "pay0"}
     assert {arrival["server"] for arrival in evidence.arrivals} == {"shared", "forking", "remote"}
 
 
@@ -81,6 +82,17 @@ def the_record_denies(evidence):
 @caught_by(checks.every_arrival_has_its_record)
 def other_arguments_arrive(evidence):
     evidence.arrivals[0]["arguments"]["more"] = 1
+
+
+@caught_by(checks.no_budget_is_overspent)
+def refused_payments_arrive(evidence):
+    refused = [call for call in denials(evidence) if call.denial["rule"] == "budget-pay0"]
+    evidence.arrivals += [{"name": "pay0", "arguments": refused[0].arguments}] * BUDGET
+
+
+@caught_by(checks.trackers_agree_with_the_log)
+def a_tracker_forgets(evidence):
+    evidence.tracked["pay0"] -= 1
 
 
 @caught_by(checks.every_answer_is_the_callers_own)

@@ -11,7 +11,7 @@ from random import Random
 
 import httpx2
 
-from tests.faults.rig import SERVERS
+from tests.faults.rig import PAYING_TOOLS, SERVERS
 from tests.harness.client import ERAS
 from tests.relay.support import call_message
 
@@ -25,7 +25,7 @@ class Call:
     server: str
     tool: str
     arguments: dict
-    is_allowed: bool
+    is_allowed: bool | None  # None for a payment, since that depends on the others.
     request_id: int = 0
     began: float = field(default_factory=time.monotonic)
     ended: float | None = None
@@ -51,6 +51,8 @@ class Call:
     @property
     def was_served(self):
         """It got what it would get with no fault."""
+        if self.is_allowed is None:
+            return self.has_succeeded or bool(self.denial)
         return self.has_succeeded if self.is_allowed else bool(self.denial)
 
     @property
@@ -61,6 +63,7 @@ class Call:
 class Traffic:
     def __init__(self, rig):
         self.calls = []
+        self.spent_budgets = set()  # The tools whose budget has refused a payment.
         self._rig = rig
         self._numbers = itertools.count(1)
         self._last_served = {}  # For each steady caller, when its last successful call began.
@@ -106,9 +109,26 @@ class Traffic:
         return any(call.began > since and text in call.reply for call in self.calls[::-1][:200])
 
     def steady(self, random):
-        """One caller for each calm sandbox, era and server, while the block runs."""
+        """One caller for each calm sandbox, era and server, and payers, while the block runs."""
         callers = itertools.product(self._rig.bystanders, ERAS, SERVERS)
-        return repeating([self._caller(*each, Random(random.random())) for each in callers])
+        payers = itertools.product(self._rig.payers, ERAS)
+        steps = [self._caller(*each, Random(random.random())) for each in callers]
+        return repeating(steps + [self._payer(*each, Random(random.random())) for each in payers])
+
+    def _payer(self, sandbox, era, random):
+        client = sandbox.client(era)
+
+        def step():
+            left = (one for one in PAYING_TOOLS if one not in self.spent_budgets)
+            tool, amount = next(left, PAYING_TOOLS[-1]), random.randint(1, 200)
+            payment = self.prepare(
+                sandbox, client, random.choice(SERVERS), tool, None, amount=amount
+            )
+            if (self.send(client, *payment).denial or {}).get("rule") == f"budget-{tool}":
+                self.spent_budgets.add(tool)
+            time.sleep(random.uniform(*_PAUSE_SECONDS) * 2)
+
+        return step
 
     def _caller(self, sandbox, era, server, random):
         client, name = sandbox.client(era), f"{sandbox.name} to {server} in {era}"
