@@ -11,7 +11,7 @@ unexport PYTHONDONTWRITEBYTECODE
 PYTEST := $(BIN)/pytest -n auto --dist loadfile --no-loadscope-reorder
 SLOW := tests/conformance tests/console/test_browser.py tests/packaging tests/replicas \
 	tests/policy/test_recipes.py tests/primordials/test_scripts.py tests/npx tests/oauth \
-	tests/telemetry tests/admin/test_openapi.py
+	tests/telemetry tests/admin/test_openapi.py tests/trackers/test_concurrency.py
 
 .PHONY: demo test test-slow test-all test-postgres bench faults lint lock sqlite-server
 
@@ -29,7 +29,8 @@ test-all: test test-slow
 test-postgres: $(READY)
 	TEST_DATABASE=postgres $(PYTEST) \
 		tests/store tests/audit tests/reporting tests/end_to_end tests/released \
-		tests/backups/test_earlier_formats.py $(ARGS)
+		tests/backups/test_earlier_formats.py tests/trackers/test_gate.py \
+		tests/trackers/test_upkeep.py $(ARGS)
 
 bench: $(READY)
 	@$(BIN)/python -m tests.benchmarks $(ARGS)

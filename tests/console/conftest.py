@@ -5,6 +5,7 @@ import pytest
 
 from tests.console.support import CREDENTIAL, MARKUP, POLICY, Visitor, new_token
 from tests.harness.scripted import tool
+from tests.policy.support import forbid, track
 
 
 @pytest.fixture
@@ -26,7 +27,8 @@ def visitor(gateway):
 def world(gateway, make_server):
     """One of everything, with markup and long words wherever a server or an agent writes."""
     profiles = {"entities/profiles.yaml": "default: {mode: dynamic, record_arguments: true}"}
-    gateway.apply_policy(POLICY, profiles)
+    tracker = track('@track("calls") @per("user") @within("24h")')
+    gateway.apply_policy(POLICY + tracker + forbid("context.past.calls.count > 999"), profiles)
     text = f"{MARKUP} {'long' * 40}"
     refund = tool(f"refund{MARKUP}{'long' * 15}", description=text)
     script = make_server(refund, stderr=text)
@@ -36,6 +38,8 @@ def world(gateway, make_server):
     sandbox = gateway.create_sandbox(server)
     client = sandbox.client()
     (name,) = (name for name in client.tools() if name.startswith("refund"))
+    gateway.api("POST", f"/approvals/{client.call(name).denial['approval_id']}/approve")
+    client.call(name)  # So that a tracker has counted one.
     approval = client.call(name, {MARKUP: text}).denial["approval_id"]
     script.configure(tools=[refund, tool(f"new{MARKUP}", description=text)])
     gateway.api("GET", f"/servers/{server}/changes", fresh=True)
@@ -45,6 +49,6 @@ def world(gateway, make_server):
         sandbox=sandbox,
         tool=refund["name"],
         approval=approval,
-        record=sandbox.records("tool_invocation")[0]["audit_event_id"],
+        record=sandbox.records("tool_invocation")[-1]["audit_event_id"],
         revision=gateway.api("GET", "/policy")["revision"],
     )

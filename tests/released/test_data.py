@@ -12,11 +12,14 @@ from pathlib import Path
 
 import pytest
 
+from gateway.revisions.folder import read_folder
+from gateway.settings import Settings
 from tests.harness.client import ERAS, http_client
-from tests.harness.gateway import Gateway
+from tests.harness.gateway import ALLOW_ALL, Gateway
 from tests.released import stored
 from tests.released.servers import SECRETS, Servers
 from tests.released.stored import command
+from tests.trackers.support import budget, figures
 
 HERE = Path(__file__).parent
 RELEASES = sorted(path.parent.name for path in HERE.glob("*/data"))
@@ -170,6 +173,18 @@ def test_both_revisions_are_there_and_rollback_works(opened, sandbox, facts):
     assert seen(ada.call("environment", {"amount": 500}))["arguments"] == {"amount": 500}
     command(opened, "policy", "rollback", second)
     assert ada.call("environment", {"amount": 500}).denial["rule"] == "no-large-amounts"
+
+
+def test_the_migrated_database_keeps_trackers(opened, sandbox, data, facts):
+    files, ada = read_folder(data / "policy", Settings()), sandbox("ada")
+    rules = budget(100, counted='resource.name == "environment"').removeprefix(ALLOW_ALL)
+    opened.apply_policy(rules, files)
+    try:
+        assert seen(ada.call("environment", {"amount": 60}))["arguments"] == {"amount": 60}
+        assert ada.call("environment", {"amount": 60}).denial["rule"] == "budget"
+        assert figures(opened, sandbox="ada")["distinct"] == 1
+    finally:
+        command(opened, "policy", "rollback", facts["revisions"][1])
 
 
 def test_the_policy_folder_is_still_the_revision_in_force(opened, data, facts):
