@@ -148,9 +148,15 @@ def load(endpoint, connections, method="tools/call", seconds=SECONDS):
     return report
 
 
-def in_turns(endpoints, connections, method="tools/call"):
-    """For each endpoint, the median of each figure. Taking turns spreads the machine's drift."""
-    turns = [[load(endpoint, connections, method) for endpoint in endpoints] for _ in range(TURNS)]
+def in_turns(endpoints, connections, method="tools/call", split=1):
+    """For each endpoint, the median of each figure. Taking turns spreads the machine's drift.
+
+    `split` makes that many short turns of each, for figures that lie close together.
+    """
+    turns = [
+        [load(endpoint, connections, method, SECONDS / split) for endpoint in endpoints]
+        for _ in range(TURNS * split)
+    ]
     keys = ("calls_per_s", "p50_ms", "cpu_us_per_call")
     return [
         {key: statistics.median(report[key] for report in reports) for key in keys}

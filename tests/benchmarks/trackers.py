@@ -14,6 +14,7 @@ from tests.benchmarks import rigs
 from tests.benchmarks.speed import rates
 
 _AMOUNTS = 1000
+_SPLIT = 7
 _DAY = 24 * 3600 * 1000
 _BUDGET = Tracker("spent", "user", _DAY, ("amount",))
 _ON_ECHO = '(principal, action == MCP::Action::"{}", resource == MCP::Tool::"echo")'
@@ -31,12 +32,12 @@ def trackers():
         plain = running.enter_context(_gateway())
         for name, limit in _LIMITS.items():
             with _gateway(limit, 1000) as tracked:
-                found = rigs.in_turns([tracked, plain], 16)
+                found = rigs.in_turns([tracked, plain], 16, split=_SPLIT)
             yield rates(f"calls under a {name}", *found, "no tracker", 0.7)
         few, many = (
             running.enter_context(_gateway(_LIMITS["budget"], calls)) for calls in (1000, 10**6)
         )
-        found = rigs.in_turns([many, few], 16)
+        found = rigs.in_turns([many, few], 16, split=_SPLIT)
         yield rates("calls under a budget that has counted 1,000,000", *found, "1,000", 0.95)
 
 

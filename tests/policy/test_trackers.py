@@ -1,5 +1,6 @@
 """Track rules and `context.past`, with no gateway: the language, its checks and its test cases."""
 
+import itertools
 from decimal import Decimal
 
 import pytest
@@ -196,6 +197,21 @@ def test_a_name_that_the_schema_leaves_out_is_ignored():
     known = schema(id={"type": "string"})
     assert values("id, key", {"id": "a", "key": "b"}, known) == values("id", {"id": "a"})
     assert len(values("id, key", {"id": "a", "key": "b"}).digests) == 2
+
+
+def test_one_name_is_read_as_several_are():
+    """One name has a shorter path through the code."""
+    kinds = [{}, *({"type": one} for one in ("string", "integer", ["string", "array"]))]
+    schemas = [None, *(schema(a=one, b={}) for one in kinds), schema(b={})]
+    schemas += [{"oneOf": [schema(a=kinds[1]), schema(b={}) | {"required": ["b"]}]}]
+    for given, value, more in itertools.product(schemas, (1, 1.5, "x", "[1]"), ("b", "A", "a")):
+        case = {more: 2} | {"a": value}, given
+        one, several = (
+            decided(policy_of(permit(), track(f'@track("n") @value("{names}")')), *case)
+            for names in ("a", "a, never_sent")
+        )
+        assert one.decision == several.decision, case
+        assert one.call.values("n") == several.call.values("n"), case
 
 
 def test_an_id_is_one_value_as_a_number_and_as_text():

@@ -38,32 +38,27 @@ class TrackedCall:
         """`requests` differ only in their action, and each must be allowed."""
         self.policy = policy
         self.requests = list(requests)
-        first = requests[0]
-        if is_countable and first.resource.uid.type != PRIMORDIAL:  # Its inner calls are counted.
-            given = (first.resource, first.arguments, first.input_schema, first.time)
-            self.requests.append(Request(first.principal, TRACK, *given, first.real_path))
         self.reads: dict[str, set[str]] = {}  # The figures, by tracker.
         self.is_tracked = False  # If not, the first requests alone decide it.
         self.sure_to_count: tuple[str, ...] = ()  # Known, whatever the arguments, to count it.
-        for request in self.requests:
-            try:
-                policy_slice = policy.select(request.principal, request.action, request.resource)
-            except FAILURES:
-                self.is_tracked = True  # Deciding fails in the same way, and denies.
-                continue
-            self.is_tracked |= PAST in policy_slice.accessed_paths.keys
-            if request.action == TRACK and policy_slice.rules:
-                self.is_tracked, fixed = True, policy_slice.fixed_decision
-                self.sure_to_count = fixed.counted if fixed else ()
-            for name, figures in policy_slice.figures_read.items():
-                if name in policy.trackers:
-                    self.reads.setdefault(name, set()).update(figures)
+        self._tracking: Decision | None = None  # Of its track rules, if no argument matters.
         self._values: dict[tuple[str, bool], Values | Unusable] = {}
+        first = requests[0]
+        for request in requests:
+            self._note_reads(request.action)
+        if is_countable and first.resource.uid.type != PRIMORDIAL:  # Its inner calls are counted.
+            policy_slice = self._note_reads(TRACK)
+            if policy_slice and (fixed := policy_slice.fixed_decision):
+                self._tracking, self.sure_to_count = fixed, fixed.counted
+            elif policy_slice is None or policy_slice.rules:
+                self.requests.append(replace(first, action=TRACK))
+            self.is_tracked |= bool(policy_slice and policy_slice.rules)
 
     def values(self, name: str) -> Values:
         """What it gives a tracker. Nothing, if that is unusable."""
         found = self._read_values(name, is_counted=True)
-        found = found if isinstance(found, Values) else self._read_values(name, is_counted=False)
+        if isinstance(found, Unusable):
+            found = self._read_values(name, is_counted=False)
         return found if isinstance(found, Values) else _NO_VALUES
 
     def looked_up(self, name: str) -> Values:
@@ -87,13 +82,10 @@ class TrackedCall:
     ) -> "TrackedDecision":
         """The second half, given the decision that was `found` for each request."""
         decisions = {one.action: its for one, its in zip(self.requests, found, strict=True)}
-        tracking = decisions.pop(TRACK, None)
+        tracking = decisions.pop(TRACK, self._tracking)
         counted = tracking.counted if tracking else ()
         action, decision = max(decisions.items(), key=lambda one: one[1].outcome.strictness)
-        looked_up = (name for name, figures in self.reads.items() if "seen" in figures)
-        values = [self._read_values(name, is_counted=True) for name in counted]
-        values += [self._read_values(name, is_counted=name in counted) for name in looked_up]
-        problem = next((one for one in values if isinstance(one, Unusable)), None)
+        problem = self._unusable_value(counted)
         evaluated = [one for one in prepared if isinstance(one, PreparedRequest)]
         # A rule that reads a bad value usually fails on it too, and says less about it.
         if problem and (decision.outcome is not Outcome.DENY or decision.errors):
@@ -114,6 +106,19 @@ class TrackedCall:
             for name, figures in self.reads.items()
         }
 
+    def _note_reads(self, action: str) -> PolicySlice | None:
+        first = self.requests[0]
+        try:
+            policy_slice = self.policy.select(first.principal, action, first.resource)
+        except FAILURES:
+            self.is_tracked = True  # Deciding fails in the same way, and denies.
+            return None
+        self.is_tracked |= PAST in policy_slice.accessed_paths.keys
+        for name, figures in policy_slice.figures_read.items():
+            if name in self.policy.trackers:
+                self.reads.setdefault(name, set()).update(figures)
+        return policy_slice
+
     def _read_values(self, name: str, *, is_counted: bool) -> Values | Unusable:
         if (reader := self.policy.value_readers.get(name)) is None:
             return _NO_VALUES
@@ -125,6 +130,14 @@ class TrackedCall:
             except Unusable as problem:
                 self._values[key] = problem
         return self._values[key]
+
+    def _unusable_value(self, counted: Sequence[str]) -> Unusable | None:
+        for name in (*counted, *self.reads):
+            if name in counted or "seen" in self.reads[name]:
+                found = self._read_values(name, is_counted=name in counted)
+                if isinstance(found, Unusable):
+                    return found
+        return None
 
     def _with_windows(
         self, denial: Decision, evaluated: Sequence[PreparedRequest], past: Past

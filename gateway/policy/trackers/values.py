@@ -6,8 +6,8 @@ from typing import Any
 
 from gateway.policy.context.accessed import AccessedPaths
 from gateway.policy.context.arguments import LONG_LIMIT
-from gateway.policy.context.readings import Path, Reading, each_reading, shape_of
-from gateway.policy.context.schemas import Shape, json_type
+from gateway.policy.context.readings import Path, Reading, Unusable, each_reading, shape_of
+from gateway.policy.context.schemas import SchemaTooComplex, Shape, json_type
 from gateway.policy.trackers.tally import EXACT, Values
 from gateway.protocol import Json, encode
 from gateway.text import MASK
@@ -23,33 +23,51 @@ class ValueReader:
 
     def __init__(self, names: tuple[str, ...], rule: str, *, is_summed: bool) -> None:
         self._paths = [tuple(name.split(".")) for name in names]
+        self._only_name = names[0] if len(names) == 1 and "." not in names[0] else None
         self._rule = rule
         self._is_summed = is_summed
         self._schema = AccessedPaths()  # It caches the shape.
 
     def read(self, arguments: Json, input_schema: Any, *, is_counted: bool) -> Values:
         """Raises Unusable. Only a call that is counted must have a value for the sum."""
-
-        def read(reading: Reading) -> tuple[Reading, _Found]:
-            reading.rule, shape, found = self._rule, shape_of(self._schema, input_schema), _Found()
-            for names in self._paths:
-                each = _find(reading, arguments, shape, names, ())
-                found += each if any(value is not None for _, value in each) else []
-            return reading, found
-
-        (reading, found), *others = each_reading(read)
-        if any(other != found for _, other in others):
-            doubt = "can be read in more than one way; give it, as the tool's schema has it"
-            raise reading.unusable(next(iter(reading.ambiguities)).path, doubt)
+        found = self._plain(arguments, input_schema) or self._search(arguments, input_schema)
         total, digests = Decimal(0), set()
         for path, value in found or [(self._expected(input_schema), None)]:
             if not (problem := _why_not_added(value)):
                 total = EXACT.add(total, Decimal(repr(value)))
             elif self._is_summed and is_counted:
-                raise reading.unusable(path, f"{problem}, and a tracker adds it up")
+                raise Unusable(path, f"{problem}, and a tracker adds it up", self._rule)
             if value is not None:
                 digests.add(_digest(value))
         return Values(total, frozenset(digests))
+
+    def _plain(self, arguments: Json, input_schema: Any) -> _Found | None:
+        """What `_search` finds in the usual call, which has one reading, at a third of the cost."""
+        name = self._only_name
+        if name is None or type(value := arguments.get(name)) not in (str, int, float):
+            return None
+        try:
+            shape = shape_of(self._schema, input_schema)
+            if all(map(shape.declares, arguments)) and shape.variant(arguments).takes(name):
+                own = shape.key(name)
+                if own.types and len(own.types) == 1 and own.admits(value):
+                    return [((name,), value)]
+        except SchemaTooComplex:
+            pass
+        return None
+
+    def _search(self, arguments: Json, input_schema: Any) -> _Found:
+        def read(reading: Reading) -> tuple[Reading, _Found]:
+            reading.rule, shape = self._rule, shape_of(self._schema, input_schema)
+            each = (_find(reading, arguments, shape, names, ()) for names in self._paths)
+            given = (found for found in each if any(value is not None for _, value in found))
+            return reading, [one for found in given for one in found]
+
+        (reading, found), *others = each_reading(read)
+        if any(other != found for _, other in others):
+            doubt = "can be read in more than one way; give it, as the tool's schema has it"
+            raise reading.unusable(next(iter(reading.ambiguities)).path, doubt)
+        return found
 
     def _expected(self, input_schema: Any) -> Path:
         """The name that this tool has for the value."""
