@@ -245,8 +245,12 @@ class Authorizer:
                 except TrackerFailed as failure:
                     return Verdict(asked[0].action, _tracker_denial(policy, failure), is_final=True)
                 return Verdict(tracked.action, tracked.decision, tracked)
-        verdicts = [Verdict(one.action, await self._batcher.decide(policy, one)) for one in asked]
-        return max(verdicts, key=lambda one: one.decision.outcome.strictness)
+        strictest = Verdict(asked[0].action, await self._batcher.decide(policy, asked[0]))
+        for request in asked[1:]:
+            decision = await self._batcher.decide(policy, request)
+            if decision.outcome.strictness > strictest.decision.outcome.strictness:
+                strictest = Verdict(request.action, decision)
+        return strictest
 
     def _describe_arguments(self, view: View, request: ResolvedRequest) -> Json:
         arguments, schema = request.arguments, request.input_schema
