@@ -29,6 +29,13 @@ forbid (principal, action == MCP::Action::"invokeTool", resource == MCP::Tool::"
 @approver("operator")
 permit (principal, action == MCP::Action::"invokeTool", resource in MCP::Server::"billing")
 when { resource.name == "refund" };
+
+@track("invoices") @per("user") @within("24h") @value("id")
+permit (principal, action == MCP::Action::"track", resource == MCP::Tool::"get_invoice");
+
+@id("invoices-a-day")
+forbid (principal, action == MCP::Action::"invokeTool", resource == MCP::Tool::"get_invoice")
+when { context.past.invoices.distinct >= 50 && !context.past.invoices.seen };
 """
 NO_WRITES = """@id("reviewers-only-read")
 @reason("a reviewer changes nothing")
@@ -101,7 +108,8 @@ def tour(page, gateway):
         servers/memory/edit servers/memory/delete sandboxes sandboxes/code-review policy
         policy/matrix policy/matrix?tool=files/ policy/edit approvals audit
         audit/records/{record} servers/unknown sandboxes/code-review/revoke
-        sandboxes/code-review/token"""
+        sandboxes/code-review/token sandboxes/support-bot policy/trackers
+        policy/trackers/invoices/reset?user=support-lead"""
     page.goto(gateway.url)
     yield "overview"
     for path in paths.split():
