@@ -1,5 +1,5 @@
 // Each user may pay 1,000 in any 24 hours, however many sandboxes they have.
-@id("payments")
+@id("pay")
 permit (
   principal,
   action == MCP::Action::"invokeTool",
@@ -27,9 +27,5 @@ forbid (
   action == MCP::Action::"invokeTool",
   resource == MCP::Tool::"pay"
 )
-when { resource.server == "bank" }
-unless
-{
-  context.args has amount &&
-  context.past.payments.sum + context.args.amount <= 1000
-};
+when { resource.server == "bank" && context.args has amount }
+when { context.past.payments.sum + context.args.amount > 1000 };

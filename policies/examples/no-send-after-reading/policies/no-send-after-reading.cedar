@@ -1,6 +1,6 @@
 // A page on the web can tell an agent to send private data away. So a sandbox that has read both
-// needs an operator's approval for each tool that reaches the outside world.
-@id("tools")
+// needs an operator's approval for each call that reaches the outside world.
+@id("all-tools")
 permit (
   principal,
   action == MCP::Action::"invokeTool",
@@ -12,6 +12,14 @@ permit (
   principal,
   action == MCP::Action::"readResource",
   resource in MCP::Server::"crm"
+);
+
+// The fetch server's prompt fetches a page too.
+@id("fetch-prompt")
+permit (
+  principal,
+  action == MCP::Action::"getPrompt",
+  resource in MCP::Server::"fetch"
 );
 
 // With no @within a sandbox is marked for good, since an agent may keep what it has read.
@@ -31,7 +39,15 @@ permit (
   resource in MCP::Server::"crm"
 );
 
-// A track rule counts reads of resources only if its scope names them.
+// A track rule counts prompts and reads of resources only if its scope names them.
+@id("count-web-prompts")
+@track("untrusted")
+permit (
+  principal,
+  action == MCP::Action::"track",
+  resource is MCP::Prompt in MCP::Server::"fetch"
+);
+
 @id("count-crm-resources")
 @track("private")
 permit (
@@ -46,11 +62,12 @@ permit (
 @approver("operator")
 forbid (
   principal,
-  action == MCP::Action::"invokeTool",
+  action in [MCP::Action::"invokeTool", MCP::Action::"getPrompt"],
   resource
 )
 when { context.past.untrusted.count > 0 && context.past.private.count > 0 }
 when
 {
-  resource.openWorld || !resource.reviewed || resource in MCP::Server::"fetch"
+  resource in MCP::Server::"fetch" ||
+  (resource is MCP::Tool && (resource.openWorld || !resource.reviewed))
 };

@@ -1,5 +1,5 @@
 // Each sandbox may read freely, and make 20 other calls in any hour.
-@id("tools")
+@id("any-tool")
 permit (
   principal,
   action == MCP::Action::"invokeTool",

@@ -12,11 +12,11 @@ cases:
     rule: daily-budget
     listed: true
   - {name: a negative amount gives nothing back, args: {amount: -500}, expect: deny}
-  - {name: no amount, expect: deny}
+  - {name: no amount, expect: deny, rule: count-payments}
 
   - name: a day of payments
     steps:
-      - {args: {amount: 600}, time: 2026-01-05T09:00:00Z, expect: allow, rule: payments}
+      - {args: {amount: 600}, time: 2026-01-05T09:00:00Z, expect: allow, rule: pay}
       - {name: another sandbox of hers, sandbox: {name: second}, args: {amount: 600}, expect: deny}
       - {name: a refused payment costs nothing, args: {amount: 400}, expect: allow}
       - {name: another user, sandbox: {user: bob}, args: {amount: 600}, expect: allow}

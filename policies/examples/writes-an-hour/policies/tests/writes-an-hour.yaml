@@ -5,7 +5,7 @@ cases:
   - name: the last write of the hour
     past: {writes: {count: 19}}
     steps:
-      - {name: a read is not counted, tool: issues/search, expect: allow, rule: tools}
+      - {name: a read is not counted, tool: issues/search, expect: allow, rule: any-tool}
       - {name: the 20th, tool: issues/comment, expect: allow}
       - {name: the 21st, tool: issues/comment, expect: deny, rule: write-rate, listed: true}
       - {name: reading goes on, tool: issues/search, expect: allow}
