@@ -20,7 +20,8 @@ def add_pages(pages: Pages, trackers: Trackers) -> None:
     @pages.get("/policy/trackers/{name}/reset", "policies.manage")
     async def ask_to_reset(request: PageRequest) -> Response:
         whose = {kind: request.query[kind] for kind in _KINDS if kind in request.query}
-        return request.page("tracker_reset.html", name=request.path("name"), whose=whose)
+        name = trackers.require(request.path("name")).name
+        return request.page("tracker_reset.html", name=name, whose=whose)
 
     @pages.post("/policy/trackers/{name}/reset", "policies.manage")
     async def reset(request: PageRequest) -> Response:
@@ -28,8 +29,9 @@ def add_pages(pages: Pages, trackers: Trackers) -> None:
         with request.attempt():
             if bool(request.text("all")) == ((whose := _whose(request)) != Owner()):
                 raise InvalidInput("name a sandbox, a user or a profile, or else all")
-            await trackers.reset(name, whose, request.text("reason"), request.operator.name)
-            return request.redirect("/policy/trackers", f"{name} is reset.")
+            held = await trackers.reset(name, whose, request.text("reason"), request.operator.name)
+            done = f"{name} is reset." if held else f"{name} held nothing there."
+            return request.redirect("/policy/trackers", done)
         return await ask_to_reset(request)
 
 

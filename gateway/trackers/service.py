@@ -15,7 +15,7 @@ from gateway.audit import records
 from gateway.audit.log import AuditLog
 from gateway.audit.records import Record
 from gateway.errors import InvalidInput, NotFound, Unavailable, did_you_mean
-from gateway.policy.compile.trackers import On, Per, Tracker
+from gateway.policy.compile.trackers import On, Per, Tracker, owner_of
 from gateway.policy.engine.policy import Policy
 from gateway.policy.trackers.tally import Key, Tally, plain_number
 from gateway.protocol import Json
@@ -51,7 +51,7 @@ class TrackerFigures:
     owner: str  # The name of the sandbox, user or profile. Empty for the gateway.
     within: str | None
     count: int | None = None
-    sum: int | float | None = None  # These two are also null for a tracker with no `@value`.
+    sum: int | float | None = None  # These two are also null if the tracker does not keep them.
     distinct: int | None = None
     oldest_leaves_at: str | None = None
     empty_at: str | None = None  # When the last call leaves the window.
@@ -111,7 +111,7 @@ class Trackers:
             is_named = owners is not None and len(owners) == 1  # Then even zero is an answer.
             for owner in [*(found if owners is None else owners)][:MAX_LISTED]:
                 tally = found.get(owner, Tally())
-                row = self._row(tracker, owner, tally and tally.at(now, tracker.window))
+                row = self._row(policy, tracker, owner, tally and tally.at(now, tracker.window))
                 figures += [row] if is_named or row.count != 0 else []
         declared = [
             DeclaredTracker(name, one.per, _within(one), one.arguments, one.on, _ids(policy, name))
@@ -119,19 +119,22 @@ class Trackers:
         ]
         return TrackerList(declared, figures, any(len(found) > MAX_LISTED for found in stored))
 
+    def require(self, name: str) -> Tracker:
+        """The tracker of this name in the policy in force."""
+        trackers = self._revisions.policy.trackers
+        if name not in trackers:
+            advice = did_you_mean(name, trackers) or "; `cedargate tracker ls` lists them"
+            raise NotFound(f'there is no tracker "{quotable(name, 80)}"{advice}')
+        return trackers[name]
+
     async def reset(self, name: str, whose: Owner, reason: str, username: str) -> int:
         """Forget what a tracker has counted. Gives the number of owners for whom it held any."""
         if not 0 < len(reason := reason.strip()) <= _MAX_REASON:
             problem = f"give a reason for the record, of at most {_MAX_REASON:,} characters"
             raise InvalidInput(problem, field="reason")
-        trackers, removed = self._revisions.policy.trackers, 0
-        advice = did_you_mean(name, trackers) or "; `cedargate tracker ls` lists them"
-        unknown = NotFound(f'there is no tracker "{quotable(name, 80)}"{advice}')
-        tracker, owners = trackers.get(check_name("tracker", name)), None
-        if whose != Owner():
-            if tracker is None:
-                raise unknown
-            owners = self._owners_to_reset(tracker, whose)
+        check_name("tracker", name)
+        owners = None if whose == Owner() else self._owners_to_reset(self.require(name), whose)
+        removed = 0
         scope = {key: value for key, value in vars(whose).items() if value is not None}
         details: Json = self._masker().value(scope | {"reason": reason})
         details |= {"owners": owners} if owners else {}
@@ -139,8 +142,8 @@ class Trackers:
         def remove(connection: Connection) -> Sequence[Record]:
             nonlocal removed
             # One that the policy no longer declares is kept for a rollback, until it is reset.
-            if not (removed := self._store.remove(connection, name, owners)) and tracker is None:
-                raise unknown
+            if not (removed := self._store.remove(connection, name, owners)):
+                self.require(name)
             return [records.management("tracker_reset", username, name, **details, tallies=removed)]
 
         await self._log.change(remove)
@@ -154,7 +157,7 @@ class Trackers:
     def forget_sandbox(self, connection: Connection, sandbox: Sandbox) -> None:
         # A damaged table must not keep a token from being revoked.
         with suppress(DBAPIError, self._database.backend.driver_error), connection.begin_nested():
-            self._store.remove_owner(connection, Tracker("").owner(sandbox.who))
+            self._store.remove_owner(connection, owner_of("sandbox", sandbox.who))
 
     async def keep_swept(self) -> None:
         """Runs until cancelled."""
@@ -202,17 +205,21 @@ class Trackers:
             raise NotFound(f'"{quotable(whose.user or whose.profile or "", 80)}" has no sandbox')
         return owners
 
-    def _row(self, tracker: Tracker, owner: str, tally: Tally | None) -> TrackerFigures:
+    def _row(
+        self, policy: Policy, tracker: Tracker, owner: str, tally: Tally | None
+    ) -> TrackerFigures:
         name = owner.partition(":")[2]
         if tracker.per == "sandbox" and (sandbox := self._sandboxes.by_id(name)):
             name = sandbox.name
         named = (tracker.name, tracker.per, name, _within(tracker))
         if tally is None:
             return TrackerFigures(*named)
-        values = (plain_number(tally.sum), tally.distinct) if tracker.arguments else (None, None)
+        reader = policy.value_readers.get(tracker.name)
+        total = plain_number(tally.sum) if reader and reader.is_summed else None
+        distinct = tally.distinct if reader else None
         first, last = (tally.leaves(position, tracker.window) for position in (0, -1))
         ends = (clock.second_of(first), clock.second_of(last)) if first and last else (None, None)
-        return TrackerFigures(*named, tally.count, *values, *ends)
+        return TrackerFigures(*named, tally.count, total, distinct, *ends)
 
 
 def _within(tracker: Tracker) -> str | None:

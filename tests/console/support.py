@@ -46,7 +46,9 @@ def paths(verb, world):
         "audit": world.record,
     }
     found = [
-        re.sub(r"\{\w+\}", subjects.get(route.path.split("/")[1], ""), route.path)
+        re.sub(r"\{\w+\}", subjects.get(route.path.split("/")[1], ""), route.path).replace(
+            f"trackers/{world.revision}", "trackers/calls"
+        )
         for route in app.routes
         if getattr(getattr(route, "endpoint", None), "__module__", "") == Pages.__module__
         and verb in route.methods

@@ -56,6 +56,7 @@ def findings(*rules, known=None):
         ('@within("24")', "is not a duration"),
         ('@within("-1h")', "is not a duration"),
         ('@within("0s")', "at least 1s"),
+        ('@within("1M")', "months or minutes"),
         ("@within", "is not a duration"),
         ('@value("")', "must name an argument"),
         ('@value("a,,b")', "must name an argument"),
@@ -193,6 +194,15 @@ def test_values_are_added_exactly_from_lists_objects_and_defaults():
     assert values("a", {}, schema(a={"type": "number", "default": 40})).sum == 40
 
 
+@pytest.mark.parametrize(
+    ("read", "total"),
+    [("n.seen", 0), ("n.distinct > 1", 0), ("n.seen && context.past.n.sum > 1", 7)],
+)
+def test_ids_are_not_added_up(read, total):
+    policy = policy_of(permit(), track('@track("n") @value("id")'), forbid(f"context.past.{read}"))
+    assert decided(policy, {"id": 7}).call.values("n").sum == total
+
+
 def test_a_name_that_the_schema_leaves_out_is_ignored():
     known = schema(id={"type": "string"})
     assert values("id, key", {"id": "a", "key": "b"}, known) == values("id", {"id": "a"})
@@ -228,7 +238,7 @@ def test_a_denial_says_when_the_oldest_call_leaves_only_if_waiting_can_help():
 
 
 N = track('@track("n")')
-BY_ID = track('@track("n") @value("id")')
+READ_BY_ID = track('@track("n") @value("id")', resource="resource is MCP::Resource")
 
 
 @pytest.mark.parametrize(
@@ -241,6 +251,10 @@ BY_ID = track('@track("n") @value("id")')
         ([N, forbid("context.past.n.sum > 1")], "error", 2, "has no @value"),
         ([N, READS, forbid("context.history.n.count > 1")], "error", 3, '"past"'),
         ([N, READS, '@within("1h") ' + permit()], "warning", 3, "@within does nothing here"),
+        (['@track("n") ' + permit()], "warning", 1, "permits its calls instead of counting"),
+        ([READ_BY_ID, forbid("context.past.n.distinct > 1")], "warning", 1, "`distinct` unchanged"),
+        ([READ_BY_ID, forbid("context.past.n.sum > 1")], "warning", 1, "counts is denied"),
+        ([forbid("context.past.a-b.count > 1")], "error", 1, 'written `context.past["a-b"]`'),
         ([track('@track("n") @on("success")'), READS], "warning", 1, "as a limit"),
         ([N, forbid("context.past.n.count > 1", "listTools")], "warning", 2, "hides nothing"),
     ],
@@ -271,6 +285,7 @@ def test_check_compares_a_value_with_the_tools_that_are_counted():
     lacking = messages("amont", amount=number)
     assert "no argument of these tools, so their calls are denied: bank/pay" in lacking
     assert 'did you mean "amount"' in lacking
+    assert "is no argument of these tools" in messages("amount.x", amount=number)
     assert "is no number in these tools" in messages("amount", amount={"type": "string"})
 
 

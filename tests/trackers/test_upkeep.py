@@ -11,7 +11,7 @@ from tests.harness.client import http_client
 from tests.harness.databases import sql
 from tests.harness.gateway import ALLOW_ALL
 from tests.harness.support import unique, wait_for
-from tests.policy.support import track
+from tests.policy.support import forbid, track
 from tests.trackers.support import PAY, SPENT, budget, figures, pay
 
 OWN = track('@track("own") @value("amount")')
@@ -120,6 +120,15 @@ def test_ls_shows_a_users_trackers_and_their_sandboxes(gateway, sandbox, user):
     assert figures(gateway, user=user)["oldest_leaves_at"] in lines[0]
 
 
+def test_a_numeric_id_is_neither_stored_nor_shown(gateway, bank, user):
+    ids = track('@track("ids") @per("user") @value("amount")')
+    gateway.apply_policy(ALLOW_ALL + ids + forbid("context.past.ids.distinct > 5"))
+    pay(gateway.create_sandbox(bank, user=user).client(), 987654321987)
+    row = figures(gateway, "ids", user=user)
+    assert (row["sum"], row["distinct"]) == (None, 1)
+    assert "987654321987" not in str(sql(gateway.database, "SELECT * FROM tracker_tallies"))
+
+
 def test_a_reset_is_for_one_owner_and_is_recorded(gateway, bank, sandbox, user):
     other = gateway.create_sandbox(bank, user=unique("user")).client()
     pay(other, 900)
@@ -201,6 +210,7 @@ def test_the_console_shows_and_resets_them(gateway, sandbox, user):
         assert 'data-label="Sum"' not in operator.read(f"/sandboxes/{sandbox.name}")
         assert MARKUP not in security.get("/policy/trackers", params={"user": MARKUP}).text
 
+        assert security.get("/policy/trackers/spend/reset").status_code == 404
         path = "/policy/trackers/spent/reset"
         assert security.post(path, user=user, reason="").status_code == 422
         assert security.post(path, reason="no owner").status_code == 422

@@ -30,13 +30,14 @@ def explain(
     outcome = decision["outcome"] + (" by an operator" if decision["operator_only"] else "")
     if found["enforcement"] == "audit" and outcome != "allow":
         outcome += " (not enforced: the profile only records it)"
+    counters = ", ".join(found.get("counted_by", ()))
     summary = {
         "Unavailable": found["unavailable"],
         "Decision": outcome,
         "Rule": ", ".join(decision["rules"]) or "default-deny",
         "Reason": decision["reason"],
         "Trackers": _HIDDEN if (past := found.get("past", {})) is None else figures_text(past),
-        "Counted by": ", ".join(found.get("counted_by", ())),
+        "If it is sent": f"counted by {counters}" if counters else "",
         "Listed": "yes" if found["listed"] else f"no: {found['hidden_because']}",
         "Revision": decision["revision"],
     }

@@ -54,6 +54,8 @@ def _annotations(rule: Rule) -> Iterator[Finding]:
     for name in () if rule.tracker else rule.annotations:  # A track rule's are checked in parsing.
         if name in TRACKER_ANNOTATIONS:
             problem = f'@{name} does nothing here; it is for a rule on {vocabulary.ACTION}::"track"'
+            if name == "track" and rule.effect == "permit":
+                problem += ", and this rule permits its calls instead of counting them"
         elif name not in known:
             advice = did_you_mean(name, known, 0.75) or f"; the annotations are {', '.join(known)}"
             problem = f"unknown annotation @{name} does nothing{advice}"

@@ -54,7 +54,7 @@ class _Tool:
         """Those of a tracker's value, with lists opened. None if the tool does not take it."""
         shape = self.shape
         for name in argument.split("."):
-            if not shape.may_take(name):
+            if (shape.types and "object" not in shape.types) or not shape.may_take(name):
                 return None
             shape = shape.key(name)
             shape = shape.item() if shape.types and shape.types <= {"array", "null"} else shape

@@ -85,9 +85,11 @@ def _check_scope(
             "`resource is MCP::Resource` or `resource is MCP::Prompt`"
         )
         yield Finding(rule.file, rule.line, problem, "warning")
-    if rule.tracked_type == RESOURCE and "sum" in read.get(tracker.name, ()):
-        problem = "a read has no value to add up, so each one that this rule counts is denied"
-        yield at_annotation(rule, "value", problem)
+    figures = sorted(read.get(tracker.name, set()) & {"sum", "distinct", "seen"})
+    if rule.tracked_type == RESOURCE and tracker.arguments and figures:
+        effect = "each that this rule counts is denied"
+        effect = effect if "sum" in figures else f"it leaves `{figures[0]}` unchanged"
+        yield at_annotation(rule, "value", f"a read of a resource has no arguments, so {effect}")
 
 
 def _check_use(

@@ -18,6 +18,7 @@ _METHODS = (
     *("offset", "durationSince", "toDate", "toTime"),
 )
 _FOR_EACH = re.compile(r"\.\s*(all|any|every|some|exists|forall|foreach|map|filter)\s*\(", re.I)
+_DASHED_TRACKER = re.compile(r"context\.past\.(\w+(?:-\w+)+)\.")
 _USE_KINDS = (
     'Cedar has no "for each"; declare the argument\'s kind in entities/arguments.yaml, and a rule '
     "on `context.path`, `context.item` and so on is judged for every item"
@@ -68,6 +69,8 @@ def diagnose(statement: Statement, message: str) -> tuple[int, str]:
     next_rule = line > statement.line and word == "(" and tokens[:1] in (["permit"], ["forbid"])
     if _FOR_EACH.search(" ".join(token for token in tokens if token[0] != '"')):
         advice = f"; {_USE_KINDS}"
+    elif dashed := _DASHED_TRACKER.search(statement.text):
+        advice = f'; a name with a dash is written `context.past["{dashed[1]}"]`'
     elif next_rule or re.search(r"end of input|token `(permit|forbid|@)`", message):
         advice = '; is a ";" or a closing bracket missing?'
     elif word in _REPAIRS:

@@ -45,12 +45,16 @@ class Tracker(Struct, frozen=True, dict=True, cache_hash=True):
         return {"per": self.per, "within": within, "value": value, "on": self.on}
 
     def owner(self, who: Mapping[str, str]) -> str:
-        """Whose memory a call belongs to. `who` names the caller as an audit record does."""
-        return "gateway" if self.per == "gateway" else f"{self.per}:{who[_OWNER_FIELDS[self.per]]}"
+        return owner_of(self.per, who)
 
     def key(self, who: Mapping[str, str]) -> tuple[str, str]:
         """What the tally that a call belongs to is stored under."""
         return self.id, self.owner(who)
+
+
+def owner_of(per: Per, who: Mapping[str, str]) -> str:
+    """Whose memory a call belongs to. `who` names the caller as an audit record does."""
+    return "gateway" if per == "gateway" else f"{per}:{who[_OWNER_FIELDS[per]]}"
 
 
 def parse_tracker(file: str, statement: Statement, found: Mapping[str, str]) -> Tracker:
@@ -93,6 +97,8 @@ def differences(one: Tracker, other: Tracker) -> list[str]:
 def _window(text: str) -> int:
     if (seconds := clock.parse_duration(text).total_seconds()) < 1:
         raise InvalidInput("a window is at least 1s; leave it out to remember for ever")
+    if text.strip().endswith("M"):
+        raise InvalidInput('"M" could mean months or minutes; write days, as in 30d, or "m"')
     return round(seconds * 1000)
 
 

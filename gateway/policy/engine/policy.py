@@ -73,9 +73,7 @@ class Policy:
         """Of each tracker that has a `@value`."""
         return {
             name: ValueReader(
-                tracker.arguments,
-                self.track_rules[name][0].id,
-                is_summed="sum" in self.figures_read.get(name, ()),
+                tracker.arguments, self.track_rules[name][0].id, self.figures_read.get(name, set())
             )
             for name, tracker in self.trackers.items()
             if tracker.arguments
@@ -83,7 +81,7 @@ class Policy:
 
     def compares_values(self, tracker: str) -> bool:
         """Whether a rule needs a tracker's different values, and not only their sum."""
-        return not self.figures_read.get(tracker, set()).isdisjoint(("distinct", "seen"))
+        return tracker in self.value_readers and self.value_readers[tracker].is_compared
 
     def with_rules(self, rules: list[Rule], cache_size: int = _SLICE_CACHE_SIZE) -> "Policy":
         """A copy with other rules, and caches of its own."""

@@ -1,6 +1,7 @@
 """Reads the values that a call gives a tracker: those of the arguments that its `@value` names."""
 
 import hashlib
+from collections.abc import Set
 from decimal import Decimal
 from typing import Any
 
@@ -19,13 +20,16 @@ _Found = list[tuple[Path, Any]]  # The value is None where an item of a list lac
 
 
 class ValueReader:
-    """Reads one tracker's values. With `is_summed`, each must be a number that can be added."""
+    """Reads one tracker's values."""
 
-    def __init__(self, names: tuple[str, ...], rule: str, *, is_summed: bool) -> None:
+    def __init__(self, names: tuple[str, ...], rule: str, figures_read: Set[str]) -> None:
+        self.is_compared = not figures_read.isdisjoint(("distinct", "seen"))
+        self._needs_number = "sum" in figures_read
+        # Values that are only compared are ids, and their sum would give a numeric one away.
+        self.is_summed = self._needs_number or not self.is_compared
         self._paths = [tuple(name.split(".")) for name in names]
         self._only_name = names[0] if len(names) == 1 and "." not in names[0] else None
         self._rule = rule
-        self._is_summed = is_summed
         self._schema = AccessedPaths()  # It caches the shape.
 
     def read(self, arguments: Json, input_schema: Any, *, is_counted: bool) -> Values:
@@ -35,11 +39,11 @@ class ValueReader:
         for path, value in found or [(self._expected(input_schema), None)]:
             if not (problem := _why_not_added(value)):
                 total = EXACT.add(total, Decimal(repr(value)))
-            elif self._is_summed and is_counted:
+            elif self._needs_number and is_counted:
                 raise Unusable(path, f"{problem}, and a tracker adds it up", self._rule)
             if value is not None:
                 digests.add(_digest(value))
-        return Values(total, frozenset(digests))
+        return Values(total if self.is_summed else Decimal(0), frozenset(digests))
 
     def _plain(self, arguments: Json, input_schema: Any) -> _Found | None:
         """What `_search` finds in the usual call, which has one reading, at a third of the cost."""
