@@ -85,6 +85,10 @@ class Authorization:
             if reason:
                 self.entry["deny_reason"] = [reason, *reasons]
 
+    def note_continued(self) -> None:
+        """Say in the record that this is no new call, so that a replay counts it once."""
+        self.entry[self.entry["action_type"]]["continued"] = True
+
     def refused(self, view: View, failure: TrackerFailed) -> "Authorization":
         """A denial in its place. Audit mode enforces it too, since the call cannot be counted."""
         decision = _tracker_denial(view.policy, failure)

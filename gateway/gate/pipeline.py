@@ -96,6 +96,7 @@ class _Call:
     recounts: int = 0
     rounds: int = 1
     may_resend: bool = True
+    was_sent: bool = False  # This is a later round, or it is sent again.
 
 
 class Gate:
@@ -193,6 +194,8 @@ class Gate:
             authorization = await self._authorizer.authorize(view, context, request, call.counted)
             if view is not await self._view(call.context):
                 continue  # The policy, the sandbox or a server changed in the meantime.
+            if call.was_sent:
+                authorization.note_continued()
             await self._enforce(call, view, request, authorization)
 
             # 3. Approve. A call `proceeds` if it is allowed, is approved, or is in audit mode.
@@ -230,7 +233,7 @@ class Gate:
             except SessionLost:
                 if not call.may_resend:
                     raise  # Refused: it is sent again only once, and never if it was resumed.
-                call.may_resend, call.connects = False, 0
+                call.may_resend, call.was_sent, call.connects = False, True, 0
                 continue  # The server refused its session, and ran nothing. An approval holds.
 
             # 7. Finish.
@@ -275,6 +278,7 @@ class Gate:
         call.may_resend = call.suspended is None
         answer = call.responses.pop(QUESTION_KEY, None) if state.asked else None
         is_under_way = bool(call.suspended or state.server_state)
+        call.was_sent = is_under_way or bool(call.responses or state.counted)
         # `grant` and `parked` are the sealed state's keys for the receipt and the suspended call.
         call.approval = ApprovalState(state.grant, state.asked, answer, is_under_way)
 
@@ -417,6 +421,7 @@ class Gate:
             raise RpcError(protocol.INTERNAL_ERROR, problem)
         call.rounds, call.connects, call.opened, call.responses = call.rounds + 1, 0, None, {}
         call.approval = ApprovalState(call.approval.receipt, is_under_way=True)
+        call.was_sent = True
 
     # Records. Every refusal that has a record of its own is recorded before it is raised.
 

@@ -14,7 +14,7 @@ from gateway.policy.context import accessed
 from gateway.policy.expressions import Expression
 from gateway.policy.trackers import usage
 from gateway.policy.vocabulary import Entity, Uid
-from gateway.workbench.coverage import counts_all, unproven
+from gateway.workbench.coverage import can_raise, counts_all, unproven
 from gateway.workbench.normalized import NormalizedRevision, level_of
 
 Direction = Literal["widens", "may widen", "does not widen"]
@@ -77,17 +77,24 @@ def _tracker_changes(
 ) -> Iterator[tuple[Direction, str]]:
     was, now = old.policy.trackers.get(name), new.policy.trackers.get(name)
     before, after = (one.policy.track_rules.get(name, []) for one in (old, new))
-    effects = {
-        way for rule in usage.readers(new.policy.rules) for way in usage.restricts(rule, name)
-    }
+    readers = [
+        rule
+        for rule in usage.readers(new.policy.rules)
+        if name in usage.figures_read([rule.condition])
+    ]
+    effects = {way for rule in readers for way in usage.restricts(rule, name)}
+    # An error in a track rule denies the call, so to drop such a rule lets calls through.
+    dropped = (rule for rule in before if old.meanings[rule] not in new.meanings_of(after))
+    drops_denials = any(can_raise(rule.condition) for rule in dropped)
     # What it does to remember more: that loosens a prerequisite, and tightens a limit.
     more: Direction = "may widen" if False in effects else "does not widen"
     if was is None:
-        yield "does not widen", "added"  # A rule that reads it is new too, and is judged itself.
+        # A new rule that reads it is judged itself. An old one tested `context.past has NAME`.
+        is_awaited = new.meanings_of(readers) & old.meanings_of(old.policy.rules)
+        yield "may widen" if is_awaited else "does not widen", "added"
     elif now is None:
-        reads_call = was.arguments or any(accessed.keys_read(rule.condition) for rule in before)
-        # A call that it could not read was denied.
-        yield "may widen" if effects or reads_call else "does not widen", "removed"
+        has_mattered = readers or drops_denials or was.arguments  # A value can be unusable.
+        yield "may widen" if has_mattered else "does not widen", "removed"
     else:
         for annotation in differences(was, now):
             change = f"@{annotation} becomes {now.annotations[annotation] or 'none'}"
@@ -99,12 +106,11 @@ def _tracker_changes(
         if old.meanings_of(before) != new.meanings_of(after):
             place = f"{after[0].file}:{after[0].line}"
             if counts_all(after, before):
-                yield more, f"counts more calls ({place})"
+                yield "may widen" if drops_denials else more, f"counts more calls ({place})"
             else:
                 yield "may widen", f"counts other calls ({place})"
-        if "sum" in old.policy.figures_read.get(name, set()) - new.policy.figures_read.get(
-            name, set()
-        ):
+        read, still_read = (one.policy.figures_read.get(name, set()) for one in (old, new))
+        if "sum" in read - still_read:
             yield "may widen", "its sum is no longer read, so a call needs no number"
 
 

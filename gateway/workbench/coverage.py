@@ -9,8 +9,16 @@ from collections.abc import Iterator, Sequence
 from gateway.policy import expressions
 from gateway.policy.compile.rules import Rule
 from gateway.policy.expressions import Expression
-from gateway.policy.vocabulary import ACTIONS
+from gateway.policy.vocabulary import ACTIONS, ATTRIBUTES, PROMPT, RESOURCE, SANDBOX, TOOL
 from gateway.workbench.normalized import NormalizedRevision, conjuncts, level_of
+
+# With these, only a wrong type is an error, and the checks refuse a rule that has one.
+_SAFE_OPERATORS = {"Value", "Var", "Set", "&&", "||", "!", "==", "!=", "in", "is", "like", "has"}
+_SAFE_OPERATORS |= {"contains", "containsAny", "hasTag"}
+_SURE_ATTRIBUTES = {
+    "principal": ATTRIBUTES[SANDBOX],
+    "resource": ATTRIBUTES[TOOL] | ATTRIBUTES[RESOURCE] | ATTRIBUTES[PROMPT],
+}
 
 
 def unproven(
@@ -37,6 +45,18 @@ def unproven(
 def counts_all(wide: Sequence[Rule], narrow: Sequence[Rule]) -> bool:
     """Whether these track rules surely match every call that those do."""
     return all(any(_admits_all(one, rule) for one in wide) for rule in narrow)
+
+
+def can_raise(condition: Expression) -> bool:
+    """False only if it just compares attributes that the principal and resource always have."""
+    for node in expressions.walk(condition):
+        operator, body = expressions.parts(node)
+        if operator == ".":
+            if body["attr"] not in _SURE_ATTRIBUTES.get(body["left"].get("Var"), ()):
+                return True
+        elif operator not in _SAFE_OPERATORS or node == expressions.CONTEXT:
+            return True
+    return False
 
 
 def _is_as_strict(one: Rule, other: Rule) -> bool:

@@ -22,6 +22,8 @@ from gateway.policy.context.readings import Unusable
 from gateway.policy.decide import Request, decide
 from gateway.policy.decision import Outcome
 from gateway.policy.engine.partial import TRUE
+from gateway.policy.engine.policy import Policy
+from gateway.policy.trackers import usage
 from gateway.policy.trackers.call import with_recorded
 from gateway.policy.trackers.tally import Key, Tallies, Values
 from gateway.policy.vocabulary import PRIMORDIAL, TRACK
@@ -48,15 +50,6 @@ class _Addition:
     is_sure: bool
 
 
-@dataclass(frozen=True)
-class _OpenCall:
-    """A forwarded call, until its outcome is read."""
-
-    identity: tuple[str, ...]  # The same in each of its rounds.
-    bounds: Bounds
-    on_success: list[_Addition]
-
-
 class Recount:
     """The trackers of a candidate revision, as of the last record that it was given."""
 
@@ -66,10 +59,10 @@ class Recount:
         self._is_unchanged = lru_cache(CACHE_SIZE)(evaluator.tracks_alike)
         self._sure, self._possible = Tallies(), Tallies()
         self._unknown = Tallies()  # The possible calls whose values were not recorded.
-        # Until when a tally would hold other calls than it did, so recorded figures are no guide.
-        self._diverged: dict[Key, float] = {}
-        self._open: dict[str, _OpenCall] = {}  # By event id.
-        self._next_rounds: dict[tuple[str, ...], Bounds] = {}
+        self._diverged: dict[Key, float] = {}  # Until when a tally differs from the real one.
+        self._depends_on = _read_by_track_rules(self._policy)
+        self._running: dict[str, list[_Addition]] = {}  # By event id: what a success adds.
+        self._first_rounds: dict[tuple[str, ...], Bounds] = {}
         self._counted_approvals: dict[str, None] = {}
 
     def evaluate(self, record: Record) -> ReplayOutcome:
@@ -82,51 +75,69 @@ class Recount:
         if "principal" in details and queries.was_forwarded(record):
             self._replay(record, is_before_period=True)
         elif record["action_type"] in queries.OUTCOMES:
-            self._end(record, self._open.pop(record["parent_event_id"], None))
+            on_success = self._running.pop(record["parent_event_id"], [])
+            if details["status"] == "ok" and not details.get("input_required"):
+                for addition in on_success:
+                    self._add(addition, record)
         elif record["action_type"] == "tracker_reset":
             self._reset(record["resource_id"], details.get("owners"))
 
     def _replay(self, record: Record, *, is_before_period: bool) -> ReplayOutcome:
-        details, recorded = record[record["action_type"]], recorded_outcome(record)
+        details = record[record["action_type"]]
         if details["action"] == "register":
             return self._evaluator.evaluate(record)
-        identity = (
-            record["sandbox_id"],
-            record["resource_id"],
-            details.get("arguments_digest", ""),
-        )
         request, hidden = self._evaluator.request_of(record)
-        first_round = self._next_rounds.pop(identity, None)
+        call = (record["sandbox_id"], record["resource_id"], details.get("arguments_digest", ""))
+        first_round = self._first_rounds.get(call) if details.get("continued") else None
         bounds = first_round or self._bounds(record, request, hidden)
-        found: ReplayOutcome = recorded, ""
+        if queries.was_forwarded(record):
+            _remember(self._first_rounds, call, bounds)
         additions, obstacle = self._additions(record, request, hidden, bounds)
+        found: ReplayOutcome = recorded_outcome(record), ""
         if not is_before_period:
             found = self._evaluator.evaluate(record, bounds)
             found = obstacle if obstacle and found[0] is not Outcome.DENY else found
         is_forwarded = is_before_period or self._is_forwarded(record, found[0])
-        if is_forwarded is None:
-            additions = [replace(one, is_sure=False) for one in additions]
-        approval = record.get("approval", {}).get("approval_request_id")
-        is_repeat = first_round is not None or approval in self._counted_approvals
-        on_success = []
-        for one in additions:
-            is_as_it_was = found[0] is recorded and self._is_as_recorded(record, one.tracker)
-            is_counted = is_forwarded is not False
-            if one.tracker.on == "success" and queries.was_forwarded(record):
-                on_success += [one] if is_counted else []
-            elif is_as_it_was:  # The record knows better, as of a call that was sent again.
-                if one.tracker.name in details.get("counted", ()):
-                    self._add(replace(one, is_sure=True), record)
-            elif is_counted and not is_repeat:
-                self._add(replace(one, is_sure=one.is_sure and one.tracker.on == "call"), record)
-            if not (is_as_it_was or is_before_period):
-                until = _time_of(record) + (one.tracker.window or math.inf) * 1.01
-                self._diverged[one.tracker.id, one.owner] = until
-        if approval and is_forwarded is not False:
-            _remember(self._counted_approvals, approval, None)
-        if queries.was_forwarded(record):
-            _remember(self._open, record["audit_event_id"], _OpenCall(identity, bounds, on_success))
+        if is_forwarded is not False:
+            self._count(record, additions, is_sure=bool(is_forwarded), is_repeat=bool(first_round))
+        self._note_divergence(record, [] if is_before_period else additions, is_forwarded)
         return found
+
+    def _count(
+        self, record: Record, additions: list[_Addition], *, is_sure: bool, is_repeat: bool
+    ) -> None:
+        """Count a call that the candidate forwards, or unless `is_sure`, may forward."""
+        # A call that needed approval has two records, and the candidate may forward the first.
+        if approval := record.get("approval", {}).get("approval_request_id"):
+            is_repeat = is_repeat or approval in self._counted_approvals
+            _remember(self._counted_approvals, approval, None)
+        was_forwarded, on_success = queries.was_forwarded(record), []
+        for one in additions:
+            surely = is_sure and one.is_sure
+            if is_repeat and not (was_forwarded and one.tracker.on == "success"):
+                continue
+            if not was_forwarded:  # Nobody knows whether it would have succeeded.
+                self._add(replace(one, is_sure=surely and one.tracker.on == "call"), record)
+            elif one.tracker.on == "success":
+                on_success.append(replace(one, is_sure=surely))
+            elif not self._counts_alike(record, one.tracker):
+                self._add(replace(one, is_sure=surely), record)
+            elif one.tracker.name in record[record["action_type"]].get("counted", ()):
+                self._add(replace(one, is_sure=is_sure), record)  # The record knows best.
+        if on_success:
+            _remember(self._running, record["audit_event_id"], on_success)
+
+    def _note_divergence(
+        self, record: Record, additions: list[_Addition], is_forwarded: bool | None
+    ) -> None:
+        """Once a tally holds other calls than it did, the figures in later records are no guide."""
+        is_as_it_was = is_forwarded == queries.was_forwarded(record)
+        affected = [one.tracker for one in additions]
+        affected += (one for one in self._depends_on if self._is_as_recorded(record, one))
+        for tracker in affected:
+            if not (is_as_it_was and self._counts_alike(record, tracker)):
+                until = _time_of(record) + (tracker.window or math.inf) * 1.01
+                self._diverged[tracker.key(record)] = until
 
     def _bounds(self, record: Record, request: Request, hidden: _Hidden) -> Bounds:
         recorded, now = record[record["action_type"]].get("past", {}), _time_of(record)
@@ -138,14 +149,13 @@ class Recount:
             if "seen" in read:
                 found = self._values(tracker, request, hidden, is_counted=False)
                 values = values if isinstance(found, Unusable) else found
-            asked = (tracker, owner := tracker.owner(record), now, values or Values())
+            asked = (tracker, tracker.owner(record), now, values or Values())
             low, high = self._sure.figures(*asked), self._possible.figures(*asked)
             if self._unknown.figures(*asked).count:
                 high = structs.replace(high, sum=Decimal(_ANY_AMOUNT), distinct=_ANY_AMOUNT)
             if values is None or (values.digests and high.distinct == _ANY_AMOUNT):
                 high = structs.replace(high, seen=high.distinct > 0)
-            is_diverged = self._diverged.get((tracker.id, owner), 0) > now
-            if self._is_as_recorded(record, tracker) and not is_diverged:
+            if self._has_same_figures(record, tracker):
                 low, high = (with_recorded(one, recorded.get(name, {})) for one in (low, high))
             lowest[name], highest[name] = low, high
         return Bounds(lowest, highest)
@@ -217,18 +227,19 @@ class Recount:
     def _is_as_recorded(self, record: Record, tracker: Tracker) -> bool:
         return self._is_unchanged(record["policy_id"], tracker.name)
 
+    def _has_same_figures(self, record: Record, tracker: Tracker) -> bool:
+        is_diverged = self._diverged.get(tracker.key(record), 0) > _time_of(record)
+        return self._is_as_recorded(record, tracker) and not is_diverged
+
+    def _counts_alike(self, record: Record, tracker: Tracker) -> bool:
+        """Whether its track rules are the same, and so are the figures that they read."""
+        alike = (self._has_same_figures(record, one) for one in self._depends_on.get(tracker, ()))
+        return self._is_as_recorded(record, tracker) and all(alike)
+
     def _has_passed(self, record: Record, tracker: Tracker) -> bool:
         """Whether the same tracker found the call's arguments usable at the time."""
         is_denied = recorded_outcome(record) is Outcome.DENY
         return self._is_as_recorded(record, tracker) and not is_denied
-
-    def _end(self, record: Record, call: _OpenCall | None) -> None:
-        outcome = record[record["action_type"]]
-        if call and outcome.get("input_required"):
-            _remember(self._next_rounds, call.identity, call.bounds)
-        elif call and outcome["status"] == "ok":
-            for addition in call.on_success:
-                self._add(addition, record)
 
     def _reset(self, name: str, owners: list[str] | None) -> None:
         if tracker := self._policy.trackers.get(name):
@@ -244,7 +255,18 @@ class Recount:
             self._unknown.count(*call)
 
 
+def _read_by_track_rules(policy: Policy) -> dict[Tracker, list[Tracker]]:
+    """For each tracker whose track rules read figures, the trackers that they read."""
+    found = {}
+    for name, rules in policy.track_rules.items():
+        read = usage.figures_read(rule.condition for rule in rules).keys() & policy.trackers.keys()
+        if read:
+            found[policy.trackers[name]] = [policy.trackers[other] for other in read]
+    return found
+
+
 def _remember(kept: dict[K, V], key: K, value: V) -> None:
+    kept.pop(key, None)
     kept[key] = value
     if len(kept) > _MAX_OPEN_CALLS:
         del kept[next(iter(kept))]

@@ -70,7 +70,7 @@ class Replay:
         self._recount = Recount(candidate, evaluator) if candidate.policy.trackers else None
         self._earliest, self._first, self._last = earliest or first, first, last
         self._groups: dict[tuple[str, ...], Group] = {}
-        self._approvals: dict[str, None] = {}
+        self._approvals: dict[str, bool] = {}  # By id: whether its call has changed.
 
     def steps(self) -> Iterator[Progress]:
         total = max(0, self._last - self._earliest + 1)
@@ -84,25 +84,27 @@ class Replay:
     def _take(self, record: Record) -> None:
         is_decision = "policy_rule" in record and "principal" in record[record["action_type"]]
         if is_decision and record["seq"] >= self._first:
-            outcome = (self._recount or self._evaluator).evaluate(record)
-            if self._is_new_call(record):
-                self._count(record, outcome)
+            self._count(record, (self._recount or self._evaluator).evaluate(record))
         elif self._recount:
             self._recount.take(record)
 
-    def _is_new_call(self, record: Record) -> bool:
+    def _count(self, record: Record, outcome: ReplayOutcome) -> None:
         # A call that needs approval is recorded when it is asked for, and again when answered.
-        if approval := record.get("approval", {}).get("approval_request_id"):
-            if approval in self._approvals:
-                return False
-            self._approvals[approval] = None
+        # It is one call, but once approved it is judged again, and a budget may be spent by then.
+        approval = record.get("approval", {}).get("approval_request_id")
+        if approval not in self._approvals:
+            self.result.calls += 1
+        elif self._approvals[approval] or not queries.was_forwarded(record):
+            return
+        has_changed = self._note_change(record, outcome)
+        if approval:
+            self._approvals[approval] = has_changed
             if len(self._approvals) > _MAX_SEEN_APPROVALS:
                 del self._approvals[next(iter(self._approvals))]
-        return True
 
-    def _count(self, record: Record, outcome: ReplayOutcome) -> None:
+    def _note_change(self, record: Record, outcome: ReplayOutcome) -> bool:
+        """Gives False if the call fares as it did."""
         result, details = self.result, record[record["action_type"]]
-        result.calls += 1
         was, (now, rule) = recorded_outcome(record), outcome
         profile = self._profiles.get(record.get("profile", ""))
         # A server or tool that the profile excludes is refused even in audit mode.
@@ -111,7 +113,7 @@ class Replay:
         before, was_strictness = _effect(was, record["enforcement_mode"] == "audit")
         after, strictness = _effect(now, relaxed) if now else ("unknown", was_strictness)
         if before == after:
-            return
+            return False
         result.unknown += now is None
         result.changed += now is not None
         result.widened += strictness < was_strictness
@@ -121,8 +123,9 @@ class Replay:
         key = (rule, record.get("sandbox") or record["username"], tool, before, after)
         if key not in self._groups and len(self._groups) >= MAX_GROUPS:
             result.ungrouped += 1
-            return
-        self._groups.setdefault(key, Group(*key, record["audit_event_id"])).calls += 1
+        else:
+            self._groups.setdefault(key, Group(*key, record["audit_event_id"])).calls += 1
+        return True
 
 
 def _effect(outcome: Outcome, relaxed: bool) -> tuple[str, int]:

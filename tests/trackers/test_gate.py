@@ -118,6 +118,8 @@ def test_a_call_that_is_sent_again_after_a_lost_session_is_counted_once(
     remote.configure(session="second")
     assert json.loads(pay(client, 600).text) == {"amount": 600}
     assert figures(gateway, user=user)["sum"] == 1000
+    calls = [one["tool_invocation"] for one in gateway.records("tool_invocation")[-3:]]
+    assert ["continued" in one for one in calls] == [False, False, True]
 
 
 def test_a_cancelled_call_stays_counted(gateway, bank, user):
