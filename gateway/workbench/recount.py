@@ -91,7 +91,7 @@ class Recount:
         first_round = self._first_rounds.get(call) if details.get("continued") else None
         bounds = first_round or self._bounds(record, request, hidden)
         if queries.was_forwarded(record):
-            _remember(self._first_rounds, call, bounds)
+            remember(self._first_rounds, call, bounds)
         additions, obstacle = self._additions(record, request, hidden, bounds)
         found: ReplayOutcome = recorded_outcome(record), ""
         if not is_before_period:
@@ -110,7 +110,7 @@ class Recount:
         # A call that needed approval has two records, and the candidate may forward the first.
         if approval := record.get("approval", {}).get("approval_request_id"):
             is_repeat = is_repeat or approval in self._counted_approvals
-            _remember(self._counted_approvals, approval, None)
+            remember(self._counted_approvals, approval, None)
         was_forwarded, on_success = queries.was_forwarded(record), []
         for one in additions:
             surely = is_sure and one.is_sure
@@ -125,7 +125,7 @@ class Recount:
             elif one.tracker.name in record[record["action_type"]].get("counted", ()):
                 self._add(replace(one, is_sure=is_sure), record)  # The record knows best.
         if on_success:
-            _remember(self._running, record["audit_event_id"], on_success)
+            remember(self._running, record["audit_event_id"], on_success)
 
     def _note_divergence(
         self, record: Record, additions: list[_Addition], is_forwarded: bool | None
@@ -265,7 +265,8 @@ def _read_by_track_rules(policy: Policy) -> dict[Tracker, list[Tracker]]:
     return found
 
 
-def _remember(kept: dict[K, V], key: K, value: V) -> None:
+def remember(kept: dict[K, V], key: K, value: V) -> None:
+    """Keep what a later record may need, and drop the oldest, so that memory stays bounded."""
     kept.pop(key, None)
     kept[key] = value
     if len(kept) > _MAX_OPEN_CALLS:

@@ -11,10 +11,9 @@ from gateway.protocol import decode
 from gateway.store.database import Database
 from gateway.workbench.evaluator import RecordEvaluator, ReplayOutcome, recorded_outcome
 from gateway.workbench.normalized import NormalizedRevision
-from gateway.workbench.recount import Recount
+from gateway.workbench.recount import Recount, remember
 
 MAX_GROUPS = 1000
-_MAX_SEEN_APPROVALS = 4096
 
 
 @dataclass(frozen=True)
@@ -94,13 +93,11 @@ class Replay:
         approval = record.get("approval", {}).get("approval_request_id")
         if approval not in self._approvals:
             self.result.calls += 1
-        elif self._approvals[approval] or not queries.was_forwarded(record):
-            return
-        has_changed = self._note_change(record, outcome)
-        if approval:
-            self._approvals[approval] = has_changed
-            if len(self._approvals) > _MAX_SEEN_APPROVALS:
-                del self._approvals[next(iter(self._approvals))]
+            has_changed = self._note_change(record, outcome)
+            if approval:
+                remember(self._approvals, approval, has_changed)
+        elif not self._approvals[approval] and queries.was_forwarded(record):
+            self._approvals[approval] = self._note_change(record, outcome)
 
     def _note_change(self, record: Record, outcome: ReplayOutcome) -> bool:
         """Gives False if the call fares as it did."""
