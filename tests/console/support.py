@@ -39,16 +39,19 @@ def paths(verb, world):
     app = FastAPI()
     install_console(app, MagicMock(settings=Settings()), MagicMock())  # Only to list the routes.
     subjects = {
-        "servers": world.server,
-        "sandboxes": world.sandbox.name,
-        "approvals": world.approval,
-        "policy": world.revision,
-        "audit": world.record,
+        "/servers/": world.server,
+        "/sandboxes/": world.sandbox.name,
+        "/approvals/": world.approval,
+        "/policy/trackers/": "calls",
+        "/policy/": world.revision,
+        "/audit/": world.record,
     }
+
+    def subject_of(path):
+        return next((subjects[prefix] for prefix in subjects if path.startswith(prefix)), "")
+
     found = [
-        re.sub(r"\{\w+\}", subjects.get(route.path.split("/")[1], ""), route.path).replace(
-            f"trackers/{world.revision}", "trackers/calls"
-        )
+        re.sub(r"\{\w+\}", subject_of(route.path), route.path)
         for route in app.routes
         if getattr(getattr(route, "endpoint", None), "__module__", "") == Pages.__module__
         and verb in route.methods
