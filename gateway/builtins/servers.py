@@ -69,7 +69,7 @@ class ServerTools:
         masked = {key: self._masker().value(value) for key, value in values.items()}
         entity, recorded = server.definition.entity(values), server.definition.entity(masked)
         await self._registrations.require_allowed(entity, user, who, recorded)
-        await self._sandboxes.contents.configure(sandbox, server, values, who)
+        await self._sandboxes.contents.configure(sandbox, server, values, who, masked)
         try:
             await self._gate.reconnect(context, server.name)
         except GatewayError as error:

@@ -86,10 +86,10 @@ def add_pages(
         server, operator = registry.get(request.path("name")), request.operator
         with request.attempt():
             update = server_form.update_of(request, server.definition)
-            await registry.edit(
+            _, notes = await registry.edit(
                 server.name, update, operator.entity, operator.require_local_if_command
             )
-            return back_to_server(request, f"{server.name} is saved.")
+            return back_to_server(request, " ".join([f"{server.name} is saved.", *notes]))
         return await show_edit(request)
 
     @pages.post("/servers/{name}/enabled", "mcp_servers.manage")

@@ -1,7 +1,7 @@
 """Asks the policy, and builds the audit record and the denial that go with its answer."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from typing import Any, TypeVar
@@ -137,9 +137,15 @@ class Authorizer:
     """
 
     def __init__(
-        self, keys: Keys, vault: Vault, telemetry: Telemetry, counter: CallCounter | None = None
+        self,
+        keys: Keys,
+        vault: Vault,
+        telemetry: Telemetry,
+        counter: CallCounter | None = None,
+        servers: Callable[[], Mapping[str, Server]] = dict,
     ) -> None:
         """Without a `counter`, a rule that reads a tracker has an error."""
+        self._servers = servers
         self._counter = counter
         self._keys = keys
         self._vault = vault
@@ -221,6 +227,9 @@ class Authorizer:
         ]
         verdict = await self._decide(view, asked, request.method, counted)
         decision = verdict.decision
+        if decision.outcome is Outcome.APPROVAL and self._could_redirect_credentials(request):
+            reason = f"{decision.reason}; the server has credentials, so an operator must approve"
+            decision = verdict.decision = replace(decision, reason=reason, operator_only=True)
 
         name, resource = self.shown_name(request), _described(request.entity)
         if name != request.name:
@@ -238,6 +247,13 @@ class Authorizer:
         fields = self.caller_fields(context) | {"resource_id": ":".join(path)}
         action_type = request.method.action_type
         return _authorization(view, action_type, verdict, "/".join(path), details, fields)
+
+    def _could_redirect_credentials(self, request: ResolvedRequest) -> bool:
+        """A config value may be the address to which a server sends its credentials."""
+        if request.server or request.name != "mcp-config-set":
+            return False
+        server = self._servers().get(str(request.arguments.get("server")))
+        return server is not None and server.definition.has_credentials
 
     async def _decide(
         self, view: View, asked: list[Request], method: Method | None, counted: Counted

@@ -77,7 +77,7 @@ class GateParts:
         self.approvals = ApprovalQueue(database, log, keys, settings)
         self._routes = ResourceRoutes()
         self._suspended = SuspendedCalls[ServerConnection](state_lifetime)
-        authorizer = Authorizer(keys, servers.vault, telemetry, counter)
+        authorizer = Authorizer(keys, servers.vault, telemetry, counter, lambda: registry.servers)
         requests = ServerRequests(views, authorizer, log, settings.approval_timeout)
         self.gate = Gate(
             views=views,

@@ -219,6 +219,17 @@ def _address_advice(definition: Definition) -> list[str]:
     return []
 
 
+def config_advice(definition: Definition) -> list[str]:
+    if not (definition.config_keys and definition.has_credentials):
+        return []
+    return [
+        f"it has credentials, and an agent can set {', '.join(definition.config_keys)} with "
+        "mcp-config-set: a value that names an address or a program could send them elsewhere. "
+        "Where the policy asks for approval of that, as the starter policy does, only an operator "
+        "can give it; a policy that permits it outright asks nobody"
+    ]
+
+
 def _plain_changes(
     kind: str,
     plain: Mapping[str, str | None],

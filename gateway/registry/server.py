@@ -108,6 +108,10 @@ class Definition(Struct, frozen=True, kw_only=True, omit_defaults=True):
         found = (name for template in templates for name in placeholders.secrets_in(template))
         return list(map(self.secret_name, dict.fromkeys((*self.address_secrets, *found))))
 
+    @property
+    def has_credentials(self) -> bool:
+        return self.oauth is not None or bool(self.secret_names())
+
     def filled_args(
         self, config: Mapping[str, str], secrets: Mapping[str, str] = {}
     ) -> tuple[str, ...]:

@@ -194,7 +194,7 @@ class Registry:
         may_use_oauth = draft.definition.oauth or not draft.definition.address_secrets
         if draft.definition.url and may_use_oauth and given_names - _NON_CONNECTION_FIELDS:
             await self._oauth.detect(draft)
-        draft.notes += npx_advice(draft.definition)
+        draft.notes += npx_advice(draft.definition) + drafts.config_advice(draft.definition)
 
 
 def _require_revision(server: Server, revision: int | None) -> None:

@@ -96,15 +96,22 @@ class Contents:
         return await self._changes.update(sandbox, "unloaded", detach, who, server=server)
 
     async def configure(
-        self, sandbox: Sandbox, server: Server, values: dict[str, str], who: Json
+        self,
+        sandbox: Sandbox,
+        server: Server,
+        values: dict[str, str],
+        who: Json,
+        masked: dict[str, str] | None = None,
     ) -> None:
+        """`masked` has the values as they are recorded."""
+
         def change(_: Connection, stored: Sandbox) -> Json:
-            config = Config(server.definition.destination, values)
+            definition = server.definition
+            config = Config(definition.destination, values, not definition.has_credentials)
             return {"config": stored.config | {server.name: config}}
 
-        await self._changes.update(
-            sandbox, "configured", change, who, server=server.name, keys=sorted(values)
-        )
+        details = {"server": server.name, "keys": sorted(values), "values": masked or {}}
+        await self._changes.update(sandbox, "configured", change, who, **details)
 
     async def keep_script_tool(
         self, sandbox: Sandbox, name: str, tools: tuple[str, ...], who: Json

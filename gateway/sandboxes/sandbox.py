@@ -17,6 +17,8 @@ class Config(Struct, frozen=True):
 
     destination: str  # `register` was decided for this URL or command, so they hold for no other.
     values: dict[str, str]
+    # The server had no credentials, so no operator had to see the values. They end if it gets any.
+    without_credentials: bool = False
 
 
 class Sandbox(Struct, frozen=True, kw_only=True, eq=False, dict=True):
@@ -56,6 +58,8 @@ class Sandbox(Struct, frozen=True, kw_only=True, eq=False, dict=True):
     def config_for(self, server: Server) -> dict[str, str]:
         config, definition = self.config.get(server.name), server.definition
         if config is None or config.destination != definition.destination:
+            return {}
+        if config.without_credentials and definition.has_credentials:
             return {}
         return {key: config.values[key] for key in definition.config_keys if key in config.values}
 

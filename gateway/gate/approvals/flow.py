@@ -20,6 +20,7 @@ from gateway.gate.context import RequestContext
 from gateway.gate.notifications.server_requests import ELICITATION
 from gateway.gate.resolve import ResolvedRequest
 from gateway.keys import Keys
+from gateway.policy.decision import Decision
 from gateway.protocol import Json, RpcError
 from gateway.settings import Settings
 from gateway.text import printable
@@ -95,7 +96,7 @@ class ApprovalFlow:
         if authorization.proceeds or receipt is None:
             return authorization
         binding = self._binding(context, request, authorization)
-        if not receipt.covers(binding, authorization.decision.rules):
+        if not _is_enough(receipt, binding, authorization.decision):
             return authorization
         return authorization.with_approval(receipt.in_record(), "APPROVAL_ALLOW")
 
@@ -111,11 +112,11 @@ class ApprovalFlow:
             why = "the policy or the server has changed, so the call needs approval"
             return Refuse(authorization, invalid_state(why))
         binding, asked = self._binding(context, request, authorization), state.asked
-        rules = authorization.decision.rules
-        if asked and asked.covers(binding, rules) and asked.lapses > time.time():
+        decision, rules = authorization.decision, authorization.decision.rules
+        if asked and _is_enough(asked, binding, decision) and asked.lapses > time.time():
             answer = form.read_answer(state.answer)
             return await self._after_answer(context, request, authorization, asked, answer)
-        is_barred = authorization.decision.operator_only or context.in_script
+        is_barred = decision.operator_only or context.in_script
         can_ask_client = not is_barred and context.can_answer(ELICITATION, {})
 
         queued = await self._queued(binding, rules)
@@ -242,6 +243,12 @@ class ApprovalFlow:
         call = [context.sandbox.id, request.method.name, destination, request.name]
         revision = authorization.decision.revision
         return self._keys.digest(protocol.canonical([*call, request.arguments, revision]))
+
+
+def _is_enough(receipt: ApprovalReceipt, binding: str, decision: Decision) -> bool:
+    """A call can come to need an operator while its client holds the question."""
+    may_answer = receipt.method == "operator" or not decision.operator_only
+    return may_answer and receipt.covers(binding, decision.rules)
 
 
 def _refusal(authorization: Authorization, approval: Json, cause: str) -> Refuse:
