@@ -1,17 +1,19 @@
 """The ASGI application: /mcp, the admin API, the console and the health checks."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 
 from fastapi import FastAPI
 from fastapi.telemetry import TelemetryConfig
-from starlette.types import Receive, Scope, Send
+from starlette.types import Message, Receive, Scope, Send
 
 from gateway import __version__
 from gateway.admin.api import install_admin
+from gateway.admin.problems import problem
 from gateway.console.wiring import install_console
 from gateway.endpoint.auth import is_mcp_path
-from gateway.endpoint.route import McpRoute
+from gateway.endpoint.route import CUT_SHORT, McpRoute
 from gateway.endpoint.sessions import Sessions
 from gateway.services import Services
 from gateway.settings import Settings
@@ -33,6 +35,7 @@ class Application:
             redoc_url=None,
             telemetry=_NO_TELEMETRY,
         )
+        self._is_stopping = False
         self._mcp = _mcp_route(self.services)
         self._identities = install_admin(self.asgi, self.services)
         install_console(self.asgi, self.services, self._identities)
@@ -51,11 +54,29 @@ class Application:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         # /mcp uses none of FastAPI's middleware, so it is spared the cost of passing it.
-        await (self._mcp if is_mcp_path(scope.get("path", "")) else self.asgi)(scope, receive, send)
+        serve = self._mcp if is_mcp_path(scope.get("path", "")) else self._serve_operator
+        await serve(scope, receive, send)
 
     def close_streams(self) -> None:
         """The first step of a graceful stop: end the responses that would never end."""
+        self._is_stopping = True
         self._mcp.close_streams()
+
+    async def _serve_operator(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """A request that outlasts the shutdown timeout is told so, unless its answer has begun."""
+        has_begun = False
+
+        async def send_and_note(message: Message) -> None:
+            nonlocal has_begun
+            has_begun = True
+            await send(message)
+
+        try:
+            await self.asgi(scope, receive, send_and_note)
+        except asyncio.CancelledError:
+            if has_begun or not self._is_stopping:
+                raise
+            await problem(503, CUT_SHORT)(scope, receive, send)
 
 
 def _mcp_route(services: Services) -> McpRoute:

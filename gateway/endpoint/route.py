@@ -33,6 +33,10 @@ from gateway.telemetry.steps import Telemetry
 
 Answer = tuple[bytes | None, int]  # A body, and its status.
 
+CUT_SHORT = (
+    "the gateway is stopping, and cut this request short (CEDARGATE_SHUTDOWN_TIMEOUT); "
+    "it may have taken effect"
+)
 _SWEEP_SECONDS = 1
 _STATUS_HEADERS = {
     401: (b"www-authenticate", b'Bearer realm="cedargate"'),
@@ -149,6 +153,10 @@ class McpRoute:
         except (HttpError, GatewayError) as error:
             await self._record_refusal(exchange, value, error)
             return protocol.response(jsonrpc.id_of(value), RpcError.of(error)), error.status
+        except asyncio.CancelledError:
+            if not self._is_stopping:
+                raise
+            return _cut_short(value)  # Only the shutdown timeout cancels a request's task.
 
     async def _serve_session(self, exchange: Exchange, verb: str) -> Answer:
         version = exchange.headers.get("mcp-protocol-version")
@@ -216,6 +224,17 @@ class McpRoute:
                 params = as_object(call.get("params"))
                 await self._gate.refuse(who, call["method"], params, error.message)
         return None
+
+
+def _cut_short(value: Any) -> Answer:
+    """Requests get status 200: a client or proxy may repeat a 503, and a call may have run."""
+    error = RpcError(protocol.INTERNAL_ERROR, CUT_SHORT)
+    items = value if isinstance(value, list) else [value]
+    ids = [jsonrpc.id_of(item) for item in items if "method" in as_object(item)]
+    answers = [protocol.response(one, error) for one in ids if one is not None]
+    if not answers:
+        return protocol.response(None, error), 503
+    return (b"[%b]" % b",".join(answers) if isinstance(value, list) else answers[0]), 200
 
 
 async def _finish(reply: Response, answer: Answer) -> None:
