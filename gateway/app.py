@@ -35,6 +35,7 @@ class Application:
             redoc_url=None,
             telemetry=_NO_TELEMETRY,
         )
+        self.is_closing = False  # Set once no request is served any more.
         self._is_stopping = False
         self._mcp = _mcp_route(self.services)
         self._identities = install_admin(self.asgi, self.services)
@@ -50,6 +51,7 @@ class Application:
             try:
                 yield
             finally:
+                self.is_closing = True
                 await background.cancel()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:

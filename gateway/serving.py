@@ -9,6 +9,7 @@ import signal
 import socket
 import ssl
 import threading
+import time
 from collections.abc import AsyncIterator, Callable, Iterator
 from concurrent.futures import Future
 from contextlib import asynccontextmanager, contextmanager, suppress
@@ -23,13 +24,17 @@ from gateway.settings import Settings
 from gateway.telemetry.exporting import exporting
 from gateway.telemetry.logs import start_logging
 
+logger = logging.getLogger(__name__)
+
 # Longer than the idle time of common clients and load balancers, so that they close first.
 _KEEP_ALIVE_SECONDS = 75
+_CLOSING_SECONDS = 12  # For servers to end, and for the last records and telemetry to be written.
+_MIN_SILENCE_SECONDS = 2
 _LOOPBACK_OF = {"0.0.0.0": "127.0.0.1", "::": "::1"}
 
 
 def serve(settings: Settings, host: str, port: int, on_ready: Callable[[str], None]) -> None:
-    """Serve until SIGTERM or SIGINT."""
+    """Serve until SIGTERM or SIGINT. If it cannot stop in order then, it ends the process."""
     start_logging(settings)
     tls = server_context(settings)
     _raise_open_files_limit()
@@ -37,17 +42,43 @@ def serve(settings: Settings, host: str, port: int, on_ready: Callable[[str], No
     gc.freeze()  # Imported objects live until exit, so no collection needs to scan them.
 
     async def run(listener: socket.socket) -> None:
-        stop = asyncio.Event()
-        for number in (signal.SIGTERM, signal.SIGINT):
-            asyncio.get_running_loop().add_signal_handler(number, stop.set)
         application, url = Application(settings), url_of(listener, "https" if tls else "http")
+        stop = asyncio.Event()
+
+        def begin_to_stop() -> None:
+            if not stop.is_set():
+                threading.Thread(target=_exit_if_stuck, args=[application, stopped]).start()
+            stop.set()
+
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, begin_to_stop)
         async with exporting(application.services.telemetry), serving(application, listener, tls):
             with application.services.home.announce(url):
                 on_ready(url)
                 await stop.wait()
 
+    stopped = threading.Event()
     with listen(host, port) as listener:
-        uvloop.run(run(listener))
+        try:
+            uvloop.run(run(listener))
+        finally:
+            stopped.set()
+
+
+def _exit_if_stuck(application: Application, stopped: threading.Event) -> None:
+    """Ends a process that cannot stop in order. A thread that waits for I/O cannot be cancelled.
+
+    That is as safe as `kill -9`: decisions are on disk, and the reaper ends the local servers.
+    """
+    settings, database = application.services.settings, application.services.database
+    deadline = time.monotonic() + settings.shutdown_timeout + _CLOSING_SECONDS
+    patience = max(min(database.patience, settings.shutdown_timeout - 1), _MIN_SILENCE_SECONDS)
+    while not stopped.wait(0.1):
+        is_lost = application.is_closing and database.silent_seconds > patience
+        if is_lost or time.monotonic() > deadline:
+            cause = "the database does not answer" if is_lost else "stopping takes too long"
+            logger.error("exiting at once, since %s; the last outcomes may be unrecorded", cause)
+            os._exit(1)
 
 
 @contextmanager
@@ -126,7 +157,7 @@ async def _drain(server: uvicorn.Server, application: Application) -> None:
             while state.tasks or state.connections:
                 await asyncio.sleep(0.01)
     if late := set(state.tasks):
-        logging.getLogger(__name__).warning("stopping with %d requests unanswered", len(late))
+        logger.warning("stopping with %d requests unanswered", len(late))
         logging.getLogger("uvicorn.error").addFilter(_is_not_cancellation)
         for task in late:
             task.cancel()

@@ -1,9 +1,10 @@
 """Connections and transactions."""
 
 import asyncio
+import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -43,6 +44,7 @@ class Database:
         self._writer = ThreadPoolExecutor(1, thread_name_prefix="database-writer")
         self._unfinished: set[Future[Any]] = set()
         self._write_connection: Connection | None = None
+        self._asked_at: float | None = None  # The first attempt since it last answered.
         with self.backend.setting_up():
             with self.reading() as connection:
                 is_current = schema.is_current(connection)
@@ -51,12 +53,20 @@ class Database:
             if not is_current:
                 self._write(schema.make_current)
 
+    @property
+    def silent_seconds(self) -> float:
+        """For how long transactions have been tried, and none has been answered."""
+        asked_at = self._asked_at
+        return 0 if asked_at is None else time.monotonic() - asked_at
+
     @contextmanager
     def reading(self) -> Iterator[Connection]:
         """A transaction that sees the database as it was at one moment."""
         try:
-            with self.backend.engine.begin() as connection:
-                self.backend.begin_reading(connection)
+            with ExitStack() as transaction:
+                with self._expecting_answer():
+                    connection = transaction.enter_context(self.backend.engine.begin())
+                    self.backend.begin_reading(connection)
                 yield connection
         except self._failures as error:
             raise _unavailable(error) from error
@@ -100,6 +110,12 @@ class Database:
         self._disconnect()
         self.backend.close()
 
+    @contextmanager
+    def _expecting_answer(self) -> Iterator[None]:
+        self._asked_at = self._asked_at or time.monotonic()
+        yield
+        self._asked_at = None
+
     def _in_writer(self, job: Callable[..., T], *args: object) -> asyncio.Future[T]:
         running = self._writer.submit(job, *args)
         self._unfinished.add(running)
@@ -116,7 +132,7 @@ class Database:
 
     def _write(self, work: Callable[[Connection], T]) -> T:
         try:
-            with self._begin() as transaction:
+            with self._expecting_answer(), self._begin() as transaction:
                 return work(transaction.connection)
         except self._failures as error:
             if self._write_connection and self._write_connection.invalidated:
@@ -138,7 +154,7 @@ class Database:
             self._disconnect()
             if not was_connected:
                 raise
-            return self._begin()  # The server was restarted while this connection lay idle.
+            return self._begin()  # The server was restarted or demoted while this lay idle.
         return transaction
 
     def _disconnect(self) -> None:

@@ -1,6 +1,7 @@
 """PostgreSQL, for several replicas."""
 
 import asyncio
+import logging
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
@@ -8,17 +9,31 @@ from typing import Any
 
 import psycopg
 from psycopg.conninfo import conninfo_to_dict, make_conninfo
-from sqlalchemy import Connection, create_engine
+from sqlalchemy import Connection, create_engine, event, exc
 
 from gateway.errors import InvalidInput
 from gateway.store.driver import CHANNEL
 
+logger = logging.getLogger(__name__)
+
 _WRITE_LOCK = 0x43454441_52474154  # "CEDARGAT", as a key for PostgreSQL's advisory locks.
-# A replica that freezes while it writes would otherwise hold up the others for good.
+# The timeout frees the lock of a frozen replica that _END_FROZEN_WRITER cannot, such as one that
+# connects as another user.
 _BEGIN_WRITING = (
     "SELECT set_config('idle_in_transaction_session_timeout', '15s', true), "
     f"pg_advisory_xact_lock({_WRITE_LOCK})"
 )
+# A session that waits for its client is idle, is in the middle of a message, or cannot send rows.
+# PostgreSQL's own timeout covers only the first, and would also end a slow writer that holds up
+# nobody.
+_END_FROZEN_WRITER = f"""
+    SELECT coalesce(host(client_addr), 'this host'), pg_terminate_backend(pid)
+    FROM pg_locks JOIN pg_stat_activity USING (pid)
+    WHERE locktype = 'advisory' AND granted AND datname = current_database()
+        AND (classid, objid) = ({_WRITE_LOCK >> 32}, {_WRITE_LOCK & 0xFFFFFFFF})
+        AND wait_event_type = 'Client' AND state_change < now() - make_interval(secs => %s)
+"""
+_MIN_FROZEN_SECONDS = 2
 _SET_UP_SESSION = (
     "SELECT set_config('lock_timeout', %s, false), "
     "set_config('default_transaction_isolation', 'read committed', false), "
@@ -49,6 +64,7 @@ class Postgres:
             max_overflow=16,
             pool_timeout=timeout,
         )
+        event.listen(self.engine, "checkout", _refuse_read_only)
 
     @contextmanager
     def setting_up(self) -> Iterator[None]:
@@ -65,7 +81,18 @@ class Postgres:
         cursor = connection.connection.cursor()
         if self._is_setting_up:  # Another replica may be in the middle of a long migration.
             cursor.execute(f"SET LOCAL lock_timeout = '{_MIGRATION_WAIT}'")
-        cursor.execute(_BEGIN_WRITING)
+        try:
+            cursor.execute(_BEGIN_WRITING)
+        except psycopg.errors.LockNotAvailable:
+            connection.connection.rollback()
+            cursor.execute(_END_FROZEN_WRITER, [max(self._timeout / 2, _MIN_FROZEN_SECONDS)])
+            if (ended := cursor.fetchone()) is None:
+                raise
+            logger.warning("took the write lock from a replica that is frozen, at %s", ended[0])
+            cursor.execute(_BEGIN_WRITING)
+        if _is_read_only(cursor.connection):
+            cursor.connection.close()  # So the caller connects again.
+            raise psycopg.OperationalError("it has become read-only")
 
     def begin_without_waiting(self) -> None:
         """Every statement waits for the network."""
@@ -91,6 +118,17 @@ class Postgres:
         return connection
 
 
+def _is_read_only(connection: psycopg.Connection[Any]) -> bool:
+    """Whether a failover has fenced its server off. The server reports that with any answer."""
+    return connection.info.parameter_status("default_transaction_read_only") == "on"
+
+
+def _refuse_read_only(connection: psycopg.Connection[Any], *_: object) -> None:
+    """Makes the pool connect again. A former primary would not show that a token was revoked."""
+    if _is_read_only(connection):
+        raise exc.DisconnectionError
+
+
 def _conninfo(url: str, timeout: float) -> str:
     scheme, _, rest = url.strip().partition("://")
     try:
@@ -114,4 +152,5 @@ def _conninfo(url: str, timeout: float) -> str:
         "keepalives_interval": 2,
         "tcp_user_timeout": 10_000,
     }
-    return make_conninfo("", **defaults | given)
+    # During a failover, the name can lead to a standby or to the former primary.
+    return make_conninfo("", **defaults | given | {"target_session_attrs": "read-write"})

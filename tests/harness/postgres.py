@@ -5,9 +5,10 @@ import shutil
 import signal
 import subprocess
 import tempfile
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
+import psutil
 import psycopg
 
 from tests.harness.support import free_port, needs, unique, wait_for
@@ -16,10 +17,11 @@ PASSWORD = "marker-of-the-database"
 
 
 class Postgres:
-    def __init__(self):
+    def __init__(self, primary=None):
+        """With `primary`, it is a standby of that server."""
         # Debian keeps the server's programs off the PATH.
         debian = sorted(map(str, Path("/usr/lib/postgresql").glob("*/bin")), reverse=True)
-        self._programs = Path(needs("initdb", *debian)).parent
+        self._programs = Path(needs("initdb", *debian)).resolve().parent
         self._folder = Path(tempfile.mkdtemp(prefix="cedargate-postgres-"))
         self._options = {"cwd": self._folder, "stdout": subprocess.DEVNULL}
         if os.geteuid() == 0:  # It refuses to run as root.
@@ -28,7 +30,10 @@ class Postgres:
         (self._folder / "password").write_text(PASSWORD)
         (self._folder / "password").chmod(0o644)
         flags = "-D data -U gate -A scram-sha-256 --pwfile password -E UTF8 --locale C --no-sync"
-        subprocess.run([self._programs / "initdb", *flags.split()], check=True, **self._options)
+        if primary:
+            flags = f"-D data -d {primary._url('postgres')} -R -c fast --no-sync"
+        program = self._programs / ("pg_basebackup" if primary else "initdb")
+        subprocess.run([program, *flags.split()], check=True, **self._options)
         self._port = free_port()
         self.start()
 
@@ -45,6 +50,30 @@ class Postgres:
         self._process.send_signal(signal.SIGQUIT)
         self._process.wait(30)
 
+    def restart_as_standby(self):
+        self.stop()
+        (self._folder / "data/standby.signal").touch()
+        self.start()
+
+    @contextmanager
+    def frozen(self):
+        """Connections stay open, and nothing answers on them."""
+        server = psutil.Process(self._process.pid)
+        server.suspend()
+        children = server.children()
+        for child in children:
+            child.suspend()
+        try:
+            yield
+        finally:
+            for process in (*children, server):
+                with suppress(psutil.NoSuchProcess):
+                    process.resume()
+
+    @property
+    def address(self):
+        return f"127.0.0.1:{self._port}"
+
     def close(self):
         self.stop()
         shutil.rmtree(self._folder)
@@ -60,7 +89,7 @@ class Postgres:
             return cursor.fetchall() if cursor.description else []
 
     def _url(self, name):
-        return f"postgresql://gate:{PASSWORD}@127.0.0.1:{self._port}/{name}"
+        return f"postgresql://gate:{PASSWORD}@{self.address}/{name}"
 
     def _answers(self):
         assert self._process.poll() is None, (self._folder / "log").read_text()
