@@ -84,6 +84,7 @@ class Settings(BaseSettings):
     max_pending_approvals: PositiveInt = 100
     max_script_tools: PositiveInt = 64
     max_processes: PositiveInt = 512
+    max_sandbox_processes: PositiveInt | None = None
     max_source_bytes: PositiveInt = MIB
     max_npx_installs: PositiveInt = 64
     max_revision_bytes: PositiveInt = 10 * MIB
@@ -125,6 +126,11 @@ class Settings(BaseSettings):
         """In `keys_dir` if that is set, since replicas share their keys but not their homes."""
         in_home = Home(self.home).owner_token
         return self.keys_dir / in_home.name if self.keys_dir else in_home
+
+    @property
+    def process_share(self) -> int:
+        """How many processes one sandbox may have. By default it can never have them all."""
+        return self.max_sandbox_processes or max(1, min(64, self.max_processes // 2))
 
     @property
     def own_hosts(self) -> list[str]:

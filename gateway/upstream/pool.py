@@ -1,4 +1,7 @@
-"""Keeps one connection for each sandbox and server: opened on use, closed when idle."""
+"""Keeps one connection for each sandbox and server: opened on use, closed when idle.
+
+Each sandbox has a share of the processes. At a limit, the longest idle process makes room.
+"""
 
 import asyncio
 import time
@@ -6,18 +9,20 @@ from collections.abc import Awaitable, Callable, Collection, Iterator
 from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
-from gateway.errors import GatewayError
+from gateway.errors import GatewayError, LimitExceeded
 from gateway.settings import Settings
 from gateway.tasks import Tasks
 from gateway.upstream.connection import Connection, restore_subscriptions
 from gateway.upstream.failures import NeedsAuth, ServerFailure, SessionLost
 from gateway.upstream.process.supervisor import Processes
 from gateway.upstream.rpc.channel import Peer
-from gateway.upstream.target import Key, Target
+from gateway.upstream.target import SHARED, Key, Local, Target
 
 _FIRST_BACK_OFF_SECONDS = 0.1
 _MAX_BACK_OFF_SECONDS = 30
 _MAX_SILENT_BACK_OFF_SECONDS = 1.0
+# A new process looks idle until the call that started it has been decided again.
+_FIRST_CALL_SECONDS = 1.0
 
 
 class Observer(Protocol):
@@ -53,7 +58,10 @@ class Pool:
         self._slots: dict[Key, _Slot] = {}
         self._draining: dict[Connection, Key] = {}
         self._starting: dict[asyncio.Task[Connection], Key] = {}  # Outdated ones too.
+        self._closing: dict[Connection, asyncio.Task[None]] = {}
+        self._local: dict[Connection, Key] = {}  # Those with a process, from its start to its end.
         self._tasks = Tasks()
+        processes.on_full.append(lambda: self._make_room(self._local))
 
     def live(self, key: Key) -> Connection | None:
         slot = self._slots.get(key)
@@ -99,12 +107,7 @@ class Pool:
         while True:
             await asyncio.sleep(min(idle_timeout / 4, 15))
             for key, connection in list(self.connections()):
-                since = connection.idle_since
-                if (
-                    since
-                    and time.monotonic() - since > idle_timeout
-                    and not connection.subscriptions
-                ):
+                if _idle_seconds(connection) > idle_timeout:
                     self.replace(key, connection)
 
     async def close(self) -> None:
@@ -118,14 +121,17 @@ class Pool:
             await self._back_off(key, slot)
             peer = self.observer.peer_for(key)
             connection = Connection(await target(), peer, self._processes, self._settings)
+            if isinstance(connection.target.address, Local):
+                await self._count_in_share(key, connection)
             try:
-                await connection.open(
-                    key.era, "stateless" if key.era == "handshake" else "handshake"
-                )
-                await connection.watch_lists()
-                await restore_subscriptions(connection, self.observer.subscriptions_of(key))
+                with connection.lease():
+                    await connection.open(
+                        key.era, "stateless" if key.era == "handshake" else "handshake"
+                    )
+                    await connection.watch_lists()
+                    await restore_subscriptions(connection, self.observer.subscriptions_of(key))
             except BaseException as error:
-                self._tasks.start(connection.close())
+                self._close(connection)
                 if isinstance(error, ServerFailure) and not isinstance(error, NeedsAuth):
                     self._count_failure(key, slot, error)
                 raise
@@ -141,6 +147,35 @@ class Pool:
         self.observer.health_changed(key, None)
         connection.on_listing()
         return connection
+
+    async def _count_in_share(self, key: Key, connection: Connection) -> None:
+        """Outdated processes count too, since a sandbox can keep them busy with long calls."""
+        share = self._settings.process_share
+        while key.owner != SHARED:
+            own = [one for one, other in self._local.items() if other.owner == key.owner]
+            if len(own) < share:
+                break
+            if not await self._make_room(own):
+                problem = "this sandbox has too many local servers in use"
+                raise LimitExceeded(problem, "max_sandbox_processes", share)
+        self._local[connection] = key
+
+    async def _make_room(self, among: Collection[Connection]) -> bool:
+        """Close the longest idle of these, or wait for one that is closing. False if none is."""
+        idle = [
+            one
+            for one in among
+            if one not in self._closing
+            and _idle_seconds(one) > (0 if one.has_served else _FIRST_CALL_SECONDS)
+        ]
+        if idle:
+            longest = max(idle, key=_idle_seconds)
+            self.replace(self._local[longest], longest)
+            self._close(longest)
+            among = [longest]
+        if closing := [self._closing[one] for one in among if one in self._closing]:
+            await asyncio.wait(closing, return_when=asyncio.FIRST_COMPLETED)
+        return bool(closing)
 
     async def _back_off(self, key: Key, slot: _Slot) -> None:
         await asyncio.sleep(0)  # Lets a loss that has just happened be counted.
@@ -173,11 +208,24 @@ class Pool:
 
     async def _drain(self, connection: Connection) -> None:
         await connection.drain()
-        self._close(connection, "was disconnected")
+        if connection in self._draining:
+            self._close(connection)
 
-    def _close(self, connection: Connection, reason: str) -> None:
-        if self._draining.pop(connection, None):
-            self._tasks.start(connection.close(reason))
+    def _close(self, connection: Connection, reason: str = "was disconnected") -> None:
+        async def close() -> None:
+            try:
+                await connection.close(reason)
+            finally:
+                del self._closing[connection]
+                self._local.pop(connection, None)
+
+        self._draining.pop(connection, None)
+        self._closing[connection] = self._tasks.start(close())
+
+
+def _idle_seconds(connection: Connection) -> float:
+    since = connection.idle_since
+    return 0 if since is None or connection.subscriptions else time.monotonic() - since
 
 
 T = TypeVar("T")

@@ -198,7 +198,7 @@ def processes(trial):
         for _ in range(DEFAULT.max_processes - 1):  # The bystander has one.
             with closing(gateway.create_sandbox(name).client()) as client:
                 assert client.call("take").text == "ok"
-    trial.refuses("MAX_PROCESSES", gateway.create_sandbox(name).client().call, "take")
+    trial.works(gateway.create_sandbox(name).client(), "take")  # An idle one makes room.
 
 
 def source(trial):

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
@@ -10,7 +11,15 @@ from tests.harness.client import ERAS
 from tests.harness.gateway import ALLOW_ALL
 from tests.harness.scripted import tool
 from tests.harness.support import is_running, wait_for
-from tests.relay.support import failure_of, outcomes, value_of, wait_for_end
+from tests.relay.support import (
+    call_message,
+    failure_of,
+    outcomes,
+    unread,
+    value_of,
+    wait_for_calls,
+    wait_for_end,
+)
 
 PID = tool("pid", "pid")
 
@@ -103,12 +112,16 @@ def test_past_the_limits_on_processes_and_starts_the_error_names_the_setting(
 ):
     gateway = make_gateway(max_processes=2, start_timeout=1.5).start()
     gateway.apply_policy(ALLOW_ALL)
-    server = make_server(PID)
+    server = make_server(PID, tool("sleep", "sleep"))
     name = gateway.add_server(server)
     first, second, third = (gateway.create_sandbox(name) for _ in range(3))
     leaving, staying = (value_of(sandbox.client().call("pid")) for sandbox in (first, second))
 
-    assert "CEDARGATE_MAX_PROCESSES" in failure_of(third.client().call("pid"))
+    with ExitStack() as busy:
+        for client in (first.client(), second.client()):
+            busy.enter_context(unread(client, call_message(client, "sleep", {"seconds": 60})))
+        wait_for_calls(server, 4)
+        assert "CEDARGATE_MAX_PROCESSES" in failure_of(third.client().call("pid"))
     assert value_of(second.client().call("pid")) == staying
     gateway.api("DELETE", f"/sandboxes/{first.name}")
     wait_for_end(leaving)

@@ -81,7 +81,7 @@ class Worker:
         longest = max(
             settings.max_request_bytes, settings.max_script_output_bytes, _LEAST_PAYLOAD_BYTES
         )
-        self._processes.reserve()
+        await self._processes.acquire()
         try:
             self._process = await asyncio.create_subprocess_exec(
                 *(sys.executable, "-I", str(Path(__file__).with_name("engine.py"))),

@@ -63,7 +63,7 @@ class NpmRun:
             {"npm_config_cache": str(downloads)} | _npm_settings(os.environ) | self._own_settings
         )
         variables["PATH"] = os.pathsep.join([*os.get_exec_path(), str(self._npm.parent)])
-        processes.reserve()
+        await processes.acquire()
         process = None
         try:
             process = await asyncio.create_subprocess_exec(

@@ -3,7 +3,7 @@
 import os
 import subprocess
 import sys
-from collections.abc import Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
 from pathlib import Path
 
@@ -27,10 +27,19 @@ class Processes:
     """Counts process groups, and registers each with the reaper process."""
 
     def __init__(self, settings: Settings) -> None:
+        # Each tries to end a process that is not in use, and says whether it did.
+        self.on_full: list[Callable[[], Awaitable[bool]]] = []
         self._settings = settings
         self._reserved = 0
         self._groups: set[int] = set()
         self._reaper: subprocess.Popen[bytes] | None = None
+
+    async def acquire(self) -> None:
+        """Reserve a process. At the limit, an idle one is ended to make room."""
+        for make_room in self.on_full:
+            while self._reserved >= self._settings.max_processes and await make_room():
+                pass
+        self.reserve()
 
     def reserve(self) -> None:
         if self._reserved >= self._settings.max_processes:

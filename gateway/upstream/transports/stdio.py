@@ -76,7 +76,7 @@ class StdioTransport(asyncio.SubprocessProtocol):
     async def open(self, receiver: Receiver) -> None:
         self._receiver = receiver
         address = self._address
-        self._processes.reserve()
+        await self._processes.acquire()
         try:
             self._process, _ = await self._loop.subprocess_exec(
                 lambda: self,
