@@ -60,9 +60,10 @@ class Application:
         await serve(scope, receive, send)
 
     def close_streams(self) -> None:
-        """The first step of a graceful stop: end the responses that would never end."""
+        """The first step of a graceful stop: end analyses, and responses that would never end."""
         self._is_stopping = True
         self._mcp.close_streams()
+        self.services.analyses.close()
 
     async def _serve_operator(self, scope: Scope, receive: Receive, send: Send) -> None:
         """A request that outlasts the shutdown timeout is told so, unless its answer has begun."""

@@ -19,6 +19,14 @@ class GatewayError(Exception):
         self.message = message
         self.details = details
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """For child processes. By default, unpickling would call a subclass's `__init__`."""
+        return _blank, (type(self), *self.args), vars(self)
+
+
+def _blank(kind: type[GatewayError], *args: object) -> GatewayError:
+    return kind.__new__(kind, *args)
+
 
 class InvalidInput(GatewayError):
     """A request, argument or setting is malformed."""

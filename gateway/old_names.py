@@ -379,6 +379,7 @@ OLD_NAMES = {
     "reporting.trail:Step": "reporting.details:CallNode",
     "reporting.trail:Trail": "reporting.details:RecordDetails",
     "reporting.trail:trail": "reporting.details:record_details",
+    "revisions.child:main": "children.forkserver:main",
     "sandboxes.access": "sandboxes.sandbox",
     "sandboxes.changes": "sandboxes.contents",
     "sandboxes.changes:Changes": "sandboxes.contents:SandboxChanges",

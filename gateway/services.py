@@ -15,6 +15,7 @@ from gateway.builtins.calling import CallingTools
 from gateway.builtins.scripts.runner import Scripts
 from gateway.builtins.servers import ServerTools
 from gateway.builtins.service import BuiltInTools
+from gateway.children.pool import ChildPool
 from gateway.errors import Unavailable
 from gateway.gate.pipeline import Gate
 from gateway.gate.views import Views
@@ -55,11 +56,12 @@ class Services:
         self.snapshot = Snapshot(self.database)
         self.chain = Chain(self.keys)
         self.log = AuditLog(self.database, self.chain, self.snapshot, self.telemetry.metrics)
-        self.log_integrity = LogIntegrity(self.log, self.database, self.chain)
+        self.analyses = ChildPool.for_analysis(settings)
+        self.log_integrity = LogIntegrity(self.log, self.database, self.chain, self.analyses)
         self.reporting = Reporting(self.database, self.log, self.log_integrity)
         self.backups = Backups(self.database, self.chain, self.log, self.keys)
         self.refusals = RefusalAggregator(self.log)
-        self.revisions = Revisions(settings, self.database, self.snapshot, self.log)
+        self.revisions = Revisions(settings, self.database, self.snapshot, self.log, self.analyses)
 
         self._processes = Processes(settings)
         self.servers = RegistryParts(
@@ -133,6 +135,8 @@ class Services:
                 background.start(feed.follow(self.home.serving_url))
             yield
         finally:
+            self.analyses.close()
+            self.revisions.close()
             await background.cancel()
             await self._scripts.close()
             await self.servers.npx.close()

@@ -89,6 +89,9 @@ class Settings(BaseSettings):
     max_npx_installs: PositiveInt = 64
     max_revision_bytes: PositiveInt = 10 * MIB
     max_revision_rules: PositiveInt = 10_000
+    max_pattern_characters: PositiveInt = 500_000
+    max_analyses: PositiveInt = 4
+    max_analysis_memory_bytes: PositiveInt = 1024 * MIB
     max_script_memory_bytes: PositiveInt = 256 * MIB
     max_script_calls: PositiveInt = 200
     max_script_output_bytes: PositiveInt = MIB
@@ -107,6 +110,8 @@ class Settings(BaseSettings):
     stall_timeout: PositiveFloat = 30
     shutdown_timeout: PositiveFloat = 30
     database_timeout: PositiveFloat = 3
+    analysis_timeout: PositiveFloat = 600
+    compile_timeout: PositiveFloat = 600
     script_timeout: PositiveFloat = 30
     script_idle_timeout: PositiveFloat = 60
 

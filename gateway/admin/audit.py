@@ -2,10 +2,12 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Query
-from fastapi.responses import HTMLResponse, StreamingResponse
+from fastapi import APIRouter, Query, Request
+from fastapi.responses import HTMLResponse
 from pydantic import BaseModel, ConfigDict, Field
 
+from gateway.admin.long_requests import JsonLines as JsonLines
+from gateway.admin.long_requests import while_connected
 from gateway.admin.routing import admin_router, needs
 from gateway.audit.queries import Filters
 from gateway.reporting.details import RecordDetails
@@ -51,12 +53,6 @@ class ExportRequest(RecordFilters):
     format: Format = "jsonl"
 
 
-class JsonLines(StreamingResponse):
-    """A streamed response with one JSON value on each line."""
-
-    media_type = "application/x-ndjson"
-
-
 def routes(reporting: Reporting) -> APIRouter:
     router = admin_router("audit")
     may_read = [needs("audit.read")]
@@ -96,8 +92,10 @@ def routes(reporting: Reporting) -> APIRouter:
         return JsonLines(export.chunks, headers=headers, media_type=export.media_type)
 
     @router.get("/audit/report", response_class=HTMLResponse, dependencies=may_read)
-    async def make_report(wanted: Annotated[RecordFilters, Query()]) -> HTMLResponse:
+    async def make_report(
+        wanted: Annotated[RecordFilters, Query()], request: Request
+    ) -> HTMLResponse:
         """Verify the log, and report on a period as one self-contained HTML page."""
-        return HTMLResponse(await reporting.report(wanted.filters()))
+        return HTMLResponse(await while_connected(request, reporting.report(wanted.filters())))
 
     return router

@@ -1,23 +1,18 @@
 """Routes that verify the audit log, sign a checkpoint, rotate the signing key and prune the log."""
 
-import asyncio
-from collections.abc import AsyncIterator
+from functools import partial
 from typing import Annotated
 
-from fastapi import APIRouter
-from fastapi.responses import StreamingResponse
+from fastapi import APIRouter, Request
 from pydantic import BaseModel, ConfigDict, Field
 
+from gateway.admin.long_requests import JsonLines, while_connected, with_progress
 from gateway.admin.routing import Caller, admin_router, needs
 from gateway.audit.integrity import LogIntegrity, SigningKeyRotation
 from gateway.audit.pruning import Archive, RecordRange
 from gateway.audit.signatures import to_pem
 from gateway.audit.verify import Verdict, read_checkpoints
-from gateway.errors import GatewayError, Unavailable
-from gateway.protocol import Json, encode
 
-_JSON_LINES = "application/x-ndjson"
-_PROGRESS_SECONDS = 0.2
 Seq = Annotated[int, Field(ge=1, le=2**53)]
 
 
@@ -84,11 +79,11 @@ def routes(log_integrity: LogIntegrity) -> APIRouter:
         "/audit/verify",
         dependencies=read,
         response_model=Verdict,
-        responses={200: {"content": {_JSON_LINES: {}}}},
+        responses={200: {"content": {JsonLines.media_type: {}}}},
     )
     async def verify_log(
-        body: SavedCheckpoints | None = None, progress: bool = False
-    ) -> Verdict | StreamingResponse:
+        request: Request, body: SavedCheckpoints | None = None, progress: bool = False
+    ) -> Verdict | JsonLines:
         """Verify the stored log. A damaged log gives status 200, with `ok` false.
 
         With `progress`, the response is JSON Lines: `{"progress": {"done", "total"}}` repeatedly,
@@ -96,10 +91,8 @@ def routes(log_integrity: LogIntegrity) -> APIRouter:
         """
         saved = read_checkpoints(line.encode() for line in body.checkpoints) if body else []
         if progress:
-            return StreamingResponse(
-                _verify_with_progress(log_integrity, saved), media_type=_JSON_LINES
-            )
-        return await log_integrity.verify(saved)
+            return await with_progress(request, partial(log_integrity.verify, saved))
+        return await while_connected(request, log_integrity.verify(saved))
 
     @router.post("/keys/audit/rotate", dependencies=manage)
     async def rotate_audit_key(caller: Caller) -> SigningKeyRotation:
@@ -117,26 +110,3 @@ def routes(log_integrity: LogIntegrity) -> APIRouter:
         )
 
     return router
-
-
-async def _verify_with_progress(
-    log_integrity: LogIntegrity, saved: list[Json]
-) -> AsyncIterator[bytes]:
-    """Verification runs in its own task, so a slow client cannot hold a transaction open."""
-    step = {"done": 0, "total": 0}
-
-    def advance(done: int, total: int) -> None:
-        if work.cancelled():
-            raise Unavailable("verification was cancelled, since the client disconnected")
-        step.update(done=done, total=total)
-
-    work = asyncio.create_task(log_integrity.verify(saved, advance))
-    try:
-        while not work.done():
-            await asyncio.wait([work], timeout=_PROGRESS_SECONDS)
-            yield encode({"progress": step}) + b"\n"
-        yield encode({"result": work.result()}) + b"\n"
-    except GatewayError as error:  # Too late for an HTTP error status.
-        yield encode({"error": error.message}) + b"\n"
-    finally:
-        work.cancel()

@@ -2,11 +2,11 @@
 
 from typing import Annotated, Literal
 
-from fastapi import APIRouter, Query
+from fastapi import APIRouter, Query, Request, Response
 from pydantic import BaseModel, ConfigDict, Field
 
+from gateway.admin.long_requests import EncodedJson, while_connected
 from gateway.admin.routing import Caller, admin_router, needs
-from gateway.revisions.compiler import RevisionRejected
 from gateway.revisions.history import Status
 from gateway.revisions.service import Applied, Revisions
 
@@ -113,15 +113,14 @@ def routes(revisions: Revisions) -> APIRouter:
         """Check and test the files, and activate them atomically. If they fail, nothing changes."""
         return _view(await revisions.apply(body.files, caller.name, body.revision))
 
-    @router.post("/policy/check", dependencies=[needs("policies.read", carries_revision=True)])
-    async def check_policy(body: RevisionFiles) -> Findings:
+    @router.post(
+        "/policy/check",
+        dependencies=[needs("policies.read", carries_revision=True)],
+        response_model=Findings,
+    )
+    async def check_policy(body: RevisionFiles, request: Request) -> Response:
         """Check the files, including against the registered servers' tools. Nothing is stored."""
-        try:
-            return Findings.model_validate(
-                {"findings": (await revisions.check(body.files)).warnings}
-            )
-        except RevisionRejected as rejection:
-            return Findings.model_validate(rejection.details)
+        return EncodedJson(await while_connected(request, revisions.findings_json(body.files)))
 
     @router.get("/policy/history", dependencies=read)
     async def read_history(limit: Annotated[int, Query(ge=1, le=1000)] = 50) -> History:

@@ -1,19 +1,17 @@
 """Routes that explain the policy in force, and compare it with a candidate."""
 
-from collections.abc import Iterator
+from functools import partial
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, ConfigDict, Field
 
 from gateway import clock
-from gateway.admin.audit import JsonLines
+from gateway.admin.long_requests import EncodedJson, JsonLines, while_connected, with_progress
 from gateway.admin.policy import RevisionFiles
 from gateway.admin.routing import Caller, admin_router, needs
-from gateway.errors import GatewayError
-from gateway.protocol import Json, encode
+from gateway.protocol import Json
 from gateway.workbench.diff import Diff
 from gateway.workbench.matrix import Matrix
-from gateway.workbench.replay import Replay
 from gateway.workbench.service import Explanation, Workbench
 
 
@@ -38,42 +36,39 @@ def routes(workbench: Workbench) -> APIRouter:
     router = admin_router("policy")
 
     @router.post("/policy/explain", dependencies=[needs("policies.read")])
-    async def explain_call(body: ExplainRequest, caller: Caller) -> Explanation:
+    async def explain_call(body: ExplainRequest, caller: Caller, request: Request) -> Explanation:
         """Decide a call without making or recording it. Trackers' figures need `audit.read`."""
         time = None if body.time is None else clock.parse_time(body.time)
         call, may_see = (body.sandbox, body.tool, body.arguments), caller.may("audit.read")
-        return await workbench.explain(*call, time, may_see_figures=may_see)
+        return await while_connected(
+            request, workbench.explain(*call, time, may_see_figures=may_see)
+        )
 
-    @router.get("/policy/matrix", dependencies=[needs("policies.read")])
-    async def read_matrix() -> Matrix:
-        return await workbench.matrix()
+    @router.get("/policy/matrix", dependencies=[needs("policies.read")], response_model=Matrix)
+    async def read_matrix(request: Request) -> Response:
+        return EncodedJson(await while_connected(request, workbench.matrix_json()))
 
-    @router.post("/policy/diff", dependencies=[needs("policies.read", carries_revision=True)])
-    async def diff_policy(body: RevisionFiles) -> Diff:
+    @router.post(
+        "/policy/diff",
+        dependencies=[needs("policies.read", carries_revision=True)],
+        response_model=Diff,
+    )
+    async def diff_policy(body: RevisionFiles, request: Request) -> Response:
         """Show what applying these files would change. Nothing is stored."""
-        return await workbench.diff(await workbench.candidate(body.files))
+        return EncodedJson(await while_connected(request, workbench.diff_json(body.files)))
 
     @router.post(
         "/policy/replay",
         response_class=JsonLines,
         dependencies=[needs("audit.read", carries_revision=True)],
     )
-    async def replay_calls(body: ReplayRequest, caller: Caller) -> JsonLines:
+    async def replay_calls(body: ReplayRequest, caller: Caller, request: Request) -> JsonLines:
         """Decide recorded calls again under these files.
 
         The response is JSON Lines: `{"progress": {"done", "total"}}` repeatedly, and then one line
         with `result` or `error`.
         """
         caller.require("policies.read")
-        replay = await workbench.replay(await workbench.candidate(body.files), body.since)
-        return JsonLines(encode(event) + b"\n" for event in _events(replay))
+        return await with_progress(request, partial(workbench.replay_files, body.files, body.since))
 
     return router
-
-
-def _events(replay: Replay) -> Iterator[Json]:
-    try:
-        yield from ({"progress": step} for step in replay.steps())
-        yield {"result": replay.result}
-    except GatewayError as error:  # Too late for an HTTP error status.
-        yield {"error": error.message}

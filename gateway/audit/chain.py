@@ -6,8 +6,9 @@ import hmac
 import re
 import socket
 import uuid
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 from sqlalchemy import Connection, insert, select
@@ -79,17 +80,21 @@ class Chain:
         rows = driver.select_all(connection, audit_head)
         if not rows and lock and connection.scalar(select(audit_records.c.seq).limit(1)) is None:
             return self._begin_log(connection)
-        if len(rows) != 1:
-            raise HeadTampered
-        *fields, mac = rows[0]
-        if not hmac.compare_digest(str(mac).encode(), self._keys.head_mac(*fields).encode()):
-            raise HeadTampered
-        head = Head(*fields)
+        head = self.authenticated(rows)
         # A forger may edit the last record and leave the head as it was, so compare the two.
         # That is needed only after a start, or after another process has written.
         if lock and head.hash != self._last_written and head.hash != _last_hash(connection):
             raise HeadTampered
         return head
+
+    def authenticated(self, rows: Sequence[Sequence[Any]]) -> Head:
+        """The head in these rows of its table. Raises HeadTampered."""
+        if len(rows) != 1:
+            raise HeadTampered
+        *fields, mac = rows[0]
+        if not hmac.compare_digest(str(mac).encode(), self._keys.head_mac(*fields).encode()):
+            raise HeadTampered
+        return Head(*fields)
 
     def signers_on_file(self) -> list[Signer]:
         return [Signer(key.public_key()) for key in self.key_file.read().values()]

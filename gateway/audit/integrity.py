@@ -4,17 +4,20 @@ import logging
 from collections.abc import Iterable
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 
 from sqlalchemy import Connection, select
 
-from gateway.audit.chain import Chain, Head
+from gateway.audit.chain import Chain, Head, HeadTampered
 from gateway.audit.log import AuditLog
 from gateway.audit.pruning import Pruning
 from gateway.audit.signatures import Signer
-from gateway.audit.stored import Progress, verify_stored
+from gateway.audit.stored import Progress, find_damage, verify_by_head
 from gateway.audit.verify import Verdict
+from gateway.children.pool import ChildPool
 from gateway.errors import Unavailable
 from gateway.protocol import Json
+from gateway.settings import Settings
 from gateway.store.database import Database
 from gateway.store.tables import audit_records
 
@@ -33,7 +36,10 @@ class SigningKeyRotation:
 class LogIntegrity:
     """Verifies the log, signs checkpoints and rotates the key, for the admin API and console."""
 
-    def __init__(self, log: AuditLog, database: Database, chain: Chain) -> None:
+    def __init__(
+        self, log: AuditLog, database: Database, chain: Chain, analyses: ChildPool | None = None
+    ) -> None:
+        self.analyses = analyses or ChildPool.for_analysis(Settings())
         self._log = log
         self._database = database
         self._chain = chain
@@ -46,9 +52,15 @@ class LogIntegrity:
         """
         with suppress(Unavailable):  # A damaged log cannot be signed, and must still be examined.
             await self._log.checkpoint()
-        return await self._database.read(
-            lambda connection: verify_stored(connection, self._chain, saved, progress)
-        )
+        saved, run = list(saved), self.analyses.run_with_progress
+        try:
+            await self.signers()  # A forged head is not even parsed.
+            verdict, head_rows = await run(partial(verify_by_head, self._database, saved), progress)
+            self._chain.authenticated(head_rows)
+        except HeadTampered:
+            keys = [one.key.public_bytes_raw() for one in self._chain.signers_on_file()]
+            return await run(partial(find_damage, self._database, keys, saved), progress)
+        return verdict
 
     async def checkpoint(self) -> str:
         """Sign a new checkpoint, and return its line."""

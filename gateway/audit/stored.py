@@ -1,16 +1,20 @@
 """Verifies the log where it is stored: its lines, the columns derived from them, and its head."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
+from typing import Any
 
+from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PublicKey
 from sqlalchemy import Connection, func, select
 
 from gateway.audit import records
 from gateway.audit.chain import Chain, Head, HeadTampered
+from gateway.audit.signatures import Signer
 from gateway.audit.verify import Damage, Verdict, Verifier
+from gateway.children.child import Progress as Progress
 from gateway.protocol import Json
-from gateway.store.tables import audit_records
-
-Progress = Callable[[int, int], None]  # Records done, and their total.
+from gateway.store import driver
+from gateway.store.database import Database
+from gateway.store.tables import audit_head, audit_records
 
 _PAGE = 2000
 _seq = audit_records.c.seq
@@ -27,8 +31,37 @@ def verify_stored(
     try:
         head = chain.head(connection, lock=False)
     except HeadTampered:
-        head = None  # Its keys cannot be trusted, but the lines may show where the damage is.
-    verifier = Verifier(head.signers if head else chain.signers_on_file(), saved)
+        return _verify(connection, None, chain.signers_on_file(), saved, progress)
+    return _verify(connection, head, head.signers, saved, progress)
+
+
+def verify_by_head(
+    database: Database, saved: list[Json], progress: Progress
+) -> tuple[Verdict, list[tuple[Any, ...]]]:
+    """For a child process, which has no key: the verdict holds if the head's rows are authentic."""
+    with database.reading() as connection:
+        rows = driver.select_all(connection, audit_head)
+        head = Head(*rows[0][:-1])
+        return _verify(connection, head, head.signers, saved, progress), rows
+
+
+def find_damage(
+    database: Database, public_keys: list[bytes], saved: list[Json], progress: Progress
+) -> Verdict:
+    """For a log whose head cannot be trusted. Its lines may still show where the damage is."""
+    signers = [Signer(Ed25519PublicKey.from_public_bytes(key)) for key in public_keys]
+    with database.reading() as connection:
+        return _verify(connection, None, signers, saved, progress)
+
+
+def _verify(
+    connection: Connection,
+    head: Head | None,
+    signers: list[Signer],
+    saved: Iterable[Json],
+    progress: Progress | None,
+) -> Verdict:
+    verifier = Verifier(signers, saved)
     try:
         total = head.seq - (connection.scalar(select(func.min(_seq))) or 1) + 1 if head else 0
         for done, _ in enumerate(checked_lines(connection, verifier)):

@@ -19,7 +19,8 @@ if TYPE_CHECKING:
     from gateway.settings import Settings
 
 _CONNECT_SECONDS = 10
-_RESPONSE_SECONDS = 600  # Verifying a long log is one request.
+_RESPONSE_SECONDS = 600
+_SPARE_SECONDS = 60  # So that the gateway's deadline comes first, since its message says more.
 
 
 class Api:
@@ -117,11 +118,12 @@ def connect(settings: "Settings | None" = None) -> Iterator[Api]:
     from gateway.settings import load_settings
 
     settings = settings or load_settings()
+    patience = max(_RESPONSE_SECONDS, settings.analysis_timeout, settings.compile_timeout)
     with (
         _locate(settings) as url,
         httpx2.Client(
             headers={"Authorization": f"Bearer {_token(settings)}"},
-            timeout=httpx2.Timeout(_RESPONSE_SECONDS, connect=_CONNECT_SECONDS),
+            timeout=httpx2.Timeout(patience + _SPARE_SECONDS, connect=_CONNECT_SECONDS),
             transport=httpx2.HTTPTransport(
                 proxy=proxy_for(url) if settings.url else None,  # No proxy gets the owner's token.
                 # No certificate names a local address. The lock on its address file in the home

@@ -7,6 +7,7 @@ from starlette.responses import Response, StreamingResponse
 
 from gateway import clock
 from gateway.admin.audit import ExportRequest, Search
+from gateway.admin.long_requests import while_connected
 from gateway.audit.integrity import LogIntegrity
 from gateway.audit.signatures import to_pem
 from gateway.audit.verify import Verdict
@@ -43,7 +44,7 @@ def add_pages(pages: Pages, reporting: Reporting, log_integrity: LogIntegrity) -
 
     @pages.post("/audit/verify", "audit.read")
     async def verify(request: PageRequest) -> Response:
-        verdict = await log_integrity.verify()
+        verdict = await while_connected(request.request, log_integrity.verify())
         verified[:] = [(clock.timestamp(), verdict)]
         return request.redirect("/audit")
 
@@ -66,9 +67,8 @@ def add_pages(pages: Pages, reporting: Reporting, log_integrity: LogIntegrity) -
 
     @pages.get("/audit/report", "audit.read")
     async def report(request: PageRequest) -> Response:
-        text = await reporting.report(
-            Search.model_validate(_query_values(request, *_FILTERS)).filters()
-        )
+        filters = Search.model_validate(_query_values(request, *_FILTERS)).filters()
+        text = await while_connected(request.request, reporting.report(filters))
         return Response(text, headers=_download("cedargate-report.html"), media_type="text/html")
 
     @pages.get("/audit/key", "audit.read")

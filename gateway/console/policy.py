@@ -3,6 +3,7 @@
 from starlette.responses import Response
 
 from gateway import clock, protocol
+from gateway.admin.long_requests import while_connected
 from gateway.console.routing import Form, PageRequest, Pages, about_field
 from gateway.errors import InvalidInput
 from gateway.protocol import Json
@@ -48,11 +49,9 @@ def add_pages(
     @pages.get("/policy/matrix", "policies.read")
     async def show_matrix(request: PageRequest) -> Response:
         request.form = Form(request.query.multi_items())
-        matrix, part = await workbench.matrix(), request.text("tool").casefold()
-        rows = [row for row in matrix.rows if part in row.tool.casefold()]
-        return request.page(
-            "matrix.html", profiles=matrix.profiles, rows=rows[:_SHOWN_TOOLS], total=len(rows)
-        )
+        work = workbench.matrix_rows(request.text("tool"), _SHOWN_TOOLS)
+        matrix, total = await while_connected(request.request, work)
+        return request.page("matrix.html", profiles=matrix.profiles, rows=matrix.rows, total=total)
 
     # The form uses POST, since arguments in a URL would reach browser history and proxy logs.
     @pages.get("/policy/explain", "policies.read")
@@ -69,9 +68,10 @@ def add_pages(
                     time = clock.parse_time(request.text("time")) if request.text("time") else None
                 arguments = _arguments(request.text("arguments"))
                 with about_field("tool"):
-                    explanation = await workbench.explain(
+                    work = workbench.explain(
                         sandbox, request.text("tool"), arguments, time, may_see_figures=may_see
                     )
+                    explanation = await while_connected(request.request, work)
         return request.page("explain.html", sandboxes=list(sandboxes.all), explanation=explanation)
 
 

@@ -1,18 +1,16 @@
 """The policy editor. Files can be applied only after their preview has been shown."""
 
-import asyncio
-from collections import deque
 from itertools import zip_longest
 from typing import Any
 
 from starlette.responses import Response
 
+from gateway import clock
+from gateway.admin.long_requests import while_connected
 from gateway.console.policy import file_order
 from gateway.console.routing import Form, PageRequest, Pages, about_field
 from gateway.errors import Conflict, InvalidInput
-from gateway.revisions import folder
 from gateway.revisions.service import Revisions
-from gateway.workbench.normalized import NormalizedRevision
 from gateway.workbench.service import Workbench
 
 
@@ -49,7 +47,8 @@ def add_pages(pages: Pages, revisions: Revisions, workbench: Workbench) -> None:
                     "the policy was changed while you edited it, so nothing was applied",
                     field="revision",
                 )
-            if request.text("apply") == folder.revision_id(folder.normalized(files)):
+            previewed = request.text("apply")
+            if previewed and previewed == await revisions.id_of(files):
                 applied = await revisions.apply(files, request.operator.name, based_on)
                 return request.redirect(
                     "/policy", f"Revision {applied.policy.revision[:12]} is in force."
@@ -58,15 +57,11 @@ def add_pages(pages: Pages, revisions: Revisions, workbench: Workbench) -> None:
         return editor(request)
 
     async def preview_of(request: PageRequest, files: dict[str, str]) -> dict[str, Any]:
-        checked = await revisions.check(files, run_tests=True)
-        candidate = await asyncio.to_thread(NormalizedRevision, checked.policy, checked.files)
-        preview = {"findings": checked.warnings, "diff": await workbench.diff(candidate)}
-        if request.text("since") and request.operator.may("audit.read"):
+        since = request.text("since") if request.operator.may("audit.read") else None
+        if since:
             with about_field("since"):
-                replay = await workbench.replay(candidate, request.text("since"))
-            await asyncio.to_thread(deque, replay.steps(), 0)  # Runs it to the end.
-            preview["replayed"] = replay.result
-        return preview
+                clock.parse_time(since)
+        return vars(await while_connected(request.request, workbench.preview(files, since)))
 
 
 def _files(request: PageRequest) -> dict[str, str]:

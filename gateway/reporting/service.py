@@ -14,6 +14,7 @@ class Reporting:
         self._database = database
         self._log = log
         self._log_integrity = log_integrity
+        self._analyses = log_integrity.analyses
 
     async def search(
         self,
@@ -41,6 +42,4 @@ class Reporting:
     async def report(self, filters: Filters) -> str:
         await self._database.read(filters.conditions)  # Reject a bad filter before verifying.
         verdict = await self._log_integrity.verify()
-        return await self._database.read(
-            lambda connection: report.render(connection, filters, verdict)
-        )
+        return await self._analyses.run(report.make, self._database, filters, verdict)

@@ -7,11 +7,14 @@ import re
 import shutil
 from collections.abc import Iterator, Mapping
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from gateway.errors import Conflict, InvalidInput
 from gateway.policy.compile.revision import role_of
 from gateway.protocol import canonical
-from gateway.settings import Settings
+
+if TYPE_CHECKING:  # Slow to import, and child processes do without it.
+    from gateway.settings import Settings
 
 PARTS = ("policies", "entities")
 # The parts of a path that Cedargate names. The rest is the author's, and keeps its letter case.
@@ -21,7 +24,7 @@ _FIXED_NAMES = re.compile(
 )
 
 
-def read_folder(folder: Path, settings: Settings) -> dict[str, str]:
+def read_folder(folder: Path, settings: "Settings") -> dict[str, str]:
     if not folder.is_dir():
         raise InvalidInput(f"{folder} is not a folder; `cedargate init {folder}` makes one")
     try:
@@ -50,7 +53,7 @@ def _revision_paths(folder: Path) -> dict[str, Path]:
     return {name: path for name, path in sorted(found.items()) if role_of(name)}
 
 
-def _read_parts(folder: Path, settings: Settings) -> dict[str, str]:
+def _read_parts(folder: Path, settings: "Settings") -> dict[str, str]:
     found = _revision_paths(folder)
     if sum(path.stat().st_size for path in found.values()) > settings.max_revision_bytes:
         raise settings.exceeded("max_revision_bytes", "the revision has too many bytes")

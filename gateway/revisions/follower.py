@@ -42,7 +42,7 @@ class FolderFollower:
 
     async def follow(self) -> None:
         """Runs until cancelled."""
-        seen = self._handled
+        seen, last_failure = self._handled, ""
         while True:
             await asyncio.sleep(_POLL_SECONDS)
             before, seen = seen, await self._fingerprint()
@@ -50,8 +50,12 @@ class FolderFollower:
                 handled, self._handled = self._handled, seen
                 try:
                     self._report(await self._reload())
-                except Unavailable:
-                    self._handled = handled  # The database failed, not the folder: try again.
+                    last_failure = ""
+                except Unavailable as failure:
+                    self._handled = handled  # The database or the host failed: try again.
+                    if failure.message != last_failure:
+                        self._report(failure)
+                    last_failure = failure.message
 
     async def _fingerprint(self) -> object:
         return await asyncio.to_thread(folder.fingerprint, self._path)

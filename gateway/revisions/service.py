@@ -11,14 +11,15 @@ from sqlalchemy import Connection
 from gateway.audit import records
 from gateway.audit.log import AuditLog
 from gateway.audit.records import Record
-from gateway.errors import Conflict, InvalidInput, Unavailable
-from gateway.policy.compile.findings import Finding, grouped
-from gateway.policy.compile.revision import files_in_role
+from gateway.children.child import as_json
+from gateway.children.pool import ChildPool
+from gateway.errors import Conflict, Unavailable
+from gateway.policy.compile.findings import Finding
 from gateway.policy.engine.policy import Policy
-from gateway.policy.testing.runner import run_cases
-from gateway.protocol import Json
-from gateway.revisions import folder, history
-from gateway.revisions.compiler import RevisionRejected, check_limits, compile_in_child
+from gateway.protocol import Json, encode
+from gateway.revisions import child, folder, history
+from gateway.revisions.child import Checked, RevisionRejected, Submission
+from gateway.revisions.compiler import compile_in_child, limits_of, rejecting_crashes
 from gateway.revisions.history import Event, Status, active_revision, stored_files
 from gateway.settings import Settings
 from gateway.store.database import Database
@@ -26,15 +27,6 @@ from gateway.store.snapshot import Snapshot
 
 SYSTEM_USER = "cedargate"
 _MAX_STORED_FINDINGS = 20
-
-
-@dataclass(frozen=True)
-class Checked:
-    """A revision that passed the checks, with its normalized files and its warnings."""
-
-    policy: Policy
-    files: dict[str, str]
-    warnings: list[Finding]
 
 
 @dataclass(frozen=True)
@@ -50,7 +42,12 @@ class Revisions:
     """The policy in force, and the operations that replace it."""
 
     def __init__(
-        self, settings: Settings, database: Database, snapshot: Snapshot, log: AuditLog
+        self,
+        settings: Settings,
+        database: Database,
+        snapshot: Snapshot,
+        log: AuditLog,
+        analyses: ChildPool | None = None,
     ) -> None:
         self.followed: Path | None = None  # While it is set, only that folder changes the policy.
         # Each registered server's tools, so that a check can warn of names that match none.
@@ -60,6 +57,10 @@ class Revisions:
         self._settings = settings
         self._database = database
         self._log = log
+        self.analyses = analyses or ChildPool.for_analysis(settings)
+        # Pools of their own, so that no analysis delays a change. What is stored must always load.
+        self._applying = ChildPool.for_compiling(settings)
+        self._loading = ChildPool.for_compiling(settings, is_capped=False)
         self._policy: Policy | None = None
         self._candidate: Policy | None = None  # Saves `load` from compiling it again.
         snapshot.add(self)
@@ -80,7 +81,9 @@ class Revisions:
     async def ensure_starter(self) -> None:
         if self._policy is None:
             files = self.starter_files()
-            policy = await asyncio.to_thread(_compiled, folder.revision_id(files), files)
+            policy = await asyncio.to_thread(
+                _compiled, folder.revision_id(files), files, self._loading
+            )
             await self._activate(Checked(policy, files, []), "applied", SYSTEM_USER, first=True)
 
     async def history(self, limit: int) -> list[Event]:
@@ -93,9 +96,30 @@ class Revisions:
 
         return await self._database.read(read)
 
+    def submission(self, files: Mapping[str, str], *, run_tests: bool = False) -> Submission:
+        """What a child process needs to check these files."""
+        known = as_json(self.known_tools())
+        return Submission(dict(files), limits_of(self._settings), known, run_tests)
+
     async def check(self, files: Mapping[str, str], *, run_tests: bool = False) -> Checked:
         """Raises RevisionRejected with the findings. Nothing is stored."""
-        return await asyncio.to_thread(self._check, files, self.known_tools(), run_tests)
+        async with rejecting_crashes(self._applying, files):
+            submission = self.submission(files, run_tests=run_tests)
+            checked = await self._applying.run(child.check, submission)
+        await asyncio.to_thread(checked.policy.prepare)
+        return checked
+
+    async def findings_json(self, files: Mapping[str, str]) -> bytes:
+        """Like `check`, but only the findings leave the child process."""
+        try:
+            async with rejecting_crashes(self.analyses, files):
+                return await self.analyses.run(child.findings_json, self.submission(files))
+        except RevisionRejected as rejection:
+            return encode(rejection.details)
+
+    async def id_of(self, files: Mapping[str, str]) -> str:
+        """The id that these files would get."""
+        return await self._applying.run(child.revision_id, dict(files))
 
     async def apply(
         self, files: Mapping[str, str], username: str, based_on: str | None = None
@@ -110,10 +134,7 @@ class Revisions:
         try:
             checked = await self.check(files, run_tests=True)
         except RevisionRejected as rejection:
-            findings = msgspec.convert(rejection.details["findings"], list[Finding])
-            await self.note_rejection(
-                folder.revision_id(folder.normalized(files)), findings, username
-            )
+            await self.note_rejection(await self.id_of(files), rejection.findings, username)
             raise
         return await self._activate(checked, "applied", username, based_on)
 
@@ -123,7 +144,7 @@ class Revisions:
         """Activate an earlier revision without checks, which may have become stricter since."""
         self.require_unfollowed()
         revision, files = await self.files_of(start_of_id)
-        policy = await asyncio.to_thread(_compiled, revision, files)
+        policy = await asyncio.to_thread(_compiled, revision, files, self._loading)
         return await self._activate(Checked(policy, files, []), "rolled_back", username, based_on)
 
     async def note_rejection(
@@ -146,7 +167,7 @@ class Revisions:
             return lambda: None
         policy = self._candidate
         if policy is None or policy.revision != revision:
-            policy = compile_stored(connection, revision)
+            policy = _compiled(revision, stored_files(connection, revision), self._loading)
 
         def swap() -> None:
             self._policy, self._candidate = policy, None
@@ -189,23 +210,10 @@ class Revisions:
         await self._log.change(activate)
         return Applied(policy, changed, checked.warnings)
 
-    def _check(
-        self, files: Mapping[str, str], known: Mapping[str, list[Json]] | None, run_tests: bool
-    ) -> Checked:
-        files = folder.normalized(files)
-        revision = folder.revision_id(files)
-        if not files_in_role(files, "rules"):
-            raise InvalidInput("there is no .cedar file in policies/; `cedargate init` writes one")
-        check_limits(files, self._settings)
-        compiled = compile_in_child(files, check=True, known=known)
-        if compiled.errors:
-            raise RevisionRejected(compiled.findings)
-        policy = Policy(revision, compiled)
-        run = run_cases(policy, files if run_tests else {})
-        if run.findings:
-            raise RevisionRejected([*run.findings, *compiled.findings])
-        policy.prepare()
-        return Checked(policy, files, compiled.findings + grouped(run.warnings))
+    def close(self) -> None:
+        """End the child processes that still compile."""
+        self._applying.close()
+        self._loading.close()
 
     def require_unfollowed(self) -> None:
         if self.followed:
@@ -218,8 +226,8 @@ def compile_stored(connection: Connection, revision: str) -> Policy:
     return _compiled(revision, stored_files(connection, revision))
 
 
-def _compiled(revision: str, files: Mapping[str, str]) -> Policy:
-    compiled = compile_in_child(files)
+def _compiled(revision: str, files: Mapping[str, str], pool: ChildPool | None = None) -> Policy:
+    compiled = compile_in_child(files, pool=pool)
     if compiled.errors:
         raise Unavailable(f"revision {revision} cannot be loaded: {compiled.errors[0]}")
     policy = Policy(revision, compiled)

@@ -1,6 +1,7 @@
 """Connections and transactions."""
 
 import asyncio
+import os
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -29,14 +30,17 @@ class Database:
         timeout: float,
         *,
         before_migrating: Callable[[Connection], None] | None = None,
+        is_set_up: bool = False,
     ) -> None:
         """`place` is an SQLite file's path, or a PostgreSQL URL.
 
         `before_migrating` can raise, to leave a database of another release as it is.
+        With `is_set_up`, nothing is created or migrated.
         """
         self.backend = (
             Sqlite(place, timeout) if isinstance(place, Path) else _postgres(place, timeout)
         )
+        self._place = place
         self.timeout = timeout
         self.patience = timeout + _SILENCE_SECONDS  # After this, a commit is given up on.
         self._failures = (exc.DBAPIError, exc.TimeoutError, self.backend.driver_error)
@@ -45,6 +49,8 @@ class Database:
         self._unfinished: set[Future[Any]] = set()
         self._write_connection: Connection | None = None
         self._asked_at: float | None = None  # The first attempt since it last answered.
+        if is_set_up:
+            return
         with self.backend.setting_up():
             with self.reading() as connection:
                 is_current = schema.is_current(connection)
@@ -58,6 +64,12 @@ class Database:
         """For how long transactions have been tried, and none has been answered."""
         asked_at = self._asked_at
         return 0 if asked_at is None else time.monotonic() - asked_at
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """For a child process that reads. It connects by itself, and libpq needs its variables."""
+        names = () if isinstance(self._place, Path) else os.environ
+        variables = {name: os.environ[name] for name in names if name.startswith("PG")}
+        return _reopened, (self._place, self.timeout, variables)
 
     @contextmanager
     def reading(self) -> Iterator[Connection]:
@@ -162,6 +174,11 @@ class Database:
         if connection:
             connection.invalidate()
             connection.close()
+
+
+def _reopened(place: Path | str, timeout: float, variables: dict[str, str]) -> Database:
+    os.environ.update(variables)
+    return Database(place, timeout, is_set_up=True)
 
 
 def _postgres(url: str, timeout: float) -> Backend:

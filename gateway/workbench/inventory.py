@@ -1,10 +1,14 @@
-"""The servers, tools and sandboxes known at one moment, in a form that a thread can read."""
+"""The servers, tools and sandboxes known at one moment."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
+
+from msgspec import structs
 
 from gateway.builtins import definitions
+from gateway.children.child import as_json
 from gateway.policy import vocabulary
 from gateway.policy.compile.profiles import Profile
 from gateway.protocol import Json
@@ -52,6 +56,15 @@ class Inventory:
 
     servers: Mapping[str, Server]
     sandboxes: Mapping[str, Sandbox]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """For child processes, which need neither a sandbox's token nor its config values."""
+        servers = {name: as_json(one, Server) for name, one in self.servers.items()}
+        sandboxes = {
+            name: structs.replace(one, token_hash="", config={})
+            for name, one in self.sandboxes.items()
+        }
+        return Inventory, (servers, sandboxes)
 
     @cached_property
     def tools(self) -> dict[str, Item]:

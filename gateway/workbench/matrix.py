@@ -1,5 +1,6 @@
 """The access matrix: what each profile may do with each tool."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from gateway.gate.views import action_on
@@ -47,14 +48,15 @@ class Grid:
         self._inventory = inventory
         self.originals = dict(zip(self._policy.rules, policy.rules, strict=True))
 
-    def matrix(self) -> Matrix:
-        profiles = self._policy.profiles
+    def matrix(self, labels: Iterable[str] | None = None) -> Matrix:
+        """The rows of these tools, or of all."""
+        profiles, tools = self._policy.profiles, self._inventory.tools
         columns = [
             Column(name, one.mode, one.enforcement, one.approver) for name, one in profiles.items()
         ]
         rows = [
-            Row(label, {name: self.at(name, item)[0] for name in profiles})
-            for label, item in self._inventory.tools.items()
+            Row(label, {name: self.at(name, tools[label])[0] for name in profiles})
+            for label in (tools if labels is None else labels)
         ]
         return Matrix(self._policy.revision, columns, rows)
 

@@ -50,7 +50,7 @@ class Replayed:
 
 
 class Replay:
-    """One replay. Iterate over `steps` in a thread, and then read `result`."""
+    """One replay. Iterate over `steps`, which blocks, and then read `result`."""
 
     def __init__(
         self,

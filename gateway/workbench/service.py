@@ -1,37 +1,35 @@
-"""The workbench's interface for routes and pages. Long work runs in a thread, on copies."""
+"""The workbench's interface for routes and pages. The long work is in jobs.py."""
 
 import asyncio
-import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field
-from datetime import UTC, datetime
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from functools import partial
 
 from gateway import clock
-from gateway.audit.queries import Filters
-from gateway.errors import NotFound, did_you_mean
+from gateway.children.child import Progress, as_json
 from gateway.gate.symlinks import resolver_for
 from gateway.gate.views import Views, action_on
 from gateway.policy.decide import Request
 from gateway.policy.decision import Decision
-from gateway.policy.engine.explain import ItemTrace, RuleTrace, trace, trace_items
-from gateway.policy.engine.policy import Policy
+from gateway.policy.engine.explain import ItemTrace, RuleTrace
 from gateway.policy.trackers.call import TrackedCall
 from gateway.policy.trackers.tally import Figures
 from gateway.protocol import Json
 from gateway.registry.catalog import Item
 from gateway.registry.service import Registry
-from gateway.revisions.history import stored_files
-from gateway.revisions.service import Revisions, compile_stored
+from gateway.revisions.compiler import rejecting_crashes
+from gateway.revisions.service import Revisions
 from gateway.sandboxes.sandbox import Sandbox, obstacle
 from gateway.sandboxes.service import Sandboxes
 from gateway.store.database import Database
 from gateway.trackers.counter import CallCounter
-from gateway.workbench.diff import Comparison, Diff
-from gateway.workbench.evaluator import RecordEvaluator
+from gateway.workbench import jobs
+from gateway.workbench.diff import Diff
 from gateway.workbench.inventory import Inventory, is_built_in
-from gateway.workbench.matrix import Grid, Matrix
+from gateway.workbench.matrix import Matrix
 from gateway.workbench.normalized import NormalizedRevision
-from gateway.workbench.replay import Replay
+from gateway.workbench.replay import Replay, Replayed
 
 
 @dataclass(frozen=True)
@@ -73,6 +71,7 @@ class Workbench:
         self._sandboxes = sandboxes
         self._views = views
         self._database = database
+        self._analyses = revisions.analyses
 
     async def explain(
         self,
@@ -112,28 +111,60 @@ class Workbench:
         past = dict.fromkeys(view.policy.trackers, Figures())
         if self._counter and not is_hidden:
             past |= await self._counter.read(call, sandbox.who, now=clock.milliseconds(time))
-        request.past = past
-        decided = await asyncio.to_thread(call.decide, past)
-        rules, other_rules = await asyncio.to_thread(trace, view.policy, request)
+        sent = replace(
+            request, arguments=as_json(arguments), input_schema=as_json(schema), past=past
+        )
+        traced = await self._analyses.run(jobs.trace_call, view.policy, sent)
         return Explanation(
             sandbox=sandbox.name,
             tool=tool,
             time=clock.timestamp(time),
-            decision=decided.decision,
+            decision=traced.decision,
             enforcement=view.profile.enforcement,
             unavailable=unavailable,
             listed=hidden is None,
             hidden_because=hidden,
-            rules=rules,
-            other_rules=other_rules,
-            items=await asyncio.to_thread(trace_items, view.policy, request),
+            rules=traced.rules,
+            other_rules=traced.other_rules,
+            items=traced.items,
             past=None if is_hidden else call.shown(past),
-            counted_by=[tracker.name for tracker in decided.counted_by],
+            counted_by=traced.counted_by,
         )
 
     async def matrix(self) -> Matrix:
+        return (await self.matrix_rows())[0]
+
+    async def matrix_rows(self, part: str = "", limit: int | None = None) -> tuple[Matrix, int]:
+        """The first rows whose tool has `part` in its label, and how many have."""
         policy, inventory = self._revisions.policy, self._inventory()
-        return await asyncio.to_thread(lambda: Grid(policy, inventory).matrix())
+        return await self._analyses.run(jobs.matrix, policy, inventory, part, limit)
+
+    async def matrix_json(self) -> bytes:
+        return await self._analyses.run(jobs.matrix_json, self._revisions.policy, self._inventory())
+
+    async def diff_json(self, files: Mapping[str, str]) -> bytes:
+        """Raises RevisionRejected, as do the next two. Nothing is stored."""
+        current, submission = await self._in_force(), self._revisions.submission(files)
+        async with rejecting_crashes(self._analyses, files):
+            return await self._analyses.run(jobs.diff_json, current, submission)
+
+    async def replay_files(
+        self, files: Mapping[str, str], since: str, progress: Progress | None = None
+    ) -> Replayed:
+        """`since` is a time, or a duration such as `7d`."""
+        current, submission = await self._in_force(), self._revisions.submission(files)
+        job = partial(jobs.replay, self._database, current, submission, since)
+        async with rejecting_crashes(self._analyses, files):
+            return await self._analyses.run_with_progress(job, progress)
+
+    async def preview(self, files: Mapping[str, str], since: str | None) -> jobs.Preview:
+        """Check and test the files, compare them, and with `since` replay calls under them."""
+        submission = self._revisions.submission(files, run_tests=True)
+        current, log = await self._in_force(), (self._database, since) if since else None
+        async with rejecting_crashes(self._analyses, files):
+            return await self._analyses.run(jobs.preview, current, submission, log)
+
+    # The next three are for programs. Routes use those above, which keep a candidate in the child.
 
     async def candidate(self, files: Mapping[str, str]) -> NormalizedRevision:
         """Check files as a candidate revision. Raises RevisionRejected. Nothing is stored."""
@@ -141,27 +172,16 @@ class Workbench:
         return await asyncio.to_thread(NormalizedRevision, checked.policy, checked.files)
 
     async def diff(self, candidate: NormalizedRevision) -> Diff:
-        policy, inventory = self._revisions.policy, self._inventory()
-        return await asyncio.to_thread(
-            lambda: Comparison(
-                self._load_revision(policy.revision, policy), candidate, inventory
-            ).diff()
-        )
+        return await self._analyses.run(jobs.diff, await self._in_force(), candidate)
 
     async def replay(self, candidate: NormalizedRevision, since: str) -> Replay:
-        """`since` is a time, or a duration such as `7d`."""
-        first, last = await self._database.read(Filters(since=since).seq_range)
-        earliest, _ = await self._database.read(_with_windows(since, candidate.policy).seq_range)
-        policy = self._revisions.policy
-        evaluator = RecordEvaluator(
-            candidate, self._inventory(), lambda one: self._load_revision(one, policy)
-        )
-        return Replay(self._database, candidate, evaluator, first, last, min(earliest, first))
+        current = await self._in_force()
+        return await asyncio.to_thread(jobs.start_replay, self._database, current, candidate, since)
 
-    def _load_revision(self, revision: str, loaded: Policy) -> NormalizedRevision:
-        with self._database.reading() as connection:
-            policy = loaded if loaded.revision == revision else compile_stored(connection, revision)
-            return NormalizedRevision(policy, stored_files(connection, revision))
+    async def _in_force(self) -> jobs.InForce:
+        policy, inventory = self._revisions.policy, self._inventory()
+        _, files = await self._revisions.files_of(policy.revision)
+        return jobs.InForce(policy, files, inventory)
 
     def _inventory(self) -> Inventory:
         return Inventory(dict(self._registry.servers), dict(self._sandboxes.all))
@@ -171,13 +191,7 @@ class Workbench:
         inventory = (
             Inventory({server: self._registry.get(server)}, {}) if slash else self._inventory()
         )
-        tools = await asyncio.to_thread(lambda: inventory.tools)
-        if label not in tools:
-            same_name = (f'; did you mean "{key}"?' for key in tools if tools[key].name == label)
-            advice = next(same_name, "") or did_you_mean(label[:200], tools)
-            advice = advice or "; `cedargate policy matrix` lists them"
-            raise NotFound(f'there is no tool "{label[:200]}"{advice}')
-        return tools[label]
+        return await self._analyses.run(jobs.find_tool, inventory, label)
 
     def _why_unavailable(self, sandbox: Sandbox, item: Item) -> str:
         if is_built_in(item) and not item.server:
@@ -188,10 +202,3 @@ class Workbench:
         if server.name not in sandbox.servers:
             return f'server "{server.name}" is not attached to this sandbox'
         return f'server "{server.name}" does not list it to this sandbox now'
-
-
-def _with_windows(since: str, policy: Policy) -> Filters:
-    """The period, and the time before it whose calls a tracker would still hold at its start."""
-    windows = [tracker.window or math.inf for tracker in policy.trackers.values()]
-    start = clock.parse_time(since).timestamp() - max(windows, default=0) / 1000
-    return Filters(since=clock.timestamp(datetime.fromtimestamp(start, UTC)) if start > 0 else None)

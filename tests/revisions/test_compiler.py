@@ -1,39 +1,17 @@
-"""The compiler process: it is kept between jobs, and a failure costs only one job."""
+"""Compiling in a child process: a failure is a finding, and costs only one job."""
 
-import signal
 import subprocess
 import sys
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 
-import psutil
 import pytest
 
-from gateway.revisions import child, compiler
+from gateway.policy.compile import source
+from gateway.revisions import compiler
 from gateway.revisions.compiler import compile_in_child, format_in_child
 from tests.harness.gateway import ALLOW_ALL
-from tests.harness.support import is_running, wait_for
 
 FILES = {"policies/a.cedar": ALLOW_ALL}
 TOO_DEEP = f"permit (principal, action, resource) when {{ {'||'.join(['true'] * 50_000)} }};"
-
-
-def compilers(parent=None):
-    found = []
-    for process in psutil.Process(parent).children():
-        with suppress(psutil.NoSuchProcess):
-            found += [process] if child.__name__ in process.cmdline() else []
-    return found
-
-
-def waiting_fork(process):
-    """The fork that will take the next job. The last job's may still be on its way out."""
-
-    def look():
-        with suppress(psutil.NoSuchProcess):
-            return [fork for fork in process.children() if fork.status() == psutil.STATUS_SLEEPING]
-
-    return wait_for(look, "a fork")[0]
 
 
 def only_error(result):
@@ -44,21 +22,6 @@ def only_error(result):
 def compiles():
     compiled = compile_in_child(FILES, check=True)
     return len(compiled.rules) == 1 and not compiled.errors
-
-
-@pytest.fixture
-def warm():
-    assert compiles()
-    (process,) = compilers()
-    return process
-
-
-def test_the_process_is_kept_and_each_job_gets_a_new_fork(warm):
-    fork = waiting_fork(warm)
-    assert format_in_child(FILES).files.keys() == FILES.keys()
-    wait_for(lambda: not is_running(fork.pid), "the fork to end")
-    assert compiles()
-    assert compilers() == [warm]
 
 
 @pytest.mark.parametrize("job", [compile_in_child, format_in_child])
@@ -74,50 +37,26 @@ def test_an_exception_costs_only_its_job():
     assert compiles()
 
 
-@pytest.mark.parametrize("padding", [0, 5_000_000], ids=["receiving", "sending"])
-def test_a_job_that_hangs_is_killed(warm, monkeypatch, padding):
-    (fork := waiting_fork(warm)).suspend()
-    with monkeypatch.context() as patch:
-        patch.setattr(compiler, "_TIMEOUT_SECONDS", 0.1)
-        hung = compile_in_child({"policies/a.cedar": ALLOW_ALL + " " * padding})
-    assert only_error(hung) == "policies/a.cedar:1: Cedar did not finish within 0.1 s"
-    assert not is_running(fork.pid) and not is_running(warm.pid)
-    assert compiles()
+def test_a_deadline_is_a_finding_that_names_its_setting_and_no_rule(monkeypatch):
+    monkeypatch.setenv("CEDARGATE_COMPILE_TIMEOUT", "0.01")
+    (finding,) = compile_in_child({"policies/a.cedar": ALLOW_ALL * 5000}).errors
+    assert "did not finish within 0.01 s (CEDARGATE_COMPILE_TIMEOUT)" in finding.message
+    assert "longest rule" not in finding.message
 
 
-def test_a_job_does_not_wait_for_another_and_one_process_stays(warm):
-    (fork := waiting_fork(warm)).suspend()
-    with ThreadPoolExecutor(2) as threads:
-        jobs = [threads.submit(compiles) for _ in range(2)]
-        try:
-            wait_for(lambda: sum(job.done() for job in jobs) == 1, "one job to pass the other")
-        finally:
-            fork.resume()
-    assert [job.result() for job in jobs] == [True, True]
-    assert len(compilers()) == 1
-
-
-def test_a_process_that_was_killed_while_idle_is_replaced(warm):
-    fork = waiting_fork(warm)
-    warm.kill()
-    wait_for(lambda: not is_running(warm.pid), "the process to end")
-    assert compiles()
-    wait_for(lambda: not is_running(fork.pid), "its fork to end")
-
-
-def test_an_idle_process_is_ended(warm, monkeypatch):
-    monkeypatch.setattr(compiler, "_IDLE_SECONDS", 0.01)
-    assert compiles()
-    wait_for(lambda: not psutil.pid_exists(warm.pid), "the process to end and be reaped")
-
-
-@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
-def test_nothing_outlives_the_gateway(make_gateway, how):
-    gateway = make_gateway().start()
-    (process,) = compilers(gateway.process.pid)
-    (fork := waiting_fork(process)).suspend()  # Like one that is busy, it cannot end itself.
-    gateway.stop(how)
-    wait_for(lambda: not is_running(process.pid) and not is_running(fork.pid), "both to end")
+@pytest.mark.parametrize(
+    ("text", "characters"),
+    [
+        ('a like "ab*" || b like"c"', 4),
+        ('a like // "no"\n ( "abc")', 3),
+        ('// like "abc"\n"like" "abc" unlike "abc" context.like == "abc"', 0),
+        ('"\\"" like "a\\"b"', 4),
+        ('"never closed like ' + '\\"' * 100_000, 0),
+    ],
+    ids=["plain", "spaced", "no pattern", "escapes", "open string"],
+)
+def test_patterns_are_measured_as_cedar_reads_them(text, characters):
+    assert source.pattern_characters(text) == characters
 
 
 def test_a_program_that_forks_can_compile_on_both_sides_and_exit():

@@ -7,6 +7,9 @@ from itertools import pairwise
 
 _STRING = r'"(?:[^"\\]++|\\.)*+"'
 TOKEN = re.compile(rf"(?P<comment>//[^\n]*)|{_STRING}|\w+|::|&&|\|\||[=!<>]=|\S", re.DOTALL)
+_PATTERN = re.compile(
+    rf"//[^\n]*+|{_STRING}|\blike(?:[\s(]|//[^\n]*+)*+(?P<pattern>{_STRING})?|\".*", re.DOTALL
+)
 
 
 @dataclass(frozen=True)
@@ -40,6 +43,12 @@ class Statement:
             depth += (token in "([{") - (token in ")]}")
             deepest = max(deepest, depth)
         return deepest
+
+
+def pattern_characters(text: str) -> int:
+    """The length of all `like` patterns. Compiled, each character takes some 300 bytes."""
+    patterns = (match["pattern"] for match in _PATTERN.finditer(text))
+    return sum(len(pattern) - 2 for pattern in patterns if pattern)
 
 
 def statements(text: str) -> Iterator[Statement]:

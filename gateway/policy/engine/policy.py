@@ -3,6 +3,7 @@
 from collections import OrderedDict
 from collections.abc import Sequence
 from functools import cached_property, lru_cache, partial
+from typing import Any
 
 import cedarpy
 
@@ -40,6 +41,7 @@ class Policy:
         self, revision: str, compiled: Compiled, cache_size: int = _SLICE_CACHE_SIZE
     ) -> None:
         self.revision = revision
+        self._declared_entities = compiled.entities
         self.rules = compiled.rules
         self.profiles = compiled.profiles
         self.declarations = compiled.declarations
@@ -53,6 +55,13 @@ class Policy:
         self._indexes: dict[tuple[str, str, bool], _ActionIndex] = {}
         self._cache_size = cache_size
         self._slices: OrderedDict[tuple[Entity, str, Entity], PolicySlice] = OrderedDict()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """For child processes. It is pickled without its caches."""
+        compiled = Compiled(
+            self.rules, self._declared_entities, self.profiles, declarations=self.declarations
+        )
+        return Policy, (self.revision, compiled, self._cache_size)
 
     @cached_property
     def figures_read(self) -> dict[str, set[str]]:
@@ -87,7 +96,7 @@ class Policy:
         """A copy with other rules, and caches of its own."""
         compiled = Compiled(rules, profiles=self.profiles, declarations=self.declarations)
         copy = Policy(self.revision, compiled, cache_size)
-        copy.entities = self.entities
+        copy.entities, copy._declared_entities = self.entities, self._declared_entities
         return copy
 
     def declared(self, resource: Entity) -> tuple[DeclaredArgument, ...]:

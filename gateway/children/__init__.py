@@ -1,0 +1,1 @@
+"""Runs work that could crash, hang or hold the interpreter's lock in child processes."""

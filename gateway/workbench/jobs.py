@@ -1,0 +1,153 @@
+"""The workbench's long work, as functions that run in a child process."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from gateway import clock
+from gateway.audit.queries import Filters
+from gateway.children.child import Progress
+from gateway.errors import NotFound, Unavailable, did_you_mean
+from gateway.policy.compile.findings import Finding
+from gateway.policy.decide import Request
+from gateway.policy.decision import Decision
+from gateway.policy.engine.explain import ItemTrace, RuleTrace, trace, trace_items
+from gateway.policy.engine.policy import Policy
+from gateway.policy.trackers.call import TrackedCall
+from gateway.protocol import encode
+from gateway.registry.catalog import Item
+from gateway.revisions import child
+from gateway.revisions.child import Submission
+from gateway.revisions.history import stored_files
+from gateway.store.database import Database
+from gateway.workbench.diff import Comparison, Diff
+from gateway.workbench.evaluator import RecordEvaluator
+from gateway.workbench.inventory import Inventory
+from gateway.workbench.matrix import Grid, Matrix
+from gateway.workbench.normalized import NormalizedRevision
+from gateway.workbench.replay import Replay, Replayed
+
+
+@dataclass(frozen=True)
+class InForce:
+    """The revision in force, and the servers and sandboxes that it applies to."""
+
+    policy: Policy
+    files: Mapping[str, str]
+    inventory: Inventory
+
+
+@dataclass(frozen=True)
+class Traced:
+    """A call's decision, and how its rules and items evaluated."""
+
+    decision: Decision
+    counted_by: list[str]
+    rules: list[RuleTrace]
+    other_rules: int
+    items: list[ItemTrace]
+
+
+@dataclass(frozen=True)
+class Preview:
+    """What the console's editor shows before files are applied."""
+
+    findings: list[Finding]
+    diff: Diff
+    replayed: Replayed | None
+
+
+def trace_call(policy: Policy, request: Request) -> Traced:
+    decided = TrackedCall(policy, [request], is_countable=True).decide(request.past)
+    counted_by = [tracker.name for tracker in decided.counted_by]
+    return Traced(
+        decided.decision, counted_by, *trace(policy, request), trace_items(policy, request)
+    )
+
+
+def find_tool(inventory: Inventory, label: str) -> Item:
+    if label not in (tools := inventory.tools):
+        same_name = (f'; did you mean "{key}"?' for key in tools if tools[key].name == label)
+        advice = next(same_name, "") or did_you_mean(label[:200], tools)
+        advice = advice or "; `cedargate policy matrix` lists them"
+        raise NotFound(f'there is no tool "{label[:200]}"{advice}')
+    return tools[label]
+
+
+def matrix(
+    policy: Policy, inventory: Inventory, part: str = "", limit: int | None = None
+) -> tuple[Matrix, int]:
+    """The first rows whose tool has `part` in its label, and how many have."""
+    labels = [label for label in inventory.tools if part.casefold() in label.casefold()]
+    return Grid(policy, inventory).matrix(labels[:limit]), len(labels)
+
+
+def matrix_json(policy: Policy, inventory: Inventory) -> bytes:
+    return encode(Grid(policy, inventory).matrix())
+
+
+def diff(current: InForce, candidate: NormalizedRevision) -> Diff:
+    old = NormalizedRevision(current.policy, current.files)
+    return Comparison(old, candidate, current.inventory).diff()
+
+
+def diff_json(current: InForce, submission: Submission) -> bytes:
+    return encode(diff(current, _candidate(submission)))
+
+
+def replay(
+    database: Database, current: InForce, submission: Submission, since: str, progress: Progress
+) -> Replayed:
+    started = start_replay(database, current, _candidate(submission), since)
+    for step in started.steps():
+        progress(step.done, step.total)
+    return started.result
+
+
+def preview(
+    current: InForce, submission: Submission, log: tuple[Database, str] | None = None
+) -> Preview:
+    """`log` has the database and the start of the period, if calls are to be replayed."""
+    checked = child.check(submission)
+    candidate, replayed = NormalizedRevision(checked.policy, checked.files), None
+    if log:
+        started = start_replay(log[0], current, candidate, log[1])
+        for _ in started.steps():
+            pass
+        replayed = started.result
+    return Preview(checked.warnings, diff(current, candidate), replayed)
+
+
+def start_replay(
+    database: Database, current: InForce, candidate: NormalizedRevision, since: str
+) -> Replay:
+    """`since` is a time, or a duration such as `7d`."""
+
+    def load_revision(revision: str) -> NormalizedRevision:
+        if revision == current.policy.revision:
+            return NormalizedRevision(current.policy, current.files)
+        with database.reading() as connection:
+            files = stored_files(connection, revision)
+        # It was in force once, so it does not crash the parser.
+        if (compiled := child.compile_files(files)).errors:
+            raise Unavailable(f"revision {revision} cannot be loaded: {compiled.errors[0]}")
+        return NormalizedRevision(Policy(revision, compiled), files)
+
+    with database.reading() as connection:
+        first, last = Filters(since=since).seq_range(connection)
+        earliest, _ = _with_windows(since, candidate.policy).seq_range(connection)
+    evaluator = RecordEvaluator(candidate, current.inventory, load_revision)
+    return Replay(database, candidate, evaluator, first, last, min(earliest, first))
+
+
+def _candidate(submission: Submission) -> NormalizedRevision:
+    checked = child.check(submission)
+    return NormalizedRevision(checked.policy, checked.files)
+
+
+def _with_windows(since: str, policy: Policy) -> Filters:
+    """The period, and the time before it whose calls a tracker would still hold at its start."""
+    windows = [tracker.window or math.inf for tracker in policy.trackers.values()]
+    start = clock.parse_time(since).timestamp() - max(windows, default=0) / 1000
+    return Filters(since=clock.timestamp(datetime.fromtimestamp(start, UTC)) if start > 0 else None)
