@@ -49,6 +49,7 @@ def install_admin(app: FastAPI, services: Services) -> Identities:
         ),
         secrets.routes(services.servers.credentials, registry),
         sandboxes.routes(services.sandboxes, services.gate.views, services.settings),
+        sandboxes.lease_routes(services.sandboxes.leases, services.snapshot, services.refusals),
         approvals.routes(services.gate.approvals),
         servers.install_routes(services.servers.npx),
         tokens.routes(identities.tokens),

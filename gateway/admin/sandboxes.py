@@ -1,19 +1,27 @@
 """Routes for sandboxes."""
 
-from typing import Any
+from typing import Annotated, Any
 
-from fastapi import APIRouter, Request
+from fastapi import APIRouter, Depends, Request
+from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
 from pydantic import BaseModel, ConfigDict, Field
 
+from gateway.admin.problems import RESPONSES
 from gateway.admin.routing import Caller, admin_router, needs
+from gateway.audit.refusals import RefusalAggregator
+from gateway.errors import Unauthenticated
 from gateway.gate.views import Views
 from gateway.operators.permissions import Operator
 from gateway.policy.compile.profiles import Mode
 from gateway.sandboxes.agents import AgentConfig, agent_config
+from gateway.sandboxes.leases import Leases
 from gateway.sandboxes.sandbox import Sandbox
 from gateway.sandboxes.service import Sandboxes
 from gateway.sandboxes.spec import SandboxSpec
 from gateway.settings import Settings
+from gateway.store.snapshot import Snapshot
+
+_bearer = HTTPBearer(auto_error=False, scheme_name="LeaseToken")
 
 
 class SandboxView(BaseModel):
@@ -29,11 +37,12 @@ class SandboxView(BaseModel):
     repos: list[str]
     agent: str
     config_keys: dict[str, list[str]]
-    expires_at: str | None
+    expires_at: str | None = Field(description="With a lease, each renewal moves this.")
     is_expired: bool
     created_at: str
     created_by: str
     tags: dict[str, Any] = Field({}, description="Its own, and those that the policy gives it.")
+    lease_seconds: float | None = None
 
 
 class SandboxList(BaseModel):
@@ -47,6 +56,7 @@ class SandboxWithToken(SandboxView):
 
     url: str
     token: str
+    lease_token: str | None = Field(None, description="For `POST /lease`. Given only on creation.")
 
 
 class TokenRotation(BaseModel):
@@ -80,8 +90,15 @@ def routes(sandboxes: Sandboxes, views: Views, settings: Settings) -> APIRouter:
         return sandbox
 
     def view_of(sandbox: Sandbox) -> SandboxView:
-        fields = {name: getattr(sandbox, name) for name in SandboxView.model_fields}
-        computed = {"config_keys": sandbox.config_keys(), "tags": sandboxes.tags_of(sandbox)}
+        computed = {
+            "config_keys": sandbox.config_keys(),
+            "tags": sandboxes.tags_of(sandbox),
+            "expires_at": sandbox.valid_until,
+            "lease_seconds": sandbox.lease.seconds if sandbox.lease else None,
+        }
+        fields = {
+            name: getattr(sandbox, name) for name in SandboxView.model_fields.keys() - computed
+        }
         return SandboxView.model_validate(fields | computed)
 
     def with_token(sandbox: Sandbox, token: str, request: Request) -> SandboxWithToken:
@@ -98,7 +115,8 @@ def routes(sandboxes: Sandboxes, views: Views, settings: Settings) -> APIRouter:
     ) -> SandboxWithToken:
         """Create a sandbox. Its token is returned only in this response."""
         caller.require_to_create(spec)
-        return with_token(*await sandboxes.create(spec, caller.name), request)
+        sandbox, token, lease_token = await sandboxes.create_with_lease(spec, caller.name)
+        return with_token(sandbox, token, request).model_copy(update={"lease_token": lease_token})
 
     @router.get("/sandboxes/{name}", dependencies=read)
     async def inspect_sandbox(name: str) -> SandboxView:
@@ -147,6 +165,26 @@ def routes(sandboxes: Sandboxes, views: Views, settings: Settings) -> APIRouter:
         """
         sandbox = sandboxes.get(name)
         return agent_config(agent or sandbox.agent, endpoint_url(settings, request))
+
+    return router
+
+
+def lease_routes(leases: Leases, snapshot: Snapshot, refusals: RefusalAggregator) -> APIRouter:
+    """No operator's token is needed, since that may expire long before the agent is done."""
+    router = APIRouter(tags=["sandboxes"], responses=RESPONSES)
+
+    @router.post("/lease", status_code=204)
+    async def renew_lease(
+        request: Request, given: Annotated[HTTPAuthorizationCredentials | None, Depends(_bearer)]
+    ) -> None:
+        """Renew the lease whose `lease_token` is sent as `Authorization: Bearer`."""
+        await snapshot.refresh()  # Another replica may have made the sandbox.
+        try:
+            await leases.renew(given.credentials if given else "")
+        except Unauthenticated as refusal:
+            address = request.client.host if request.client else ""
+            refusals.note("authentication", "admin", refusal.message, address)
+            raise
 
     return router
 

@@ -7,11 +7,11 @@ temporary one in this process.
 import json
 import signal
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import TYPE_CHECKING, Any
 
 from gateway.cli.serve import DEFAULT_HOST, DEFAULT_PORT
-from gateway.errors import GatewayError, InvalidInput, Unreachable
+from gateway.errors import GatewayError, InvalidInput, Unauthenticated, Unreachable
 
 if TYPE_CHECKING:
     import httpx2
@@ -54,22 +54,34 @@ class Api:
     def delete(self, path: str) -> None:
         self._call("DELETE", path, None, {})
 
-    @contextmanager
+    def renew_lease(self, lease_token: str) -> bool:
+        """False if the lease is gone for good. The operator's token is not sent."""
+        bearer = {"Authorization": f"Bearer {lease_token}"}
+        try:
+            with self._request("POST", "/lease", headers=bearer, timeout=_CONNECT_SECONDS):
+                return True
+        except Unauthenticated:
+            return False
+
     def stream(
         self, method: str, path: str, body: Any = None, **query: Any
-    ) -> Iterator["httpx2.Response"]:
+    ) -> AbstractContextManager["httpx2.Response"]:
+        return self._request(
+            method,
+            f"/api/v1{path}",
+            params={name: value for name, value in query.items() if value is not None} or None,
+            content=None if body is None else json.dumps(body),
+            headers={"Content-Type": "application/json"},
+        )
+
+    @contextmanager
+    def _request(self, method: str, path: str, **options: Any) -> Iterator["httpx2.Response"]:
         import httpx2
 
         from gateway.proxy_variables import proxy_note
 
         try:
-            with self._http.stream(
-                method,
-                f"{self.url}/api/v1{path}",
-                params={name: value for name, value in query.items() if value is not None} or None,
-                content=None if body is None else json.dumps(body),
-                headers={"Content-Type": "application/json"},
-            ) as response:
+            with self._http.stream(method, self.url + path, **options) as response:
                 if not response.is_success:
                     raise self._failure(response)
                 yield response
@@ -97,7 +109,9 @@ class Api:
         if not isinstance(problem, dict) or not {"title", "detail"} <= problem.keys():
             return self._not_a_gateway(response)
         if response.status_code == 401:
-            return GatewayError(f"{self.url} does not accept the token; check {self._token_source}")
+            return Unauthenticated(
+                f"{self.url} does not accept the token; check {self._token_source}"
+            )
         kind = Unreachable if response.status_code == Unreachable.status else GatewayError
         error = kind(str(problem["detail"]))
         error.details = problem

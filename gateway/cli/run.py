@@ -4,6 +4,8 @@ import os
 import secrets
 import signal
 import subprocess
+import threading
+import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
@@ -21,6 +23,7 @@ from gateway.errors import GatewayError, NotFound
 _SENTINEL_VARIABLE = "MCP_SENTINEL_TOKEN_NAME"
 _FROM_KEYBOARD = (signal.SIGINT, signal.SIGQUIT)
 _FORWARDED = (*_FROM_KEYBOARD, signal.SIGTERM, signal.SIGHUP, signal.SIGUSR1, signal.SIGUSR2)
+_RETRY_SECONDS = 1
 # The exit statuses that shells use.
 _CANNOT_RUN, _NOT_FOUND, _SIGNALLED = 126, 127, 128
 
@@ -32,6 +35,9 @@ def run(
     proxy: Annotated[
         bool, Option("--proxy", help="Hide the token from CMD. A local proxy adds it.")
     ] = False,
+    lease: Annotated[
+        str, Option(help="If `run` is killed, the token stops working within this time.")
+    ] = "3m",
 ) -> None:
     """Run CMD with the URL and token of a temporary sandbox, which is removed when CMD exits.
 
@@ -54,7 +60,8 @@ def run(
     with ExitStack() as stack:
         api = stack.enter_context(connect(settings))
         signals = stack.enter_context(_deferred_signals())
-        sandbox = stack.enter_context(_temporary_sandbox(api, spec))
+        sandbox = stack.enter_context(_temporary_sandbox(api, spec | {"lease": lease}))
+        stack.enter_context(_renewing(api, sandbox["lease_token"], sandbox["lease_seconds"]))
         # The TLS certificate is for the public address, not for the local one in the home.
         is_local_tls = api.is_local and api.url.startswith("https:")
         direct_url = sandbox["url"] if is_local_tls else f"{api.url}/mcp"
@@ -100,6 +107,35 @@ def _temporary_sandbox(api: Api, spec: dict[str, Any]) -> Iterator[dict[str, Any
         except GatewayError as error:
             if error.details.get("status") != NotFound.status:
                 note(f"warning: {error.message}", f"Run: cedargate sandbox rm {name}")
+
+
+@contextmanager
+def _renewing(api: Api, lease_token: str, seconds: float) -> Iterator[None]:
+    """Renews the lease after each third of it, and keeps trying while the gateway is away."""
+    is_over = threading.Event()
+
+    def keep_renewing() -> None:
+        # The wall clock, since the monotonic one stands still while the machine sleeps.
+        renewed_at, has_warned = time.time(), False
+        while not is_over.wait(min(_RETRY_SECONDS, seconds / 6)):
+            if (age := abs(time.time() - renewed_at)) < seconds / 3:
+                continue
+            try:
+                if not api.renew_lease(lease_token):
+                    return
+                renewed_at, has_warned = time.time(), False
+            except GatewayError as error:
+                if age > seconds and not has_warned:
+                    has_warned = True
+                    note(f"warning: the sandbox's lease has lapsed, for now: {error.message}")
+
+    thread = threading.Thread(target=keep_renewing, name="lease")
+    thread.start()
+    try:
+        yield
+    finally:
+        is_over.set()
+        thread.join()
 
 
 @contextmanager

@@ -105,7 +105,7 @@ class McpRoute:
         """End the requests in flight whose token has expired or was revoked."""
         for sandbox_id, limiter in list(self._limiters.items()):
             sandbox = self._sandboxes.by_id(sandbox_id)
-            if sandbox and sandbox is limiter.checked and sandbox.expires_at is None:
+            if sandbox and sandbox is limiter.checked and sandbox.valid_until is None:
                 continue
             limiter.checked = sandbox
             for exchange in limiter.exchanges:

@@ -59,6 +59,8 @@ def change_record(change: str, sandbox: Sandbox, who: Json, **more: Any) -> Reco
     details = {"change": change, "mode": sandbox.mode, "servers": sandbox.servers, **more}
     if sandbox.expires_at:
         details["expires_at"] = sandbox.expires_at
+    if sandbox.lease:
+        details["lease_seconds"] = sandbox.lease.seconds
     if sandbox.tags:
         details["tags"] = sandbox.tags
     entry = records.management("sandbox_change", who["username"], sandbox.name, **details)

@@ -21,6 +21,14 @@ class Config(Struct, frozen=True):
     without_credentials: bool = False
 
 
+class Lease(Struct, frozen=True):
+    """The sandbox's token works only while someone keeps renewing this."""
+
+    token_hash: str  # Of the token that renews it, which can do nothing else.
+    seconds: float
+    ends_at: str
+
+
 class Sandbox(Struct, frozen=True, kw_only=True, eq=False, dict=True):
     """An identity for an agent, with one token and a set of servers."""
 
@@ -42,10 +50,17 @@ class Sandbox(Struct, frozen=True, kw_only=True, eq=False, dict=True):
     # Each tool that `code-mode` made, with the tools that its scripts may call.
     scripts: dict[str, tuple[str, ...]] = {}
     tags: dict[str, str] = {}  # Its own. The policy can give it more.
+    lease: Lease | None = None
+
+    @cached_property
+    def valid_until(self) -> str | None:
+        """When its token expires or its lease ends, whichever comes first."""
+        ends = self.expires_at, self.lease.ends_at if self.lease else None
+        return min(filter(None, ends), default=None)
 
     @property
     def is_expired(self) -> bool:
-        return self.expires_at is not None and self.expires_at <= clock.timestamp()
+        return self.valid_until is not None and self.valid_until <= clock.timestamp()
 
     @property
     def token_owner(self) -> str:

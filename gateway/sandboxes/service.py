@@ -17,6 +17,7 @@ from gateway.registry.checks import check_repositories
 from gateway.registry.server import Server, stored_server
 from gateway.revisions.service import Revisions
 from gateway.sandboxes.contents import Contents, SandboxChanges, change_record
+from gateway.sandboxes.leases import Leases, new_lease
 from gateway.sandboxes.sandbox import Sandbox, obstacle
 from gateway.sandboxes.spec import SandboxSpec, expiry, ttl_seconds
 from gateway.settings import Settings
@@ -40,6 +41,7 @@ class Sandboxes:
         self.on_remove: list[Callable[[Connection, Sandbox], None]] = []
         self._changes = SandboxChanges(sandboxes, log)
         self.contents = Contents(self._changes, servers, revisions, settings)
+        self.leases = Leases(sandboxes, log)
         self._sandboxes = sandboxes
         self._servers = servers
         self._revisions = revisions
@@ -96,11 +98,19 @@ class Sandboxes:
 
     async def create(self, spec: SandboxSpec, username: str) -> tuple[Sandbox, str]:
         """The sandbox, and its token. Only the token's hash is kept."""
+        sandbox, token, _ = await self.create_with_lease(spec, username)
+        return sandbox, token
+
+    async def create_with_lease(
+        self, spec: SandboxSpec, username: str
+    ) -> tuple[Sandbox, str, str | None]:
+        """As `create`, and also the token that renews the lease, if `spec` asks for one."""
         profiles = self._revisions.policy.profiles
         if (profile := profiles.get(spec.profile)) is None:
             advice = did_you_mean(spec.profile, profiles) or "; add it to entities/profiles.yaml"
             raise InvalidInput(f'there is no profile "{spec.profile}"{advice}', field="profile")
         token, lifetime = new_token("cgs"), ttl_seconds(spec.ttl)
+        lease, lease_token = new_lease(spec.lease)
         sandbox = Sandbox(
             id=str(uuid.uuid4()),
             name=check_name("sandbox", spec.name),
@@ -115,6 +125,7 @@ class Sandboxes:
             profile=spec.profile,
             repos=check_repositories(spec.repos),
             tags=spec.tags,
+            lease=lease,
             mode=profile.mode if spec.static_mcp is None else "static",
         )
 
@@ -128,7 +139,7 @@ class Sandboxes:
             return [change_record("created", sandbox, {"username": username})]
 
         await self._log.change(store)
-        return sandbox, token
+        return sandbox, token, lease_token
 
     async def remove(self, sandbox: Sandbox, username: str) -> None:
         def remove(connection: Connection) -> list[Record]:

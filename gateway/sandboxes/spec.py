@@ -38,17 +38,22 @@ class SandboxSpec(BaseModel):
     agent: Label = ""
     ttl: str | None = Field(None, description="How long its token lasts, such as 90m or 7d.")
     tags: dict[TagName, TagValue] = Field({}, max_length=100, description="Cedar tags, for rules.")
+    lease: str | None = Field(
+        default=None,
+        description="Its token lapses this long after the last `POST /lease`, such as 3m.",
+    )
 
 
-def ttl_seconds(ttl: str | None) -> float | None:
+def ttl_seconds(ttl: str | None, field: str = "ttl") -> float | None:
     if ttl is None:
         return None
     try:
         seconds = clock.parse_duration(ttl).total_seconds()
     except InvalidInput as error:
-        raise InvalidInput(error.message, field="ttl") from None
+        raise InvalidInput(error.message, field=field) from None
     if not seconds:
-        raise InvalidInput("the time to live must be more than zero", field="ttl")
+        what = "time to live" if field == "ttl" else field
+        raise InvalidInput(f"the {what} must be more than zero", field=field)
     return seconds
 
 

@@ -135,6 +135,7 @@ def test_with_no_serve_other_terminals_can_load_and_approve(make_gateway, make_s
         (["--", "no-such-program"], 127, "cannot run no-such-program"),
         (["--", "./notes"], 126, "Permission denied"),
         (["--static-mcp", "nothing", "--", "touch", "ran"], 1, 'there is no server "nothing"'),
+        (["--lease", "0s", "--", "touch", "ran"], 1, "the lease must be more than zero"),
         ([], 2, "Missing argument"),
     ],
 )
