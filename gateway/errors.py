@@ -79,6 +79,10 @@ class Unavailable(GatewayError):
     status = 503
 
 
+class DiskFull(Unavailable):
+    """The database's disk has no space left but what is kept for operators."""
+
+
 def did_you_mean(wrong: str, known: Iterable[str], closeness: float = 0.6) -> str:
     """A suffix for an error message that suggests the closest known name, or "" if none is."""
     by_folded = {name.casefold(): name for name in known}

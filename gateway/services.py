@@ -51,7 +51,11 @@ class Services:
         self.telemetry = Telemetry()
         self.home = Home(settings.home)
         self.home.create()
-        self.database = Database(settings.database_location, settings.database_timeout)
+        self.database = Database(
+            settings.database_location,
+            settings.database_timeout,
+            reserve_bytes=settings.disk_reserve_bytes,
+        )
         self.keys = _keys_for(self.database, settings)
         self.snapshot = Snapshot(self.database)
         self.chain = Chain(self.keys)

@@ -10,6 +10,7 @@ from pydantic import (
     AfterValidator,
     BeforeValidator,
     Field,
+    NonNegativeInt,
     PositiveFloat,
     PositiveInt,
     SecretStr,
@@ -48,6 +49,7 @@ class Settings(BaseSettings):
     keys_dir: Folder | None = None
     audit_dir: Folder | None = None
     audit_file_bytes: PositiveInt = 64 * MIB
+    disk_reserve_bytes: NonNegativeInt = 32 * MIB
     database_url: SecretStr | None = None
     url: str | None = None
     token: SecretStr | None = None

@@ -18,7 +18,7 @@ from gateway.audit import records
 from gateway.audit.chain import Chain, Head
 from gateway.audit.key_file import KeyMissing
 from gateway.audit.records import Record
-from gateway.errors import GatewayError, InvalidInput, Unavailable
+from gateway.errors import DiskFull, GatewayError, InvalidInput, Unavailable
 from gateway.protocol import encode
 from gateway.store import driver
 from gateway.store.database import Database
@@ -100,7 +100,7 @@ class AuditLog:
             return entries
 
         try:
-            self._batches.count_decisions(await self._database.write(write))
+            self._batches.count_decisions(await self._database.write(write, may_use_reserve=True))
         finally:
             self._batches.unsigned = True  # The write goes on even if its caller is cancelled.
         await self._snapshot.refresh()
@@ -108,7 +108,8 @@ class AuditLog:
     async def with_head(self, work: Callable[[Connection, Head], T]) -> T:
         """One transaction that holds the head's lock. `work` signs whatever it appends."""
         return await self._database.write(
-            lambda connection: work(connection, self._chain.head(connection, lock=True))
+            lambda connection: work(connection, self._chain.head(connection, lock=True)),
+            may_use_reserve=True,
         )
 
     async def checkpoint(self, *, fresh: bool = False) -> int:
@@ -121,7 +122,7 @@ class AuditLog:
             return head.seq
 
         if self._batches.unwritten:
-            await self._batches.commit()
+            await self._flush()
         self._batches.unsigned = False
         try:
             seq = await self.with_head(write)
@@ -151,17 +152,22 @@ class AuditLog:
             await asyncio.sleep(_CHECKPOINT_SECONDS)
             with suppress(Unavailable):
                 if self._batches.problem:
-                    await self._batches.commit()
+                    await self._flush()
                 if self._batches.unsigned:
                     await self.checkpoint()
 
     async def close(self) -> None:
         with suppress(Unavailable):
-            await self._batches.commit()
+            await self._flush()
             if self._batches.unsigned:
                 await self.checkpoint()
         if self._batches.unwritten:
             logger.error("%d audit records could not be written", self._batches.unwritten)
+
+    async def _flush(self) -> None:
+        """Write what waits. On a full disk it goes on waiting, and the rest can still be signed."""
+        with suppress(DiskFull):
+            await self._batches.commit()
 
 
 def _writable(entry: Record) -> Record:
@@ -312,7 +318,9 @@ class Batches:
             logger.error("%s; calls are refused", problem, exc_info=None if expected else error)
         self._next.unawaited[:0] = batch.unawaited
         self._next.refused += batch.requests
-        self._refuse_waiting(problem, batch)
+        self._refuse_waiting(
+            problem, batch, DiskFull if isinstance(error, DiskFull) else Unavailable
+        )
 
     def _give_up(self, batch: _Batch) -> None:
         """Refuse the calls of an overdue write. It may yet succeed, so it keeps its records."""
@@ -320,7 +328,9 @@ class Batches:
         self._is_overdue = True
         self._refuse_waiting(_OVERDUE, batch)
 
-    def _refuse_waiting(self, problem: str, failed: _Batch | None = None) -> None:
+    def _refuse_waiting(
+        self, problem: str, failed: _Batch | None = None, kind: type[Unavailable] = Unavailable
+    ) -> None:
         """Refuse the calls queued behind a failing write now, and not a timeout later."""
         self.problem = problem
         behind, self._next = self._next, _Batch()
@@ -328,4 +338,4 @@ class Batches:
         self._next.refused = behind.requests
         for done in behind.waiters + (failed.waiters if failed else []):
             if not done.done():
-                done.set_exception(Unavailable(problem))
+                done.set_exception(kind(problem))

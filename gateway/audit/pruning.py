@@ -97,7 +97,9 @@ class Pruning:
 
     async def _delete_through(self, last: int) -> None:
         batch = delete(audit_records).where(_column.seq <= last)
-        await self._database.write(lambda connection: connection.execute(batch).close())
+        await self._database.write(
+            lambda connection: connection.execute(batch).close(), may_use_reserve=True
+        )
 
     def _check_archive(self, connection: Connection, archive: Archive) -> dict[str, str | None]:
         head = self._chain.head(connection, lock=False)

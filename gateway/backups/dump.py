@@ -32,7 +32,8 @@ class Backups:
 
     async def begin(self, username: str) -> AsyncIterator[bytes]:
         """Records the backup before any of it is sent, so the backup holds its own record."""
-        await self._log.commit(records.management("backup", username, "gateway", change="made"))
+        entry = records.management("backup", username, "gateway", change="made")
+        await self._log.change(lambda _: [entry])  # Unlike `commit`, it works on a full disk.
         await self._log.checkpoint()
         sealer = BackupSealer(self._keys)
         head, state = await self._database.read(partial(self._state, sealer))

@@ -17,6 +17,9 @@ class Backend(Protocol):
     def setting_up(self) -> AbstractContextManager[object]:
         """Held while a process first connects and migrates."""
 
+    def room_to_write(self, may_use_reserve: bool) -> AbstractContextManager[object]:
+        """Held around a writing transaction. Raises DiskFull if there is no space for it."""
+
     def begin_reading(self, connection: Connection) -> None:
         """From here on, the transaction sees the database as it was at one moment."""
 

@@ -30,15 +30,19 @@ class Database:
         timeout: float,
         *,
         before_migrating: Callable[[Connection], None] | None = None,
+        reserve_bytes: int = 0,
         is_set_up: bool = False,
     ) -> None:
         """`place` is an SQLite file's path, or a PostgreSQL URL.
 
         `before_migrating` can raise, to leave a database of another release as it is.
+        `reserve_bytes` is the space that SQLite keeps back for a full disk.
         With `is_set_up`, nothing is created or migrated.
         """
         self.backend = (
-            Sqlite(place, timeout) if isinstance(place, Path) else _postgres(place, timeout)
+            Sqlite(place, timeout, reserve_bytes)
+            if isinstance(place, Path)
+            else _postgres(place, timeout)
         )
         self._place = place
         self.timeout = timeout
@@ -57,7 +61,7 @@ class Database:
                 if before_migrating and not is_current:
                     before_migrating(connection)
             if not is_current:
-                self._write(schema.make_current)
+                self._write(schema.make_current, may_use_reserve=True)
 
     @property
     def silent_seconds(self) -> float:
@@ -90,9 +94,13 @@ class Database:
 
         return await asyncio.to_thread(run)
 
-    async def write(self, work: Callable[[Connection], T]) -> T:
-        """Run `work` in one transaction, and return once that is synced to disk."""
-        return await self.submit(work)
+    async def write(self, work: Callable[[Connection], T], *, may_use_reserve: bool = False) -> T:
+        """Run `work` in one transaction, and return once that is synced to disk.
+
+        On a full disk it raises DiskFull, unless it may use the reserve. What a sandbox can cause
+        at will must not, or nothing would be left for the prune.
+        """
+        return await self._in_writer(self._write, work, may_use_reserve)
 
     def submit(self, work: Callable[[Connection], T]) -> asyncio.Future[T]:
         """Like `write`, but begun at once. Transactions run in the order of submission."""
@@ -142,9 +150,13 @@ class Database:
         except self._failures as error:
             raise _unavailable(error) from error
 
-    def _write(self, work: Callable[[Connection], T]) -> T:
+    def _write(self, work: Callable[[Connection], T], may_use_reserve: bool = False) -> T:
         try:
-            with self._expecting_answer(), self._begin() as transaction:
+            with (
+                self.backend.room_to_write(may_use_reserve),
+                self._expecting_answer(),
+                self._begin() as transaction,
+            ):
                 return work(transaction.connection)
         except self._failures as error:
             if self._write_connection and self._write_connection.invalidated:

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from typing import Any
 
 import psycopg
@@ -73,6 +73,9 @@ class Postgres:
             yield
         finally:
             self._is_setting_up = False
+
+    def room_to_write(self, may_use_reserve: bool) -> AbstractContextManager[object]:
+        return nullcontext()  # The disk is the server's.
 
     def begin_reading(self, connection: Connection) -> None:
         connection.exec_driver_sql("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")

@@ -3,13 +3,20 @@
 import fcntl
 import sqlite3
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import Any
 
 from sqlalchemy import URL, Connection, RootTransaction, create_engine, event
 
-from gateway.errors import Unavailable
+from gateway.errors import DiskFull, Unavailable
+from gateway.store.reserve import Reserve
+
+_LARGE_TRANSACTION_BYTES = 8 << 20  # One batch of a prune stays below this.
+_DISK_FULL = (
+    "the gateway's disk is full; free some of it, or run `cedargate audit prune` "
+    "with an archive on another disk"
+)
 
 
 class Sqlite:
@@ -18,8 +25,10 @@ class Sqlite:
     driver_error: type[Exception] = sqlite3.Error
     poll_seconds = 0.2
 
-    def __init__(self, path: Path, timeout: float) -> None:
+    def __init__(self, path: Path, timeout: float, reserve_bytes: int = 0) -> None:
         self._path = path
+        self._reserve = Reserve(path.with_suffix(".reserve"), reserve_bytes)
+        self._margin = self._reserve.size // 2  # With less room than this, the disk counts as full.
         self._no_wait_connection: Connection | None = None
         self.engine = create_engine(
             URL.create("sqlite", database=str(path)),
@@ -36,7 +45,27 @@ class Sqlite:
             if not self._path.exists():
                 self._path.touch(mode=0o600)
             self._inode = self._path.stat().st_ino
+            with self._reserve.released() if self._is_short_of(self._margin) else nullcontext():
+                yield
+            self._reserve.fill()
+
+    @contextmanager
+    def room_to_write(self, may_use_reserve: bool) -> Iterator[None]:
+        # A prune frees pages inside the file. They count as room, so that calls then go on.
+        if self._is_short_of(self._margin):
+            self._empty_wal()
+            if not may_use_reserve and self._is_short_of(self._margin - self._reusable_bytes()):
+                raise DiskFull(_DISK_FULL)
+        # Even a write into those pages goes through the write-ahead log, which is another file.
+        if self._is_short_of(min(self._margin, _LARGE_TRANSACTION_BYTES)):
+            with self._reserve.released():
+                self._empty_wal()
+                yield
+                self._empty_wal()
+        else:
             yield
+            if may_use_reserve:
+                self._reserve.fill()
 
     def begin_reading(self, connection: Connection) -> None:
         connection.connection.cursor().execute("BEGIN")
@@ -48,13 +77,11 @@ class Sqlite:
         connection.connection.cursor().execute("BEGIN IMMEDIATE")
 
     def begin_without_waiting(self) -> RootTransaction | None:
-        if not self._is_same_file():
+        if not self._is_same_file() or self._is_short_of(self._margin):
             return None
-        if self._no_wait_connection is None:
-            self._no_wait_connection = self.engine.connect()
-            self._no_wait_connection.connection.cursor().execute("PRAGMA busy_timeout=0")
-        self._no_wait_connection.connection.cursor().execute("BEGIN IMMEDIATE")
-        return self._no_wait_connection.begin()
+        connection = self._without_waiting()
+        connection.connection.cursor().execute("BEGIN IMMEDIATE")
+        return connection.begin()
 
     def close(self) -> None:
         if self._no_wait_connection:
@@ -63,6 +90,31 @@ class Sqlite:
 
     async def listen(self, on_change: Callable[[], None]) -> None:
         """SQLite has no notifications, so changes are found by polling."""
+
+    def _without_waiting(self) -> Connection:
+        if self._no_wait_connection is None:
+            self._no_wait_connection = self.engine.connect()
+            self._no_wait_connection.connection.cursor().execute("PRAGMA busy_timeout=0")
+        return self._no_wait_connection
+
+    def _is_short_of(self, wanted_bytes: int) -> bool:
+        # If the folder was removed, `begin_writing` says so.
+        with suppress(FileNotFoundError):
+            return wanted_bytes > 0 and self._reserve.free_bytes() < wanted_bytes
+        return False
+
+    def _empty_wal(self) -> None:
+        """Give the write-ahead log's space back, unless a reader or the full disk prevents it."""
+        with suppress(sqlite3.OperationalError):
+            self._pragma("wal_checkpoint(TRUNCATE)")
+
+    def _reusable_bytes(self) -> int:
+        return self._pragma("freelist_count") * self._pragma("page_size")
+
+    def _pragma(self, name: str) -> int:
+        cursor = self._without_waiting().connection.cursor()
+        cursor.execute(f"PRAGMA {name}")
+        return int(cursor.fetchall()[0][0])
 
     def _is_same_file(self) -> bool:
         with suppress(FileNotFoundError):

@@ -43,6 +43,8 @@ class Sandbox:
 
 
 class Gateway:
+    command = _COMMAND  # What a cold start runs.
+
     def __init__(self, folder, **settings):
         """Each setting becomes a variable: `call_timeout=1` is CEDARGATE_CALL_TIMEOUT=1."""
         self.home = Home(folder / "home")
@@ -65,7 +67,7 @@ class Gateway:
         if cold or not can_fork(environment):
             with self._output_file.open("ab") as output:
                 pipes = {"stdin": subprocess.DEVNULL, "stdout": output, "stderr": output}
-                self.process = subprocess.Popen([*_COMMAND, *args], env=environment, **pipes)
+                self.process = subprocess.Popen([*self.command, *args], env=environment, **pipes)
         else:
             self.process = Forked(args, environment, self._output_file, self._output_file)
         self.url = wait_for(self._serving_url, "the gateway to start", 60)
@@ -97,7 +99,8 @@ class Gateway:
 
     def environment(self):
         outside = {k: v for k, v in os.environ.items() if not k.startswith(("CEDARGATE_", "OTEL_"))}
-        settings = {"home": self.home.path, **self.settings}
+        # Tests leave hundreds of homes, and each would keep the whole reserve.
+        settings = {"home": self.home.path, "disk_reserve_bytes": 1 << 16, **self.settings}
         own = {f"CEDARGATE_{name.upper()}": str(value) for name, value in settings.items()}
         return outside | own | self.extra_environment
 
@@ -154,7 +157,14 @@ class Gateway:
     def cli(self, *args, status=0, stdin="", cold=None):
         """By default a command starts in the way that the gateway was asked to."""
         cold = self._is_cold if cold is None else cold
-        return run_cli(*args, status=status, stdin=stdin, cold=cold, environment=self.environment())
+        return run_cli(
+            *args,
+            status=status,
+            stdin=stdin,
+            cold=cold,
+            environment=self.environment(),
+            command=self.command,
+        )
 
     def cli_json(self, *args):
         return json.loads(self.cli(*args, "--json").stdout)
@@ -178,12 +188,12 @@ class Gateway:
         return self.home.serving_url()
 
 
-def run_cli(*args, environment, status=0, stdin="", cold=False):
+def run_cli(*args, environment, status=0, stdin="", cold=False, command=_COMMAND):
     """`cold` starts a new interpreter, as a user does. Otherwise the command runs in a fork."""
     args = list(map(str, args))
     if cold or not can_fork(environment):
         options = {"env": environment, "input": stdin, "capture_output": True, "text": True}
-        done = subprocess.run([*_COMMAND, *args], check=False, **options)
+        done = subprocess.run([*command, *args], check=False, **options)
     else:
         done = _run_forked(args, environment, stdin)
     assert done.returncode == status, done.stdout + done.stderr
