@@ -14,6 +14,7 @@ SLOW := tests/conformance tests/console/test_browser.py tests/packaging tests/re
 	tests/telemetry tests/admin/test_openapi.py tests/trackers/test_concurrency.py \
 	tests/upstream tests/registry/test_odd_definitions.py tests/registry/test_review.py
 SLOW += tests/sandboxes/test_leases.py tests/store/test_full_disk.py
+SLOW += tests/confinement
 # Other people's programs run in a network namespace that has only loopback.
 OFFLINE := $(BIN)/python -m tests.offline
 SERVER_SETS := current sdk-1.12

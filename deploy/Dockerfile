@@ -14,7 +14,7 @@ FROM node:22-bookworm-slim AS node
 FROM python:3.11-slim-bookworm
 # tini collects the orphans of local servers, which the gateway as process 1 would not.
 RUN apt-get update \
-    && apt-get install --yes --no-install-recommends tini \
+    && apt-get install --yes --no-install-recommends bubblewrap tini \
     && rm -rf /var/lib/apt/lists/* \
     && useradd --uid 10001 --user-group --home-dir /var/lib/cedargate cedargate \
     && install -d -m 0700 -o cedargate -g cedargate /var/lib/cedargate /var/lib/cedargate-keys

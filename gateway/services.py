@@ -77,6 +77,7 @@ class Services:
             log=self.log,
             revisions=self.revisions,
             processes=self._processes,
+            refusals=self.refusals,
         )
         registry = self.servers.registry
         self.revisions.known_tools = registry.known_tools

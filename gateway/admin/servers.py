@@ -19,7 +19,7 @@ from gateway.policy.compile.declarations import Declaration
 from gateway.registry import pins
 from gateway.registry.listings import ListingRefresher
 from gateway.registry.npx.cache import NpxCache
-from gateway.registry.server import Server
+from gateway.registry.server import ConfinementOptions, Server
 from gateway.registry.service import Registry
 from gateway.registry.sources.configs import precheck, read_config
 from gateway.registry.sources.service import Sources
@@ -37,6 +37,7 @@ class ServerSummary(BaseModel):
     status: State
     detail: str
     next_step: str
+    confined: bool = Field(False, description="It is a local server that runs isolated.")
 
 
 class ServerView(ServerSummary):
@@ -61,6 +62,11 @@ class ServerView(ServerSummary):
     plain_env: dict[str, str] = Field(default={}, description="As given, with placeholders.")
     plain_headers: dict[str, str] = Field(default={}, description="As given, with placeholders.")
     config_keys: dict[str, str]
+    read_folders: list[str] = []
+    write_folders: list[str] = []
+    allowed_hosts: list[str] = []
+    program_files: list[str] = Field([], description="What a confined one sees of its program.")
+    tag_roots: dict[str, str] = {}
     repos: list[str]
     revision: int
     tools: list[ToolView]
@@ -323,6 +329,7 @@ def summary_of(server: Server, status: Status) -> ServerSummary:
         name=server.name,
         transport="remote http" if remote else "local stdio",
         type="remote" if remote else "local",
+        confined=server.definition.confinement is not None,
         **status._asdict(),
     )
 
@@ -334,6 +341,7 @@ def view_of(
     declarations: Sequence[Declaration] | None = None,
 ) -> ServerView:
     definition = server.definition
+    confinement = definition.confinement or ConfinementOptions()
     return ServerView(
         **summary_of(server, status).model_dump(),
         description=definition.description,
@@ -355,6 +363,11 @@ def view_of(
         plain_env=definition.plain_env,
         plain_headers=definition.plain_headers,
         config_keys=definition.config_keys,
+        read_folders=list(confinement.read),
+        write_folders=list(confinement.write),
+        allowed_hosts=list(confinement.hosts),
+        program_files=list(confinement.program),
+        tag_roots=definition.tag_roots,
         repos=list(definition.repos),
         revision=server.revision,
         tools=tool_views(server, declarations),

@@ -9,7 +9,6 @@ from gateway.errors import GatewayError, InvalidInput, did_you_mean
 from gateway.gate.context import RequestContext
 from gateway.gate.pipeline import Gate
 from gateway.gate.views import ACTION_OF, View, Views
-from gateway.policy import vocabulary
 from gateway.protocol import Json
 from gateway.registry.oauth.service import OAuth
 from gateway.registry.registration import Registrations
@@ -65,10 +64,10 @@ class ServerTools:
         values = _merged(server, sandbox.config_for(server), arguments["config"])
         fill_values(server.definition, {}, values)
         who = context.record_fields()
-        user = vocabulary.user(who["username"], sandbox.teams)
+        await self._registrations.require_allowed_for_sandbox(
+            server.definition, values, {}, sandbox.teams, who, self._masker()
+        )
         masked = {key: self._masker().value(value) for key, value in values.items()}
-        entity, recorded = server.definition.entity(values), server.definition.entity(masked)
-        await self._registrations.require_allowed(entity, user, who, recorded)
         await self._sandboxes.contents.configure(sandbox, server, values, who, masked)
         try:
             await self._gate.reconnect(context, server.name)

@@ -6,7 +6,7 @@ from collections.abc import Collection, Mapping
 from itertools import zip_longest
 from typing import Any
 
-from gateway.console import oauth_form
+from gateway.console import confinement_form, oauth_form
 from gateway.console.routing import Form, PageRequest
 from gateway.errors import InvalidInput
 from gateway.registry.checks import is_credential_header
@@ -35,6 +35,7 @@ def filled_from(server: Server) -> Form:
             *(("plain_env_value", value) for value in definition.plain_env.values()),
             *(("plain_headers_name", name) for name in definition.plain_headers),
             *(("plain_headers_value", value) for value in definition.plain_headers.values()),
+            *confinement_form.filled_from(definition),
             *oauth_form.filled_from(definition.oauth or OAuthOptions()),
         ]
     )
@@ -84,6 +85,7 @@ def _changes(request: PageRequest, stored: Definition) -> dict[str, Any]:
             fields |= {"command": words[0], "args": words[1:]}
         if (folder := request.text("dir") or None) != stored.dir:
             fields["dir"] = folder
+        fields |= confinement_form.changes(request, stored)
     return fields | {name: value for name, value in changes.items() if value}
 
 

@@ -13,11 +13,11 @@ from typing import Any
 
 from gateway.errors import GatewayError
 from gateway.gate.notifications.subscribers import Notifier
+from gateway.gate.targets import SandboxTargets, token_owner_for
 from gateway.protocol import Era, Json, RpcError
 from gateway.registry.oauth.service import OAuth
 from gateway.registry.server import NOTHING_LISTED, SandboxOverrides, Server
 from gateway.registry.service import Registry
-from gateway.registry.targets import Targets
 from gateway.sandboxes.sandbox import Sandbox
 from gateway.sandboxes.service import Sandboxes
 from gateway.secrets.vault import SecretUnusable
@@ -39,7 +39,7 @@ class SandboxConnections:
     def __init__(
         self,
         processes: Processes,
-        targets: Targets,
+        targets: SandboxTargets,
         oauth: OAuth,
         registry: Registry,
         sandboxes: Sandboxes,
@@ -64,7 +64,8 @@ class SandboxConnections:
         config = tuple(sandbox.config_for(server).items()) if sandbox.config else ()
         # A session that began under one person's tokens is not carried on under another's.
         own_tokens = self._has_own_tokens(sandbox, server)
-        return Key(sandbox.id, server.name, era, (server.version, config, own_tokens))
+        tags = self._targets.tags_for(sandbox, server)
+        return Key(sandbox.id, server.name, era, (server.version, config, own_tokens, tags))
 
     def server_of(self, key: Key) -> Server | None:
         """The server, unless the key is outdated."""
@@ -84,14 +85,15 @@ class SandboxConnections:
             return None
         config = tuple(sandbox.config_for(server).items())
         token_owner = sandbox.token_owner if self._has_own_tokens(sandbox, server) else None
-        return SandboxOverrides(config, token_owner) if config or token_owner else None
+        overrides = SandboxOverrides(config, token_owner, self._targets.tags_for(sandbox, server))
+        return None if overrides == SandboxOverrides() else overrides
 
     def can_reach(self, sandbox: Sandbox, server: Server) -> bool:
         """False for a server that has no OAuth tokens for this sandbox."""
         if server.definition.oauth is None:
             return True
         try:
-            return self._oauth.is_authorized(server, _token_owner(sandbox, server))
+            return self._oauth.is_authorized(server, token_owner_for(sandbox, server))
         except SecretUnusable:
             return False
 
@@ -108,8 +110,7 @@ class SandboxConnections:
 
     async def connect(self, sandbox: Sandbox, server: Server, client_era: Era) -> Connection:
         async def target() -> Target:
-            config, token_owner = sandbox.config_for(server), _token_owner(sandbox, server)
-            resolved = await self._targets.resolve(server, config=config, token_owner=token_owner)
+            resolved = await self._targets.resolve(sandbox, server)
             skipped = server.listing_for(client_era).lists_to_skip
             return replace(resolved, skipped_lists=skipped)
 
@@ -225,7 +226,3 @@ class SandboxConnections:
             return server is None or not server.enabled
         sandbox = self._sandboxes.by_id(key.owner)
         return sandbox is None or server not in self._sandboxes.usable_servers(sandbox)
-
-
-def _token_owner(sandbox: Sandbox, server: Server) -> str | None:
-    return None if server.definition.shared else sandbox.token_owner

@@ -17,6 +17,7 @@ from gateway.gate.notifications.subscribers import Notifier
 from gateway.gate.notifications.subscriptions import Subscriptions
 from gateway.gate.pipeline import BuiltIns, Gate
 from gateway.gate.resolve import ResourceRoutes
+from gateway.gate.targets import SandboxTargets
 from gateway.gate.views import BuiltInsOf, Views
 from gateway.keys import Keys
 from gateway.registry.wiring import RegistryParts
@@ -63,8 +64,11 @@ class GateParts:
         # A state must outlast the wait for a person, however long that is set to be.
         state_lifetime = max(LIFETIME_SECONDS, settings.approval_timeout)
 
+        targets = SandboxTargets(
+            servers.targets, servers.registrations, sandboxes, servers.vault.masker
+        )
         self._connections = connections = SandboxConnections(
-            processes, servers.targets, servers.oauth, registry, sandboxes, settings
+            processes, targets, servers.oauth, registry, sandboxes, settings
         )
         names, listing_of = Names(database), connections.listing_of
         self.views = views = Views(

@@ -1,6 +1,7 @@
 """The MCP namespace: its actions, and the entities that the gateway builds for a request."""
 
 from collections.abc import Iterable, Mapping
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 from msgspec import Struct
@@ -49,9 +50,18 @@ ATTRIBUTES: dict[str, dict[str, type]] = {
     PRIMORDIAL: {"name": str},
 }
 
-# A Sandbox also has these, which follow from its parents. Released policies may declare attributes
-# of these names in entities/, and then the gateway does not set them.
-DERIVED_ATTRIBUTES: dict[str, type] = {"user": str, "repositories": list}
+# Entities also have these. Released policies may declare attributes of these names in entities/,
+# and then the gateway does not set them.
+DERIVED_ATTRIBUTES: dict[str, dict[str, type]] = {
+    SANDBOX: {"user": str, "repositories": list},
+    SERVER: {
+        "confined": bool,
+        "readFolders": list,
+        "writeFolders": list,
+        "foldersWithin": list,
+        "allowedHosts": list,
+    },
+}
 
 # What an entity of each type can be `in`, besides itself.
 _ANCESTORS = {
@@ -164,11 +174,15 @@ def sandbox(
     return Entity(Uid(SANDBOX, name), tuple(attributes.items()), parents, tags=tuple(tags.items()))
 
 
-def derived_attributes(sandbox: Entity) -> Json:
-    return {
-        "user": next((uid.id for uid in sandbox.parents if uid.type == USER), ""),
-        "repositories": [uid.id for uid in sandbox.parents if uid.type == REPOSITORY],
-    }
+def derived_attributes(entity: Entity) -> Json:
+    if entity.uid.type == SANDBOX:
+        return {
+            "user": next((uid.id for uid in entity.parents if uid.type == USER), ""),
+            "repositories": [uid.id for uid in entity.parents if uid.type == REPOSITORY],
+        }
+    # Only a confined server holds its own, which keeps the others' records short.
+    own, kinds = dict(entity.attributes), DERIVED_ATTRIBUTES.get(entity.uid.type, {})
+    return {name: own.get(name, empty()) for name, empty in kinds.items()}
 
 
 def user(name: str, teams: Iterable[str] = ()) -> Entity:
@@ -183,6 +197,7 @@ def server(
     requires_oauth: bool = False,
     command: str = "",
     args: Iterable[str] = (),
+    confinement: Json | None = None,
 ) -> Entity:
     attributes = {
         "name": name,
@@ -192,8 +207,23 @@ def server(
         "requiresNetwork": kind.startswith("remote"),
         "command": command,
         "args": tuple(args),
+        **(confinement or {}),
     }
     return Entity(Uid(SERVER, name), tuple(attributes.items()))
+
+
+def confinement(
+    read: Iterable[str], write: Iterable[str], hosts: Iterable[str], places: Iterable[str]
+) -> Json:
+    """A confined server's attributes. `places` says where its folders are, as absolute paths."""
+    holders = [{"/", *accumulate(f"/{part}" for part in one.split("/") if part)} for one in places]
+    return {
+        "confined": True,
+        "readFolders": tuple(read),
+        "writeFolders": tuple(write),
+        "foldersWithin": tuple(sorted(set.intersection(*holders))) if holders else (),
+        "allowedHosts": tuple(hosts),
+    }
 
 
 def tool(owner: Entity, definition: Json, *, reviewed: bool) -> Entity:

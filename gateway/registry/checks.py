@@ -52,7 +52,8 @@ def find_executable(command: str, args: list[str], folder: str | None) -> str:
     """The absolute path. Symlinks stay unresolved: a virtual environment's Python needs that."""
     if any("\0" in text for text in (command, *args, folder or "")):
         raise InvalidInput("a command line cannot hold a NUL character", field="command")
-    if folder and not os.path.isdir(folder):  # noqa: PTH112 (Path.is_dir raises on a long name)
+    is_known = folder and not placeholders.TAG.match(folder)
+    if is_known and not os.path.isdir(folder or ""):  # noqa: PTH112 (is_dir raises on a long name)
         raise InvalidInput(f"{folder} is not a folder on the gateway's host", field="dir")
     found = shutil.which(
         str(Path(folder or ".", command).absolute()) if "/" in command else command

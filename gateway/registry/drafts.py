@@ -16,7 +16,10 @@ from gateway.registry.server import Definition, OAuthOptions
 from gateway.registry.spec import ServerFields
 from gateway.upstream.process.supervisor import environment
 
-_LOCAL_ONLY = ("env", "plain_env", "args", "dir")
+_LOCAL_ONLY = (
+    *("env", "plain_env", "args", "dir"),
+    *("confine", "read_folders", "write_folders", "allowed_hosts", "tag_roots"),
+)
 _REMOTE_ONLY = (
     "headers",
     "plain_headers",
@@ -56,7 +59,7 @@ class Draft:
         checked, secrets = checks.parse_endpoint(url)
         self._clear_address()
         self.change(url=checked, identity_url=checked, address_secrets=secrets)
-        self.change(env={}, plain_env={})
+        self.change(env={}, plain_env={}, confinement=None, tag_roots={})
 
     def point_at_command(self, command: str, args: list[str], folder: str | None) -> None:
         executable = checks.find_executable(command, args, folder)
@@ -131,6 +134,7 @@ def check_removals(definition: Definition, given: ServerFields) -> None:
         ("env", "variable", definition.all_env),
         ("plain_env", "variable", definition.all_env),
         ("config_keys", "config key", definition.config_keys),
+        ("tag_roots", "tag root", definition.tag_roots),
         ("oauth_params", "OAuth parameter", definition.oauth.params if definition.oauth else {}),
     ):
         fold = str.lower if kind == "header" else str
@@ -175,14 +179,14 @@ def _refuse_misplaced(definition: Definition, given: ServerFields) -> None:
 
 def _apply_headers(draft: Draft, given: ServerFields) -> None:
     draft.set_headers(given.headers)
-    with _about_field("plain_headers"):
+    with about_field("plain_headers"):
         plain = _plain_changes("header", given.plain_headers, given.headers, str.lower)
         draft.set_headers(plain, plain=True)
 
 
 def _apply_env(draft: Draft, given: ServerFields) -> None:
     draft.set_env(given.env)
-    with _about_field("plain_env"):
+    with about_field("plain_env"):
         plain = _plain_changes("variable", given.plain_env, given.env, str)
         draft.set_env(plain, plain=True)
 
@@ -281,7 +285,7 @@ def _check_config_keys(definition: Definition) -> None:
 
 
 @contextmanager
-def _about_field(name: str) -> Iterator[None]:
+def about_field(name: str) -> Iterator[None]:
     """Attribute any invalid input to this field of the request."""
     try:
         yield

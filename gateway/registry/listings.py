@@ -13,6 +13,7 @@ from gateway.errors import Conflict, GatewayError
 from gateway.protocol import Json
 from gateway.registry import pins
 from gateway.registry.comparison import ToolSet, digest_of
+from gateway.registry.confinement import tags as tagging
 from gateway.registry.server import (
     Failure,
     SandboxOverrides,
@@ -66,14 +67,17 @@ class ListingRefresher:
         token_owner: str | None = None,
         unstored: Mapping[str, str] = {},
         config: Mapping[str, str] = {},
+        tags: Mapping[str, str] = {},
     ) -> Probed | None:
         """List the server, or return None if it is not usable yet. Call only after `register`."""
         if self._statuses.obstacle(server, token_owner, unstored):
             return None
-        target = await self._targets.resolve(
-            server, config=config, token_owner=token_owner, unstored=unstored
-        )
-        return await probe(target, self._processes, self._settings)
+        with tagging.stand_ins(server.definition) as stand_ins:
+            folders = tagging.resolve(server.definition, tags) if tags else stand_ins
+            target = await self._targets.resolve(
+                server, config=config, token_owner=token_owner, unstored=unstored, tags=folders
+            )
+            return await probe(target, self._processes, self._settings)
 
     async def refresh(self, name: str, username: str, token_owner: str | None = None) -> None:
         """List a registered server again. A failure is not raised, but becomes its status."""
@@ -187,12 +191,12 @@ class ListingRefresher:
             return None, Failure(error.message, error.details.get("stderr", []))
 
     async def _listed_for_sandboxes(self, server: Server) -> dict[str, Json]:
-        """Some tools are listed only with a sandbox's config or tokens, or later in a session."""
+        """Some tools are listed only with a sandbox's config, tags or tokens, or in mid-session."""
 
         async def tools_with(overrides: SandboxOverrides) -> dict[str, Json]:
             with suppress(GatewayError):
-                config = dict(overrides.config)
-                if probed := await self.fetch(server, overrides.token_owner, config=config):
+                config, tags = dict(overrides.config), dict(overrides.tags)
+                if probed := await self.fetch(server, overrides.token_owner, {}, config, tags):
                     return tools_by_digest(probed.listings.values())
             return {}
 

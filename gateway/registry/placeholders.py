@@ -1,4 +1,4 @@
-"""`${x}` and `${config:KEY}` in headers, variables, arguments and URLs."""
+"""`${x}`, `${config:KEY}` and `${tag:KEY}` in headers, variables, arguments, folders and URLs."""
 
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -7,12 +7,13 @@ from urllib.parse import quote
 from gateway.errors import InvalidInput
 
 NAME = r"[A-Za-z0-9_][A-Za-z0-9._-]{0,127}"
-_TOKEN = re.compile(rf"\$\$\{{|\$\{{(?:config:(?P<key>{NAME})|(?P<secret>{NAME}))\}}|\$\{{")
+_ANY = re.compile(rf"\$\{{(?:config:(?P<key>{NAME})|tag:(?P<tag>{NAME})|(?P<secret>{NAME}))\}}")
+_TOKEN = re.compile(rf"\$\$\{{|{_ANY.pattern}|\$\{{")
+TAG = re.compile(rf"\$\{{tag:({NAME})\}}")
 _CONFIG = re.compile(rf"\$\{{config:({NAME})\}}")
 # In an argument or URL, any other `${` is text, since it may be meant for a shell.
 _NAMED = re.compile(rf"\$\{{(?P<secret>{NAME})\}}")
 _NAMED_OR_ESCAPED = re.compile(rf"(?P<escape>\$)?{_NAMED.pattern}")
-_NAMED_OR_CONFIG = re.compile(rf"{_NAMED.pattern}|\$\{{config:(?P<key>{NAME})\}}")
 # An auth scheme is no secret, so it stays in the definition, and the bare token is masked.
 _SCHEME = re.compile(r"(?:Bearer|Basic|Token) +", re.IGNORECASE)
 
@@ -49,12 +50,23 @@ def config_keys_in(text: str) -> list[str]:
     return _CONFIG.findall(text)
 
 
-def fill(template: str, secret: Callable[[str], str], config: Callable[[str], str]) -> str:
+def tags_in_template(template: str) -> list[str]:
+    return [match["tag"] for match in _TOKEN.finditer(template) if match["tag"]]
+
+
+def fill(
+    template: str,
+    secret: Callable[[str], str],
+    config: Callable[[str], str],
+    tags: Mapping[str, str] = {},
+) -> str:
     """Expand the placeholders in one pass, so that an inserted value is never expanded itself."""
 
     def value_of(match: re.Match[str]) -> str:
         if match["secret"]:
             return secret(match["secret"])
+        if match["tag"]:
+            return tags.get(match["tag"], match[0])
         return config(match["key"]) if match["key"] else "${"
 
     return _TOKEN.sub(value_of, template)
@@ -78,14 +90,25 @@ def escape_address(word: str, secrets: Collection[str] = ()) -> str:
 
 
 def fill_argument(
-    argument: str, config: Callable[[str], str], secrets: Mapping[str, str] = {}
+    argument: str,
+    config: Callable[[str], str],
+    secrets: Mapping[str, str] = {},
+    tags: Mapping[str, str] = {},
 ) -> str:
-    """Expand config keys and these secrets, in one pass. Any other `${` stays as it is."""
+    """Expand config keys, and these secrets and tags, in one pass. Any other `${` stays."""
 
     def value_of(match: re.Match[str]) -> str:
+        if match["tag"]:
+            return tags.get(match["tag"], match[0])
         return config(match["key"]) if match["key"] else secrets.get(match["secret"], match[0])
 
-    return _NAMED_OR_CONFIG.sub(value_of, argument)
+    return _ANY.sub(value_of, argument)
+
+
+def fill_folder(folder: str, tags: Mapping[str, str]) -> str:
+    """A folder can hold one placeholder: a tag, at its start."""
+    found = TAG.match(folder)
+    return tags[found[1]] + folder[found.end() :] if found and found[1] in tags else folder
 
 
 def fill_url(url: str, secrets: Mapping[str, str]) -> str:

@@ -1,14 +1,17 @@
 """The `register` decision."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from gateway.audit import records
 from gateway.audit.log import AuditLog
 from gateway.errors import Forbidden
+from gateway.policy import vocabulary
 from gateway.policy.decide import Request, decide
 from gateway.policy.decision import Outcome
 from gateway.policy.vocabulary import Entity
+from gateway.registry.server import Definition
 from gateway.revisions.service import Revisions
+from gateway.secrets.masking import Masker
 
 
 class Registrations:
@@ -47,3 +50,18 @@ class Registrations:
                 audit_event_id=entry["audit_event_id"],
             )
         return str(entry["audit_event_id"])
+
+    async def require_allowed_for_sandbox(
+        self,
+        definition: Definition,
+        config: Mapping[str, str],
+        tags: Mapping[str, str],
+        teams: Iterable[str],
+        who: Mapping[str, str],
+        masker: Masker,
+    ) -> None:
+        """Decide again with a sandbox's values filled in, for the user whom it acts for."""
+        user = vocabulary.user(who["username"], teams)
+        masked = {key: masker.value(value) for key, value in config.items()}
+        entity, recorded = definition.entity(config, tags), definition.entity(masked, tags)
+        await self.require_allowed(entity, user, who, recorded)

@@ -36,6 +36,23 @@ class OAuthOptions(Struct, frozen=True, kw_only=True, omit_defaults=True):
     params: dict[str, str] = {}  # For the authorization request. An empty value leaves one out.
 
 
+class ConfinementOptions(Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """What a confined server may use. Paths were resolved when it was registered.
+
+    They are stored, not found anew at each start, since a server could change what they lead to.
+    """
+
+    read: tuple[str, ...] = ()  # Each is a real path, or starts with `${tag:KEY}`.
+    write: tuple[str, ...] = ()
+    hosts: tuple[str, ...] = ()
+    program: tuple[str, ...] = ()  # Its own program, interpreter and packages.
+    links: dict[str, str] = {}  # The symbolic links that lead to any of those paths.
+
+    @property
+    def folders(self) -> tuple[str, ...]:
+        return (*self.read, *self.write)
+
+
 class Definition(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """How to start or reach a server: the part that an operator adds and edits."""
 
@@ -65,6 +82,8 @@ class Definition(Struct, frozen=True, kw_only=True, omit_defaults=True):
     dir: str | None = None
     env: dict[str, str] = {}  # Templates, like `headers`.
     plain_env: dict[str, str] = {}  # Templates, as typed. No name is also in `env`.
+    confinement: ConfinementOptions | None = None
+    tag_roots: dict[str, str] = {}  # For each `${tag:KEY}`, the real folder that it must be in.
 
     image: str | None = None  # Registered without `--local`, so it cannot be run.
 
@@ -113,20 +132,33 @@ class Definition(Struct, frozen=True, kw_only=True, omit_defaults=True):
         return self.oauth is not None or bool(self.secret_names())
 
     def filled_args(
-        self, config: Mapping[str, str], secrets: Mapping[str, str] = {}
+        self,
+        config: Mapping[str, str],
+        secrets: Mapping[str, str] = {},
+        tags: Mapping[str, str] = {},
     ) -> tuple[str, ...]:
         """Without `secrets`, their placeholders stay, as policies and records must see them."""
         value_of = (self.config_keys | dict(config)).__getitem__
-        return tuple(placeholders.fill_argument(arg, value_of, secrets) for arg in self.args)
+        return tuple(placeholders.fill_argument(arg, value_of, secrets, tags) for arg in self.args)
 
-    def entity(self, config: Mapping[str, str] = {}) -> Entity:
+    def entity(self, config: Mapping[str, str] = {}, tags: Mapping[str, str] = {}) -> Entity:
+        """Without `tags` their placeholders stay, and `foldersWithin` goes by their roots."""
+        confinement = None
+        if options := self.confinement:
+            confinement = vocabulary.confinement(
+                [placeholders.fill_folder(one, tags) for one in options.read],
+                [placeholders.fill_folder(one, tags) for one in options.write],
+                options.hosts,
+                [placeholders.fill_folder(one, tags or self.tag_roots) for one in options.folders],
+            )
         return vocabulary.server(
             self.name,
             self.kind,
             self.identity_url,
             requires_oauth=self.oauth is not None,
             command=self.command,
-            args=self.filled_args(config),
+            args=self.filled_args(config, tags=tags),
+            confinement=confinement,
         )
 
 
@@ -142,6 +174,7 @@ class SandboxOverrides(Struct, frozen=True):
 
     config: tuple[tuple[str, str], ...] = ()
     token_owner: str | None = None
+    tags: tuple[tuple[str, str], ...] = ()
 
 
 class Server(Struct, frozen=True, kw_only=True, eq=False, dict=True, weakref=True):

@@ -12,6 +12,7 @@ from gateway.errors import Conflict
 from gateway.policy.vocabulary import Entity
 from gateway.protocol import Json
 from gateway.registry import checks, drafts, pins
+from gateway.registry.confinement.service import Confinements
 from gateway.registry.credentials import Credentials
 from gateway.registry.drafts import Draft
 from gateway.registry.listings import ListingRefresher
@@ -21,6 +22,7 @@ from gateway.registry.registration import Registrations
 from gateway.registry.server import Definition, Server, change_record, no_such_server, stored_server
 from gateway.registry.sources.service import Sources
 from gateway.registry.spec import ServerFields, ServerSpec, ServerUpdate
+from gateway.settings import Settings
 from gateway.store.documents import Documents
 from gateway.text import check_name
 
@@ -42,6 +44,7 @@ class Registry:
         credentials: Credentials,
         refresher: ListingRefresher,
         log: AuditLog,
+        confinements: Confinements | None = None,
     ) -> None:
         # Hooks that delete references to a server, in the transaction that removes it.
         self.on_remove: list[Callable[[Connection, str], None]] = []
@@ -52,6 +55,7 @@ class Registry:
         self._credentials = credentials
         self._refresher = refresher
         self._log = log
+        self._confinements = confinements or Confinements(Settings())
 
     @property
     def servers(self) -> Mapping[str, Server]:
@@ -190,6 +194,7 @@ class Registry:
             draft.point_at_command(given.command or before.command, args, folder)
         drafts.apply_options(draft, given)
         check_permission(draft.definition)
+        self._confinements.apply(draft, given)
         # Asked without the secret in its URL, a server would seem to need OAuth.
         may_use_oauth = draft.definition.oauth or not draft.definition.address_secrets
         if draft.definition.url and may_use_oauth and given_names - _NON_CONNECTION_FIELDS:

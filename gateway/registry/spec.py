@@ -12,6 +12,8 @@ Timeout = Annotated[float, Field(gt=0, le=86400)]
 Port = Annotated[int, Field(ge=1, le=65535)]
 # In an update, null removes one and those left out are kept.
 Values = Annotated[dict[str, str | None], Field(max_length=200, repr=False)]
+# In an update, a list replaces the one before.
+Names = Annotated[list[Annotated[str, Field(max_length=4096)]], Field(max_length=200)]
 
 
 class ServerFields(BaseModel):
@@ -60,6 +62,16 @@ class ServerFields(BaseModel):
     plain_env: Values = Field(
         default={},
         description="Variables that are no secret: stored as given, shown, never masked.",
+    )
+
+    confine: bool = Field(
+        default=False, description="Isolate the process. Any of the next three implies it."
+    )
+    read_folders: Names = Field(default=[], description="Absolute, or starting with ${tag:KEY}.")
+    write_folders: Names = []
+    allowed_hosts: Names = Field(default=[], description="HOST[:PORT], or *.DOMAIN[:PORT].")
+    tag_roots: Values = Field(
+        default={}, description="For each ${tag:KEY}, the folder that the tag must be in."
     )
 
 

@@ -4,21 +4,26 @@ from collections.abc import Mapping
 
 from gateway.errors import InvalidInput
 from gateway.registry import checks, placeholders
+from gateway.registry.confinement.service import Confinements
 from gateway.registry.npx.cache import NpxCache
 from gateway.registry.npx.command import parse as parse_npx
 from gateway.registry.oauth.service import OAuth
 from gateway.registry.server import Definition, Server
 from gateway.secrets.vault import Vault
+from gateway.settings import Settings
 from gateway.upstream.target import Local, Remote, Target
 
 
 class Targets:
     """Builds the `Target` that a connection to a server is opened with."""
 
-    def __init__(self, vault: Vault, oauth: OAuth, npx: NpxCache) -> None:
+    def __init__(
+        self, vault: Vault, oauth: OAuth, npx: NpxCache, confinements: Confinements | None = None
+    ) -> None:
         self._vault = vault
         self._oauth = oauth
         self._npx = npx
+        self._confinements = confinements or Confinements(Settings())
 
     async def resolve(
         self,
@@ -27,16 +32,23 @@ class Targets:
         config: Mapping[str, str] = {},
         token_owner: str | None = None,
         unstored: Mapping[str, str] = {},
+        tags: Mapping[str, str] = {},
+        who: Mapping[str, str] = {},
     ) -> Target:
-        """Prefers the OAuth tokens of `token_owner`. `unstored` holds a draft's secrets."""
+        """Prefers the OAuth tokens of `token_owner`. `unstored` holds a draft's secrets.
+
+        `tags` gives a checked folder for each tag root, and `who` names the sandbox in records.
+        """
         definition = server.definition
         if definition.image:
             raise InvalidInput(cannot_run(definition))
+        if definition.tag_roots.keys() - tags.keys():
+            raise InvalidInput(f'server "{definition.name}" needs the tags of a sandbox')
         secrets = {
             name: unstored.get(name) or self._vault.reveal(name, definition.destination)
             for name in definition.secret_names()
         }
-        filled = fill_values(definition, secrets, config)
+        filled = fill_values(definition, secrets, config, tags)
         in_address = address_values(definition, secrets)
         address: Local | Remote
         if definition.url:
@@ -50,8 +62,13 @@ class Targets:
                 bearer,
             )
         else:
-            args = definition.filled_args(config, in_address)
-            address = Local(definition.executable, args, definition.dir, filled)
+            address = Local(
+                definition.executable,
+                definition.filled_args(config, in_address, tags),
+                definition.dir and placeholders.fill_folder(definition.dir, tags),
+                filled,
+                confinement=self._confinements.for_process(definition, tags, secrets.values(), who),
+            )
             unmasked = [
                 name
                 for name, template in definition.plain_env.items()
@@ -65,7 +82,10 @@ class Targets:
 
 
 def fill_values(
-    definition: Definition, secrets: Mapping[str, str], config: Mapping[str, str]
+    definition: Definition,
+    secrets: Mapping[str, str],
+    config: Mapping[str, str],
+    tags: Mapping[str, str] = {},
 ) -> dict[str, str]:
     """The headers or variables, with placeholders expanded. Raises if a result is not valid."""
     values = definition.config_keys | dict(config)
@@ -75,7 +95,7 @@ def fill_values(
         return secrets.get(definition.secret_name(short_name), "")
 
     return {
-        name: check(name, placeholders.fill(template, secret, values.__getitem__))
+        name: check(name, placeholders.fill(template, secret, values.__getitem__, tags))
         for name, template in definition.templates.items()
     }
 

@@ -1,8 +1,10 @@
 """Puts the registry's parts together."""
 
 from gateway.audit.log import AuditLog
+from gateway.audit.refusals import RefusalAggregator
 from gateway.home import Home
 from gateway.keys import Keys
+from gateway.registry.confinement.service import Confinements
 from gateway.registry.credentials import Credentials
 from gateway.registry.listings import ListingRefresher
 from gateway.registry.npx.cache import NpxCache
@@ -40,6 +42,7 @@ class RegistryParts:
         log: AuditLog,
         revisions: Revisions,
         processes: Processes,
+        refusals: RefusalAggregator | None = None,
     ) -> None:
         self.stored = servers = Documents(tables.servers, Server, snapshot)
         keyring = Keyring(keys.folder / "master.key")
@@ -48,7 +51,8 @@ class RegistryParts:
         self.oauth = OAuth(Storage(self.vault, servers, database, log), documents=documents)
         self.npx = NpxCache(home.path / "npx", processes, settings)
         self.sources = Sources(settings)
-        self.targets = Targets(self.vault, self.oauth, self.npx)
+        confinements = Confinements(settings, refusals)
+        self.targets = Targets(self.vault, self.oauth, self.npx, confinements)
         self.statuses = Statuses(self.vault, self.oauth)
         self.refresher = ListingRefresher(
             servers, self.statuses, self.targets, processes, log, settings
@@ -64,4 +68,5 @@ class RegistryParts:
             self.credentials,
             self.refresher,
             log,
+            confinements,
         )

@@ -1,10 +1,11 @@
 """Says which connection is meant, and how to open it. A target holds secrets: never log one."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Protocol
 
 from gateway.protocol import Era
+from gateway.upstream.confinement.hosts import Host
 
 RemoteTransport = Literal["streamable-http", "sse"]
 SHARED = ""  # The owner of a connection that all sandboxes use.
@@ -29,6 +30,20 @@ class Bearer(Protocol):
 
 
 @dataclass(frozen=True, repr=False)
+class Confinement:
+    """What a confined process gets, besides the system's files. No path has a link in it."""
+
+    read: tuple[str, ...] = ()
+    write: tuple[str, ...] = ()
+    program: tuple[str, ...] = ()  # Its own files, read-only. One that is gone is left out.
+    links: Mapping[str, str] = field(default_factory=dict)  # Those that lead to any of these.
+    hidden: tuple[str, ...] = ()  # Covered, where they lie inside what it reads.
+    hosts: tuple[Host, ...] = ()
+    mask: Callable[[str], str] = str  # For the name of a refused host, which may hold a secret.
+    on_refusal: Callable[[str], None] = lambda _: None
+
+
+@dataclass(frozen=True, repr=False)
 class Local:
     """How to start a local server."""
 
@@ -36,6 +51,7 @@ class Local:
     args: tuple[str, ...] = ()
     dir: str | None = None
     env: Mapping[str, str] = field(default_factory=dict)
+    confinement: Confinement | None = field(default=None, kw_only=True)
 
 
 @dataclass(frozen=True, repr=False)

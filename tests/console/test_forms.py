@@ -57,6 +57,9 @@ def test_an_empty_gateway_shows_how_to_begin_and_a_followed_policy_is_read_only(
         ({"headers_name": "Key", "headers_value": ""}, "headers_name"),
         ({"kind": "local", "command": ""}, "command"),
         ({"kind": "local", "command": "no-such-program"}, "command"),
+        ({"kind": "local", "command": "true", "read_folders": "/no/such"}, "read_folders"),
+        ({"kind": "local", "command": "true", "allowed_hosts": "http://a"}, "allowed_hosts"),
+        ({"kind": "local", "command": "true", "tag_roots": "/srv"}, "tag_roots"),
     ],
 )
 def test_a_bad_server_form_marks_the_field(admin, make_server, mistake, field):

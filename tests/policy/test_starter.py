@@ -67,8 +67,8 @@ def test_the_schema_has_the_entities_of_the_vocabulary():
         fields = re.findall(r'"(\w+)": ([\w<>]+)', body)
         attributes[f"MCP::{name}"] = {field: kinds[kind] for field, kind in fields}
         parents[f"MCP::{name}"] = {f"MCP::{parent}" for parent in re.findall(r"\w+", within)}
-    for name, kind in vocabulary.DERIVED_ATTRIBUTES.items():
-        assert attributes[vocabulary.SANDBOX].pop(name) is kind
+    for owner, derived in vocabulary.DERIVED_ATTRIBUTES.items():
+        assert {name: attributes[owner].pop(name) for name in derived} == derived
     assert attributes == {kind: {} for kind in PARENT_TYPES} | vocabulary.ATTRIBUTES
     for kind, allowed in PARENT_TYPES.items():
         assert allowed <= parents[kind]

@@ -1,5 +1,6 @@
 """The flags that `mcp add` and `mcp edit` share, and the request that they make."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -8,14 +9,10 @@ import typer
 from typer import Argument, Option
 
 from gateway.cli.commands import comma_separated
-from gateway.cli.output import note
 from gateway.errors import InvalidInput
 
 Texts = list[str] | None
 CallbackHost = Literal["127.0.0.1", "localhost"] | None
-_LOCAL_WARNING = (
-    "warning: a local server runs on the gateway's host, with the gateway user's rights"
-)
 
 
 def server_flags(
@@ -108,6 +105,26 @@ def server_flags(
         Literal["auto", "dynamic", "metadata-document"] | None,
         Option(help="How to get an OAuth client without --client-id."),
     ] = None,
+    confine: Annotated[
+        bool | None,
+        Option(
+            "--confine/--no-confine",
+            help="Give a local server no files and no network but those that you name.",
+        ),
+    ] = None,
+    read: Annotated[
+        Texts, Option(metavar="DIR", help="A folder that it may read. Implies --confine.")
+    ] = None,
+    write: Annotated[
+        Texts, Option(metavar="DIR", help="A folder that it may change. Implies --confine.")
+    ] = None,
+    allow_host: Annotated[
+        Texts,
+        Option(metavar="HOST[:PORT]", help="A host that it may reach. Implies --confine."),
+    ] = None,
+    tag_root: Annotated[
+        Texts, Option(metavar="KEY=DIR", help="The folder that a sandbox's ${tag:KEY} must be in.")
+    ] = None,
 ) -> dict[str, Any]:
     """The fields that were given, as the API names them."""
     if sum(map(bool, (command_line, command, url))) > 1:
@@ -121,8 +138,6 @@ def server_flags(
     arguments = [part for value in args for part in value.split(",")] if args else None
     if command_line:
         command, *arguments = command_line
-    if command or local:
-        note(_LOCAL_WARNING)
     fields = {
         "command": command,
         "args": arguments,
@@ -149,6 +164,11 @@ def server_flags(
         "description": description,
         "config_keys": _pairs("--config-key", config_key, "=", None),
         "timeout": timeout,
+        "confine": confine,
+        "read_folders": read and list(filter(None, read)),
+        "write_folders": write and list(filter(None, write)),
+        "allowed_hosts": allow_host and comma_separated(allow_host),
+        "tag_roots": _pairs("--tag-root", tag_root, "=", "KEY=DIR"),
     }
     given = {name: value for name, value in fields.items() if value is not None}
     # To the API, an empty resource means none, and null the discovered one.
@@ -156,10 +176,20 @@ def server_flags(
 
 
 def with_own_folder(fields: dict[str, Any]) -> dict[str, Any]:
-    """Make `dir` absolute, by default the current folder. For a gateway on this host."""
+    """Make folders absolute, with `dir` by default the current one. For a gateway on this host."""
+    fields = dict(fields)
     if "command" in fields or "dir" in fields:
-        return fields | {"dir": str(Path(fields.get("dir", ".")).absolute())}
+        fields["dir"] = _absolute(fields.get("dir", "."))
+    for name in fields.keys() & {"read_folders", "write_folders"}:
+        fields[name] = list(map(_absolute, fields[name]))
+    if roots := fields.get("tag_roots"):
+        fields["tag_roots"] = {key: root and _absolute(root) for key, root in roots.items()}
     return fields
+
+
+def _absolute(folder: str) -> str:
+    expanded = os.path.expanduser(folder)  # noqa: PTH111 (Path raises for an unknown user)
+    return folder if folder.startswith("${tag:") else str(Path(expanded).absolute())
 
 
 def _pairs(

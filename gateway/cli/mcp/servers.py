@@ -56,6 +56,7 @@ def add(
         fields = with_own_folder(fields) if api.is_local else fields
         server = api.post("/servers", {"name": name, "disabled": disabled, **fields})
         server = auth.after_add(api, server, skip_auth)
+    _warn_of_unconfined([server])
     return _report(server, "registered")
 
 
@@ -79,13 +80,18 @@ def edit(
     unset_oauth_param: Annotated[
         list[str] | None, Option(help="An --oauth-param to remove.")
     ] = None,
+    unset_tag_root: Annotated[list[str] | None, Option(help="A --tag-root to remove.")] = None,
 ) -> Report:
-    """Change a server. What is not given stays, credentials included."""
+    """Change a server. What is not given stays, credentials included.
+
+    --read, --write and --allow-host each replace the list before, and '' empties it.
+    """
     removals = {
         "env": unset_env,
         "headers": unset_header,
         "config_keys": unset_config_key,
         "oauth_params": unset_oauth_param,
+        "tag_roots": unset_tag_root,
     }
     for field, names in removals.items():
         if names:
@@ -98,6 +104,8 @@ def edit(
         fields = auth.with_metadata_file(fields)
         fields = with_own_folder(fields) if api.is_local else fields
         server = api.patch(server_path(name), {"revision": revision, **fields})
+    if fields.keys() & {"command", "local", "confine"}:
+        _warn_of_unconfined([server])
     return _report(server, f"is at revision {server['revision']}")
 
 
@@ -134,12 +142,14 @@ def ls(quiet: Annotated[bool, Option("--quiet", "-q", help="Print only names.")]
             server["name"],
             server["transport"],
             gateway["name"],
+            _confined(server),
             server["status"],
             "; run: ".join(filter(None, (server["detail"], server["next_step"]))),
         )
         for server in servers
     )
-    return Report(found, table(("NAME", "TRANSPORT", "GATEWAY", "STATUS", "DETAIL"), rows))
+    headings = ("NAME", "TRANSPORT", "GATEWAY", "CONFINED", "STATUS", "DETAIL")
+    return Report(found, table(headings, rows))
 
 
 @app.command()
@@ -179,6 +189,9 @@ def inspect(
             "URL": server["url"],
             "Command": shlex.join(server["command"] or ()),
             "Folder": server["dir"],
+            "Confined": server["command"] and _confined(server),
+            **_confinement(server),
+            "Program files": shlex.join(server.get("program_files", ())),
             "Source": server["source"],
             "Variables": _with_values(server["env_names"], server.get("plain_env", {}), "="),
             "Headers": _with_values(server["header_names"], server.get("plain_headers", {}), ": "),
@@ -254,8 +267,7 @@ def import_config(
         body |= {"dir": str(project) if api.is_local else None, "skip_ssrf_check": skip_ssrf_check}
         imported = api.post("/server-imports", body)
     servers = imported["servers"]
-    if any(server["command"] for server in servers):
-        note("warning: a local server runs on the gateway's host, with the gateway user's rights")
+    _warn_of_unconfined(servers)
     rows = []
     for server in servers:
         for advice in server["notes"]:
@@ -335,9 +347,33 @@ def _report(server: dict[str, Any], what: str) -> Report:
     for advice in server["notes"]:
         note(f"note: {advice}")
     lines = [f'MCP server "{server["name"]}" {what} ({server["detail"]})']
+    if server.get("confined"):
+        given = [f"  {line}" for line in labelled(_confinement(server))]
+        lines += [f"It is confined{':' if given else ', with no folder and no host'}", *given]
     if server["next_step"]:
         lines.append(f"Its status is {server['status']}. Next: {server['next_step']}")
     return Report(server, lines)
+
+
+def _warn_of_unconfined(servers: list[dict[str, Any]]) -> None:
+    if any(server["command"] and not server.get("confined") for server in servers):
+        note(
+            "warning: a local server runs on the gateway's host, with the gateway user's rights, "
+            "unless it has --confine"
+        )
+
+
+def _confined(server: dict[str, Any]) -> str:
+    return "-" if server["type"] == "remote" else "yes" if server.get("confined") else "no"
+
+
+def _confinement(server: dict[str, Any]) -> dict[str, str]:
+    return {
+        "Reads": shlex.join(server.get("read_folders", ())),
+        "Writes": shlex.join(server.get("write_folders", ())),
+        "Hosts": ", ".join(server.get("allowed_hosts", ())),
+        "Tag roots": ", ".join(map("=".join, server.get("tag_roots", {}).items())),
+    }
 
 
 def _with_values(names: list[str], plain: dict[str, str], separator: str) -> str:

@@ -118,7 +118,7 @@ def _attribute(rule: Rule, node: Expression, declared: Declared) -> Iterator[Fin
     # A rule may test for what entities/ does not declare yet. A near miss is still a typo.
     tests = (part["has"] for part in expressions.walk(rule.condition) if "has" in part)
     # Released policies that test for a near miss of a later name must still be accepted.
-    released = known - {*KINDS, PAST, *vocabulary.DERIVED_ATTRIBUTES}
+    released = known.difference(KINDS, [PAST], *vocabulary.DERIVED_ATTRIBUTES.values())
     is_harmless = body in tests and not did_you_mean(name, released, closeness=0.8)
     if is_harmless and "has" not in node:
         return

@@ -152,9 +152,10 @@ class Declared:
             }
             for kind in ENTITY_TYPES
         }
-        for name in self.store.derived:
-            derived = _BUILT_IN[vocabulary.DERIVED_ATTRIBUTES[name]]
-            self.built_in[vocabulary.SANDBOX][name] = frozenset({derived})
+        for kind, names in self.store.derived.items():
+            for name in names:
+                derived = _BUILT_IN[vocabulary.DERIVED_ATTRIBUTES[kind][name]]
+                self.built_in[kind][name] = frozenset({derived})
         self.attributes: dict[str, dict[str, Types]] = defaultdict(dict)
         self.tags: dict[str, dict[str, Types]] = defaultdict(dict)
         for entity in entities:

@@ -8,7 +8,7 @@ import cedarpy
 
 from gateway.policy import vocabulary
 from gateway.policy.compile.profiles import Profile
-from gateway.policy.vocabulary import REPOSITORY, SANDBOX, Entity, Uid
+from gateway.policy.vocabulary import DERIVED_ATTRIBUTES, REPOSITORY, SANDBOX, Entity, Uid
 from gateway.protocol import Json, encode
 
 
@@ -28,9 +28,13 @@ class EntityStore:
     ) -> None:
         self._declared = {uid_of(entity["uid"]): entity for entity in declared}
         self._profiles = profiles
-        sandboxes = (one for uid, one in self._declared.items() if uid.type == SANDBOX)
-        taken = {name for one in sandboxes for name in one.get("attrs", ())}
-        self.derived = vocabulary.DERIVED_ATTRIBUTES.keys() - taken  # Those that the gateway sets.
+        taken = {
+            (uid.type, name) for uid, one in self._declared.items() for name in one.get("attrs", ())
+        }
+        self.derived = {  # By type, those that the gateway sets.
+            kind: [name for name in names if (kind, name) not in taken]
+            for kind, names in DERIVED_ATTRIBUTES.items()
+        }
         # Repository names ignore letter case, so a sandbox is `in` every spelling of its own.
         self._spellings: dict[Uid, set[Uid]] = defaultdict(set)
         for uid in (*self._declared, *named_in_rules):
@@ -72,17 +76,20 @@ class EntityStore:
             entity = {"attrs": {}, **self._declared.get(uid, {}), "uid": uid.to_json()}
             parents = self._declared_parents(uid)
             if uid in given:
-                entity["attrs"] = entity["attrs"] | dict(given[uid].attributes)
+                entity["attrs"] = entity["attrs"] | self._set_by_gateway(given[uid])
                 parents += self._given_parents(given[uid])
                 if uid.type == SANDBOX:
-                    derived = vocabulary.derived_attributes(given[uid])
-                    entity["attrs"] |= {name: derived[name] for name in self.derived}
                     entity["tags"] = self.tags_of(given[uid])
             found[uid] = entity | {"parents": [parent.to_json() for parent in parents]}
             pending += parents
             if uid in self._declared:
                 pending += _references([entity["attrs"], entity.get("tags")])
         return encode(list(found.values())).decode()
+
+    def _set_by_gateway(self, entity: Entity) -> Json:
+        derived = vocabulary.derived_attributes(entity)
+        own = {name: value for name, value in entity.attributes if name not in derived}
+        return own | {name: derived[name] for name in self.derived.get(entity.uid.type, ())}
 
     def _given_parents(self, entity: Entity) -> list[Uid]:
         return [one for uid in entity.parents for one in (uid, *self._spellings.get(uid, ()))]

@@ -39,7 +39,11 @@ _SHARED_KEYS = (*_SUBJECTS, *_TOOL_KEYS, "sandbox", "server", "args", "time", "p
 _CASE_KEYS = ("name", *_SHARED_KEYS, "rule", "approver", "listed")
 _STEP_KEYS = (*(key for key in _CASE_KEYS if key != "past"), "approved", "fails")
 _SANDBOX_KEYS = ("name", "profile", "mode", "user", "teams", "repos", "agent", "tags")
-_SERVER_KEYS = ("type", "identityURL", "requiresOAuth", "command", "args", "groups")
+_CONFINEMENT_KEYS = ("readFolders", "writeFolders", "allowedHosts")
+_SERVER_KEYS = (
+    *("type", "identityURL", "requiresOAuth", "command", "args", "groups"),
+    *("confined", *_CONFINEMENT_KEYS),
+)
 _SERVER_TYPES = ("local-stdio", "container-stdio", "remote-dcr", "remote-no-dcr")
 
 Keys = dict[str, Node]
@@ -225,6 +229,9 @@ def _split(node: Node, text: str) -> tuple[str, str]:
 def _server(name: str, keys: Keys) -> Entity:
     url = keys["identityURL"].text() if "identityURL" in keys else ""
     implied = "remote-dcr" if url.startswith(("http://", "https://")) else "local-stdio"
+    read, write, hosts = (_texts(keys, key) for key in _CONFINEMENT_KEYS)
+    is_confined = keys["confined"].flag() if "confined" in keys else bool(read or write or hosts)
+    confinement = vocabulary.confinement(read, write, hosts, read + write) if is_confined else None
     server = vocabulary.server(
         name,
         keys["type"].choice(*_SERVER_TYPES) if "type" in keys else implied,
@@ -232,6 +239,7 @@ def _server(name: str, keys: Keys) -> Entity:
         requires_oauth="requiresOAuth" in keys and keys["requiresOAuth"].flag(),
         command=keys["command"].text() if "command" in keys else "",
         args=_texts(keys, "args"),
+        confinement=confinement,
     )
     return replace(server, parents=tuple(Uid(SERVER_GROUP, one) for one in _texts(keys, "groups")))
 

@@ -8,7 +8,7 @@ import os
 import shutil
 import time
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from gateway.errors import GatewayError
@@ -19,6 +19,7 @@ from gateway.registry.npx.npm import NpmRun
 from gateway.registry.server import Definition
 from gateway.settings import Settings
 from gateway.tasks import Tasks
+from gateway.upstream.confinement.programs import links_in
 from gateway.upstream.failures import ServerFailure
 from gateway.upstream.process.supervisor import Processes
 from gateway.upstream.target import Local
@@ -66,7 +67,13 @@ class NpxCache:
         if program is None:
             raise ServerFailure(server, f'has no program "{name}" in {run.label} or on the PATH')
         variables = {**local.env, "PATH": search_path}
-        return _Installed(program, command.args, local.dir, variables, install=install)
+        if confinement := local.confinement:
+            own = (*confinement.program, os.path.realpath(install.path))
+            links = {**confinement.links, **links_in([install.path])}
+            confinement = replace(confinement, program=own, links=links)
+        return _Installed(
+            program, command.args, local.dir, variables, confinement=confinement, install=install
+        )
 
     def under_way(self) -> list[NpmRun]:
         return [run for run, _ in self._under_way.values()]

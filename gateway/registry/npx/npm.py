@@ -1,4 +1,4 @@
-"""One run of `npm install`."""
+"""One install of npm packages. That of a confined server is confined too."""
 
 import asyncio
 import hashlib
@@ -7,16 +7,23 @@ import os
 import re
 import shutil
 import signal
+import stat
 import time
-from collections.abc import Collection, Mapping
-from contextlib import suppress
+from asyncio.subprocess import DEVNULL, PIPE, Process
+from collections.abc import AsyncIterator, Collection, Mapping
+from contextlib import asynccontextmanager, suppress
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-from gateway.protocol import canonical
+from gateway.errors import GatewayError
+from gateway.protocol import Json, as_object, canonical
 from gateway.registry.npx.command import NpmPackage, default_bin
+from gateway.registry.npx.confined import confined_steps
 from gateway.secrets.masking import Masker
 from gateway.text import printable
-from gateway.upstream.process.supervisor import Processes, environment
+from gateway.upstream.process.launch import Launch
+from gateway.upstream.process.supervisor import Processes
 from gateway.upstream.target import Local
 
 # Not --prefix, which would also change where npm looks for the global npmrc.
@@ -47,55 +54,46 @@ class NpmRun:
         self._secret_settings = _npm_settings(
             {name: value for name, value in local.env.items() if name not in unmasked}
         )
+        self._confinement = local.confinement
         self._output = b""
+        self._refusals: list[str] = []
 
     @property
     def key(self) -> str:
         """Runs with the same key can share their result."""
         what = [os.path.realpath(self._npm), sorted(map(str, self.packages)), self._own_settings]
+        if self._confinement:  # Its scripts may leave out what they cannot fetch.
+            what.append(sorted(map(str, self._confinement.hosts)))
         return hashlib.sha256(canonical(what)).hexdigest()[:32]
 
     async def install_into(self, folder: Path, processes: Processes) -> int:
         """Returns npm's exit status."""
         (folder / "package.json").write_text('{"private": true}\n')
         downloads = folder / "downloads"  # npm's usual cache would grow without a bound.
-        variables = environment(
-            {"npm_config_cache": str(downloads)} | _npm_settings(os.environ) | self._own_settings
-        )
+        variables = {"npm_config_cache": str(downloads)} | _npm_settings(os.environ)
+        variables |= self._own_settings
         variables["PATH"] = os.pathsep.join([*os.get_exec_path(), str(self._npm.parent)])
-        await processes.acquire()
-        process = None
-        try:
-            process = await asyncio.create_subprocess_exec(
-                *(self._npm, "install", *_OPTIONS, "--"),
-                *(f"{package.name}@{package.version or '*'}" for package in self.packages),
-                cwd=folder,
-                env=variables,
-                stdin=asyncio.subprocess.DEVNULL,
-                stdout=asyncio.subprocess.DEVNULL,
-                stderr=asyncio.subprocess.PIPE,
-                start_new_session=True,
-            )
-            processes.watch(process.pid)
-            while process.stderr and (data := await process.stderr.read(_OUTPUT_BYTES)):
-                self.requests += data.count(b"npm http fetch ")
-                self._output = (self._output + data)[-_OUTPUT_BYTES:]
-            status = await process.wait()
-        finally:
-            processes.release(process.pid if process else None)
-            if process:
-                with suppress(ProcessLookupError, PermissionError):
-                    os.killpg(process.pid, signal.SIGKILL)  # Also what install scripts forked.
-                with suppress(TimeoutError):
-                    await asyncio.wait_for(process.wait(), 1)
+        specs = (f"{package.name}@{package.version or '*'}" for package in self.packages)
+        npm = Local(str(self._npm), ("install", *_OPTIONS, "--", *specs), str(folder), variables)
+        steps = [npm]
+        if self._confinement:
+            steps = confined_steps(npm, self._confinement, await _config_of(npm, processes))
+        for step in steps:
+            if status := await self._run(step, processes):
+                return status
         await asyncio.to_thread(shutil.rmtree, downloads, ignore_errors=True)
-        return status
+        return 0
 
     def default_bin(self, folder: Path) -> str | None:
         """The package's default program. Read from the lock file, where npm normalizes `bin`."""
         name = self.packages[0].name
-        installed = json.loads((folder / "package-lock.json").read_bytes()).get("packages", {})
-        return default_bin(name, installed.get(f"node_modules/{name}", {}).get("bin", {}))
+        lock_file = folder / "package-lock.json"
+        with suppress(ValueError, AttributeError, TypeError):
+            # An install script may have put a link or a pipe there.
+            if stat.S_ISREG(lock_file.lstat().st_mode):
+                installed = json.loads(lock_file.read_bytes()).get("packages", {})
+                return default_bin(name, installed.get(f"node_modules/{name}", {}).get("bin", {}))
+        raise GatewayError("an install script has damaged package-lock.json")
 
     def last_lines(self) -> list[str]:
         own = self._secret_settings.values()
@@ -108,7 +106,51 @@ class NpmRun:
             lines = lines[1:]  # It was cut, perhaps through the middle of a secret.
         # npm's log is deleted with the folder, so the line that points to it would mislead.
         useful = [line for line in lines if line.strip() and "A complete log" not in line]
-        return [printable(line[:500]) for line in useful[-_OUTPUT_LINES:]]
+        return [printable(line[:500]) for line in (useful + self._refusals)[-_OUTPUT_LINES:]]
+
+    async def _run(self, npm: Local, processes: Processes) -> int:
+        async with _running(npm, processes, stderr=PIPE) as (process, launch):
+            while process.stderr and (data := await process.stderr.read(_OUTPUT_BYTES)):
+                self.requests += data.count(b"npm http fetch ")
+                self._output = (self._output + data)[-_OUTPUT_BYTES:]
+            status = await process.wait()
+        self._refusals += launch.refusals()
+        if status and npm.confinement:
+            problem = launch.explain(f"exited with status {status}", self.last_lines())
+            raise GatewayError(f"npm {problem}")
+        return status
+
+
+async def _config_of(npm: Local, processes: Processes) -> Json:
+    """npm's settings, without its credentials. No package is there yet, so only npm runs."""
+    listing = replace(npm, args=("config", "list", "--json"))
+    async with _running(listing, processes, stdout=PIPE) as (process, _):
+        output, _errors = await process.communicate()
+    with suppress(ValueError):
+        if process.returncode == 0:
+            return as_object(json.loads(output))
+    raise GatewayError(f"`npm config list` exited with status {process.returncode}")
+
+
+@asynccontextmanager
+async def _running(
+    npm: Local, processes: Processes, stdout: int = DEVNULL, stderr: int = DEVNULL
+) -> AsyncIterator[tuple[Process, Launch]]:
+    launch, process = Launch(npm), None
+    spawn = partial(asyncio.create_subprocess_exec, stdin=DEVNULL, stdout=stdout, stderr=stderr)
+    await processes.acquire()
+    try:
+        process = await launch.start(spawn)
+        processes.watch(process.pid)
+        yield process, launch
+    finally:
+        launch.close()
+        processes.release(process.pid if process else None)
+        if process:
+            with suppress(ProcessLookupError, PermissionError):
+                os.killpg(process.pid, signal.SIGKILL)  # Also what install scripts forked.
+            with suppress(TimeoutError):
+                await asyncio.wait_for(process.wait(), 1)
 
 
 def _npm_settings(variables: Mapping[str, str]) -> dict[str, str]:

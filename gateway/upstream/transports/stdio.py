@@ -6,14 +6,18 @@ import signal
 import time
 from collections.abc import Mapping
 from contextlib import suppress
+from dataclasses import replace
+from functools import partial
 from typing import cast
 
 from gateway.errors import GatewayError
 from gateway.secrets.masking import Masker
 from gateway.settings import Settings
 from gateway.text import printable
+from gateway.upstream.confinement.bubblewrap import CannotConfine
 from gateway.upstream.failures import BadAnswer, ServerFailure
-from gateway.upstream.process.supervisor import Processes, environment
+from gateway.upstream.process.launch import Launch
+from gateway.upstream.process.supervisor import Processes
 from gateway.upstream.target import Local
 from gateway.upstream.transports.base import Receiver
 
@@ -60,7 +64,7 @@ class StdioTransport(asyncio.SubprocessProtocol):
         self, name: str, address: Local, masker: Masker, processes: Processes, settings: Settings
     ) -> None:
         self._name = name
-        self._address = address
+        self._launch = Launch(replace(address, env={**_FIXED_ORDER, **address.env}))
         self._masker = masker
         self._processes = processes
         self._settings = settings
@@ -75,17 +79,12 @@ class StdioTransport(asyncio.SubprocessProtocol):
 
     async def open(self, receiver: Receiver) -> None:
         self._receiver = receiver
-        address = self._address
         await self._processes.acquire()
         try:
-            self._process, _ = await self._loop.subprocess_exec(
-                lambda: self,
-                address.executable,
-                *address.args,
-                cwd=address.dir,
-                env=environment({**_FIXED_ORDER, **address.env}),
-                start_new_session=True,
-            )
+            spawn = partial(self._loop.subprocess_exec, lambda: self)
+            self._process, _ = await self._launch.start(spawn)
+        except CannotConfine as error:
+            raise ServerFailure(self._name, error.message) from None
         except (OSError, ValueError) as error:
             cause = getattr(error, "strerror", None) or "its command line is not valid"
             raise ServerFailure(self._name, f"could not be started: {cause}") from None
@@ -112,6 +111,7 @@ class StdioTransport(asyncio.SubprocessProtocol):
         lines = self._masker.text(self._stderr.decode(errors="replace")).splitlines()
         if len(self._stderr) == _STDERR_BYTES:
             lines = lines[1:]  # It was cut, perhaps through the middle of a secret.
+        lines += self._launch.refusals()
         return [printable(line[:500]) for line in lines if line.strip()][-_STDERR_LINES:]
 
     async def close(self) -> None:
@@ -128,6 +128,7 @@ class StdioTransport(asyncio.SubprocessProtocol):
         finally:
             _signal_group(process, signal.SIGKILL)  # Also whatever the server forked.
             self._processes.release(process.get_pid())
+            self._launch.close()
         await self._exits_in_time()
         process.close()
 
@@ -200,7 +201,9 @@ class StdioTransport(asyncio.SubprocessProtocol):
             problem = "closed its input or output"
         else:
             problem = f"exited with status {status}" if status >= 0 else f"died of signal {-status}"
-        self._fail_connection(ServerFailure(self._name, problem, self.stderr()))
+        stderr = self.stderr()
+        problem = self._launch.explain(problem, stderr)
+        self._fail_connection(ServerFailure(self._name, problem, stderr))
 
     def _fail_connection(self, error: GatewayError) -> None:
         if not self._broken:
