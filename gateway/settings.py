@@ -91,6 +91,7 @@ class Settings(BaseSettings):
     max_npx_installs: PositiveInt = 64
     max_revision_bytes: PositiveInt = 10 * MIB
     max_revision_rules: PositiveInt = 10_000
+    max_admin_values: PositiveInt = 100_000
     max_pattern_characters: PositiveInt = 500_000
     max_analyses: PositiveInt = 4
     max_analysis_memory_bytes: PositiveInt = 1024 * MIB

@@ -2,12 +2,12 @@
 
 from typing import Annotated
 
-from fastapi import APIRouter, Query, Request
+from fastapi import APIRouter, Query, Request, Response
 from fastapi.responses import HTMLResponse
 from pydantic import BaseModel, ConfigDict, Field
 
+from gateway.admin.long_requests import EncodedJson, while_connected
 from gateway.admin.long_requests import JsonLines as JsonLines
-from gateway.admin.long_requests import while_connected
 from gateway.admin.routing import admin_router, needs
 from gateway.audit.queries import Filters
 from gateway.reporting.details import RecordDetails
@@ -57,20 +57,21 @@ def routes(reporting: Reporting) -> APIRouter:
     router = admin_router("audit")
     may_read = [needs("audit.read")]
 
-    @router.get("/audit/records", dependencies=may_read)
-    async def search_records(search: Annotated[Search, Query()]) -> RecordPage:
+    @router.get("/audit/records", dependencies=may_read, response_model=RecordPage)
+    async def search_records(search: Annotated[Search, Query()], request: Request) -> Response:
         """List the newest matching records, or those `before` or `after` a `seq`.
 
         Checkpoints are included only when `type` asks for them.
         """
-        return await reporting.search(
+        work = reporting.search_json(
             search.filters(), search.limit, before=search.before, after=search.after
         )
+        return EncodedJson(await while_connected(request, work))
 
     @router.get("/audit/records/{reference}", dependencies=may_read)
-    async def show_record(reference: str) -> RecordDetails:
+    async def show_record(reference: str, request: Request) -> RecordDetails:
         """Get a decision and its related records, by event id, `seq` or approval id."""
-        return await reporting.show(reference)
+        return await while_connected(request, reporting.show(reference))
 
     @router.get(
         "/audit/export",

@@ -43,7 +43,7 @@ class LogIntegrity:
         self._log = log
         self._database = database
         self._chain = chain
-        self.pruning = Pruning(log, database, chain)
+        self.pruning = Pruning(log, database, chain, self.analyses)
 
     async def verify(self, saved: Iterable[Json] = (), progress: Progress | None = None) -> Verdict:
         """Verify the stored log. Damage does not raise: it gives a verdict with `ok` false.

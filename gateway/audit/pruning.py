@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import time
 from dataclasses import asdict, dataclass
+from functools import partial
 
 from sqlalchemy import Connection, delete, func, select
 
@@ -13,7 +14,9 @@ from gateway.audit.chain import Chain, Head
 from gateway.audit.log import AuditLog
 from gateway.audit.stored import checked_lines
 from gateway.audit.verify import Damage, Verifier
+from gateway.children.pool import ChildPool
 from gateway.errors import Conflict
+from gateway.settings import Settings
 from gateway.store.database import Database
 from gateway.store.tables import audit_records
 
@@ -40,7 +43,10 @@ class Archive(RecordRange):
 class Pruning:
     """Plans and carries out the deletion of archived records."""
 
-    def __init__(self, log: AuditLog, database: Database, chain: Chain) -> None:
+    def __init__(
+        self, log: AuditLog, database: Database, chain: Chain, analyses: ChildPool | None = None
+    ) -> None:
+        self._analyses = analyses or ChildPool.for_analysis(Settings())
         self._log = log
         self._database = database
         self._chain = chain
@@ -65,9 +71,8 @@ class Pruning:
 
     async def prune(self, archive: Archive, username: str) -> int:
         """Check the archive and delete its records. Returns the `log_prune` record's `seq`."""
-        details = await self._database.read(
-            lambda connection: self._check_archive(connection, archive)
-        )
+        head = await self._database.read(partial(self._chain.head, lock=False))
+        details = await self._analyses.run(_check_archive, self._database, head, archive)
 
         def record_prune(connection: Connection, head: Head) -> int:
             _require_next(head, archive)
@@ -101,27 +106,29 @@ class Pruning:
             lambda connection: connection.execute(batch).close(), may_use_reserve=True
         )
 
-    def _check_archive(self, connection: Connection, archive: Archive) -> dict[str, str | None]:
-        head = self._chain.head(connection, lock=False)
-        _require_next(head, archive)
-        span = archive.first_seq, archive.last_seq
-        verifier, digest = Verifier(head.signers), hashlib.sha256()
-        try:
+
+def _check_archive(database: Database, head: Head, archive: Archive) -> dict[str, str | None]:
+    """Runs in a child process."""
+    _require_next(head, archive)
+    span = archive.first_seq, archive.last_seq
+    verifier, digest = Verifier(head.signers), hashlib.sha256()
+    try:
+        with database.reading() as connection:
             for line in checked_lines(connection, verifier, span):
                 digest.update(line + b"\n")
-            verdict = verifier.finish()
-        except Damage as damage:
-            raise Conflict(f"nothing was pruned, since these records fail: {damage}") from None
-        is_whole = (verdict.first_seq, verdict.last_seq) == span
-        if not is_whole or digest.hexdigest() != archive.archive_sha256:
-            raise Conflict(
-                f"nothing was pruned: the archive is not records {span[0]} to {span[1]} of this log"
-            )
-        return {
-            "first_timestamp": verdict.first_timestamp,
-            "last_timestamp": verdict.last_timestamp,
-            "last_hash": verifier.last_hash,
-        }
+        verdict = verifier.finish()
+    except Damage as damage:
+        raise Conflict(f"nothing was pruned, since these records fail: {damage}") from None
+    is_whole = (verdict.first_seq, verdict.last_seq) == span
+    if not is_whole or digest.hexdigest() != archive.archive_sha256:
+        raise Conflict(
+            f"nothing was pruned: the archive is not records {span[0]} to {span[1]} of this log"
+        )
+    return {
+        "first_timestamp": verdict.first_timestamp,
+        "last_timestamp": verdict.last_timestamp,
+        "last_hash": verifier.last_hash,
+    }
 
 
 def _require_next(head: Head, archive: Archive) -> None:

@@ -8,7 +8,7 @@ from typing import Any, ParamSpec, TypeVar, cast
 
 from gateway.children.child import Child, OutOfMemory, Progress, TimedOut
 from gateway.children.forkserver import Limits
-from gateway.errors import Unavailable
+from gateway.errors import GatewayError, Unavailable
 from gateway.settings import Settings
 
 P = ParamSpec("P")
@@ -101,13 +101,12 @@ class ChildPool:
         finally:
             self._running.discard(child)
 
-    def _too_slow(self, cpu_seconds: float) -> Unavailable:
-        """Not LimitExceeded, since the same job may pass on a quieter host."""
-        seconds, setting = self._limits.seconds, f"CEDARGATE_{self._timeout_setting.upper()}"
-        problem = f"{self._what} did not finish within {seconds:g} s ({setting})"
+    def _too_slow(self, cpu_seconds: float) -> GatewayError:
+        seconds, setting = self._limits.seconds, self._timeout_setting
         if cpu_seconds > seconds / 2:
-            return Unavailable(f"{problem}; give it less to do, or raise the limit")
-        return Unavailable(
-            f"{problem}, and got only {cpu_seconds:.1f} s of CPU time; try again when the host "
-            "is less busy, or raise the limit"
+            return self._settings.exceeded(setting, f"{self._what} takes too many seconds")
+        return Unavailable(  # The same job may well pass later.
+            f"{self._what} did not finish within {seconds:g} s (CEDARGATE_{setting.upper()}), and "
+            f"got only {cpu_seconds:.1f} s of CPU time; try again when the host is less busy, or "
+            "raise the limit"
         )

@@ -50,7 +50,7 @@ def add_pages(pages: Pages, reporting: Reporting, log_integrity: LogIntegrity) -
 
     @pages.get("/audit/records/{reference}", "audit.read")
     async def show(request: PageRequest) -> Response:
-        shown = await reporting.show(request.path("reference"))
+        shown = await while_connected(request.request, reporting.show(request.path("reference")))
         raw_json = json.dumps(shown.call.record, indent=2, ensure_ascii=False)
         return request.page("audit_record.html", shown=shown, raw_json=raw_json)
 

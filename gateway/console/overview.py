@@ -10,6 +10,7 @@ from gateway.gate.approvals.queue import ApprovalQueue
 from gateway.registry.service import Registry
 from gateway.registry.status import Statuses
 from gateway.reporting.activity import over_time
+from gateway.reporting.threads import read_apart
 from gateway.revisions.service import Revisions
 from gateway.sandboxes.service import Sandboxes
 from gateway.store.database import Database
@@ -32,8 +33,8 @@ def add_pages(
         period, now = asked if asked in _PERIODS else "24h", clock.now()
         activity = None
         if operator.may("audit.read"):
-            activity = await database.read(
-                lambda connection: over_time(connection, now - _PERIODS[period], now)
+            activity = await read_apart(
+                database, lambda connection: over_time(connection, now - _PERIODS[period], now)
             )
         found = {name: statuses.of(server) for name, server in registry.servers.items()}
         (latest,) = await revisions.history(1)

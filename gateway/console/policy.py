@@ -51,7 +51,9 @@ def add_pages(
         request.form = Form(request.query.multi_items())
         work = workbench.matrix_rows(request.text("tool"), _SHOWN_TOOLS)
         matrix, total = await while_connected(request.request, work)
-        return request.page("matrix.html", profiles=matrix.profiles, rows=matrix.rows, total=total)
+        return await request.large_page(
+            "matrix.html", profiles=matrix.profiles, rows=matrix.rows, total=total
+        )
 
     # The form uses POST, since arguments in a URL would reach browser history and proxy logs.
     @pages.get("/policy/explain", "policies.read")

@@ -8,20 +8,21 @@ from starlette.responses import Response
 from gateway import clock
 from gateway.admin.long_requests import while_connected
 from gateway.console.policy import file_order
-from gateway.console.routing import Form, PageRequest, Pages, about_field
+from gateway.console.routing import LARGE_FORM_BYTES, Form, PageRequest, Pages, about_field
 from gateway.errors import Conflict, InvalidInput
 from gateway.revisions.service import Revisions
 from gateway.workbench.service import Workbench
 
 
 def add_pages(pages: Pages, revisions: Revisions, workbench: Workbench) -> None:
-    def editor(request: PageRequest, **preview: Any) -> Response:
+    async def editor(request: PageRequest, **preview: Any) -> Response:
         findings = request.error.details.get("findings", []) if request.error else []
         shown = {"findings": findings, "diff": None, "replayed": None} | preview
         files = list(zip_longest(request.texts("path"), request.texts("text"), fillvalue=""))
-        return request.page(
-            "policy_editor.html", files=files, active=revisions.policy.revision, **shown
-        )
+        shown |= {"files": files, "active": revisions.policy.revision}
+        if sum(map(len, request.texts("text"))) > LARGE_FORM_BYTES:
+            return await request.large_page("policy_editor.html", **shown)
+        return request.page("policy_editor.html", **shown)
 
     @pages.get("/policy/edit", "policies.manage")
     async def show(request: PageRequest) -> Response:
@@ -34,7 +35,7 @@ def add_pages(pages: Pages, revisions: Revisions, workbench: Workbench) -> None:
         for path in sorted(files, key=file_order):
             fields += [("path", path), ("text", files[path])]
         request.form = Form(fields)
-        return editor(request)
+        return await editor(request)
 
     @pages.post("/policy/edit", "policies.manage")
     async def submit(request: PageRequest) -> Response:
@@ -53,8 +54,8 @@ def add_pages(pages: Pages, revisions: Revisions, workbench: Workbench) -> None:
                 return request.redirect(
                     "/policy", f"Revision {applied.policy.revision[:12]} is in force."
                 )
-            return editor(request, **await preview_of(request, files))
-        return editor(request)
+            return await editor(request, **await preview_of(request, files))
+        return await editor(request)
 
     async def preview_of(request: PageRequest, files: dict[str, str]) -> dict[str, Any]:
         since = request.text("since") if request.operator.may("audit.read") else None

@@ -8,7 +8,7 @@ from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
-from urllib.parse import parse_qsl, quote, urlsplit
+from urllib.parse import quote, urlsplit
 
 from pydantic import ValidationError
 from starlette.datastructures import ImmutableMultiDict, QueryParams
@@ -18,6 +18,8 @@ from starlette.routing import Route
 
 from gateway.admin.routing import read_body
 from gateway.audit.refusals import RefusalAggregator
+from gateway.children.pool import ChildPool
+from gateway.console.forms import parse_form
 from gateway.console.rendering import HEADERS, render
 from gateway.console.sessions import SESSION, ConsoleSessions
 from gateway.endpoint.auth import AllowedHosts
@@ -34,8 +36,8 @@ Handler = Callable[["PageRequest"], Awaitable[Response]]
 SESSION_COOKIE = "cedargate_session"
 _NOTICE_COOKIE = "cedargate_news"
 _ANONYMOUS = Operator("", ())
-_MAX_FIELDS = 5000
 _MAX_SIGN_IN_BYTES = 64 << 10
+LARGE_FORM_BYTES = 128 << 10  # Past this, a form would hold up the event loop for too long.
 
 
 @dataclass
@@ -49,6 +51,7 @@ class PageRequest:
     csrf_token: str = ""
     form: Form = field(default_factory=Form)
     error: GatewayError | None = None
+    children: ChildPool | None = None
 
     @property
     def query(self) -> QueryParams:
@@ -93,10 +96,25 @@ class PageRequest:
 
     def page(self, template: str, /, **values: Any) -> Response:
         """Render a template, with `error` and any notice from the last redirect."""
+        values = self._common_values() | values
+        return self._without_notice(render(template, self._status, values), values)
+
+    async def large_page(self, template: str, /, **values: Any) -> Response:
+        """Like `page`, but rendered in a child process."""
+        assert self.children
+        values = self._common_values() | values
+        response = await self.children.run(render, template, self._status, values)
+        return self._without_notice(response, values)
+
+    @property
+    def _status(self) -> int:
+        return self.error.status if self.error else 200
+
+    def _common_values(self) -> dict[str, Any]:
         sealed = self.cookies.get(_NOTICE_COOKIE, "")
         is_poll = "x-live" in self.request.headers
         notice = None if is_poll else self.keys.state.open(sealed, _NOTICE_COOKIE)
-        common = {
+        return {
             "operator": self.operator,
             "csrf_token": self.csrf_token,
             "here": self.request.url.path,
@@ -105,8 +123,9 @@ class PageRequest:
             "error_field": self.error.details.get("field") if self.error else None,
             "notice": notice and notice.decode(),
         }
-        response = render(template, self.error.status if self.error else 200, common | values)
-        if notice:
+
+    def _without_notice(self, response: Response, values: dict[str, Any]) -> Response:
+        if values["notice"]:
             response.delete_cookie(_NOTICE_COOKIE)
         return response
 
@@ -147,6 +166,8 @@ class Pages:
         self._refusals = refusals
         self._keys = keys
         self._settings = settings
+        # Apart from the analyses, since a form that was refused for their sake would be lost.
+        self._children = ChildPool.for_analysis(settings)
         self._hosts = AllowedHosts(settings.own_hosts)
 
     def get(self, path: str, permission: Permission | None) -> Callable[[Handler], Handler]:
@@ -183,7 +204,7 @@ class Pages:
         self, request: Request, permission: Permission | None, handle: Handler
     ) -> Response:
         is_secure = (self._settings.public_url or str(request.url)).lower().startswith("https")
-        page_request = PageRequest(request, self._keys, is_secure)
+        page_request = PageRequest(request, self._keys, is_secure, children=self._children)
         try:
             if problem := self._hosts.problem({"host": request.headers.get("host", "")}):
                 raise Forbidden(problem)
@@ -223,12 +244,9 @@ class Pages:
         elif request.url.path.startswith("/policy"):  # Escaping can triple a revision's size.
             limit, setting = limit + 3 * settings.max_revision_bytes, "max_revision_bytes"
         body = await read_body(request, limit, settings.exceeded(setting, "the form is too large"))
-        try:
-            page_request.form = Form(
-                parse_qsl(body.decode(), keep_blank_values=True, max_num_fields=_MAX_FIELDS)
-            )
-        except ValueError:
-            raise InvalidInput("the form is not UTF-8, or has too many fields") from None
+        is_large = len(body) > LARGE_FORM_BYTES
+        fields = await self._children.run(parse_form, body) if is_large else parse_form(body)
+        page_request.form = Form(fields)
         has_token = hmac.compare_digest(
             page_request.text("csrf").encode(), page_request.csrf_token.encode()
         )

@@ -1,6 +1,6 @@
 """Streams a part of the log in one of the export formats."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -27,9 +27,17 @@ class Export:
 
 
 def export(
-    database: Database, connection: Connection, filters: Filters, form: Format, checkpoint: int
+    database: Database,
+    connection: Connection,
+    filters: Filters,
+    form: Format,
+    checkpoint: int,
+    convert: Callable[[list[str], Format], str] | None = None,
 ) -> Export:
-    """`connection` only fixes the range. The chunks are read later, a page at a time."""
+    """`connection` only fixes the range. The chunks are read later, a page at a time.
+
+    `convert` stands in for `converted`, to run it elsewhere.
+    """
     is_chain = form == "jsonl" and not filters.matches()
     if is_chain:
         first, last = queries.export_range(connection, filters, checkpoint)
@@ -39,17 +47,20 @@ def export(
         last = min(last, checkpoint)
         matching = select(func.count()).where(audit_records.c.seq.between(first, last))
         count = connection.scalar(matching.where(*filters.matches())) or 0
-    chunks = _chunks(queries.pages(database, filters, first, last), form)
+    chunks = _chunks(queries.pages(database, filters, first, last), form, convert or converted)
     if form == "csv":
         return Export(chunks, "text/csv", count + 1, is_proof=False)
     return Export(chunks, "application/x-ndjson", count, is_proof=is_chain and count > 0)
 
 
-def _chunks(pages: Iterator[list[str]], form: Format) -> Iterator[str]:
+def converted(lines: list[str], form: Format) -> str:
+    return (spreadsheet.rows if form == "csv" else ocsf.lines)(map(decode, lines))
+
+
+def _chunks(
+    pages: Iterator[list[str]], form: Format, convert: Callable[[list[str], Format], str]
+) -> Iterator[str]:
     if form == "csv":
         yield spreadsheet.HEADER
     for page in pages:
-        if form == "jsonl":
-            yield "\n".join(page) + "\n"
-        else:
-            yield (spreadsheet.rows if form == "csv" else ocsf.lines)(map(decode, page))
+        yield "\n".join(page) + "\n" if form == "jsonl" else convert(page, form)

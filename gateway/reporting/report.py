@@ -13,7 +13,6 @@ from gateway.audit.verify import Verdict
 from gateway.errors import InvalidInput
 from gateway.protocol import decode
 from gateway.reporting.activity import over_time
-from gateway.store.database import Database
 from gateway.store.tables import audit_records
 from gateway.text import printable
 
@@ -32,12 +31,6 @@ class ReportTable:
 
     rows: list[Any]
     total: int
-
-
-def make(database: Database, filters: Filters, verdict: Verdict) -> str:
-    """For a child process."""
-    with database.reading() as connection:
-        return render(connection, filters, verdict)
 
 
 def render(connection: Connection, filters: Filters, verdict: Verdict) -> str:

@@ -1,10 +1,21 @@
-"""What the admin API and web pages call to read the log."""
+"""What the admin API and web pages call to read the log.
 
+What is quick in Python runs in threads that calls do not use, and the rest in child processes.
+"""
+
+import threading
+
+from gateway.audit import queries
 from gateway.audit.integrity import LogIntegrity
 from gateway.audit.log import AuditLog
 from gateway.audit.queries import Filters
-from gateway.reporting import details, exports, paging, report
+from gateway.protocol import encode
+from gateway.reporting import exports, jobs, paging
+from gateway.reporting.details import RecordDetails
+from gateway.reporting.threads import read_apart
 from gateway.store.database import Database
+
+_MAX_RECORDS_IN_THREAD = 500
 
 
 class Reporting:
@@ -15,6 +26,7 @@ class Reporting:
         self._log = log
         self._log_integrity = log_integrity
         self._analyses = log_integrity.analyses
+        self._converting = threading.Lock()
 
     async def search(
         self,
@@ -24,22 +36,40 @@ class Reporting:
         before: int | None = None,
         after: int | None = None,
     ) -> paging.RecordPage:
-        return await self._database.read(
-            lambda connection: paging.page(connection, filters, limit, before=before, after=after)
+        return await read_apart(
+            self._database,
+            lambda connection: paging.page(connection, filters, limit, before=before, after=after),
         )
 
-    async def show(self, reference: str) -> details.RecordDetails:
-        return await self._database.read(
-            lambda connection: details.record_details(connection, reference)
-        )
+    async def search_json(
+        self, filters: Filters, limit: int, *, before: int | None, after: int | None
+    ) -> bytes:
+        stored = await read_apart(self._database, queries.newest_seq)
+        if min(limit, stored) > _MAX_RECORDS_IN_THREAD:
+            return await self._analyses.run(
+                jobs.search_json, self._database, filters, limit, before, after
+            )
+        return encode(await self.search(filters, limit, before=before, after=after))
+
+    async def show(self, reference: str) -> RecordDetails:
+        return await self._analyses.run(jobs.show, self._database, reference)
 
     async def export(self, filters: Filters, form: exports.Format = "jsonl") -> exports.Export:
         checkpoint = await self._log.checkpoint()
-        return await self._database.read(
-            lambda connection: exports.export(self._database, connection, filters, form, checkpoint)
+        return await read_apart(
+            self._database,
+            lambda connection: exports.export(
+                self._database, connection, filters, form, checkpoint, self._convert
+            ),
         )
 
     async def report(self, filters: Filters) -> str:
-        await self._database.read(filters.conditions)  # Reject a bad filter before verifying.
+        # Reject a bad filter before verifying.
+        await read_apart(self._database, filters.conditions)
         verdict = await self._log_integrity.verify()
-        return await self._analyses.run(report.make, self._database, filters, verdict)
+        return await self._analyses.run(jobs.render_report, self._database, filters, verdict)
+
+    def _convert(self, lines: list[str], form: exports.Format) -> str:
+        """A child for each page, so that a slow download holds none, and has no deadline."""
+        with self._converting:
+            return self._analyses.run_blocking(exports.converted, lines, form)

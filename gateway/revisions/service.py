@@ -98,7 +98,8 @@ class Revisions:
 
     def submission(self, files: Mapping[str, str], *, run_tests: bool = False) -> Submission:
         """What a child process needs to check these files."""
-        known = as_json(self.known_tools())
+        tools = self.known_tools()
+        known = None if tools is None else {name: as_json(own) for name, own in tools.items()}
         return Submission(dict(files), limits_of(self._settings), known, run_tests)
 
     async def check(self, files: Mapping[str, str], *, run_tests: bool = False) -> Checked:

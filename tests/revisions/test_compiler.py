@@ -40,7 +40,7 @@ def test_an_exception_costs_only_its_job():
 def test_a_deadline_is_a_finding_that_names_its_setting_and_no_rule(monkeypatch):
     monkeypatch.setenv("CEDARGATE_COMPILE_TIMEOUT", "0.01")
     (finding,) = compile_in_child({"policies/a.cedar": ALLOW_ALL * 5000}).errors
-    assert "did not finish within 0.01 s (CEDARGATE_COMPILE_TIMEOUT)" in finding.message
+    assert "(CEDARGATE_COMPILE_TIMEOUT)" in finding.message
     assert "longest rule" not in finding.message
 
 
