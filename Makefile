@@ -9,7 +9,8 @@ unexport PYTHONDONTWRITEBYTECODE
 # A file's tests share a gateway, so they stay on one worker. Files keep their order, since xdist
 # would run those with few tests last, and some of those take longest.
 PYTEST := $(BIN)/pytest -n auto --dist loadfile --no-loadscope-reorder
-SLOW := tests/conformance tests/console/test_browser.py tests/packaging tests/replicas \
+SLOW := tests/children/test_gateway.py \
+	tests/conformance tests/console/test_browser.py tests/packaging tests/replicas \
 	tests/policy/test_recipes.py tests/primordials/test_scripts.py tests/npx tests/oauth \
 	tests/telemetry tests/admin/test_openapi.py tests/trackers/test_concurrency.py \
 	tests/upstream tests/registry/test_odd_definitions.py tests/registry/test_review.py
