@@ -143,7 +143,6 @@ class _ForkServer:
                 [sys.executable, "-P", "-c", main],
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
                 env={name: os.environ[name] for name in os.environ if name.startswith(_INHERITED)},
                 process_group=0,  # Not a new session, in which niceness would count for nothing.
             )

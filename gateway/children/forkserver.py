@@ -22,6 +22,7 @@ import traceback
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NoReturn
 
 from gateway.errors import GatewayError
@@ -70,6 +71,8 @@ def main() -> None:
             fork = _start(module.decode().strip(), *sockets)
             events.register(fork.lifeline, selectors.EVENT_READ, fork)
             events.register(fork.ended, selectors.EVENT_READ, fork)
+    except Exception:
+        traceback.print_exc()
     finally:
         os.killpg(os.getpid(), signal.SIGKILL)  # This process leads a group with all its forks.
 
@@ -84,7 +87,10 @@ def _start(module: str, channel: int, lifeline: int) -> _Fork:
         os.closerange(3, low)
         os.closerange(low + 1, high)
         os.closerange(high + 1, os.sysconf("SC_OPEN_MAX"))
-        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        nothing = os.open(os.devnull, os.O_RDWR)
+        os.dup2(nothing, 0)
+        os.dup2(nothing, 2)  # A panic's message may quote the job's input.
+        os.close(nothing)
         gc.enable()
         _run_job(socket.socket(fileno=channel))
     os.close(channel)
@@ -129,6 +135,8 @@ def _run_job(channel: socket.socket) -> NoReturn:
 def _apply(limits: Limits) -> None:
     os.nice(limits.niceness)
     if limits.memory_bytes and sys.platform == "linux":
+        with suppress(OSError):  # If the host runs out, the kernel should pick this process.
+            Path("/proc/self/oom_score_adj").write_text("1000")
         inherited, _ = resource.getrlimit(resource.RLIMIT_DATA)
         if inherited == resource.RLIM_INFINITY or inherited > limits.memory_bytes:
             resource.setrlimit(resource.RLIMIT_DATA, (limits.memory_bytes, limits.memory_bytes))
