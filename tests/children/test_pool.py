@@ -109,8 +109,8 @@ async def test_closing_ends_what_runs_and_starts_no_more():
 async def test_a_killed_fork_server_takes_its_forks_along_and_is_replaced():
     children = analyses()
     job, fork = await sleeping(children)
-    fork_server().kill()
-    assert await asyncio.to_thread(wait_for, lambda: not fork_server(), "the server to end")
+    (server := fork_server()).kill()
+    await asyncio.to_thread(wait_for, lambda: not is_running(server.pid), "the server to end")
     assert await children.run(abs, -1) == 1
     with pytest.raises(Unavailable, match="was killed"):
         await job
