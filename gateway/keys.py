@@ -9,6 +9,7 @@ from pathlib import Path
 
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+from msgspec import msgpack
 
 from gateway.errors import Unavailable
 from gateway.home import read_or_create
@@ -47,10 +48,15 @@ class Keys:
         self._head_key = hmac.digest(root, b"audit head", "sha256")
         self._digest_key = hmac.digest(root, b"digests", "sha256")
         self._backup_key = hmac.digest(root, b"backups", "sha256")
+        self._row_key = hmac.digest(root, b"rows", "sha256")
         self.state = Sealer(hmac.digest(root, b"client state", "sha256"))
 
     def head_mac(self, *fields: object) -> str:
         return _mac(self._head_key, "\n".join(map(str, fields)).encode())
+
+    def row_mac(self, table: str, *values: object) -> str:
+        """MessagePack keeps values apart, and unlike JSON it tells a blob from its base64."""
+        return _mac(self._row_key, msgpack.encode((str(table), *values)))[:32]
 
     def backup_mac(self, content: bytes) -> str:
         return _mac(self._backup_key, content)

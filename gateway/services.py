@@ -27,10 +27,13 @@ from gateway.reporting.feed import Feed
 from gateway.reporting.service import Reporting
 from gateway.revisions.follower import FolderFollower
 from gateway.revisions.service import Revisions
+from gateway.rows.checks import RowChecks
+from gateway.rows.upgrade import RowUpgrade
 from gateway.sandboxes.sandbox import Sandbox
 from gateway.sandboxes.service import Sandboxes
 from gateway.settings import Settings
 from gateway.store import tables
+from gateway.store.authentication import Authenticator
 from gateway.store.database import Database
 from gateway.store.documents import Documents
 from gateway.store.snapshot import Snapshot
@@ -57,12 +60,15 @@ class Services:
             reserve_bytes=settings.disk_reserve_bytes,
         )
         self.keys = _keys_for(self.database, settings)
+        authenticator = Authenticator(self.keys)
+        authenticator.attach(self.database.backend.engine)
         self.snapshot = Snapshot(self.database)
         self.chain = Chain(self.keys)
         self.log = AuditLog(self.database, self.chain, self.snapshot, self.telemetry.metrics)
         self.analyses = ChildPool.for_analysis(settings)
         self.log_integrity = LogIntegrity(self.log, self.database, self.chain, self.analyses)
         self.reporting = Reporting(self.database, self.log, self.log_integrity)
+        self.rows = RowChecks(authenticator, self.database, self.snapshot, self.log)
         self.backups = Backups(self.database, self.chain, self.log, self.keys)
         self.refusals = RefusalAggregator(self.log)
         self.revisions = Revisions(settings, self.database, self.snapshot, self.log, self.analyses)
@@ -125,6 +131,7 @@ class Services:
         folder = self.settings.audit_dir
         feed = Feed(self.database, folder, self.settings.audit_file_bytes) if folder else None
         try:
+            await RowUpgrade(self.keys, self.chain).ensure(self.database, self.settings.trust_rows)
             await self.snapshot.refresh()
             if self.settings.config:
                 follower = FolderFollower(self.settings.config, self.revisions, self.settings)
@@ -132,6 +139,8 @@ class Services:
                 background.start(follower.follow())
             await self.revisions.ensure_starter()
             background.start(self.snapshot.follow())
+            background.start(self.rows.keep_reporting())
+            background.start(self.rows.keep_checking())
             background.start(self.log.keep_signed())
             background.start(self.log_integrity.finish_interrupted())
             background.start(self.gate.close_idle_connections())
@@ -148,6 +157,7 @@ class Services:
             await self.gate.close()
             await self.servers.status_recorder.settled()
             self.refusals.close()
+            self.rows.report()
             await self.log.close()
             if feed:
                 await feed.close()

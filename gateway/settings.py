@@ -51,6 +51,7 @@ class Settings(BaseSettings):
     audit_file_bytes: PositiveInt = 64 * MIB
     disk_reserve_bytes: NonNegativeInt = 32 * MIB
     database_url: SecretStr | None = None
+    trust_rows: str | None = None
     url: str | None = None
     token: SecretStr | None = None
     public_url: Annotated[str, AfterValidator(_check_public_url)] | None = None

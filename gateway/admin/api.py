@@ -6,6 +6,7 @@ from gateway.admin import (
     approvals,
     audit,
     backups,
+    database,
     integrity,
     monitoring,
     oauth,
@@ -59,6 +60,7 @@ def install_admin(app: FastAPI, services: Services) -> Identities:
         audit.routes(services.reporting),
         integrity.routes(services.log_integrity),
         backups.routes(services.backups),
+        database.routes(services.rows),
         monitoring.metrics_routes(services.telemetry.metrics),
     ):
         app.include_router(router)

@@ -2,7 +2,6 @@
 
 import base64
 import hashlib
-import hmac
 import re
 import socket
 import uuid
@@ -22,6 +21,7 @@ from gateway.errors import Unavailable
 from gateway.keys import Keys
 from gateway.protocol import Json, decode, encode
 from gateway.store import driver
+from gateway.store.authentication import is_same_mac
 from gateway.store.tables import audit_head, audit_records
 
 _LAST_LINE = select(audit_records.c.line).order_by(audit_records.c.seq.desc()).limit(1)
@@ -48,6 +48,12 @@ class Head:
     hash: str
     pruned_seq: int  # The last record that has been archived, or 0.
     public_keys: str  # `signers` as it is stored. Only a checkpoint needs it parsed.
+    manifest_version: int = 0  # After the last change that the log records.
+
+    @classmethod
+    def of_row(cls, row: Sequence[Any]) -> "Head":
+        log_id, seq, last_hash, pruned_seq, public_keys, _mac, manifest_version = row
+        return cls(log_id, seq, last_hash, pruned_seq, public_keys, manifest_version)
 
     @property
     def signers(self) -> list[Signer]:
@@ -91,10 +97,10 @@ class Chain:
         """The head in these rows of its table. Raises HeadTampered."""
         if len(rows) != 1:
             raise HeadTampered
-        *fields, mac = rows[0]
-        if not hmac.compare_digest(str(mac).encode(), self._keys.head_mac(*fields).encode()):
+        head = Head.of_row(rows[0])
+        if not is_same_mac(rows[0][-2], self._mac(head)):
             raise HeadTampered
-        return Head(*fields)
+        return head
 
     def signers_on_file(self) -> list[Signer]:
         return [Signer(key.public_key()) for key in self.key_file.read().values()]
@@ -177,7 +183,13 @@ class Chain:
         return head
 
     def _row(self, head: Head) -> Json:
-        return vars(head) | {"mac": self._keys.head_mac(*vars(head).values())}
+        return vars(head) | {"mac": self._mac(head)}
+
+    def _mac(self, head: Head) -> str:
+        *fields, version = vars(head).values()
+        if version == 0:  # As earlier releases wrote it.
+            return self._keys.head_mac(*fields)
+        return self._keys.row_mac(audit_head.name, *fields, version)
 
 
 def _unused_key(keys: dict[str, Ed25519PrivateKey], head: Head) -> Ed25519PrivateKey | None:

@@ -21,6 +21,7 @@ from gateway.audit.records import Record
 from gateway.errors import DiskFull, GatewayError, InvalidInput, Unavailable
 from gateway.protocol import encode
 from gateway.store import driver
+from gateway.store.authentication import authenticator_of
 from gateway.store.database import Database
 from gateway.store.snapshot import Snapshot
 from gateway.store.tables import audit_records
@@ -92,17 +93,23 @@ class AuditLog:
 
     async def change(self, change: Change) -> None:
         """Commit a change together with the records that it returns, and put it in force."""
+        authenticator = authenticator_of(self._database.backend.engine)
 
-        def write(connection: Connection) -> Sequence[Record]:
+        def write(connection: Connection) -> tuple[Sequence[Record], int]:
             # Locking the head first also makes changes take turns, across processes.
             head = self._chain.head(connection, lock=True)
-            self._chain.append(connection, head, entries := change(connection))
-            return entries
+            with authenticator.changing_manifest(connection, head.manifest_version) as manifest:
+                entries = change(connection)
+            head.manifest_version = manifest.version
+            self._chain.append(connection, head, entries)
+            return entries, manifest.version
 
         try:
-            self._batches.count_decisions(await self._database.write(write, may_use_reserve=True))
+            entries, version = await self._database.write(write, may_use_reserve=True)
         finally:
             self._batches.unsigned = True  # The write goes on even if its caller is cancelled.
+        self._batches.count_decisions(entries)
+        authenticator.note_committed(version)
         await self._snapshot.refresh()
 
     async def with_head(self, work: Callable[[Connection, Head], T]) -> T:

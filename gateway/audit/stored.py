@@ -41,7 +41,7 @@ def verify_by_head(
     """For a child process, which has no key: the verdict holds if the head's rows are authentic."""
     with database.reading() as connection:
         rows = driver.select_all(connection, audit_head)
-        head = Head(*rows[0][:-1])
+        head = Head.of_row(rows[0])
         return _verify(connection, head, head.signers, saved, progress), rows
 
 

@@ -17,12 +17,15 @@ from gateway.home import Home
 from gateway.keys import Keys, missing_keys
 from gateway.protocol import Json, decode
 from gateway.revisions.service import SYSTEM_USER
+from gateway.rows.upgrade import RowUpgrade
 from gateway.secrets.keyring import Keyring
 from gateway.settings import Settings
 from gateway.store import schema, tables
+from gateway.store.authentication import Authenticator
 from gateway.store.database import Database
 
 _ROWS_AT_ONCE = 500
+_WITHOUT_MACS = ("0001", "0002")
 
 
 @dataclass
@@ -52,7 +55,9 @@ async def restore(path: Path, settings: Settings) -> Restored:
         Home(settings.home).create()
         place, timeout = settings.database_location, settings.database_timeout
         with closing(Database(place, timeout, before_migrating=_require_unused)) as database:
-            return await database.write(lambda c: _fill(c, format.read(file, keys), keys))
+            restored = await database.write(lambda c: _fill(c, format.read(file, keys), keys))
+    RowUpgrade(keys, Chain(keys)).mark_done()
+    return restored
 
 
 def _existing_keys(folder: Path) -> Keys:
@@ -91,9 +96,12 @@ def _fill(connection: Connection, values: Iterator[Any], keys: Keys) -> Restored
     chain.append(
         connection, head, [records.management("backup", SYSTEM_USER, "gateway", **details)]
     )
-    chain.checkpoint(connection, head)
-    keyring, secrets = Keyring(keys.folder / "master.key"), select(tables.secrets.c.body)
-    lost = sum(not keyring.find(decode(body)["key_id"]) for body in connection.scalars(secrets))
+    if heading["schema"] in _WITHOUT_MACS:  # In a later one, a forged row stays forged.
+        RowUpgrade(keys, chain).trust_restored(connection)
+    chain.checkpoint(connection, chain.head(connection, lock=True))
+    keyring = Keyring(keys.folder / "master.key")
+    secrets = Authenticator(keys).select(connection, tables.secrets)
+    lost = sum(not keyring.find(decode(row.body)["key_id"]) for row in secrets)
     return Restored(heading["created_at"], heading["last_seq"], lost)
 
 

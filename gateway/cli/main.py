@@ -11,6 +11,7 @@ from gateway.cli import (
     approval,
     backup,
     console,
+    database,
     demo,
     proxy,
     run,
@@ -45,6 +46,7 @@ app.add_typer(revisions.app, name="policy")
 app.add_typer(tracker.app, name="tracker")
 app.add_typer(search.app, name="audit")
 app.add_typer(token.app, name="token")
+app.add_typer(database.app, name="database")
 
 
 def _show_version(wanted: bool) -> None:

@@ -12,6 +12,7 @@ from gateway.registry.status import Statuses
 from gateway.reporting.activity import over_time
 from gateway.reporting.threads import read_apart
 from gateway.revisions.service import Revisions
+from gateway.rows.checks import RowChecks
 from gateway.sandboxes.service import Sandboxes
 from gateway.store.database import Database
 
@@ -26,6 +27,7 @@ def add_pages(
     revisions: Revisions,
     queue: ApprovalQueue,
     database: Database,
+    rows: RowChecks | None = None,
 ) -> None:
     @pages.get("/", "mcp_servers.read")
     async def show(request: PageRequest) -> Response:
@@ -37,14 +39,15 @@ def add_pages(
                 database, lambda connection: over_time(connection, now - _PERIODS[period], now)
             )
         found = {name: statuses.of(server) for name, server in registry.servers.items()}
-        (latest,) = await revisions.history(1)
+        latest = await revisions.history(1)
         return request.page(
             "overview.html",
             unhealthy={
                 n: one for n, one in found.items() if one.status not in ("ready", "disabled")
             },
             pending=len(await queue.pending()) if operator.may("approvals.decide") else 0,
-            rejected=latest if latest.status == "rejected" else None,
+            rejected=next((one for one in latest if one.status == "rejected"), None),
+            refused=rows.known if rows and operator.may("audit.read") else [],
             servers=len(found),
             sandboxes=len(sandboxes.all),
             policy=revisions.policy,

@@ -41,6 +41,7 @@ def install_console(app: FastAPI, services: Services, identities: Identities) ->
         revisions,
         gate.approvals,
         services.database,
+        services.rows,
     )
     servers.add_pages(
         pages, registry, parts.statuses, parts.refresher, parts.credentials, parts.oauth, revisions

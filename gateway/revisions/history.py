@@ -5,19 +5,21 @@ from dataclasses import dataclass
 from typing import Literal
 
 import msgspec
-from sqlalchemy import Connection, insert, select
+from sqlalchemy import Connection, select
 
 from gateway import clock
 from gateway.errors import InvalidInput, NotFound, Unavailable
 from gateway.policy.compile.findings import Finding
 from gateway.protocol import decode, encode
 from gateway.revisions import folder
+from gateway.store.authentication import authenticator_of
 from gateway.store.snapshot import next_generation
 from gateway.store.tables import policy_events, policy_revisions
 
 Status = Literal["applied", "rolled_back", "rejected"]
 _MIN_PREFIX = 4
 _event = policy_events.c
+_id = policy_revisions.c.id
 
 
 @dataclass(frozen=True)
@@ -32,8 +34,9 @@ class Event:
 
 
 def events(connection: Connection, limit: int) -> list[Event]:
-    """The newest first."""
-    rows = connection.execute(select(policy_events).order_by(_event.stamp.desc()).limit(limit))
+    """The newest first, less any that fail authentication."""
+    newest = connection.execute(select(policy_events).order_by(_event.stamp.desc()).limit(limit))
+    rows = authenticator_of(connection).accepted(connection, policy_events, newest.all())
     return [
         Event(
             row.revision,
@@ -47,18 +50,14 @@ def events(connection: Connection, limit: int) -> list[Event]:
 
 
 def active_revision(connection: Connection) -> str | None:
-    newest = (
-        select(_event.revision).where(_event.status != "rejected").order_by(_event.stamp.desc())
-    )
-    revision: str | None = connection.scalar(newest.limit(1))
-    return revision
+    return authenticator_of(connection).manifest(connection).revision
 
 
 def full_id(connection: Connection, start: str) -> str:
     """The id of the one stored revision that starts with this prefix."""
     prefix, found = start.strip().lower(), []
     if len(prefix) >= _MIN_PREFIX and prefix.isalnum():
-        query = select(policy_revisions.c.id).where(policy_revisions.c.id.startswith(prefix))
+        query = select(_id).where(_id.startswith(prefix))
         found = list(connection.scalars(query.limit(2)))
     if not found:
         advice = "`cedargate policy history` lists them"
@@ -69,20 +68,27 @@ def full_id(connection: Connection, start: str) -> str:
 
 
 def stored_files(connection: Connection, revision: str) -> dict[str, str]:
-    query = select(policy_revisions.c.files).where(policy_revisions.c.id == revision)
-    if (stored := connection.scalar(query)) is None:
+    authenticator = authenticator_of(connection)
+    for row in authenticator.select(connection, policy_revisions, _id == revision):
+        files: dict[str, str] = decode(row.files)
+        if folder.revision_id(files) == revision:
+            return files
+    if connection.scalar(select(_id).where(_id == revision)) is None:
         raise NotFound(f'there is no revision "{revision}"')
-    files: dict[str, str] = decode(stored)
-    if folder.revision_id(files) != revision:
-        raise Unavailable(f"the stored files of revision {revision} were changed")
-    return files
+    raise Unavailable(f"the stored files of revision {revision} were changed")
+
+
+def has_files(connection: Connection, revision: str) -> bool:
+    """Whether a revision that was in force is still stored as it was. If not, that is reported."""
+    authenticator = authenticator_of(connection)
+    if not (found := authenticator.select(connection, policy_revisions, _id == revision)):
+        authenticator.refuse(policy_revisions, revision, "missing")
+    return bool(found)
 
 
 def store_files(connection: Connection, revision: str, files: Mapping[str, str]) -> None:
-    known = select(policy_revisions.c.id).where(policy_revisions.c.id == revision)
-    if connection.scalar(known) is None:
-        row = {"id": revision, "files": encode(files).decode()}
-        connection.execute(insert(policy_revisions).values(row))
+    row = {"id": revision, "files": encode(files).decode()}
+    authenticator_of(connection).put(connection, policy_revisions, row)
 
 
 def add_event(
@@ -92,12 +98,16 @@ def add_event(
     username: str,
     findings: Sequence[Finding] = (),
 ) -> None:
-    event = insert(policy_events).values(
-        stamp=next_generation(connection),
-        revision=revision,
-        status=status,
-        timestamp=clock.timestamp(),
-        username=username,
-        findings=encode(findings).decode(),
-    )
-    connection.execute(event)
+    event = {
+        "stamp": next_generation(connection),
+        "revision": revision,
+        "status": status,
+        "timestamp": clock.timestamp(),
+        "username": username,
+        "findings": encode(findings).decode(),
+    }
+    authenticator = authenticator_of(connection)
+    authenticator.put(connection, policy_events, event)
+    if status != "rejected":
+        with authenticator.changing_manifest(connection) as manifest:
+            manifest.revision = revision

@@ -68,7 +68,7 @@ class Revisions:
     @property
     def policy(self) -> Policy:
         if self._policy is None:
-            raise Unavailable("no policy is in force")
+            raise Unavailable("no policy is in force; run `cedargate policy apply`")
         return self._policy
 
     @property
@@ -163,11 +163,14 @@ class Revisions:
         await self._log.change(store)
 
     def load(self, connection: Connection) -> Callable[[], None]:
+        history.events(connection, 1)  # Reports an event that was added to choose a revision.
         revision = active_revision(connection)
         if revision is None or (self._policy and self._policy.revision == revision):
             return lambda: None
         policy = self._candidate
-        if policy is None or policy.revision != revision:
+        if not history.has_files(connection, revision):
+            policy = None  # Calls are refused, and operators can still apply a policy.
+        elif policy is None or policy.revision != revision:
             policy = _compiled(revision, stored_files(connection, revision), self._loading)
 
         def swap() -> None:
@@ -194,7 +197,9 @@ class Revisions:
                 raise Conflict(problem, field="revision")
             # After a rejection, record even the revision in force, to show the error is fixed.
             is_unchanged = (
-                previous == revision and history.events(connection, 1)[0].status != "rejected"
+                previous == revision
+                and history.has_files(connection, revision)
+                and all(last.status != "rejected" for last in history.events(connection, 1))
             )
             if is_unchanged or (previous and first):
                 return []

@@ -7,9 +7,10 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 
 import msgspec
-from sqlalchemy import Connection, delete, insert, select
+from sqlalchemy import Connection
 
 from gateway.registry.server import Server
+from gateway.store.authentication import authenticator_of
 from gateway.store.database import Database
 from gateway.store.tables import exposed_names
 
@@ -83,8 +84,8 @@ class Names:
         this_sandbox = exposed_names.c.sandbox_id == sandbox_id
 
         def compute(connection: Connection) -> tuple[Given, bool]:
-            body = connection.scalar(select(exposed_names.c.body).where(this_sandbox))
-            stored = msgspec.json.decode(body or "{}", type=Given)
+            rows = authenticator_of(connection).select(connection, exposed_names, this_sandbox)
+            stored = msgspec.json.decode(rows[0].body, type=Given) if rows else {}
             given = {
                 kind: extended(stored.get(kind, {}), owners, partial(_is_built_in, kind, reserved))
                 for kind, owners in wanted.items()
@@ -93,9 +94,8 @@ class Names:
 
         def store(connection: Connection) -> Given:
             given, _ = compute(connection)
-            connection.execute(delete(exposed_names).where(this_sandbox))
-            body = msgspec.json.encode(given).decode()
-            connection.execute(insert(exposed_names).values(sandbox_id=sandbox_id, body=body))
+            row = {"sandbox_id": sandbox_id, "body": msgspec.json.encode(given).decode()}
+            authenticator_of(connection).put(connection, exposed_names, row)
             return given
 
         given, is_new = await self._database.read(compute)

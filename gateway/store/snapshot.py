@@ -5,20 +5,28 @@ import logging
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from typing import Protocol
 
-from sqlalchemy import Connection, select, update
+from sqlalchemy import Connection, func, select, update
 
 from gateway.errors import GatewayError, Unavailable
+from gateway.store.authentication import authenticator_of
 from gateway.store.database import Database
 from gateway.store.driver import announce_change
-from gateway.store.tables import generation
+from gateway.store.tables import audit_head, generation, manifest
 
 logger = logging.getLogger(__name__)
 
 _SILENCE_ALLOWED_SECONDS = 2  # On top of the database's own timeout.
 _LOOK_SECONDS = 1
 _PAUSE_SECONDS = 0.02
+# Someone who can write to the database could hold the generation back, to hide a change.
+_VERSIONS = select(
+    generation.c.value,
+    select(func.max(manifest.c.version)).scalar_subquery(),
+    select(func.max(audit_head.c.manifest_version)).scalar_subquery(),
+)
 
 
 class Follower(Protocol):
@@ -36,10 +44,11 @@ def next_generation(connection: Connection) -> int:
 
 
 class Snapshot:
-    """Reloads every follower when the database's generation number rises."""
+    """Reloads every follower when the database's generation number rises, or a row is refused."""
 
     def __init__(self, database: Database) -> None:
         self.generation = -1
+        self._loaded: tuple[int, ...] = ()  # All that `_load` compares, with the generation first.
         self._database = database
         self._followers: list[Follower] = []
         self._listeners: list[Callable[[], None]] = []
@@ -81,18 +90,20 @@ class Snapshot:
         async with self._refreshing:
             self._asked_at = time.monotonic()
             try:
-                latest, swaps = await self._database.read(self._load)
+                # Taken before the transaction begins, which must then see at least that version.
+                known = authenticator_of(self._database.backend.engine).latest_version
+                latest, swaps = await self._database.read(partial(self._load, known))
             except Exception as error:
                 self._problem = error.message if isinstance(error, GatewayError) else "see its log"
                 raise
             finally:
                 self._asked_at, self.is_behind = None, False
             self._problem = None
-            if latest == self.generation:
+            if latest == self._loaded:
                 return
             for swap in swaps:  # No await here, so a call sees all of a change or none of it.
                 swap()
-            self.generation = latest
+            self.generation, self._loaded = latest[0], latest
             for listener in self._listeners:
                 listener()
 
@@ -130,13 +141,18 @@ class Snapshot:
             if not was_current:
                 logger.info("the database answers again")
 
-    def _load(self, connection: Connection) -> tuple[int, list[Callable[[], None]]]:
-        latest = int(connection.scalars(select(generation.c.value)).one())
+    def _load(
+        self, known_version: int, connection: Connection
+    ) -> tuple[tuple[int, ...], list[Callable[[], None]]]:
+        authenticator = authenticator_of(connection)
+        latest = (*connection.execute(_VERSIONS).one(), authenticator.refusals)
         self._asked_at = None
-        if latest == self.generation:
+        if latest == self._loaded and (latest[1] or 0) >= known_version:
             return latest, []
         self.is_behind = True
-        return latest, [follower.load(connection) for follower in self._followers]
+        with authenticator.holding_manifest(connection, known_version) as current:
+            authenticator.note_committed(current.version)
+            return latest, [follower.load(connection) for follower in self._followers]
 
 
 def _not_current(problem: str) -> Unavailable:

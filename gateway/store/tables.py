@@ -3,7 +3,7 @@
 import sqlalchemy
 from sqlalchemy import BigInteger, Column, Computed, Index, Integer, MetaData, Table
 
-SCHEMA_REVISION = "0002"
+SCHEMA_REVISION = "0003"
 
 metadata = MetaData()
 
@@ -14,6 +14,11 @@ Text = sqlalchemy.Text().with_variant(sqlalchemy.Text(collation="C"), "postgresq
 Counter = BigInteger().with_variant(Integer, "sqlite")
 
 
+def _mac() -> Column[str]:
+    """Shows that the gateway wrote the row. See authentication.py."""
+    return Column("mac", Text, nullable=False, server_default="")
+
+
 def _documents(name: str) -> Table:
     """Named JSON documents. `stamp` is the generation that last wrote the row."""
     return Table(
@@ -22,6 +27,7 @@ def _documents(name: str) -> Table:
         Column("name", Text, primary_key=True),
         Column("stamp", BigInteger, nullable=False),
         Column("body", Text, nullable=False),
+        _mac(),
     )
 
 
@@ -29,6 +35,16 @@ servers = _documents("servers")
 sandboxes = _documents("sandboxes")
 operators = _documents("operators")
 secrets = _documents("secrets")
+DOCUMENTS = (servers, sandboxes, operators, secrets)
+
+# One row, which says which other rows are current. See authentication.py.
+manifest = Table(
+    "manifest",
+    metadata,
+    Column("version", BigInteger, nullable=False),
+    Column("body", Text, nullable=False),
+    _mac(),
+)
 
 generation = Table("generation", metadata, Column("value", BigInteger, nullable=False))
 
@@ -37,6 +53,7 @@ policy_revisions = Table(
     metadata,
     Column("id", Text, primary_key=True),
     Column("files", Text, nullable=False),
+    _mac(),
 )
 
 policy_events = Table(
@@ -48,6 +65,7 @@ policy_events = Table(
     Column("findings", Text, nullable=False),
     Column("timestamp", Text, nullable=False),
     Column("username", Text, nullable=False),
+    _mac(),
 )
 
 exposed_names = Table(
@@ -55,6 +73,7 @@ exposed_names = Table(
     metadata,
     Column("sandbox_id", Text, primary_key=True),
     Column("body", Text, nullable=False),
+    _mac(),
 )
 
 ended_sessions = Table(
@@ -73,6 +92,7 @@ approvals = Table(
     Column("state", Text, nullable=False),
     Column("expires_at", Text, nullable=False),
     Column("sealed", Text, nullable=False),
+    _mac(),
     Index("approvals_by_binding", "binding"),
 )
 
@@ -93,6 +113,7 @@ tracker_tallies = Table(
     Column("window_ms", BigInteger),
     Column("sweep_at", BigInteger),  # When its oldest calls leave the window.
     Column("buckets", Text, nullable=False),
+    _mac(),
 )
 
 # The different values of a tally, each with the start of the bucket that saw it last.
@@ -103,6 +124,7 @@ tracker_values = Table(
     Column("owner", Text, primary_key=True),
     Column("digest", Text, primary_key=True),
     Column("bucket", BigInteger, nullable=False),
+    _mac(),
     sqlite_with_rowid=False,
 )
 
@@ -115,6 +137,17 @@ audit_head = Table(
     Column("pruned_seq", BigInteger, nullable=False),
     Column("public_keys", Text, nullable=False),
     Column("mac", Text, nullable=False),
+    Column("manifest_version", BigInteger, nullable=False, server_default="0"),
+)
+
+AUTHENTICATED = (
+    *DOCUMENTS,
+    policy_revisions,
+    policy_events,
+    exposed_names,
+    approvals,
+    tracker_tallies,
+    tracker_values,
 )
 
 # `line` is the record itself. The other columns are derived from it, for searching.

@@ -12,7 +12,7 @@ from gateway.gate.methods import METHODS
 from tests.audit.support import ROOT
 from tests.gate.support import CAPABLE, ROOTS, SAMPLE
 from tests.harness.client import http_client
-from tests.harness.databases import locked
+from tests.harness.databases import locked, sql
 from tests.harness.gateway import ALLOW_ALL
 from tests.harness.scripted import tool
 from tests.harness.support import wait_for
@@ -93,6 +93,8 @@ def act_as_an_operator(gateway, name):
     gateway.api("DELETE", "/tokens/ann")
     gateway.api("POST", "/trackers/calls/reset", {"all": True, "reason": "a new quarter"})
     gateway.admin.post("/backup")
+    sql(gateway.database, "INSERT INTO servers (name, stamp, body) VALUES ('forged', 1, '{}')")
+    gateway.api("POST", "/database/repair")
 
 
 @pytest.fixture(scope="module")

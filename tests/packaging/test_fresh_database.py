@@ -12,7 +12,8 @@ from gateway.store.schema import upgrade
 def contents(path):
     """Every statement that would rebuild it: tables, constraints, indexes and rows."""
     with closing(sqlite3.connect(path)) as database:
-        return sorted(database.iterdump())
+        # SQLite puts an added column on the line of the one before it.
+        return sorted(" ".join(statement.split()) for statement in database.iterdump())
 
 
 def test_a_new_database_equals_a_migrated_one(tmp_path):

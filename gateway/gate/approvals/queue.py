@@ -7,7 +7,7 @@ from datetime import timedelta
 from functools import partial
 from typing import Literal
 
-from sqlalchemy import ColumnElement, Connection, delete, func, insert, select, update
+from sqlalchemy import ColumnElement, Connection, delete, func, select
 
 from gateway import clock
 from gateway.audit import records
@@ -17,6 +17,7 @@ from gateway.errors import Conflict, Forbidden, NotFound
 from gateway.keys import Keys
 from gateway.protocol import Json, decode, encode
 from gateway.settings import Settings
+from gateway.store.authentication import authenticator_of
 from gateway.store.database import Database
 from gateway.store.tables import approvals
 
@@ -101,7 +102,7 @@ class ApprovalQueue:
         connection.execute(delete(approvals).where(_column.expires_at <= clock.timestamp()))
         stored = self._for_call(connection, new.binding)
         if stored and not stored.answers(new.rules or [new.rule]):  # Now other rules ask too.
-            connection.execute(delete(approvals).where(_column.id == stored.id))
+            authenticator_of(connection).delete(connection, approvals, stored.id)
             stored = None
         return entry | {"approval": (stored or self._insert(connection, new)).in_record()}
 
@@ -128,9 +129,8 @@ class ApprovalQueue:
                 decided_by=username,
                 expires_at=self.deadline(),
             )
-            connection.execute(
-                update(approvals).where(_column.id == approval.id).values(self._row(approval))
-            )
+            self._forget_deleted(connection)
+            authenticator_of(connection).put(connection, approvals, self._row(approval))
             decided.append(approval)
             return [_decision_record(approval, username)]
 
@@ -139,17 +139,27 @@ class ApprovalQueue:
 
     async def use(self, approval: Approval) -> bool:
         """Use up an approval. True for exactly one caller, however many race for it."""
-        mine = (_column.id == approval.id) & (_column.state == "approved")
-        return await self._database.write(
-            lambda connection: connection.execute(delete(approvals).where(mine)).rowcount == 1
-        )
+        was_approved = False
+
+        def remove(connection: Connection) -> list[Record]:
+            nonlocal was_approved
+            if self._has_state(connection, approval, "approved"):
+                was_approved = authenticator_of(connection).delete(
+                    connection, approvals, approval.id
+                )
+            return []
+
+        await self._log.change(remove)  # As a change, so that the row cannot be put back.
+        return was_approved
 
     async def withdraw(self, approval: Approval) -> None:
         """Remove it once the client has answered, or an operator's yes would run it again."""
-        mine = (_column.id == approval.id) & (_column.state != "denied")
-        await self._database.write(
-            lambda connection: connection.execute(delete(approvals).where(mine)).rowcount
-        )
+
+        def remove(connection: Connection) -> None:
+            if not self._has_state(connection, approval, "denied"):
+                authenticator_of(connection).delete(connection, approvals, approval.id)
+
+        await self._database.write(remove)
 
     def forget_sandbox(self, connection: Connection, sandbox_id: str) -> None:
         connection.execute(delete(approvals).where(_column.sandbox_id == sandbox_id))
@@ -159,17 +169,27 @@ class ApprovalQueue:
         waiting = waiting.filter_by(sandbox_id=approval.sandbox_id, state="pending")
         if (connection.scalar(waiting) or 0) >= self._settings.max_pending_approvals:
             raise self._settings.exceeded("max_pending_approvals", "too many approvals are pending")
-        connection.execute(insert(approvals).values(self._row(approval)))
+        authenticator_of(connection).put(connection, approvals, self._row(approval))
         return approval
 
+    def _has_state(self, connection: Connection, approval: Approval, state: str) -> bool:
+        return any(one.state == state for one in self._live(connection, _column.id == approval.id))
+
+    def _forget_deleted(self, connection: Connection) -> None:
+        """Take the approvals that lapsed unused, or lost their sandbox, out of the manifest."""
+        stored = set(connection.scalars(select(_column.id)))
+        with authenticator_of(connection).changing_manifest(connection) as manifest:
+            for approval_id in manifest.of(approvals).keys() - stored:
+                manifest.discard(approvals, approval_id)
+
     def _row(self, approval: Approval) -> Json:
-        # Sealed, since it holds the arguments, and so that editing the row approves nothing.
+        # Sealed, since it holds the arguments.
         sealed = self._keys.state.seal(encode(asdict(approval)), f"approval\n{approval.id}")
         searched = ("id", "binding", "sandbox_id", "state", "expires_at")
         return {name: getattr(approval, name) for name in searched} | {"sealed": sealed}
 
     def _live(self, connection: Connection, condition: ColumnElement[bool]) -> Iterator[Approval]:
-        for row in connection.execute(select(_column.id, _column.sealed).where(condition)):
+        for row in authenticator_of(connection).select(connection, approvals, condition):
             if plain := self._keys.state.open(row.sealed, f"approval\n{row.id}"):
                 approval = Approval(**decode(plain))
                 if approval.expires_at > clock.timestamp():
