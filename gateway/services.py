@@ -60,10 +60,10 @@ class Services:
             reserve_bytes=settings.disk_reserve_bytes,
         )
         self.keys = _keys_for(self.database, settings)
-        authenticator = Authenticator(self.keys)
+        self.chain = Chain(self.keys)
+        authenticator = Authenticator(self.keys, self.chain)
         authenticator.attach(self.database.backend.engine)
         self.snapshot = Snapshot(self.database)
-        self.chain = Chain(self.keys)
         self.log = AuditLog(self.database, self.chain, self.snapshot, self.telemetry.metrics)
         self.analyses = ChildPool.for_analysis(settings)
         self.log_integrity = LogIntegrity(self.log, self.database, self.chain, self.analyses)

@@ -48,12 +48,12 @@ class Head:
     hash: str
     pruned_seq: int  # The last record that has been archived, or 0.
     public_keys: str  # `signers` as it is stored. Only a checkpoint needs it parsed.
-    manifest_version: int = 0  # After the last change that the log records.
+    manifest_mac: str = ""  # Of the manifest in force. See store/authentication.py.
 
     @classmethod
     def of_row(cls, row: Sequence[Any]) -> "Head":
-        log_id, seq, last_hash, pruned_seq, public_keys, _mac, manifest_version = row
-        return cls(log_id, seq, last_hash, pruned_seq, public_keys, manifest_version)
+        log_id, seq, last_hash, pruned_seq, public_keys, _mac, manifest_mac = row
+        return cls(log_id, seq, last_hash, pruned_seq, public_keys, manifest_mac)
 
     @property
     def signers(self) -> list[Signer]:
@@ -186,10 +186,10 @@ class Chain:
         return vars(head) | {"mac": self._mac(head)}
 
     def _mac(self, head: Head) -> str:
-        *fields, version = vars(head).values()
-        if version == 0:  # As earlier releases wrote it.
+        *fields, manifest_mac = vars(head).values()
+        if manifest_mac == "":  # As earlier releases wrote it.
             return self._keys.head_mac(*fields)
-        return self._keys.row_mac(audit_head.name, *fields, version)
+        return self._keys.row_mac(audit_head.name, *fields, manifest_mac)
 
 
 def _unused_key(keys: dict[str, Ed25519PrivateKey], head: Head) -> Ed25519PrivateKey | None:

@@ -98,9 +98,8 @@ class AuditLog:
         def write(connection: Connection) -> tuple[Sequence[Record], int]:
             # Locking the head first also makes changes take turns, across processes.
             head = self._chain.head(connection, lock=True)
-            with authenticator.changing_manifest(connection, head.manifest_version) as manifest:
+            with authenticator.changing_manifest(connection, head) as manifest:
                 entries = change(connection)
-            head.manifest_version = manifest.version
             self._chain.append(connection, head, entries)
             return entries, manifest.version
 
@@ -289,10 +288,10 @@ class Batches:
         entries, began = batch.entries(), time.monotonic()
 
         def append(connection: Connection) -> None:
-            head = self._chain.head(connection, lock=True)
             for write, items in batch.groups.items():
                 entries.extend(write(connection, items))
-            self._chain.append(connection, head, entries)
+            # Read only now, since a write that changes the manifest changes the head.
+            self._chain.append(connection, self._chain.head(connection, lock=True), entries)
 
         writing = self._database.submit_short(append)
         deadline = writing.get_loop().call_later(self._database.patience, self._give_up, batch)

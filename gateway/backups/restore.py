@@ -100,7 +100,7 @@ def _fill(connection: Connection, values: Iterator[Any], keys: Keys) -> Restored
         RowUpgrade(keys, chain).trust_restored(connection)
     chain.checkpoint(connection, chain.head(connection, lock=True))
     keyring = Keyring(keys.folder / "master.key")
-    secrets = Authenticator(keys).select(connection, tables.secrets)
+    secrets = Authenticator(keys, chain).select(connection, tables.secrets)
     lost = sum(not keyring.find(decode(row.body)["key_id"]) for row in secrets)
     return Restored(heading["created_at"], heading["last_seq"], lost)
 

@@ -16,6 +16,7 @@ from gateway.audit import records
 from gateway.audit.log import AuditLog
 from gateway.audit.records import Record
 from gateway.errors import Unavailable
+from gateway.reporting.threads import read_apart
 from gateway.revisions.service import SYSTEM_USER
 from gateway.store import tables
 from gateway.store.authentication import Authenticator, RefusedRow, has_key_of, key_of
@@ -53,17 +54,20 @@ class RowChecks:
 
     async def check(self) -> list[RefusedRow]:
         """Check every row."""
-        found = await self._database.read(partial(self._find, tables.AUTHENTICATED))
+        found = await read_apart(self._database, partial(self._find, tables.AUTHENTICATED))
         self.report()
         await self._snapshot.refresh()
         return _shown(found)
 
     async def repair(self, username: str) -> list[RefusedRow]:
         """Delete every refused row, and forget the missing ones. No row is ever trusted."""
+        # This puts each refusal in the log before the repair. And calls wait for the repair, so
+        # it reads only these tables.
+        affected = {tables.metadata.tables[row.table] for row in await self.check()}
         found: list[RefusedRow] = []
 
         def remove(connection: Connection) -> list[Record]:
-            found.extend(self._find(tables.AUTHENTICATED, connection, and_delete=True))
+            found.extend(self._find(affected, connection, and_delete=True))
             if not found:
                 return []
             with self._authenticator.changing_manifest(connection) as manifest:
@@ -73,7 +77,6 @@ class RowChecks:
             next_generation(connection)
             return _records("deleted", username, found)
 
-        await self.check()  # So that the log has each refusal before the repair.
         await self._log.change(remove)
         return _shown(found)
 

@@ -7,11 +7,12 @@ written, or says that it was done, it takes an operator's word.
 
 import hashlib
 from contextlib import suppress
+from functools import partial
 
 from sqlalchemy import Connection, Table, bindparam, select, update
 
 from gateway.audit import records
-from gateway.audit.chain import Chain, HeadTampered
+from gateway.audit.chain import Chain, Head, HeadTampered
 from gateway.errors import Unavailable
 from gateway.home import read_or_create, write_private
 from gateway.keys import Keys
@@ -39,7 +40,7 @@ class RowUpgrade:
     def __init__(self, keys: Keys, chain: Chain) -> None:
         self._keys = keys
         self._chain = chain
-        self._authenticator = Authenticator(keys)
+        self._authenticator = Authenticator(keys, chain)
         self._marker = keys.folder / MARKER_FILE
 
     async def ensure(self, database: Database, confirmation: str | None) -> None:
@@ -47,21 +48,21 @@ class RowUpgrade:
         try:
             await database.read(self._authenticator.manifest)
         except ManifestRefused:
-            if problem := await database.write(lambda c: self._attempt(c, confirmation)):
+            if problem := await database.migrate(partial(self._attempt, confirmation)):
                 raise Unavailable(problem) from None
         self.mark_done()
 
     def trust_restored(self, connection: Connection) -> None:
         """For the rows of an earlier release's backup, whose seal vouches for them."""
-        rows = self._read(connection)
-        self._trust(connection, rows, self._write_macs(connection, rows), "backup")
+        head, rows = self._chain.head(connection, lock=True), self._read(connection)
+        self._trust(connection, head, rows, self._write_macs(connection, rows), "backup")
 
     def mark_done(self) -> None:
         with suppress(OSError):  # With read-only keys, nothing is trusted without confirmation.
             if not self._marker.exists() or self._marker.read_bytes() != _DONE:
                 write_private(self._marker, _DONE)
 
-    def _attempt(self, connection: Connection, confirmation: str | None) -> str | None:
+    def _attempt(self, confirmation: str | None, connection: Connection) -> str | None:
         """Gives the reason for a refusal. Raising it would roll its record back."""
         try:
             self._authenticator.manifest(connection)
@@ -69,11 +70,6 @@ class RowUpgrade:
             refusal = error
         else:
             return None  # Another replica was first.
-        rows = self._read(connection)
-        logged = list(connection.scalars(select(tables.audit_head.c.manifest_version)))
-        if not any(rows.values()) and not any(logged):
-            self._authenticator.save_manifest(connection, Manifest())
-            return None
         try:
             head = self._chain.head(connection, lock=True)
         except HeadTampered:
@@ -82,18 +78,27 @@ class RowUpgrade:
                 f"keys in {self._keys.folder} are not its keys, or it was changed outside the "
                 "gateway. Use its own keys, or restore a backup"
             )
+        rows, had_macs = self._read(connection), bool(head.manifest_mac)
+        if not had_macs and not any(rows.values()):  # A new database.
+            self._authenticator.save_manifest(connection, Manifest(), head)
+            self._chain.append(connection, head, [])
+            return None
 
-        code = self._code(rows, head.manifest_version)
+        code = self._code(rows, head)
         is_confirmed = (confirmation or "").strip() == code
-        if not (is_confirmed or (head.manifest_version == 0 and self._is_first_time(code))):
+        if not is_confirmed and (had_macs or not self._is_first_time(code)):
             refused = [RefusedRow(str(tables.manifest.name), "", refusal.reason)]
             self._chain.append(connection, head, refusal_records(refused))
-            return _advice(refusal, code)
-        if refusal.reason == "replayed":  # Rows that it does not list stay refused.
-            manifest, rows = self._authenticator.stored_manifest(connection), {}
-        else:
+            return _advice(refusal, code, had_macs)
+        if not had_macs:
             manifest = self._write_macs(connection, rows)
-        self._trust(connection, rows, manifest, "confirmation" if is_confirmed else "upgrade")
+        elif refusal.reason == "replayed":  # Rows that it does not list stay refused.
+            manifest, rows = self._authenticator.stored_manifest(connection)[0], {}
+        else:  # Or deleting the manifest would be a way to have forged rows trusted.
+            is_genuine = self._authenticator.is_genuine
+            rows = {table: [row for row in rows[table] if is_genuine(table, row)] for table in rows}
+            manifest = manifest_of(rows)
+        self._trust(connection, head, rows, manifest, "confirmation" if is_confirmed else "upgrade")
         return None
 
     def _is_first_time(self, code: str) -> bool:
@@ -104,32 +109,33 @@ class RowUpgrade:
             return False
 
     def _read(self, connection: Connection) -> _Rows:
-        """Each row with the MAC that it would get. Read once, so that none can change unseen."""
+        """Read once, so that no row can change between the code and its MAC."""
         rows = {}
         for table in tables.AUTHENTICATED:
             stored = connection.execute(select(table).order_by(*table.primary_key)).mappings()
-            rows[table] = [{**row, "mac": self._authenticator.mac(table, row)} for row in stored]
+            rows[table] = [dict(row) for row in stored]
         return rows
 
-    def _code(self, rows: _Rows, logged_version: int) -> str:
+    def _code(self, rows: _Rows, head: Head) -> str:
         """Stands for exactly these rows, so a confirmation that is left set admits no others."""
-        macs = "".join(row["mac"] for of_table in rows.values() for row in of_table)
+        macs = "".join(self._authenticator.mac(table, row) for table in rows for row in rows[table])
         digest = hashlib.sha256(macs.encode()).digest()
-        return self._keys.row_mac("confirmation", logged_version, digest)[:20]
+        return self._keys.row_mac("confirmation", head.manifest_mac, digest)[:20]
 
     def _write_macs(self, connection: Connection, rows: _Rows) -> Manifest:
         for table, of_table in rows.items():
+            for row in of_table:
+                row["mac"] = self._authenticator.mac(table, row)
             same_key = (column == bindparam(f"_{column.name}") for column in table.primary_key)
             statement = update(table).where(*same_key).values(mac=bindparam("_mac"))
             if values := [{f"_{name}": one for name, one in row.items()} for row in of_table]:
                 connection.execute(statement, values)
         return manifest_of(rows)
 
-    def _trust(self, connection: Connection, rows: _Rows, manifest: Manifest, cause: str) -> None:
-        head = self._chain.head(connection, lock=True)
-        manifest.version = head.manifest_version
-        self._authenticator.save_manifest(connection, manifest)
-        head.manifest_version = manifest.version
+    def _trust(
+        self, connection: Connection, head: Head, rows: _Rows, manifest: Manifest, cause: str
+    ) -> None:
+        self._authenticator.save_manifest(connection, manifest, head)
         counts = {str(table.name): len(of_table) for table, of_table in rows.items() if of_table}
         entry = records.management(
             "row_change", SYSTEM_USER, "database", change="trusted", cause=cause, rows=counts
@@ -137,16 +143,15 @@ class RowUpgrade:
         self._chain.append(connection, head, [entry])
 
 
-def _advice(refusal: ManifestRefused, code: str) -> str:
+def _advice(refusal: ManifestRefused, code: str, had_macs: bool) -> str:
     start = f"start once with CEDARGATE_TRUST_ROWS={code}"
-    if refusal.reason == "replayed":
+    if had_macs:
         return (
-            f"{refusal.message}. Restore a backup. To go on with the earlier state, in which "
-            f"revoked tokens may work again, {start}"
+            f"{refusal.message}. Restore a backup. Or {start}, to go on with the rows that the "
+            "gateway wrote at any time; revoked tokens and an earlier policy may then be in force"
         )
     return (
-        f"the database's manifest is {refusal.reason}, so its rows cannot be authenticated. If you "
-        f"are upgrading from database format 0001 or 0002 right now, {start}, which trusts every "
-        "row as it is. If not, do not: the database was changed or put back outside the gateway, "
-        "so restore a backup"
+        "the database's rows have no MACs. If you are upgrading from database format 0001 or 0002 "
+        f"right now, {start}, which trusts every row as it is. If not, do not: an earlier "
+        "database was put back, perhaps with changes, so restore a backup"
     )

@@ -2,15 +2,15 @@
 
 A row's MAC covers its table and its stored values, so it cannot be edited, invented or moved. A
 MAC does not expire, though. So one more row, the manifest, lists the MACs that are current, and
-names the revision in force. The audit log's head has the manifest's version, so an earlier manifest
-cannot be put back without cutting off the log.
+names the revision in force. The audit log's head holds the manifest's MAC, so no other manifest can
+be put in its place without cutting off the log.
 """
 
 import hmac
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, Protocol
 
 import msgspec
 from sqlalchemy import ColumnElement, Connection, Engine, Row, Table, and_, delete, insert, select
@@ -24,10 +24,11 @@ Reason = Literal["forged", "replayed", "missing"]
 Values = Mapping[Any, Any]  # A row, by column name.
 
 _HELD = "manifest"  # The key in `Connection.info`.
+_LOGGED_MAC = select(tables.audit_head.c.manifest_mac)
 _NOT_COVERED = ("mac", "sweep_at")  # A wrong `sweep_at` only moves the upkeep of a tally.
 _MANIFEST_PROBLEMS = {
     "forged": "fails its integrity check",
-    "replayed": "is older than one that the gateway wrote",
+    "replayed": "is not the one that the gateway wrote last",
     "missing": "is missing",
 }
 
@@ -70,14 +71,29 @@ class RefusedRow:
     reason: Reason
 
 
+class LogHead(Protocol):
+    """The head of the audit log, which is a layer above this one."""
+
+    manifest_mac: str
+
+
+class LogChain(Protocol):
+    """Reads that head, checking its own MAC, and writes it."""
+
+    def head(self, connection: Connection, *, lock: bool) -> LogHead: ...
+
+    def append(self, connection: Connection, head: Any, entries: Iterable[Any]) -> None: ...
+
+
 class Authenticator:
     """Writes rows with their MACs, and checks the rows that are read. Any thread may use it."""
 
-    def __init__(self, keys: Keys) -> None:
+    def __init__(self, keys: Keys, chain: LogChain) -> None:
         self.refused: dict[tuple[str, str], RefusedRow] = {}  # By table and key.
         self.refusals = 0  # How many there have been.
         self.latest_version = 0  # Of the manifests that this process knows to be committed.
         self._keys = keys
+        self._chain = chain
         self._listeners: list[Callable[[RefusedRow], None]] = []
 
     def attach(self, engine: Engine) -> None:
@@ -92,6 +108,10 @@ class Authenticator:
         covered = (row[column.name] for column in table.c if column.name not in _NOT_COVERED)
         return self._keys.row_mac(table.name, *covered)
 
+    def is_genuine(self, table: Table, row: Values) -> bool:
+        """Whether the gateway wrote it, however long ago."""
+        return is_same_mac(row["mac"], self.mac(table, row))
+
     def put(self, connection: Connection, table: Table, row: Values) -> None:
         """Insert a row, or replace the one with its key."""
         row = {**row, "mac": self.mac(table, row)}
@@ -102,15 +122,13 @@ class Authenticator:
             with self.changing_manifest(connection) as manifest:
                 manifest.add(table, row)
 
-    def delete(self, connection: Connection, table: Table, key: str) -> bool:
-        """Delete a row so that it cannot be put back. Returns whether the manifest listed it."""
+    def delete(self, connection: Connection, table: Table, key: str) -> None:
+        """Delete a row so that it cannot be put back."""
         (key_column,) = table.primary_key
         connection.execute(delete(table).where(key_column == key))
         self.refused.pop((table.name, key), None)
         with self.changing_manifest(connection) as manifest:
-            was_listed = key in manifest.of(table)
             manifest.discard(table, key)
-        return was_listed
 
     def select(
         self, connection: Connection, table: Table, *conditions: ColumnElement[bool]
@@ -127,7 +145,7 @@ class Authenticator:
             values = row._asdict()
             reason: Reason | None = None
             key = key_of(table, values)
-            if not is_same_mac(row.mac, self.mac(table, values)):
+            if not self.is_genuine(table, values):
                 reason = "forged"
             elif _needs_listing(table, values):
                 current = self.manifest(connection).of(table) if current is None else current
@@ -157,16 +175,21 @@ class Authenticator:
                 self.refused.pop((one.table, one.key), None)
         return [one for one in of_table if one.key in keys]
 
-    def manifest(self, connection: Connection, at_least: int = 0) -> Manifest:
-        """Raises ManifestRefused, also if its version is below `at_least` or the log's."""
+    def manifest(
+        self, connection: Connection, at_least: int = 0, head: LogHead | None = None
+    ) -> Manifest:
+        """Raises ManifestRefused, also if its version is below `at_least`.
+
+        Without `head`, the log's head is taken as it is stored, so that a gateway whose log is
+        damaged can still be asked about it. Nothing can be written under such a head.
+        """
         held: Manifest | None = connection.info.get(_HELD)
         if held:
             return held
-        logged = connection.scalars(select(tables.audit_head.c.manifest_version))
-        at_least = max([at_least, *(one for one in logged if isinstance(one, int))])
         try:
-            manifest = self.stored_manifest(connection)
-            if manifest.version < at_least:
+            manifest, mac = self.stored_manifest(connection)
+            logged = [head.manifest_mac] if head else connection.scalars(_LOGGED_MAC).all()
+            if manifest.version < at_least or any(one != mac for one in logged):
                 raise ManifestRefused("replayed")
         except ManifestRefused as refusal:
             self.refuse(tables.manifest, "", refusal.reason)
@@ -174,43 +197,55 @@ class Authenticator:
         self.refused.pop((tables.manifest.name, ""), None)
         return manifest
 
-    def stored_manifest(self, connection: Connection) -> Manifest:
-        """One that the gateway wrote, however long ago. Raises ManifestRefused."""
+    def stored_manifest(self, connection: Connection) -> tuple[Manifest, str]:
+        """One that the gateway wrote, however long ago, and its MAC. Raises ManifestRefused."""
         rows = connection.execute(select(tables.manifest)).mappings().all()
-        if len(rows) != 1 or not is_same_mac(rows[0]["mac"], self.mac(tables.manifest, rows[0])):
+        if len(rows) != 1 or not self.is_genuine(tables.manifest, rows[0]):
             raise ManifestRefused("forged" if rows else "missing")
-        return msgspec.json.decode(rows[0]["body"], type=Manifest)
+        return msgspec.json.decode(rows[0]["body"], type=Manifest), rows[0]["mac"]
 
-    def save_manifest(self, connection: Connection, manifest: Manifest) -> None:
+    def save_manifest(self, connection: Connection, manifest: Manifest, head: LogHead) -> None:
+        """The caller must write the head in the same transaction."""
         manifest.version += 1
         row = {"version": manifest.version, "body": msgspec.json.encode(manifest).decode()}
+        head.manifest_mac = self.mac(tables.manifest, row)
         connection.execute(delete(tables.manifest))
-        connection.execute(
-            insert(tables.manifest).values(**row, mac=self.mac(tables.manifest, row))
-        )
+        connection.execute(insert(tables.manifest).values(**row, mac=head.manifest_mac))
 
     @contextmanager
-    def holding_manifest(self, connection: Connection, at_least: int = 0) -> Iterator[Manifest]:
+    def holding_manifest(
+        self, connection: Connection, at_least: int = 0, head: LogHead | None = None
+    ) -> Iterator[Manifest]:
         """Reads the manifest once for the whole block."""
         info = connection.info
         if _HELD in info:
             yield info[_HELD]
             return
-        info[_HELD] = self.manifest(connection, at_least)
+        info[_HELD] = self.manifest(connection, at_least, head)
         try:
             yield info[_HELD]
         finally:
             del info[_HELD]
 
     @contextmanager
-    def changing_manifest(self, connection: Connection, at_least: int = 0) -> Iterator[Manifest]:
-        """The same in a writing transaction. The outermost block saves what has changed."""
-        is_outermost = _HELD not in connection.info
-        with self.holding_manifest(connection, max(at_least, self.latest_version)) as manifest:
-            before = msgspec.json.encode(manifest) if is_outermost else None
+    def changing_manifest(
+        self, connection: Connection, head: LogHead | None = None
+    ) -> Iterator[Manifest]:
+        """The same in a writing transaction. The outermost block saves what has changed.
+
+        A caller that passes the log's head writes it afterwards, together with its records.
+        """
+        if _HELD in connection.info:
+            yield connection.info[_HELD]
+            return
+        current = head or self._chain.head(connection, lock=True)
+        with self.holding_manifest(connection, self.latest_version, current) as manifest:
+            before = msgspec.json.encode(manifest)
             yield manifest
-            if is_outermost and msgspec.json.encode(manifest) != before:
-                self.save_manifest(connection, manifest)
+        if msgspec.json.encode(manifest) != before:
+            self.save_manifest(connection, manifest, current)
+            if head is None:
+                self._chain.append(connection, current, [])
 
     def note_committed(self, version: int) -> None:
         self.latest_version = max(self.latest_version, version)
@@ -232,12 +267,17 @@ class _WithoutKeys(Authenticator):
     ) -> list[Row[Any]]:
         return list(rows)
 
-    def manifest(self, connection: Connection, at_least: int = 0) -> Manifest:
+    def manifest(
+        self, connection: Connection, at_least: int = 0, head: LogHead | None = None
+    ) -> Manifest:
         named = (*tables.DOCUMENTS, tables.approvals, tables.policy_events)
         return manifest_of({one: connection.execute(select(one)).mappings().all() for one in named})
 
-    def save_manifest(self, connection: Connection, manifest: Manifest) -> None:
-        pass
+    @contextmanager
+    def changing_manifest(
+        self, connection: Connection, head: LogHead | None = None
+    ) -> Iterator[Manifest]:
+        yield Manifest()
 
 
 def authenticator_of(source: Connection | Engine) -> Authenticator:

@@ -102,6 +102,15 @@ class Database:
         """
         return await self._in_writer(self._write, work, may_use_reserve)
 
+    async def migrate(self, work: Callable[[Connection], T]) -> T:
+        """Like `write`, at a start. It waits for other processes' migrations, however slow."""
+
+        def run() -> T:
+            with self.backend.setting_up():
+                return self._write(work, may_use_reserve=True)
+
+        return await self._in_writer(run)
+
     def submit(self, work: Callable[[Connection], T]) -> asyncio.Future[T]:
         """Like `write`, but begun at once. Transactions run in the order of submission."""
         return self._in_writer(self._write, work)

@@ -6,7 +6,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from typing import Protocol
+from typing import Any, Protocol
 
 from sqlalchemy import Connection, func, select, update
 
@@ -25,7 +25,7 @@ _PAUSE_SECONDS = 0.02
 _VERSIONS = select(
     generation.c.value,
     select(func.max(manifest.c.version)).scalar_subquery(),
-    select(func.max(audit_head.c.manifest_version)).scalar_subquery(),
+    select(func.max(audit_head.c.manifest_mac)).scalar_subquery(),
 )
 
 
@@ -48,7 +48,7 @@ class Snapshot:
 
     def __init__(self, database: Database) -> None:
         self.generation = -1
-        self._loaded: tuple[int, ...] = ()  # All that `_load` compares, with the generation first.
+        self._loaded: tuple[Any, ...] = ()  # All that `_load` compares, with the generation first.
         self._database = database
         self._followers: list[Follower] = []
         self._listeners: list[Callable[[], None]] = []
@@ -143,7 +143,7 @@ class Snapshot:
 
     def _load(
         self, known_version: int, connection: Connection
-    ) -> tuple[tuple[int, ...], list[Callable[[], None]]]:
+    ) -> tuple[tuple[Any, ...], list[Callable[[], None]]]:
         authenticator = authenticator_of(connection)
         latest = (*connection.execute(_VERSIONS).one(), authenticator.refusals)
         self._asked_at = None

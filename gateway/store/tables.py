@@ -137,7 +137,7 @@ audit_head = Table(
     Column("pruned_seq", BigInteger, nullable=False),
     Column("public_keys", Text, nullable=False),
     Column("mac", Text, nullable=False),
-    Column("manifest_version", BigInteger, nullable=False, server_default="0"),
+    Column("manifest_mac", Text, nullable=False, server_default=""),
 )
 
 AUTHENTICATED = (

@@ -1,9 +1,16 @@
 """What someone can do who can write to the database, but has no keys."""
 
+import re
+from pathlib import Path
+
 from gateway.store import tables
 from tests.harness.client import http_client
 from tests.harness.databases import sql
 from tests.harness.support import wait_for
+from tests.released import stored
+
+DATA = Path(__file__).parents[1] / "released/ab610c3/data"
+AUDITOR = stored.read_facts(DATA)["operators"]["auditor"]
 
 
 def announce(gateway):
@@ -24,10 +31,10 @@ def saved(gateway, *names):
     """Gives a function that puts these tables back as they are now."""
     kept = {name: sql(gateway.database, f"SELECT * FROM {name}") for name in names}
 
-    def put_back():
+    def put_back(into=gateway):
         for name, rows in kept.items():
-            sql(gateway.database, f"DELETE FROM {name}")
-            insert(gateway, name, *rows)
+            sql(into.database, f"DELETE FROM {name}")
+            insert(into, name, *rows)
 
     return put_back
 
@@ -42,7 +49,7 @@ def to_earlier_format(gateway):
     """Leaves no sign in the tables that their rows ever had MACs."""
     for table in tables.AUTHENTICATED:
         sql(gateway.database, f"ALTER TABLE {table.name} DROP COLUMN mac")
-    sql(gateway.database, "ALTER TABLE audit_head DROP COLUMN manifest_version")
+    sql(gateway.database, "ALTER TABLE audit_head DROP COLUMN manifest_mac")
     sql(gateway.database, "DROP TABLE manifest")
     sql(gateway.database, "UPDATE alembic_version SET version_num = '0002'")
 
@@ -65,3 +72,20 @@ def refusal_of(gateway, table, key):
         return [one["reason"] for one in found if table in one["rows"] and key in one["keys"]]
 
     return wait_for(reasons, f"the refusal of {key} to be recorded")[-1]
+
+
+def auditors_name(gateway):
+    query = "SELECT name FROM operators WHERE body LIKE ?"
+    return sql(gateway.database, query, '%"role":"auditor"%')[0][0]
+
+
+def refused_start(gateway, cold=None):
+    return gateway.cli("serve", "--port", 0, status=1, cold=cold).stderr
+
+
+def code_in(message):
+    return re.search(r"CEDARGATE_TRUST_ROWS=(\w+)", message)[1]
+
+
+def causes(gateway):
+    return [one["row_change"]["cause"] for one in changes(gateway, "trusted")]

@@ -1,10 +1,11 @@
 """Rows get their MACs once, and only a holder of the keys can have that done again."""
 
 import json
-import re
 import shutil
+import signal
+import subprocess
+import sys
 from contextlib import closing
-from pathlib import Path
 
 import anyio
 import pytest
@@ -17,42 +18,29 @@ from gateway.rows.upgrade import MARKER_FILE, RowUpgrade
 from gateway.store import tables
 from gateway.store.database import Database
 from tests.harness.databases import sql
+from tests.harness.gateway import ALLOW_ALL
 from tests.harness.support import wait_for
 from tests.released import stored
 from tests.rows.support import (
+    AUDITOR,
+    DATA,
+    auditors_name,
+    causes,
     changes,
+    code_in,
     make_admin,
     refusal_of,
+    refused_start,
     saved,
     status_as,
     to_earlier_format,
 )
-
-DATA = Path(__file__).parents[1] / "released/ab610c3/data"
-AUDITOR = stored.read_facts(DATA)["operators"]["auditor"]
 
 
 @pytest.fixture
 def released(make_gateway):
     stored.copy_home(DATA, gateway := make_gateway(), with_database=True)
     return gateway
-
-
-def auditors_name(gateway):
-    query = "SELECT name FROM operators WHERE body LIKE ?"
-    return sql(gateway.database, query, '%"role":"auditor"%')[0][0]
-
-
-def refused_start(gateway):
-    return gateway.cli("serve", "--port", 0, status=1).stderr
-
-
-def code_in(message):
-    return re.search(r"CEDARGATE_TRUST_ROWS=(\w+)", message)[1]
-
-
-def causes(gateway):
-    return [one["row_change"]["cause"] for one in changes(gateway, "trusted")]
 
 
 def ensure(gateway, confirmation=None):
@@ -128,16 +116,52 @@ def test_read_only_keys_need_a_confirmation_of_exactly_these_rows(released, monk
     assert code_in(refused_start(released)) != code
 
 
-@pytest.mark.parametrize("is_edited", [False, True])
-def test_an_interrupted_upgrade_goes_on_only_with_the_same_rows(released, monkeypatch, is_edited):
-    with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(Chain, "append", lambda *_: 1 / 0)
-        ensure(released)
-    if is_edited:
-        make_admin(released, auditors_name(released), "auditor")
-        assert code_in(refused_start(released))
-    else:
-        assert causes(released.start()) == ["upgrade"]
+KILLED_AFTER = """
+import os, signal, sys
+from gateway.cli.main import app
+from gateway.rows.upgrade import RowUpgrade
+
+def step_and_die(*args, step=getattr(RowUpgrade, sys.argv[1])):
+    if step.__name__ != "mark_done":
+        step(*args)
+    os.kill(os.getpid(), signal.SIGKILL)
+
+setattr(RowUpgrade, sys.argv[1], step_and_die)
+app(["serve", "--port", "0"])
+"""
+
+
+def kill_at(gateway, step):
+    command = [sys.executable, "-c", KILLED_AFTER, step]
+    done = subprocess.run(command, env=gateway.environment(), timeout=60, check=False)
+    assert done.returncode == -signal.SIGKILL
+
+
+def documents(gateway):
+    query = "SELECT name, stamp, body FROM {} ORDER BY name"
+    return [sql(gateway.database, query.format(table.name)) for table in tables.DOCUMENTS]
+
+
+@pytest.mark.parametrize("step", ["_read", "_trust", "mark_done"])
+def test_a_crash_during_the_upgrade_loses_nothing(released, step):
+    before = documents(released)
+
+    kill_at(released, step)
+    ensure(released)
+
+    assert documents(released) == before
+    assert causes(released.start()) == ["upgrade"]
+    assert released.api("POST", "/database/check") == {"rows": []}
+    assert (status_as(released, AUDITOR, "/api/v1/audit/records"), released.verify()["ok"]) == (
+        200,
+        True,
+    )
+
+
+def test_an_interrupted_upgrade_goes_on_only_with_the_same_rows(released):
+    kill_at(released, "_trust")
+    make_admin(released, auditors_name(released), "auditor")
+    assert code_in(refused_start(released))
 
 
 def test_other_keys_give_no_row_a_mac(released):
@@ -182,11 +206,56 @@ def test_an_earlier_manifest_stops_the_gateway_until_an_operator_accepts_it(revo
         "INSERT INTO operators SELECT 'own', stamp, body, mac FROM operators LIMIT 1",
     )
     message = refused_start(gateway)
-    assert "older than one that the gateway wrote" in message
+    assert "not the one that the gateway wrote last" in message
     gateway.settings["trust_rows"] = code_in(message)
     assert causes(gateway.start()) == ["confirmation"]
     assert refusal_of(gateway, "manifest", "") == "replayed"
     assert refusal_of(gateway, "operators", "own") == "forged"
+
+
+def test_a_manifest_from_before_a_restore_cannot_undo_a_revocation(
+    revoking, make_gateway, tmp_path
+):
+    (gateway, _), copy = revoking, make_gateway()
+    gateway.cli("backup", tmp_path / "backup.jsonl")
+    for name in "abc":  # Its version is then above any that the copy has.
+        gateway.api("POST", "/tokens", {"name": name, "role": "monitor"})
+    shutil.copytree(gateway.home.keys, copy.home.keys)
+    copy.cli("restore", tmp_path / "backup.jsonl")
+    copy.cli("token", "rm", "left")
+
+    saved(gateway, "manifest", "operators")(copy)
+
+    assert "not the one that the gateway wrote last" in refused_start(copy)
+
+
+def test_going_on_without_a_manifest_trusts_no_forged_row(revoking):
+    gateway, token = revoking
+    forged = gateway.api("POST", "/tokens", {"name": "watcher", "role": "monitor"})["token"]
+    revision = gateway.apply_policy(ALLOW_ALL)["revision"]
+    gateway.stop()
+    make_admin(gateway, "watcher")
+    sql(gateway.database, "DELETE FROM manifest")
+
+    gateway.settings["trust_rows"] = code_in(refused_start(gateway))
+    gateway.start()
+
+    assert (status_as(gateway, token), status_as(gateway, forged)) == (200, 401)
+    assert gateway.api("GET", "/policy")["revision"] == revision
+    assert gateway.verify()["ok"]
+
+
+def test_pruning_and_rotating_keys_leave_every_row_passing(released, tmp_path):
+    released.start()
+    released.cli("audit", "rotate-key")
+    released.cli("secret", "rotate-key")
+    released.cli("audit", "prune", "--before", "0s", "--archive", tmp_path / "archive.jsonl")
+
+    released.restart()
+
+    assert causes(released) == []  # The upgrade's record has gone, and is not needed.
+    assert released.api("POST", "/database/check") == {"rows": []}
+    assert (status_as(released, AUDITOR), released.verify()["ok"]) == (403, True)
 
 
 def test_a_running_gateway_refuses_an_earlier_state_of_the_whole_database(revoking):
@@ -199,5 +268,5 @@ def test_a_running_gateway_refuses_an_earlier_state_of_the_whole_database(revoki
     put_back()
     sql(gateway.database, "DELETE FROM audit_records WHERE seq > (SELECT seq FROM audit_head)")
 
-    wait_for(lambda: "manifest is older" in gateway.admin.get("/tokens").text, "it to notice")
+    wait_for(lambda: "manifest is not the one" in gateway.admin.get("/tokens").text, "it to notice")
     assert status_as(gateway, token) in (401, 503)

@@ -143,10 +143,8 @@ class ApprovalQueue:
 
         def remove(connection: Connection) -> list[Record]:
             nonlocal was_approved
-            if self._has_state(connection, approval, "approved"):
-                was_approved = authenticator_of(connection).delete(
-                    connection, approvals, approval.id
-                )
+            if was_approved := self._has_state(connection, approval, "approved"):
+                authenticator_of(connection).delete(connection, approvals, approval.id)
             return []
 
         await self._log.change(remove)  # As a change, so that the row cannot be put back.

@@ -14,8 +14,8 @@ down_revision = "0002"
 Text = sqlalchemy.Text().with_variant(sqlalchemy.Text(collation="C"), "postgresql")
 
 
-def _mac() -> Column[str]:
-    return Column("mac", Text, nullable=False, server_default="")
+def _mac(name: str = "mac") -> Column[str]:
+    return Column(name, Text, nullable=False, server_default="")
 
 
 def upgrade() -> None:
@@ -24,9 +24,7 @@ def upgrade() -> None:
         *("exposed_names", "approvals", "tracker_tallies", "tracker_values"),
     ):
         op.add_column(table, _mac())
-    op.add_column(
-        "audit_head", Column("manifest_version", BigInteger, nullable=False, server_default="0")
-    )
+    op.add_column("audit_head", _mac("manifest_mac"))
     op.create_table(
         "manifest",
         Column("version", BigInteger, nullable=False),
