@@ -77,11 +77,13 @@ class Settings(BaseSettings):
     max_request_bytes: PositiveInt = 8 * MIB
     max_json_depth: PositiveInt = 128
     max_json_brackets: PositiveInt = 1_000_000
+    max_json_keys: PositiveInt = 250_000
     max_server_message_bytes: PositiveInt = 32 * MIB
     max_server_tools: PositiveInt = 10_000
     max_calls_in_flight: PositiveInt = 256
     max_bytes_in_flight: PositiveInt = 16 * MIB
     max_requests_per_second: PositiveInt = 5000
+    loop_share: Annotated[float, Field(gt=0, le=1)] = 0.2
     max_open_streams: PositiveInt = 64
     max_unread_bytes: PositiveInt = 64 * MIB
     max_pending_approvals: PositiveInt = 100
@@ -111,6 +113,7 @@ class Settings(BaseSettings):
     idle_timeout: PositiveFloat = 600
     start_timeout: PositiveFloat = 30
     install_timeout: PositiveFloat = 300
+    hold_timeout: PositiveFloat = 30
     stall_timeout: PositiveFloat = 30
     shutdown_timeout: PositiveFloat = 30
     database_timeout: PositiveFloat = 3

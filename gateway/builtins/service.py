@@ -8,6 +8,7 @@ from gateway.builtins.calling import CallingTools
 from gateway.builtins.definitions import as_result
 from gateway.builtins.servers import ServerTools
 from gateway.errors import GatewayError, Unavailable
+from gateway.fairness import current_account
 from gateway.gate.context import RequestContext
 from gateway.gate.views import Views
 from gateway.policy import vocabulary
@@ -60,6 +61,7 @@ class BuiltInTools:
     async def run(
         self, context: RequestContext, name: str, arguments: Json, continued: Json
     ) -> Json:
+        await current_account().turn()  # One commit releases many calls at once.
         view = await self._views.of(context.sandbox.id, context.era)
         context = context.with_sandbox(view.sandbox)
         if (item := view.built_ins.get(name)) is None:

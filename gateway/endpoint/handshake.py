@@ -70,7 +70,8 @@ class HandshakeEndpoint:
             raise HttpError(400, f"Invalid request: version {session.version} has no batches")
         for _ in messages[1:]:
             exchange.limiter.count_request()
-        taken = await asyncio.gather(*(self._handle(exchange, session, one) for one in messages))
+        run = exchange.limiter.account.run
+        taken = await asyncio.gather(*(run(self._handle, exchange, session, m) for m in messages))
         responses = [response for response, _ in taken if response]
         return (b"[%b]" % b",".join(responses), 200) if responses else (None, 202)
 

@@ -12,6 +12,7 @@ from gateway.endpoint.limits import Exchange
 from gateway.errors import GatewayError, LimitExceeded
 from gateway.gate.context import RequestContext
 from gateway.gate.methods import METHODS, is_authorized
+from gateway.json_limits import check_json_limits
 from gateway.protocol import INVALID_REQUEST, Json, RequestId, RpcError
 from gateway.sandboxes.sandbox import Sandbox
 from gateway.settings import Settings
@@ -61,12 +62,11 @@ class ClientMessage:
 
 def parse_json(body: bytes, settings: Settings) -> Any:
     """The client's bytes go no further: a server gets only the parsed values."""
-    limit = settings.max_json_brackets  # Arrays and objects are what is costly to decode.
-    if len(body) > limit and body.count(b"[") + body.count(b"{") > limit:
-        problem = settings.exceeded("max_json_brackets", "the JSON has too many opening brackets")
-        raise HttpError(413, problem.message)
     try:
+        check_json_limits(body, settings)
         return protocol.decode_within(body, settings.max_json_depth)
+    except LimitExceeded as error:
+        raise HttpError(413, error.message) from None
     except RecursionError:
         problem = settings.exceeded("max_json_depth", "the JSON nests too deeply")
         raise HttpError(400, problem.message) from None
@@ -141,8 +141,10 @@ class RequestRunner:
                     context.stream, exchange.reply, context.progress_token, self._settings
                 )
             try:
+                await exchange.limiter.account.turn()  # Here it can already be cancelled.
                 exchange.limiter.require_reading()
                 outcome = await work()
+                await exchange.limiter.account.turn()  # A large result is slow to encode.
                 exchange.limiter.require_reading()
             except LimitExceeded as error:
                 who = exchange.sandbox.who

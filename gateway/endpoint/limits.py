@@ -1,4 +1,4 @@
-"""Each sandbox's limits on requests, bytes and streams. One sandbox cannot use up another's."""
+"""Each sandbox's limits on requests, time, bytes and streams. None can use up another's."""
 
 import time
 from collections.abc import Iterator
@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 
 from gateway.endpoint.response import Response
 from gateway.errors import Unavailable
+from gateway.fairness import GATEWAY, Account
 from gateway.sandboxes.sandbox import Sandbox
 from gateway.settings import Settings
 from gateway.tasks import Interruptible
@@ -36,7 +37,10 @@ class Exchange:
 class SandboxLimiter:
     """Counts what one sandbox has in flight, and raises LimitExceeded past a limit."""
 
-    def __init__(self, settings: Settings) -> None:
+    last_caller: tuple[str, Sandbox]  # The address and the sandbox of its latest request.
+
+    def __init__(self, settings: Settings, account: Account = GATEWAY) -> None:
+        self.account = account
         self.exchanges: set[Exchange] = set()
         self.writers: set[Response] = set()
         self.is_stopping = False
@@ -48,6 +52,7 @@ class SandboxLimiter:
 
     def add(self, exchange: Exchange) -> None:
         self.exchanges.add(exchange)
+        self.last_caller = exchange.address, exchange.sandbox
         exchange.reply.writers = self.writers
 
     def count_request(self) -> None:
@@ -60,6 +65,16 @@ class SandboxLimiter:
         self._allowance -= 1
         if len(self.exchanges) - self._streams > settings.max_calls_in_flight + _SPARE_REQUESTS:
             raise settings.exceeded("max_calls_in_flight", "too many calls are in flight")
+
+    async def admit(self) -> None:
+        """Wait for the sandbox's turn on the event loop, but not until its client gives up."""
+        try:
+            await self.account.turn(self._settings.hold_timeout)
+        except TimeoutError:
+            problem = (
+                "this sandbox is over its share of time, and a request waited too many seconds"
+            )
+            raise self._settings.exceeded("hold_timeout", problem) from None
 
     def count_bytes(self, exchange: Exchange, size: int) -> None:
         """Decoded, a body can take thirty times its size, for as long as its call lasts."""

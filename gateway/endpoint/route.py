@@ -6,6 +6,7 @@ It is a plain ASGI application, since a framework's request objects would cost m
 import asyncio
 import time
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from starlette.types import Receive, Scope, Send
@@ -21,10 +22,12 @@ from gateway.endpoint.response import Response
 from gateway.endpoint.sessions import Session, Sessions
 from gateway.endpoint.stateless import StatelessEndpoint
 from gateway.errors import GatewayError, LimitExceeded
+from gateway.fairness import Account, Scheduler
 from gateway.gate.methods import is_authorized
 from gateway.gate.notifications.subscribers import Notifier
 from gateway.gate.pipeline import Gate
 from gateway.protocol import HANDSHAKE_VERSIONS, RpcError, as_object
+from gateway.sandboxes.sandbox import Sandbox
 from gateway.sandboxes.service import Sandboxes
 from gateway.settings import Settings
 from gateway.store.snapshot import Snapshot
@@ -38,6 +41,7 @@ CUT_SHORT = (
     "it may have taken effect"
 )
 _SWEEP_SECONDS = 1
+_SLOWED = "slowed, since this sandbox is over its share of time (CEDARGATE_LOOP_SHARE)"
 _STATUS_HEADERS = {
     401: (b"www-authenticate", b'Bearer realm="cedargate"'),
     405: (b"allow", b"GET, POST, DELETE"),
@@ -69,6 +73,9 @@ class McpRoute:
         runner = RequestRunner(refusals, telemetry, settings)
         self._handshake = HandshakeEndpoint(gate, notifier, sessions, runner)
         self._stateless = StatelessEndpoint(gate, notifier, runner)
+        self._scheduler = Scheduler(
+            settings.loop_share, on_held=partial(telemetry.metrics.holds.observe, ())
+        )
         self._limiters: dict[str, SandboxLimiter] = {}
         self._is_stopping = False
         telemetry.metrics.exchanges.read = self._count_exchanges
@@ -82,14 +89,12 @@ class McpRoute:
             sandbox = await self._auth.authenticate(headers, address)
         except HttpError as refusal:
             return await _finish(reply, (protocol.response(None, refusal), refusal.status))
-        limiter = self._limiters.get(sandbox.id)
-        if limiter is None:
-            limiter = self._limiters[sandbox.id] = SandboxLimiter(self._settings)
-            limiter.is_stopping = self._is_stopping
+        limiter = self._limiters.get(sandbox.id) or self._add_limiter(sandbox)
         exchange = Exchange(sandbox, address, headers, scope["headers"], reply, limiter)
         limiter.add(exchange)
         try:
-            await _finish(reply, await self._answer(exchange, scope["method"], receive))
+            answer = await limiter.account.run(self._answer, exchange, scope["method"], receive)
+            await _finish(reply, answer)
         finally:
             reply.release()
             limiter.exchanges.discard(exchange)
@@ -132,6 +137,16 @@ class McpRoute:
                 limiter.end_silent(long_ago)
             self._sessions.drop(is_abandoned)
 
+    def _add_limiter(self, sandbox: Sandbox) -> SandboxLimiter:
+        def record() -> None:
+            address, caller = limiter.last_caller
+            self._refusals.note("request_refusal", "mcp", _SLOWED, address, caller.who)
+
+        limiter = SandboxLimiter(self._settings, Account(self._scheduler, on_slowed=record))
+        limiter.is_stopping = self._is_stopping
+        self._limiters[sandbox.id] = limiter
+        return limiter
+
     def _count_exchanges(self) -> dict[Labels, int]:
         found = [one for limiter in self._limiters.values() for one in limiter.exchanges]
         streams = sum(one.long_lived is not None for one in found)
@@ -144,7 +159,7 @@ class McpRoute:
                 exchange.limiter.count_request()
                 if verb != "POST":
                     return await self._serve_session(exchange, verb)
-                value = jsonrpc.parse_json(await self._read(exchange, receive), self._settings)
+                value = await self._parse(exchange, receive)
                 exchange.reply.watch()
                 return await self._post(exchange, value)
             if exchange.silent_since:
@@ -186,6 +201,11 @@ class McpRoute:
         if is_handshake and not message.claims_stateless:
             return await self._handshake.post(exchange, message)
         return await self._stateless.post(exchange, message)
+
+    async def _parse(self, exchange: Exchange, receive: Receive) -> Any:
+        body = await self._read(exchange, receive)
+        await exchange.limiter.admit()
+        return jsonrpc.parse_json(body, self._settings)
 
     async def _read(self, exchange: Exchange, receive: Receive) -> bytes:
         limit, declared = self._settings.max_request_bytes, exchange.headers.get("content-length")

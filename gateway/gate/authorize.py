@@ -1,6 +1,8 @@
 """Asks the policy, and builds the audit record and the denial that go with its answer."""
 
 import asyncio
+import heapq
+import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
@@ -10,6 +12,7 @@ from weakref import WeakValueDictionary
 from gateway import protocol
 from gateway.audit import records
 from gateway.audit.records import Record
+from gateway.fairness import Account, current_account, in_thread
 from gateway.gate.context import RequestContext
 from gateway.gate.methods import CALL_TOOL, METHODS, Method
 from gateway.gate.resolve import Attributes, ResolvedRequest, span_attributes
@@ -36,7 +39,7 @@ from gateway.telemetry.steps import Telemetry
 from gateway.trackers.counter import NOT_COUNTED, CallCounter, Counted, TrackerFailed
 
 T = TypeVar("T")
-_Waiting = list[tuple[PreparedRequest, asyncio.Future[Decision]]]
+_Waiting = list[tuple[PreparedRequest, asyncio.Future[Decision], Account]]
 
 MAX_KEYS = 100
 MAX_KEY_CHARACTERS = 64
@@ -281,7 +284,7 @@ class Authorizer:
 
     def _describe_arguments(self, view: View, request: ResolvedRequest) -> Json:
         arguments, schema = request.arguments, request.input_schema
-        keys = self.without_secrets(sorted(arguments)[:MAX_KEYS], schema)
+        keys = self.without_secrets(heapq.nsmallest(MAX_KEYS, arguments), schema)
         described: Json = {
             "argument_keys": [key[:MAX_KEY_CHARACTERS] for key in keys],
             "arguments_digest": self._keys.digest(protocol.canonical(arguments)),
@@ -354,21 +357,26 @@ class DecisionBatcher:
             waiting = self._waiting[policy_slice] = []
             loop.call_soon(self._evaluate, policy_slice)
         decided: asyncio.Future[Decision] = loop.create_future()
-        waiting.append((prepared, decided))
+        waiting.append((prepared, decided, current_account()))
         return await decided
 
     async def _in_thread(self, principal: Entity, work: Callable[[], T]) -> T:
         # One at a time for each sandbox, so that it cannot take all the threads.
         async with self._turns.setdefault(principal, asyncio.Lock()):
-            return await asyncio.to_thread(work)
+            return await in_thread(work)
 
     def _evaluate(self, policy_slice: PolicySlice) -> None:
         waiting = [one for one in self._waiting.pop(policy_slice) if not one[1].cancelled()]
+        if not waiting:
+            return
+        began = time.thread_time()
         try:
-            decisions = evaluate_batch([prepared for prepared, _ in waiting]) if waiting else []
+            decisions = evaluate_batch([prepared for prepared, _, _ in waiting])
         except Exception as error:
-            for _, decided in waiting:
+            for _, decided, _ in waiting:
                 decided.set_exception(error)
             return
-        for (_, decided), decision in zip(waiting, decisions, strict=True):
+        seconds_each = (time.thread_time() - began) / len(waiting)
+        for (_, decided, account), decision in zip(waiting, decisions, strict=True):
+            account.charge(seconds_each)
             decided.set_result(decision)

@@ -95,6 +95,11 @@ class Metrics:
             "s",
             ("error.type",),
         )
+        self.holds = Histogram(
+            "cedargate.sandbox.hold.duration",
+            "Pauses of sandboxes that are over their share of the event loop.",
+            "s",
+        )
         self.connections = Gauge(
             "cedargate.server.connections",
             "Open connections to servers.",

@@ -218,7 +218,7 @@ class Connection:
                 self._transport = SseTransport(http)
             else:
                 self._transport = StreamableHttpTransport(http, self.mark_stale)
-        self._channel = Channel(target.name, self._transport, masker, self)
+        self._channel = Channel(target.name, self._transport, masker, self, shared=target.shared)
         self._version: Handshake | Stateless | None = None
         self.failure = self._channel.failure
 
@@ -294,7 +294,9 @@ class Connection:
 
     def _relist_soon(self) -> None:
         if self._relisting is None and not self.failure.done():
-            self._relisting = self._tasks.start(self._relist_after_pause())
+            self._relisting = self._tasks.start(
+                self._channel.account_of().run(self._relist_after_pause)
+            )
 
     async def _relist_after_pause(self) -> None:
         kinds: list[str] = []

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Protocol, TypeVar
 
 from gateway.errors import GatewayError, LimitExceeded
+from gateway.fairness import GATEWAY, current_account
 from gateway.settings import Settings
 from gateway.tasks import Tasks
 from gateway.upstream.connection import Connection, restore_subscriptions
@@ -76,7 +77,9 @@ class Pool:
         if (connection := self.live(key)) is None:
             slot = self._slots.setdefault(key, _Slot())
             if slot.opening is None:
-                slot.opening = self._tasks.start(self._open(key, slot, target))
+                # Others wait for a shared server's start, so it must not wait for one's turn.
+                account = GATEWAY if key.owner == SHARED else current_account()
+                slot.opening = self._tasks.start(account.run(self._open, key, slot, target))
                 self._starting[slot.opening] = key
                 slot.opening.add_done_callback(self._starting.pop)
             connection = await _wait_shared(slot.opening, key)

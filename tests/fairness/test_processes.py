@@ -75,5 +75,6 @@ def test_outdated_processes_with_long_calls_stay_in_the_share(gateway, make_serv
         client.notify("notifications/cancelled", {"requestId": "long-1"})
         wait_for_end(server.starts()[-2])
         assert is_running(value_of(client.call("pid")))
+        client.notify("notifications/cancelled", {"requestId": "long-2"})
     [refusal] = gateway.records("request_refusal", wait=False, sandbox=sandbox.name)
     assert "CEDARGATE_MAX_SANDBOX_PROCESSES" in refusal["deny_reason"][0]

@@ -27,6 +27,7 @@ LIMITS = {
     "max_script_output_bytes": 20_000,
     "max_request_bytes": 50_000,
     "max_json_depth": 10,
+    "max_json_keys": 500,
     "max_unread_bytes": 4 * MIB,
 }
 
@@ -199,6 +200,7 @@ async def test_a_failed_call_throws(run, name, caught):
         ("const a = {}; a.a = a; return a", "not JSON: circular"),
         ("return JSON.parse('['.repeat(11) + ']'.repeat(11))", "CEDARGATE_MAX_JSON_DEPTH"),
         ("return 'x'.repeat(1e6)", "CEDARGATE_MAX_SCRIPT_OUTPUT_BYTES"),
+        ("await tools.echo({...Array(501).fill(0)})", "CEDARGATE_MAX_JSON_KEYS"),
         ("await tools.other({})", '"other" is not a tool of this script'),
         ("await tools.constructor({})", '"constructor" is not a tool of this script'),
         ("await tools.echo([1])", "must be an object"),

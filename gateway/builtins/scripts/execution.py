@@ -6,6 +6,8 @@ from typing import Any
 from gateway import protocol
 from gateway.builtins.scripts.worker import Worker
 from gateway.errors import GatewayError, InvalidInput, Unavailable
+from gateway.fairness import current_account
+from gateway.json_limits import check_json_limits
 from gateway.protocol import Json, RpcError
 from gateway.settings import Settings
 from gateway.tasks import Tasks, log_crash
@@ -38,6 +40,7 @@ class ScriptExecution:
         try:
             while self._failure is None:
                 kind, payload = await worker.receive()
+                await current_account().turn()
                 if kind == b"log":
                     self._count_output(len(payload) + _LOG_LINE_COST)
                     self.logs.append(self._text(payload))
@@ -71,9 +74,11 @@ class ScriptExecution:
             raise self._settings.exceeded("max_script_calls", "the script made too many calls")
         if len(payload) > self._settings.max_request_bytes:
             raise self._settings.exceeded("max_request_bytes", "a call's arguments are too large")
+        check_json_limits(payload, self._settings)
         match self._decode(payload, "a call's argument", wrappers=1):
             case [str(name), arguments]:
-                self._open_calls.start(self._answer(worker, self._calls, name, arguments))
+                answer = current_account().run(self._answer, worker, self._calls, name, arguments)
+                self._open_calls.start(answer)
             case _:
                 raise Unavailable(_MALFORMED)
 
@@ -88,6 +93,7 @@ class ScriptExecution:
         except Exception as error:
             log_crash("a script's call", error)
             answer = {"error": {"message": "the call failed inside the gateway"}}
+        await current_account().turn()
         if self._ended:
             return  # The worker may have another script by now.
         try:

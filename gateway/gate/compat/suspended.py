@@ -14,6 +14,7 @@ from datetime import datetime
 from typing import Any, Generic, Protocol, TypeVar
 
 from gateway import clock
+from gateway.fairness import current_account
 from gateway.gate.compat.request_state import LIFETIME_SECONDS, invalid_state
 from gateway.gate.context import RequestContext
 from gateway.protocol import Json, RpcError
@@ -45,7 +46,7 @@ class SuspendedCall(Generic[Connection]):
             with self.connection.lease():
                 return await call
 
-        self._task = asyncio.create_task(holding_connection())
+        self._task = asyncio.create_task(current_account().run(holding_connection))
         self._task.add_done_callback(self._finished)
 
     def cancel(self) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+import time
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from msgspec import structs
 
 from gateway import protocol
 from gateway.errors import GatewayError
+from gateway.fairness import GATEWAY, Account, current_account
 from gateway.protocol import Json, RequestId, RpcError
 from gateway.secrets.masking import Masker
 from gateway.tasks import Tasks
@@ -44,6 +46,7 @@ class _Pending:
     answer: asyncio.Future[Json]
     peer: Peer | None
     timeout: float | None
+    account: Account
     timer: asyncio.TimerHandle | None = None
     questions: int = 0  # The server's own requests for this call that are still open.
 
@@ -51,13 +54,17 @@ class _Pending:
 class Channel:
     """Sends requests on a transport, and matches the server's messages to them."""
 
-    def __init__(self, name: str, transport: Transport, masker: Masker, owner: Peer) -> None:
+    def __init__(
+        self, name: str, transport: Transport, masker: Masker, owner: Peer, *, shared: bool = False
+    ) -> None:
         self.failure: asyncio.Future[GatewayError] = asyncio.get_running_loop().create_future()
         self.cancels_by_message = True
         self._name = name
         self._transport = transport
         self._masker = masker
         self._owner = owner
+        self._is_shared = shared
+        self._account = GATEWAY  # That of the one sandbox that uses it, unless it is shared.
         self._ids = itertools.count(1)
         self._pending: dict[int, _Pending] = {}
         self._answering: dict[RequestId, asyncio.Task[None]] = {}
@@ -79,8 +86,10 @@ class Channel:
         request_id = next(self._ids)
         if wants_progress:  # Two clients may choose the same token, but our ids are unique.
             params = params | {"_meta": params.get("_meta", {}) | {"progressToken": request_id}}
-        pending = _Pending(method, asyncio.get_running_loop().create_future(), peer, timeout)
-        self._pending[request_id] = pending
+        account, answer = current_account(), asyncio.get_running_loop().create_future()
+        if account is not GATEWAY and not self._is_shared:
+            self._account = account
+        pending = self._pending[request_id] = _Pending(method, answer, peer, timeout, account)
         self._restart_timeout(request_id, pending)
         try:
             message = protocol.request(request_id, method, params)
@@ -111,11 +120,18 @@ class Channel:
         await self._tasks.cancel()
 
     def receive(self, raw: bytes, origin: int | None = None) -> bool:
+        began = time.thread_time()
         messages = messages_in(raw)
         if self._masker.finds(raw):
             messages = list(map(self._masked, messages))
         taken = [self._take(one, origin) for one in messages]
+        answered = (_own_id(one.id) for one in messages if _is_answer(one))
+        self.account_of(origin or next(answered, None)).charge(time.thread_time() - began)
         return any(taken)
+
+    def account_of(self, origin: int | None = None) -> Account:
+        pending = self._pending.get(origin or 0)
+        return pending.account if pending else self._account
 
     def fail(self, request_id: int, error: GatewayError | RpcError) -> None:
         pending = self._pending.get(request_id)
@@ -289,6 +305,10 @@ class Channel:
                 "(its --timeout, or CEDARGATE_CALL_TIMEOUT)"
             )
             self.fail(request_id, TimedOut(self._name, problem, self._transport.stderr()))
+
+
+def _is_answer(message: ServerMessage | Unreadable) -> bool:
+    return not message.is_request if isinstance(message, Unreadable) else message.method is None
 
 
 def _own_id(value: object) -> int:

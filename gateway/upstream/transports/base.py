@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Protocol
 
 from gateway.errors import GatewayError
+from gateway.fairness import Account
 from gateway.protocol import Json
 
 
@@ -12,6 +13,9 @@ class Receiver(Protocol):
 
     def receive(self, raw: bytes, origin: int | None = None) -> bool:
         """Handle a message from the stream of the request `origin`. False if not JSON-RPC."""
+
+    def account_of(self, origin: int | None = None) -> Account:
+        """Whose turn to wait for, before a message from that stream is handled."""
 
     def fail(self, request_id: int, error: GatewayError) -> None:
         """Fail one request, unless it is already answered."""

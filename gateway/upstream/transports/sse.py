@@ -73,6 +73,7 @@ class SseTransport:
                     if event.event == "endpoint" and not self._endpoint.done():
                         self._endpoint.set_result(self._checked_endpoint(event.data))
                     elif event.event == "message":
+                        await self._receiver.account_of().turn()
                         self._receiver.receive(event.data.encode())
                     await asyncio.sleep(0)
         except GatewayError as error:

@@ -74,6 +74,8 @@ class StdioTransport(asyncio.SubprocessProtocol):
         self._exited = asyncio.Event()
         self._stderr = b""
         self._unsent: list[bytes] = []
+        self._unread: list[bytes] = []
+        self._held: asyncio.Task[None] | None = None  # It delivers `_unread` in its turn.
         self._junk_lines = 0
         self._broken = False
 
@@ -116,6 +118,8 @@ class StdioTransport(asyncio.SubprocessProtocol):
 
     async def close(self) -> None:
         self._write_unsent()
+        if self._held:
+            self._held.cancel()
         process, self._process = self._process, None
         if process is None:
             return
@@ -163,12 +167,27 @@ class StdioTransport(asyncio.SubprocessProtocol):
             stdin.write(b"".join(unsent))
 
     def _read_messages(self, data: bytes) -> None:
-        started = time.perf_counter()
         try:
-            lines = self._lines.feed(data)
+            self._unread += self._lines.feed(data)
         except LineTooLong:
             limit = self._settings.exceeded("max_server_message_bytes", "sent too many bytes")
             return self._fail_connection(BadAnswer(self._name, limit.message))
+        if not self._unread or self._held:
+            return None
+        if self._receiver.account_of().must_queue and (reader := self._reader(_STDOUT)):
+            reader.pause_reading()
+            self._held = asyncio.create_task(self._deliver_in_turn(reader))
+            return None
+        return self._deliver()
+
+    async def _deliver_in_turn(self, reader: asyncio.ReadTransport) -> None:
+        await self._receiver.account_of().turn()
+        self._held = None
+        _resume(reader)
+        self._deliver()
+
+    def _deliver(self) -> None:
+        started, lines, self._unread = time.perf_counter(), self._unread, []
         for line in lines:
             if self._receiver.receive(line):
                 self._junk_lines = 0
@@ -188,13 +207,19 @@ class StdioTransport(asyncio.SubprocessProtocol):
 
     def _pause_reading(self, fd: int, seconds: float) -> None:
         """Apply backpressure, so that a flood of output slows only the server that writes it."""
-        if self._process and (pipe := self._process.get_pipe_transport(fd)):
-            reader = cast(asyncio.ReadTransport, pipe)
+        if reader := self._reader(fd):
             reader.pause_reading()
             self._loop.call_later(seconds, _resume, reader)
 
+    def _reader(self, fd: int) -> asyncio.ReadTransport | None:
+        pipe = self._process.get_pipe_transport(fd) if self._process else None
+        return cast(asyncio.ReadTransport | None, pipe)
+
     def _report_exit(self) -> None:
         if self._process is None:
+            return
+        if self._held:  # Its last answers come first.
+            self._loop.call_later(0.05, self._report_exit)
             return
         status = self._process.get_returncode()
         if status is None:

@@ -101,7 +101,9 @@ class StreamableHttpTransport:
                 if is_event_stream(response):
                     await self._read_events(response, request_id, position)
                 elif response.is_success:
-                    self._read_body(await self._http.body(response), request_id)
+                    body = await self._http.body(response)
+                    await self._receiver.account_of(request_id).turn()
+                    self._read_body(body, request_id)
                 else:
                     self._read_refusal(response, await self._http.body(response), request_id)
         except (BadAnswer, SessionLost) as error:  # Resuming would fail in the same way.
@@ -143,6 +145,7 @@ class StreamableHttpTransport:
             if event.retry is not None:
                 position.retry_seconds = min(max(event.retry / 1000, 0.01), 30)
             if event.data and event.event == "message":
+                await self._receiver.account_of(origin).turn()
                 self._receiver.receive(event.data.encode(), origin)
             elif event.event == "endpoint" and not self._session:
                 raise BadAnswer(self._http.name, "speaks HTTP+SSE, not Streamable HTTP")
