@@ -147,7 +147,8 @@ def field(result: Json, key: str) -> Any:
         return value
     if is_dense(value):
         raise msgspec.DecodeError(f'"{key}" holds too many values')
-    return decode(value)
+    with collector_paused():
+        return decode(value)
 
 
 def asks_for_input(result: Json) -> bool:

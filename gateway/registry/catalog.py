@@ -1,9 +1,11 @@
 """Pairs each item that a server lists with its Cedar entity, ready for policy decisions."""
 
+from collections import deque
 from dataclasses import dataclass
 from functools import cached_property
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, WeakValueDictionary
 
+from gateway.fairness import in_slices
 from gateway.policy import vocabulary
 from gateway.policy.vocabulary import Entity
 from gateway.protocol import Era, Json
@@ -32,18 +34,21 @@ class Catalog:
     def __init__(self, server: Server, listing: Listing) -> None:
         self.listing = listing
         self._name, self._entity, self._reviewed = server.name, server.entity, server.reviewed
+        self._items: dict[str, dict[str, Item]] = {kind: {} for kind in KINDS}
+        self._unbuilt = deque((kind, one) for kind in KINDS for one in listing.of(kind))
 
-    @cached_property
+    @property
     def items(self) -> dict[str, dict[str, Item]]:
         """Each has its definition as clients get it. One that cannot be mended is left out."""
-        return {
-            kind: {
-                one[key]: Item(self._name, one[key], mended, self._entity_of(kind, one[key], one))
-                for one in self.listing.of(kind)
-                if (mended := mend(kind, one).definition)
-            }
-            for kind, (_, _, key) in KINDS.items()
-        }
+        while self._unbuilt:
+            self._build_next()
+        return self._items
+
+    async def build(self) -> None:
+        """Make the items now, in slices, so that `items` does not hold up the event loop."""
+        async for _ in in_slices(range(len(self._unbuilt))):
+            if self._unbuilt:  # Other sandboxes may be building it too.
+                self._build_next()
 
     @cached_property
     def ui_resources(self) -> set[str]:
@@ -51,6 +56,14 @@ class Catalog:
         metas = [item.definition.get("_meta", {}) for item in self.items["tools"].values()]
         named = (value_at(meta, pointer) for meta in metas for pointer in _UI_POINTERS)
         return {uri for uri in named if isinstance(uri, str) and uri.startswith("ui://")}
+
+    def _build_next(self) -> None:
+        kind, definition = self._unbuilt[0]
+        if mended := mend(kind, definition).definition:
+            name = definition[KINDS[kind].identified_by]
+            entity = self._entity_of(kind, name, definition)
+            self._items[kind][name] = Item(self._name, name, mended, entity)
+        self._unbuilt.popleft()
 
     def _entity_of(self, kind: str, name: str, definition: Json) -> Entity:
         if kind == "tools":
@@ -65,11 +78,16 @@ class Catalogs:
 
     def __init__(self) -> None:
         self._shared: WeakKeyDictionary[Server, dict[Era, Catalog]] = WeakKeyDictionary()
+        # By the id of the listing, which its catalog keeps alive. They last while a view has them.
+        self._own: WeakKeyDictionary[Server, WeakValueDictionary[int, Catalog]] = (
+            WeakKeyDictionary()
+        )
 
     def of(self, server: Server, era: Era, listing: Listing) -> Catalog:
         stored = server.listings.get(era, NOTHING_LISTED)
         if listing is not stored:
-            return Catalog(server, listing)
+            own = self._own.setdefault(server, WeakValueDictionary())
+            return own.get(id(listing)) or own.setdefault(id(listing), Catalog(server, listing))
         by_era = self._shared.setdefault(server, {})
         if era not in by_era:
             by_era[era] = Catalog(server, stored)

@@ -17,28 +17,40 @@ class ToolSet:
     ) -> None:
         self._by_digest = by_digest
         self._exempt = exempt
+        self._meanings: dict[str, set[str]] = {}  # By name. Each is slow to find, so only on need.
 
     def __contains__(self, tool: Json) -> bool:
-        return digest_of(tool) in self._by_digest or self._meaning_of(tool) in self._digests
+        return digest_of(tool) in self._by_digest or self._has_meaning_of(tool)
 
     def lacking(self, by_digest: Mapping[str, Json]) -> dict[str, Json]:
         """Those of these tools that it does not hold. Quicker than `in`, which hashes each."""
         return {
             digest: tool
             for digest, tool in by_digest.items()
-            if digest not in self._by_digest and self._meaning_of(tool) not in self._digests
+            if digest not in self._by_digest and not self._has_meaning_of(tool)
         }
 
     def distinct(self) -> dict[str, Json]:
         """By digest, the first definition that has each meaning."""
-        return {digest: self._by_digest[digest] for digest in self._digests.values()}
+        first: dict[str, str] = {}
+        for digest, tool in self._by_digest.items():
+            is_alone = len(self._by_name[tool["name"]]) == 1
+            first.setdefault(digest if is_alone else self._meaning_of(tool), digest)
+        return {digest: self._by_digest[digest] for digest in first.values()}
 
     @cached_property
-    def _digests(self) -> dict[str, str]:
-        by_meaning: dict[str, str] = {}
-        for digest, tool in self._by_digest.items():
-            by_meaning.setdefault(self._meaning_of(tool), digest)
-        return by_meaning
+    def _by_name(self) -> dict[str, list[Json]]:
+        by_name: dict[str, list[Json]] = {}
+        for tool in self._by_digest.values():
+            by_name.setdefault(tool["name"], []).append(tool)
+        return by_name
+
+    def _has_meaning_of(self, tool: Json) -> bool:
+        if (name := tool["name"]) not in self._by_name:
+            return False
+        if name not in self._meanings:
+            self._meanings[name] = set(map(self._meaning_of, self._by_name[name]))
+        return self._meaning_of(tool) in self._meanings[name]
 
     def _meaning_of(self, tool: Json) -> str:
         return digest_of(comparable(tool, self._exempt.get(tool["name"], ())))
