@@ -1,9 +1,12 @@
 """Ranks servers for `mcp-find`, by words in their own and their tools' names and descriptions."""
 
+import heapq
 import math
 import re
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from gateway.protocol import Json
 
@@ -12,6 +15,34 @@ _MAX_TERMS = 20
 _MAX_SERVERS = 25
 _MAX_TOOLS = 10
 _SUMMARY_CHARACTERS = 200
+_SEARCHED_CHARACTERS = 2000  # Of a description, and of the query.
+
+
+class WordIndex:
+    """For each word, the items that have it in their name, and in their description."""
+
+    def __init__(self, items: Iterable[tuple[str, str]] = ()) -> None:
+        self._in_name: dict[str, list[str]] = defaultdict(list)
+        self._in_description: dict[str, list[str]] = defaultdict(list)
+        for name, description in items:
+            self.add(name, description)
+
+    def add(self, name: str, description: str) -> None:
+        for word in set(_words(name)):
+            self._in_name[word].append(name)
+        for word in set(_words(description[:_SEARCHED_CHARACTERS])):
+            self._in_description[word].append(name)
+
+    def strengths(
+        self, term: str, among: Mapping[str, str], in_name: float, in_description: float
+    ) -> dict[str, float]:
+        """By name, the weight of the best place that has the term. Part of a word counts half."""
+        found: dict[str, float] = {}
+        # The weakest match comes first, so that a better one replaces it.
+        for place, weight in ((self._in_description, in_description), (self._in_name, in_name)):
+            in_part = set[str]().union(*[place[w] for w in place if term in w and term != w])
+            found |= dict.fromkeys(in_part, weight / 2) | dict.fromkeys(place.get(term, ()), weight)
+        return {name: strength for name, strength in found.items() if name in among}
 
 
 @dataclass(frozen=True)
@@ -22,10 +53,15 @@ class Candidate:
     description: str
     tools: dict[str, str]  # Descriptions by name.
     facts: Json
+    index: WordIndex | None = None  # Of at least these tools. Without it, each search makes one.
+
+    @cached_property
+    def own_index(self) -> WordIndex:
+        return WordIndex([(self.name, self.description)])
 
 
 def search(candidates: Sequence[Candidate], query: str) -> Json:
-    terms = list(dict.fromkeys(_words(query)))[:_MAX_TERMS]
+    terms = list(dict.fromkeys(_words(query[:_SEARCHED_CHARACTERS])))[:_MAX_TERMS]
     matches = [_Match(candidate, terms) for candidate in candidates]
     # A word that most servers have says little about any of them.
     weights = [
@@ -47,42 +83,26 @@ def search(candidates: Sequence[Candidate], query: str) -> Json:
 class _Match:
     def __init__(self, candidate: Candidate, terms: Sequence[str]) -> None:
         self.candidate = candidate
-        self._by_tool = {
-            name: _strengths(terms, name, text, 4, 1) for name, text in candidate.tools.items()
-        }
-        own = _strengths(terms, candidate.name, candidate.description, 8, 3)
-        best = [
-            max(column) for column in zip([0.0] * len(terms), *self._by_tool.values(), strict=True)
+        index = candidate.index or WordIndex(candidate.tools.items())
+        self._by_term = [index.strengths(term, candidate.tools, 4, 1) for term in terms]
+        name = candidate.name
+        self.strengths = [
+            candidate.own_index.strengths(term, {name: ""}, 8, 3).get(name, 0)
+            + max(by_tool.values(), default=0)
+            for term, by_tool in zip(terms, self._by_term, strict=True)
         ]
-        self.strengths = [one + other for one, other in zip(own, best, strict=True)]
 
     def shown(self) -> Json:
-        candidate = self.candidate
-        names = sorted(self._by_tool, key=lambda name: -sum(self._by_tool[name]))[:_MAX_TOOLS]
+        candidate, scores = self.candidate, dict.fromkeys(self.candidate.tools, 0.0)
+        for by_tool in self._by_term:
+            for name, strength in by_tool.items():
+                scores[name] += strength
         tools = [
             {"name": name, "description": candidate.tools[name][:_SUMMARY_CHARACTERS]}
-            for name in names
+            for name in heapq.nlargest(_MAX_TOOLS, scores, key=scores.__getitem__)
         ]
         described = {"name": candidate.name, "description": candidate.description}
         return described | candidate.facts | {"tool_count": len(candidate.tools), "tools": tools}
-
-
-def _strengths(
-    terms: Sequence[str], name: str, description: str, in_name: float, in_description: float
-) -> list[float]:
-    if not terms:
-        return []
-    places = (
-        (f" {' '.join(_words(name))} ", in_name),
-        (f" {' '.join(_words(description[:2000]))} ", in_description),
-    )
-    return [
-        max(
-            weight * (1 if f" {term} " in text else 0.5 if term in text else 0)
-            for text, weight in places
-        )
-        for term in terms
-    ]
 
 
 def _words(text: str) -> list[str]:

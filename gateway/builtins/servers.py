@@ -1,14 +1,15 @@
 """The built-in tools that find, add, configure and authorize servers."""
 
-import asyncio
 import json
 from collections.abc import Callable
 
-from gateway.builtins.search import Candidate, search
+from gateway.builtins.candidates import Candidates
+from gateway.builtins.search import search
 from gateway.errors import GatewayError, InvalidInput, did_you_mean
+from gateway.fairness import current_account
 from gateway.gate.context import RequestContext
 from gateway.gate.pipeline import Gate
-from gateway.gate.views import ACTION_OF, View, Views
+from gateway.gate.views import Views
 from gateway.protocol import Json
 from gateway.registry.oauth.service import OAuth
 from gateway.registry.registration import Registrations
@@ -41,11 +42,13 @@ class ServerTools:
         self._oauth = oauth
         self._gateway_url = gateway_url
         self._masker = masker
+        self._candidates = Candidates()
 
     async def find(self, context: RequestContext, arguments: Json) -> Json:
         view = await self._views.of_attachable(context.sandbox.id, context.era)
-        candidates = await _candidates(view)
-        return await asyncio.to_thread(search, candidates, arguments.get("query") or "")
+        candidates = await self._candidates.of(view)
+        await current_account().turn()  # Many searches may have waited for the candidates.
+        return search(candidates, arguments.get("query") or "")
 
     async def add(self, context: RequestContext, arguments: Json) -> Json:
         name = self._sandboxes.attachable(context.sandbox, arguments["name"]).name
@@ -90,30 +93,6 @@ class ServerTools:
             for entry in await view.entries("tools", server)
             if entry.hidden_because is None
         ]
-
-
-async def _candidates(view: View) -> list[Candidate]:
-    candidates = []
-    for name, server in view.servers.items():
-        entries = await view.entries("tools", name)
-        tools = {
-            entry.name: str(entry.item.definition.get("description") or "")
-            for entry in entries
-            if entry.hidden_because is None
-        }
-        if tools or await _shows_anything_else(view, name):
-            facts: Json = {"added": name in view.sandbox.servers}
-            if keys := server.definition.config_keys:
-                facts["config"] = keys | view.sandbox.config_for(server)
-            candidates.append(Candidate(name, server.definition.description, tools, facts))
-    return candidates
-
-
-async def _shows_anything_else(view: View, server: str) -> bool:
-    for kind in ACTION_OF.keys() - {"tools"}:
-        if any(entry.hidden_because is None for entry in await view.entries(kind, server)):
-            return True
-    return False
 
 
 def _merged(server: Server, current: dict[str, str], changes: Json) -> dict[str, str]:

@@ -3,13 +3,13 @@
 import asyncio
 import hashlib
 import operator
-import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
 import msgspec
 
 from gateway.errors import Unauthenticated
+from gateway.fairness import in_slices
 from gateway.gate.compat import translation
 from gateway.policy.compile.profiles import Profile
 from gateway.policy.decide import Request, decide, hidden_because, sure_denial
@@ -38,7 +38,6 @@ ACTION_OF = {
     "resources": "readResource",
     "resourceTemplates": "readResource",
 }
-_SLICE_SECONDS = 0.002
 
 
 @dataclass(frozen=True, slots=True)
@@ -123,13 +122,8 @@ class View:
 
     async def entries(self, kind: str, server: str | None = None) -> list[Entry]:
         """Every item of a kind, or only one server's, whether it is shown or hidden."""
-        entries, yield_at = [], time.perf_counter() + _SLICE_SECONDS
-        for name, item in self._named_items(kind, server):
-            entries.append(Entry(name, item, self.hides(kind, item)))
-            if time.perf_counter() > yield_at:  # Other sandboxes' calls go on meanwhile.
-                await asyncio.sleep(_SLICE_SECONDS / 2)
-                yield_at = time.perf_counter() + _SLICE_SECONDS
-        return entries
+        items = in_slices(self._named_items(kind, server))
+        return [Entry(name, item, self.hides(kind, item)) async for name, item in items]
 
     def hides(self, kind: str, item: Item) -> str | None:
         """Why the item is left out of the list, or None if it is shown."""
@@ -145,7 +139,7 @@ class View:
         if kind not in self._pages:
             async with self._paging:
                 if kind not in self._pages:
-                    self._pages[kind] = self._page_of(await self.entries(kind))
+                    self._pages[kind] = await self._page_of(await self.entries(kind))
         return self._pages[kind]
 
     async def instructions(self) -> str:
@@ -173,9 +167,10 @@ class View:
             if server in (None, item.server):
                 yield name, item
 
-    def _page_of(self, entries: list[Entry]) -> ListPage:
+    async def _page_of(self, entries: list[Entry]) -> ListPage:
         shown = [entry for entry in entries if entry.hidden_because is None]
-        encoded = encode([self.definition_of(entry) for entry in shown])
+        parts = [encode(self.definition_of(entry)) async for entry in in_slices(shown)]
+        encoded = b"[%b]" % b",".join(parts)
         digest = hashlib.sha256(encoded).hexdigest()
         servers = frozenset(entry.item.server for entry in shown)
         return ListPage(
@@ -197,6 +192,9 @@ class _Cached:
     sources: list[object] = field(default_factory=list)
     checked_at: int = -1
     building: asyncio.Lock = field(default_factory=asyncio.Lock)
+
+    def is_made_from(self, sources: list[object]) -> bool:
+        return len(sources) == len(self.sources) and all(map(operator.is_, sources, self.sources))
 
 
 class Views:
@@ -221,6 +219,7 @@ class Views:
         self._built_ins_of = built_ins_of
         self._catalogs = Catalogs()
         self._cached: dict[tuple[str, Era], _Cached] = {}
+        self._attachable: dict[tuple[str, Era], _Cached] = {}
         self._changes = 0
 
     def outdate(self) -> None:
@@ -229,6 +228,7 @@ class Views:
 
     def forget_removed(self) -> None:
         for key in [key for key in self._cached if self._sandboxes.by_id(key[0]) is None]:
+            self._attachable.pop(key, None)
             if view := self._cached.pop(key).view:
                 view.policy.forget(view.sandbox.entity)
 
@@ -247,12 +247,19 @@ class Views:
             return cached.view
 
     async def of_attachable(self, sandbox_id: str, era: Era) -> View:
-        """What the sandbox would have with every server that it may add. It is not cached."""
-        sandbox = (await self.of(sandbox_id, era)).sandbox
-        servers = self._sandboxes.attachable_servers(sandbox)
-        catalogs = self._catalogs_of(servers, self._listings(sandbox, servers, era), era)
-        unnamed: Given = {kind: {} for kind in NAMED_KINDS}
-        return self._view(sandbox, era, self._revisions.policy, servers, catalogs, unnamed)
+        """What the sandbox would have with every server that it may add."""
+        own = await self.of(sandbox_id, era)
+        cached = self._attachable.setdefault((sandbox_id, era), _Cached())
+        async with cached.building:
+            servers = self._sandboxes.attachable_servers(own.sandbox)
+            listings = self._listings(own.sandbox, servers, era)
+            sources = [own.sandbox, own.policy, *servers, *listings]
+            if cached.view is None or not cached.is_made_from(sources):
+                catalogs = await self._catalogs_of(servers, listings, era)
+                unnamed: Given = {kind: {} for kind in NAMED_KINDS}
+                cached.view = self._view(own.sandbox, era, own.policy, servers, catalogs, unnamed)
+                cached.sources = sources
+            return cached.view
 
     async def _update(self, cached: _Cached, sandbox_id: str, era: Era) -> None:
         changes, policy = self._changes, self._revisions.policy
@@ -261,10 +268,8 @@ class Views:
         servers = self._sandboxes.usable_servers(sandbox)
         listings = self._listings(sandbox, servers, era)
         sources = [sandbox, policy, *servers, *listings]
-        if len(sources) != len(cached.sources) or any(
-            map(operator.is_not, sources, cached.sources)
-        ):
-            catalogs = self._catalogs_of(servers, listings, era)
+        if not cached.is_made_from(sources):
+            catalogs = await self._catalogs_of(servers, listings, era)
             wanted = {kind: owners_of(catalogs, kind) for kind in NAMED_KINDS}
             given = await self._names.assign(sandbox_id, wanted, self._reserved_names())
             cached.view = self._view(sandbox, era, policy, servers, catalogs, given)
@@ -278,13 +283,16 @@ class Views:
         """Those of the built-in `SERVER-authorize` tools, which no server's tool may take."""
         return set(filter(None, map(names.authorize_tool_of, self._registry.servers.values())))
 
-    def _catalogs_of(
+    async def _catalogs_of(
         self, servers: list[Server], listings: list[Listing], era: Era
     ) -> dict[str, Catalog]:
-        return {
+        catalogs = {
             server.name: self._catalogs.of(server, server.era_for(era), listing)
             for server, listing in zip(servers, listings, strict=True)
         }
+        async for catalog in in_slices(catalogs.values()):
+            await catalog.build()
+        return catalogs
 
     def _view(
         self,
