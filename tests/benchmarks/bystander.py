@@ -1,22 +1,24 @@
 """Calls `echo` as another sandbox, in a process of its own, so that only the gateway delays it.
 
-For each line on its input it prints the slowest call since the last one, in seconds.
+For each line on its input it prints, as JSON, the seconds of each call since the last line. It
+ends at the first call that fails.
 """
 
+import json
 import select
 import sys
 import time
 
 from tests.harness.client import McpClient
 
-client, slowest = McpClient(*sys.argv[1:]).open(), 0.0
+client, times = McpClient(*sys.argv[1:]).open(), []
 while True:
     is_asked = select.select([sys.stdin], [], [], 0.01)[0]
     began = time.perf_counter()
     assert client.call("echo", {"text": "a"}).text == "a"
-    slowest = max(slowest, time.perf_counter() - began)
+    times.append(time.perf_counter() - began)
     if is_asked:
         if not sys.stdin.readline():
             break
-        print(slowest, flush=True)
-        slowest = 0.0
+        print(json.dumps(times), flush=True)
+        times = []

@@ -44,10 +44,13 @@ def request(trial, template, unit, tool="take", cause=None, schema=None):
 def first_limit(unit):
     """The size at which a request made of this unit is refused, and the setting that says so."""
     brackets = unit.count("[") + unit.count("{")
-    size = brackets and DEFAULT.max_json_brackets // brackets * len(unit)
-    if 0 < size < DEFAULT.max_request_bytes:
-        return size, "MAX_JSON_BRACKETS"
-    return DEFAULT.max_request_bytes, "MAX_REQUEST_BYTES"
+    keys, length = unit.count(":"), len(unit.replace("#", "000000"))
+    sizes = {
+        "MAX_JSON_BRACKETS": brackets and DEFAULT.max_json_brackets // brackets * length,
+        "MAX_JSON_KEYS": keys and DEFAULT.max_json_keys // keys * length,
+        "MAX_REQUEST_BYTES": DEFAULT.max_request_bytes,
+    }
+    return min((size, setting) for setting, size in sizes.items() if size)
 
 
 def depth(trial):
@@ -266,7 +269,7 @@ TRIALS = {
     "request: tiny arrays": (request, *ARRAYS),
     "request: objects of a one-letter key": (request, '{"a":[…0]}', '{"a":0},'),
     "request: distinct arguments": (request, *KEYS),
-    "request: distinct arguments, read by a rule": (request, *KEYS, "read", "250,000 keys"),
+    "request: distinct arguments, read by a rule": (request, *KEYS, "read", "50,000 values"),
     "request: one string and four fractions, read by a rule": (
         *(request, '{"a":"…","b":[0.5,1.5,2.5,3.5]}', "x"),
         *("read", "too large to judge twice"),

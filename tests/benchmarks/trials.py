@@ -22,6 +22,7 @@ MEMORY_CAP = 1536 * MIB
 TIME_CAP = 120
 LONGEST_STALL_MS = 2000
 SLOWEST_REFUSAL = 5
+FAILURES = (AssertionError, httpx2.HTTPError, OSError)
 TOOLS = ("take", "read", "pay", "send", "hold")
 POLICY = f"""{ALLOW_ALL}
 forbid (principal, action, resource == MCP::Tool::"take") when {{ context.args has never }};
@@ -78,12 +79,12 @@ def row_of(work, attempt, *args, seconds=TIME_CAP):
         with rigs.running_gateway() as gateway, _capped(gateway, seconds):
             gateway.apply_policy(POLICY)
             trial = Trial(gateway)
-            with _bystander(gateway) as slowest_call:
+            with bystander(gateway) as calls_since:
                 attempt(trial, *args)
-                stall = slowest_call()
+                stall = max(calls_since())
             trial.figures.append(f"peak {peak_mib(gateway.process):.0f} MiB")
         figures = "; ".join(trial.figures)
-    except (AssertionError, httpx2.HTTPError, OSError) as failure:
+    except FAILURES as failure:
         figures, stall = f"failed: {failure!r:.400}", float("inf")
     return rigs.Row(work, figures, stall * 1000, LONGEST_STALL_MS, True, " ms")
 
@@ -102,20 +103,21 @@ def _capped(gateway, seconds):
 
 
 @contextmanager
-def _bystander(gateway):
+def bystander(gateway):
+    """Gives a function that returns the seconds of each of its calls since it was last asked."""
     sandbox = gateway.create_sandbox(rigs.add_echo(gateway, rigs.echo_command()))
     command = [sys.executable, "-m", "tests.benchmarks.bystander", sandbox.url, sandbox.token]
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
 
-    def slowest_call():
+    def calls_since():
         process.stdin.write(b"\n")
         said = process.stdout.readline()
         assert said, "the other sandbox was not served"
-        return float(said)
+        return json.loads(said)
 
     with subprocess.Popen(command, cwd=Path(__file__).parents[2], bufsize=0, **pipes) as process:
         try:
-            slowest_call()  # Its first call starts its server.
-            yield slowest_call
+            calls_since()  # Its first call starts its server.
+            yield calls_since
         finally:
             process.kill()
