@@ -14,7 +14,7 @@ SLOW := tests/children/test_gateway.py \
 	tests/policy/test_recipes.py tests/primordials/test_scripts.py tests/npx tests/oauth \
 	tests/telemetry tests/admin/test_openapi.py tests/trackers/test_concurrency.py \
 	tests/upstream tests/registry/test_odd_definitions.py tests/registry/test_review.py
-SLOW += tests/sandboxes/test_leases.py tests/store/test_full_disk.py
+SLOW += tests/sandboxes/test_leases.py tests/store/test_full_disk.py tests/reporting/test_clock_jumps.py
 SLOW += tests/confinement
 SLOW += tests/rows
 # Other people's programs run in a network namespace that has only loopback.

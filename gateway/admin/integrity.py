@@ -43,6 +43,10 @@ class PrunePlan(BaseModel):
     span: RecordRange | None = Field(
         description="The range to export as the archive; null if there is nothing to prune."
     )
+    blocked_by: int | None = Field(
+        default=None,
+        description="After a clock has jumped, the `seq` of a newer record that older ones follow.",
+    )
 
 
 class PruneRequest(BaseModel):
@@ -100,7 +104,10 @@ def routes(log_integrity: LogIntegrity) -> APIRouter:
 
     @router.get("/audit/prune", dependencies=manage)
     async def plan_prune(before: str) -> PrunePlan:
-        return PrunePlan(span=await log_integrity.pruning.plan(before))
+        pruning = log_integrity.pruning
+        return PrunePlan(
+            span=await pruning.plan(before), blocked_by=await pruning.blocked_by(before)
+        )
 
     @router.post("/audit/prune", dependencies=manage)
     async def prune_log(body: PruneRequest, caller: Caller) -> Pruned:

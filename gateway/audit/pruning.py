@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import time
 from dataclasses import asdict, dataclass
+from datetime import timedelta
 from functools import partial
 
 from sqlalchemy import Connection, delete, func, select
@@ -12,6 +13,7 @@ from gateway import clock
 from gateway.audit import records
 from gateway.audit.chain import Chain, Head
 from gateway.audit.log import AuditLog
+from gateway.audit.periods import Period
 from gateway.audit.stored import checked_lines
 from gateway.audit.verify import Damage, Verifier
 from gateway.children.pool import ChildPool
@@ -21,6 +23,7 @@ from gateway.store.database import Database
 from gateway.store.tables import audit_records
 
 _BATCH = 500
+_CLOCK_SKEW = timedelta(minutes=5)
 _column = audit_records.c
 
 
@@ -53,19 +56,30 @@ class Pruning:
 
     async def plan(self, before: str) -> RecordRange | None:
         """The range from the last archive's end to the last checkpoint with only older records."""
-        is_newer = _column.timestamp >= clock.timestamp(clock.parse_time(before))
+        older = Period.parse(None, before)
 
         def find(connection: Connection) -> RecordRange | None:
             head = self._chain.head(connection, lock=False)
-            kept = connection.scalar(select(func.min(_column.seq)).where(is_newer)) or head.seq + 1
+            kept = _first_kept(connection, head, older)
             cut = connection.scalar(
                 select(_column.seq)
                 .where(_column.seq.between(head.pruned_seq + 1, kept - 1))
-                .where(_column.action_type == "checkpoint")
+                .where(_column.action_type == "checkpoint", *older.conditions())
                 .order_by(_column.seq.desc())
                 .limit(1)
             )
             return RecordRange(head.pruned_seq + 1, cut) if cut else None
+
+        return await self._database.read(find)
+
+    async def blocked_by(self, before: str) -> int | None:
+        """The `seq` of a newer record that keeps older ones, which follow it, from being pruned."""
+        older = Period.parse(None, before)
+
+        def find(connection: Connection) -> int | None:
+            head = self._chain.head(connection, lock=False)
+            kept = _first_kept(connection, head, older)
+            return kept if older.spans(connection, kept, head.seq) else None
 
         return await self._database.read(find)
 
@@ -129,6 +143,16 @@ def _check_archive(database: Database, head: Head, archive: Archive) -> dict[str
         "last_timestamp": verdict.last_timestamp,
         "last_hash": verifier.last_hash,
     }
+
+
+def _first_kept(connection: Connection, head: Head, older: Period) -> int:
+    """The first record that is too new to prune, or the `seq` after the last.
+
+    A time in the future is wrong, so it keeps nothing. It would block every prune until it came.
+    """
+    newer = Period(older.until, clock.timestamp(clock.now() + _CLOCK_SKEW))
+    spans = newer.spans(connection, head.pruned_seq + 1, head.seq)
+    return spans[0][0] if spans else head.seq + 1
 
 
 def _require_next(head: Head, archive: Archive) -> None:

@@ -1,13 +1,13 @@
 """Reads the stored log: searches, and ranges for export."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from operator import itemgetter
 
 from sqlalchemy import CTE, ColumnElement, Connection, bindparam, func, select
 
-from gateway import clock
 from gateway.audit import records
+from gateway.audit.periods import Period, Span
 from gateway.errors import InvalidInput
 from gateway.protocol import Json, decode
 from gateway.store.database import Database
@@ -60,20 +60,37 @@ class Filters:
         """As `matches`, but also hiding checkpoints unless `type` is set."""
         return self.matches() + ([] if self.type else [_column.action_type != "checkpoint"])
 
-    def conditions(self, connection: Connection) -> list[ColumnElement[bool]]:
-        return [_column.seq.between(*self.seq_range(connection)), *self.listed()]
+    def period(self) -> Period:
+        return Period.parse(self.since, self.until)
 
-    def seq_range(self, connection: Connection) -> tuple[int, int]:
-        """Convert the time filters to a range of `seq`, so that a search scans one index."""
+    def pinned(self) -> "Filters":
+        """With times in place of durations such as `7d`, so that several queries agree."""
+        period = self.period()
+        return replace(self, since=period.since, until=period.until)
+
+    def between(self, first: int, last: int) -> "Filters":
+        """Narrowed to a range of `seq`."""
+        last = last if self.to_seq is None else min(last, self.to_seq)
+        return replace(self, from_seq=max(first, self.from_seq or 1), to_seq=last)
+
+    def conditions(self, connection: Connection) -> list[ColumnElement[bool]]:
+        in_range = _column.seq.between(*self.seq_range(connection))
+        return [in_range, *self.period().conditions(), *self.listed()]
+
+    def spans(self, connection: Connection) -> list[Span]:
+        """The ranges of `seq` to look in. Unless a clock has jumped, there is at most one."""
         first = max(self.from_seq or 1, connection.scalar(select(func.min(_column.seq))) or 1)
         last = newest_seq(connection)
         if self.to_seq is not None:
             last = min(last, self.to_seq)
-        if self.since:
-            first = max(first, _first_at(connection, self.since) or last + 1)
-        if self.until and (beyond := _first_at(connection, self.until)):
-            last = min(last, beyond - 1)
-        return first, last
+        return self.period().spans(connection, first, last)
+
+    def seq_range(self, connection: Connection) -> tuple[int, int]:
+        """One range of `seq` that holds all of the period. If empty, it starts after its end."""
+        if spans := self.spans(connection):
+            return spans[0][0], spans[-1][1]
+        last = newest_seq(connection)
+        return last + 1, last
 
 
 def newest_seq(connection: Connection) -> int:
@@ -82,14 +99,19 @@ def newest_seq(connection: Connection) -> int:
 
 def search(connection: Connection, filters: Filters, limit: int, *, newest: bool) -> list[Json]:
     """The newest or the oldest matches, in order."""
-    first, last = filters.seq_range(connection)
-    query = select(_column.line).order_by(_column.seq.desc() if newest else _column.seq)
-    if filters.wanted() and last - first > _PAGE:
-        seqs = _by_kind(connection, filters, (first, last), limit, newest)
-        query = query.where(_column.seq.in_(seqs))
-    else:
-        query = query.where(_column.seq.between(first, last), *filters.listed()).limit(limit)
-    found = [decode(line) for line in connection.scalars(query)]
+    filters = filters.pinned()
+    spans, found = filters.spans(connection), list[Json]()
+    in_order = select(_column.line).order_by(_column.seq.desc() if newest else _column.seq)
+    for first, last in reversed(spans) if newest else spans:
+        if (wanted := limit - len(found)) == 0:
+            break
+        if filters.wanted() and last - first > _PAGE:
+            seqs = _by_kind(connection, filters, (first, last), wanted, newest)
+            query = in_order.where(_column.seq.in_(seqs))
+        else:
+            query = in_order.where(_column.seq.between(first, last), *filters.listed())
+            query = query.where(*filters.period().conditions()).limit(wanted)
+        found += map(decode, connection.scalars(query))
     return found[::-1] if newest else found
 
 
@@ -119,6 +141,7 @@ def _by_kind(
         select(_column.seq)
         .where(*(_column[name] == text for name, text in who.items()))
         .where(_column.seq.between(bindparam("first"), bindparam("last")))
+        .where(*filters.period().conditions())
         .order_by(_column.seq.desc() if newest else _column.seq)
     )
     every = kinds(who)
@@ -170,12 +193,28 @@ def export_range(connection: Connection, filters: Filters, checkpoint: int) -> t
 
 
 def pages(database: Database, filters: Filters, first: int, last: int) -> Iterator[list[str]]:
-    """Stored lines, with one transaction for each page, so that a slow reader holds none open."""
+    """The stored lines of a range, whatever their times: a chain must have no gaps."""
+    return _pages(database, filters.matches(), first, last)
+
+
+def pages_in_period(database: Database, filters: Filters) -> Iterator[list[str]]:
+    """The stored lines that match all the filters."""
+    filters = filters.pinned()
+    with database.reading() as connection:
+        spans = filters.spans(connection)
+    for span in spans:
+        yield from _pages(database, filters.matches() + filters.period().conditions(), *span)
+
+
+def _pages(
+    database: Database, conditions: list[ColumnElement[bool]], first: int, last: int
+) -> Iterator[list[str]]:
+    """With one transaction for each page, so that a slow reader holds none open."""
     while first <= last:
         with database.reading() as connection:
             rows = connection.execute(
                 select(_column.seq, _column.line)
-                .where(_column.seq.between(first, last), *filters.matches())
+                .where(_column.seq.between(first, last), *conditions)
                 .order_by(_column.seq)
                 .limit(_PAGE)
             ).all()
@@ -183,12 +222,6 @@ def pages(database: Database, filters: Filters, first: int, last: int) -> Iterat
             return
         yield [row.line for row in rows]
         first = rows[-1].seq + 1
-
-
-def _first_at(connection: Connection, time: str) -> int | None:
-    query = select(_column.seq).where(_column.timestamp >= clock.timestamp(clock.parse_time(time)))
-    seq: int | None = connection.scalar(query.order_by(_column.timestamp, _column.seq).limit(1))
-    return seq
 
 
 def _decision_name(text: str) -> str:

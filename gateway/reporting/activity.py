@@ -67,9 +67,17 @@ class Activity:
 
 
 def over_time(
-    connection: Connection, since: datetime, until: datetime, filters: Filters | None = None
+    connection: Connection,
+    since: datetime,
+    until: datetime,
+    filters: Filters | None = None,
+    *,
+    is_open_ended: bool = False,
 ) -> Activity:
-    """At most 61 buckets, on round UTC times. The period replaces that of `filters`."""
+    """At most 61 buckets, on round UTC times. The period replaces that of `filters`.
+
+    If it is open-ended, calls that are stamped after `until` count in the last bucket.
+    """
     span = max(until - since, timedelta(milliseconds=1))
     whole_days = _DAY * -(-span // (_DAY * _MAX_BUCKETS))
     step = next((step for step in _STEPS if span <= step * _MAX_BUCKETS), whole_days)
@@ -77,7 +85,9 @@ def over_time(
     buckets = [Bucket(start + step * n) for n in range(-((start - since - span) // step))]
 
     period = replace(
-        filters or Filters(), since=clock.timestamp(since), until=clock.timestamp(until)
+        filters or Filters(),
+        since=clock.timestamp(since),
+        until=None if is_open_ended else clock.timestamp(until),
     )
     # Truncating a timestamp's text rounds it down, the same way in every database.
     width = 16 if step < _HOUR else 13 if step < _DAY else 10
@@ -89,7 +99,7 @@ def over_time(
     )
     for text, decision, count in connection.execute(counts):
         index = (datetime.fromisoformat(text + _BLANK_TIME[width:]) - start) // step
-        bucket = buckets[max(0, min(index, len(buckets) - 1))]  # A clock may have been set back.
+        bucket = buckets[min(index, len(buckets) - 1)]
         bucket.calls += count
         bucket.denials += count if decision in DENIED else 0
         bucket.held += count if decision == HELD else 0

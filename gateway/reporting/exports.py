@@ -41,13 +41,16 @@ def export(
     is_chain = form == "jsonl" and not filters.matches()
     if is_chain:
         first, last = queries.export_range(connection, filters, checkpoint)
-        count = max(0, last - first + 1)
+        count, pages = max(0, last - first + 1), queries.pages(database, filters, first, last)
     else:
-        first, last = filters.seq_range(connection)
-        last = min(last, checkpoint)
-        matching = select(func.count()).where(audit_records.c.seq.between(first, last))
-        count = connection.scalar(matching.where(*filters.matches())) or 0
-    chunks = _chunks(queries.pages(database, filters, first, last), form, convert or converted)
+        filters = filters.pinned().between(1, checkpoint)
+        matching = select(func.count()).where(*filters.matches(), *filters.period().conditions())
+        count = sum(
+            connection.scalars(matching.where(audit_records.c.seq.between(*span))).one()
+            for span in filters.spans(connection)
+        )
+        pages = queries.pages_in_period(database, filters)
+    chunks = _chunks(pages, form, convert or converted)
     if form == "csv":
         return Export(chunks, "text/csv", count + 1, is_proof=False)
     return Export(chunks, "application/x-ndjson", count, is_proof=is_chain and count > 0)

@@ -1,6 +1,6 @@
 """Pages of a search. `seq` is the key, so a page costs the same however far back it is."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from sqlalchemy import Connection
 
@@ -37,12 +37,11 @@ def page(
     """The matches just after a `seq`, just before one, or else the newest."""
     if before is not None and after is not None:
         raise InvalidInput('give "before" or "after", not both')
-    first, last = filters.seq_range(connection)
+    filters, first, last = filters.pinned(), 1, queries.newest_seq(connection)
 
     def find(low: int, high: int, count: int, *, newest: bool) -> list[Json]:
-        low, high = max(low, first), min(high, last)
-        part = replace(filters, since=None, until=None, from_seq=low, to_seq=high)
-        return queries.search(connection, part, count, newest=newest) if low <= high else []
+        part = filters.between(low, high)
+        return queries.search(connection, part, count, newest=newest)
 
     if after is None:
         high = last if before is None else before - 1
@@ -56,4 +55,4 @@ def page(
         older = after + 1 if find(first, after, 1, newest=True) else None
         found = found[:limit]
     ended = queries.outcomes(connection, found)
-    return RecordPage(found, ended, older, newer, queries.newest_seq(connection))
+    return RecordPage(found, ended, older, newer, last)

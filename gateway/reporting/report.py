@@ -42,18 +42,20 @@ def render(connection: Connection, filters: Filters, verdict: Verdict) -> str:
     if since is None:
         oldest = connection.scalar(select(func.min(_column.timestamp)))
         since = min(clock.parse_time(oldest), until) if oldest else until
-    filters = replace(filters, since=clock.timestamp(since), until=clock.timestamp(until))
+    shown = replace(filters, since=clock.timestamp(since), until=clock.timestamp(until))
+    # Without an end, it also covers the records that a clock has stamped ahead.
+    filters = replace(shown, until=shown.until if filters.until else None)
     chosen = filters.conditions(connection)
-    period = [_column.seq.between(*filters.seq_range(connection))]
+    period = [_column.seq.between(*filters.seq_range(connection)), *filters.period().conditions()]
     calls = [*chosen, _column.action_type.in_(CALLS)]
     denied = [*chosen, _column.decision.in_(DENIED)]
     who, what = ("username", "sandbox"), ("server", "tool")
     return _template().render(
         version=__version__,
         made=clock.timestamp(now),
-        filters={name: value for name, value in asdict(filters).items() if value},
+        filters={name: value for name, value in asdict(shown).items() if value},
         verdict=verdict,
-        activity=over_time(connection, since, until, filters),
+        activity=over_time(connection, since, until, filters, is_open_ended=not filters.until),
         users=_tally(connection, calls, ("username",)),
         tools=_tally(connection, calls, what),
         uses=_tally(connection, calls, (*who, *what)),

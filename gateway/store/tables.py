@@ -3,7 +3,7 @@
 import sqlalchemy
 from sqlalchemy import BigInteger, Column, Computed, Index, Integer, MetaData, Table
 
-SCHEMA_REVISION = "0003"
+SCHEMA_REVISION = "0004"
 
 metadata = MetaData()
 
@@ -176,7 +176,11 @@ audit_records = Table(
         ),
     ),
 )
-for _column in ("timestamp", "event_id", "parent_event_id"):
+# A record's block: 4,096 records in a row. The 12 is no parameter, or the index would not be used.
+BLOCK_BITS = 12
+audit_block = audit_records.c.seq.op(">>")(sqlalchemy.literal_column(str(BLOCK_BITS)))
+Index("audit_by_block_time", audit_block, audit_records.c.timestamp)
+for _column in ("event_id", "parent_event_id"):
     Index(f"audit_by_{_column}", audit_records.c[_column])
 for _who in ((), ("sandbox",), ("username",), ("sandbox", "username")):
     Index("_".join(("audit_by", *_who, "kind")), *audit_records.c[(*_who, "kind", "seq")])

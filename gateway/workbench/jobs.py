@@ -134,11 +134,22 @@ def start_replay(
             raise Unavailable(f"revision {revision} cannot be loaded: {compiled.errors[0]}")
         return NormalizedRevision(Policy(revision, compiled), files)
 
+    period = Filters(since=since).pinned()
+    read = _with_windows(period.since or since, candidate.policy)
     with database.reading() as connection:
-        first, last = Filters(since=since).seq_range(connection)
-        earliest, _ = _with_windows(since, candidate.policy).seq_range(connection)
+        first, last = period.seq_range(connection)
+        earliest = min(read.seq_range(connection)[0], first)
     evaluator = RecordEvaluator(candidate, current.inventory, load_revision)
-    return Replay(database, candidate, evaluator, first, last, min(earliest, first))
+    return Replay(
+        database,
+        candidate,
+        evaluator,
+        first,
+        last,
+        earliest,
+        since=period.since,
+        read_since=read.since,
+    )
 
 
 def _candidate(submission: Submission) -> NormalizedRevision:

@@ -60,21 +60,29 @@ class Replay:
         first: int,
         last: int,
         earliest: int | None = None,
+        *,
+        since: str | None = None,
+        read_since: str | None = None,
     ) -> None:
-        """The records from `earliest` up to `first` only fill the candidate's trackers."""
+        """It reads the records from `earliest` that are not older than the timestamp `read_since`.
+
+        Those before `first`, or older than `since`, only fill the candidate's trackers.
+        """
         self.result = Replayed()
         self._database = database
         self._profiles = candidate.policy.profiles
         self._evaluator = evaluator
         self._recount = Recount(candidate, evaluator) if candidate.policy.trackers else None
         self._earliest, self._first, self._last = earliest or first, first, last
+        self._since, self._read = since or "", Filters(since=read_since)
         self._groups: dict[tuple[str, ...], Group] = {}
         self._approvals: dict[str, bool] = {}  # By id: whether its call has changed.
 
     def steps(self) -> Iterator[Progress]:
         total = max(0, self._last - self._earliest + 1)
         yield Progress(0, total)
-        for page in queries.pages(self._database, Filters(), self._earliest, self._last):
+        wanted = self._read.between(self._earliest, self._last)
+        for page in queries.pages_in_period(self._database, wanted):
             for line in page:
                 self._take(record := decode(line))
             yield Progress(record["seq"] - self._earliest + 1, total)
@@ -82,7 +90,7 @@ class Replay:
 
     def _take(self, record: Record) -> None:
         is_decision = "policy_rule" in record and "principal" in record[record["action_type"]]
-        if is_decision and record["seq"] >= self._first:
+        if is_decision and record["seq"] >= self._first and record["timestamp"] >= self._since:
             self._count(record, (self._recount or self._evaluator).evaluate(record))
         elif self._recount:
             self._recount.take(record)

@@ -13,7 +13,7 @@ from typer import Option
 
 from gateway.cli.client import Api, connect
 from gateway.cli.commands import Force, Report, confirm, reports, require_new
-from gateway.cli.output import follow_progress, progress_bar
+from gateway.cli.output import follow_progress, note, progress_bar
 from gateway.errors import GatewayError, InvalidInput
 from gateway.home import private_file
 
@@ -90,7 +90,13 @@ def prune(
     """Move the oldest records from the log to an archive."""
     require_new(archive, "an archive")
     with connect() as api:
-        if (span := api.get("/audit/prune", before=before)["span"]) is None:
+        plan = api.get("/audit/prune", before=before)
+        if seq := plan.get("blocked_by"):
+            note(
+                f"warning: some records before {before} are kept, since they follow record {seq}, "
+                "which is newer; a clock has jumped"
+            )
+        if (span := plan["span"]) is None:
             return Report({"records": 0}, [f"Nothing to prune: no checkpoint is before {before}."])
         named = f"records {span['first_seq']} to {span['last_seq']}"
         confirm(f"Move {named} to {archive}?", force)
