@@ -19,7 +19,8 @@ def main() -> None:
         # This fails if the gateway has died meanwhile, so the server never starts without it.
         socket.send_fds(gateway, [b"."], [listener.fileno()])
     # uvloop hands on whatever is inheritable, and a folder's descriptor would lead out.
-    os.closerange(3, 2**31 - 1)
+    # Some builds of Python close a range one number at a time, so it must not be the widest.
+    os.closerange(3, max(map(int, os.listdir("/proc/self/fd"))) + 1)
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, which exec would keep.
         signal.signal(number, signal.SIG_DFL)
     try:
