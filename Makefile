@@ -9,14 +9,13 @@ unexport PYTHONDONTWRITEBYTECODE
 # A file's tests share a gateway, so they stay on one worker. Files keep their order, since xdist
 # would run those with few tests last, and some of those take longest.
 PYTEST := $(BIN)/pytest -n auto --dist loadfile --no-loadscope-reorder
-SLOW := tests/children/test_gateway.py \
-	tests/conformance tests/console/test_browser.py tests/packaging tests/replicas \
+SLOW := tests/children/test_gateway.py tests/confinement tests/conformance \
+	tests/console/test_browser.py tests/packaging tests/replicas tests/rows \
 	tests/policy/test_recipes.py tests/primordials/test_scripts.py tests/npx tests/oauth \
 	tests/telemetry tests/admin/test_openapi.py tests/trackers/test_concurrency.py \
-	tests/upstream tests/registry/test_odd_definitions.py tests/registry/test_review.py
-SLOW += tests/sandboxes/test_leases.py tests/store/test_full_disk.py tests/reporting/test_clock_jumps.py
-SLOW += tests/confinement
-SLOW += tests/rows
+	tests/upstream tests/registry/test_odd_definitions.py tests/registry/test_review.py \
+	tests/sandboxes/test_leases.py tests/store/test_full_disk.py \
+	tests/reporting/test_clock_jumps.py
 # Other people's programs run in a network namespace that has only loopback.
 OFFLINE := $(BIN)/python -m tests.offline
 SERVER_SETS := current sdk-1.12

@@ -20,7 +20,7 @@ def main() -> None:
         socket.send_fds(gateway, [b"."], [listener.fileno()])
     # uvloop hands on whatever is inheritable, and a folder's descriptor would lead out.
     # Some builds of Python close a range one number at a time, so it must not be the widest.
-    os.closerange(3, max(map(int, os.listdir("/proc/self/fd"))) + 1)
+    os.closerange(3, max(int(one.name) for one in os.scandir("/proc/self/fd")) + 1)
     for number in (signal.SIGPIPE, signal.SIGXFSZ):  # Python ignores them, which exec would keep.
         signal.signal(number, signal.SIG_DFL)
     try:
