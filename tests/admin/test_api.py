@@ -37,10 +37,11 @@ ROUTES_BY_ROLES = {
     frozenset({"security", "auditor"}): """
         GET /audit/records, GET /audit/records/{reference}, GET /audit/export, GET /audit/report,
         GET /audit/key, POST /audit/checkpoint, POST /audit/verify, POST /policy/replay,
-        GET /trackers""",
+        GET /trackers, POST /database/check""",
     frozenset(): """
         GET /tokens, POST /tokens, DELETE /tokens/{name}, POST /keys/master/rotate,
-        POST /keys/audit/rotate, GET /audit/prune, POST /audit/prune, POST /backup""",
+        POST /keys/audit/rotate, GET /audit/prune, POST /audit/prune, POST /backup,
+        POST /database/repair""",
 }
 ROLES_BESIDE_ADMIN = {
     tuple(route.split()): roles

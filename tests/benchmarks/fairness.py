@@ -50,19 +50,18 @@ def large_calls(trial, keys):
     return [lambda c=client: outcome_of(c.call_with_text("take", arguments)) for client in clients]
 
 
-def searcher(trial, tools):
+def searchers(trial, tools, sandboxes=1):
     trial.gateway.add_server(**trial.spec(json.dumps(noise.described_tools(tools))))
-    return trial.gateway.create_sandbox().client(STATELESS)
+    return [trial.gateway.create_sandbox().client(STATELESS) for _ in range(sandboxes)]
 
 
-def searches(trial):
-    client = searcher(trial, 1000)
-
-    def step():
-        assert all(noise.calls_at_once(client, 250, "mcp-find", {"query": "create issue"}))
+def searches(trial, sandboxes=1):
+    def step(client):
+        count = 250 // sandboxes
+        assert all(noise.calls_at_once(client, count, "mcp-find", {"query": "create issue"}))
         return "bursts answered"
 
-    return [step]
+    return [partial(step, client) for client in searchers(trial, 1000, sandboxes)]
 
 
 def diffs(trial):
@@ -93,15 +92,15 @@ def patterns(trial):
     return [step]
 
 
-def many_sandboxes(trial):
+def many_sandboxes(trial, count=171):
     names = [trial.gateway.add_server(**trial.spec()) for _ in range(3)]
-    sandboxes = [trial.gateway.create_sandbox(*names) for _ in range(171)]
+    sandboxes = [trial.gateway.create_sandbox(*names) for _ in range(count)]
 
     def step():
         for sandbox in sandboxes:
             with closing(sandbox.client()) as client:
                 assert {client.call(f"{name}__take").text for name in names} == {"ok"}
-        return "round of 513 calls answered"
+        return "rounds answered"
 
     return [step]
 
@@ -213,7 +212,7 @@ def repeated_search():
     with rigs.running_gateway() as gateway:
         gateway.apply_policy(POLICY)
         trial = Trial(gateway)
-        client, other = searcher(trial, 5000), trial.sandbox().client(STATELESS)
+        [client], other = searchers(trial, 5000), trial.sandbox().client(STATELESS)
 
         def find(query):
             assert client.call("mcp-find", {"query": query}).result["structuredContent"]["total"]

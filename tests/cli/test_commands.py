@@ -15,7 +15,7 @@ def test_a_local_server_is_added_listed_and_removed(run, make_server):
     assert added.out == 'MCP server "a" registered (1 tool)\n'
     assert "the gateway user's rights" in added.err
 
-    assert ["a", "local", "stdio", "LOCAL", "ready", "1", "tool"] in [
+    assert ["a", "local", "stdio", "LOCAL", "no", "ready", "1", "tool"] in [
         line.split() for line in run("mcp", "ls").out.splitlines()
     ]
     assert run("mcp", "ls", "--format", "json").out == run("mcp", "ls", "--json").out

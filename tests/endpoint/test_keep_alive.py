@@ -24,7 +24,7 @@ in_both_eras = pytest.mark.parametrize("era", ERAS)
 
 @pytest.fixture(scope="module")
 def gateway_settings():
-    return {"stream_after": 0.02, "keep_alive_interval": 0.02}
+    return {"stream_after": 0.02, "keep_alive_interval": 0.02, "shutdown_timeout": 1}
 
 
 @pytest.fixture(scope="module")

@@ -1,21 +1,26 @@
 """The faults. Each shows that it took effect, ends, and gives the servers whose calls may fail."""
 
+import json
 import resource
 import sqlite3
 import time
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing, contextmanager, suppress
 from functools import partial
 from random import Random
 
 import psutil
 
-from tests.faults.rig import SERVERS
+from gateway import clock
+from tests.benchmarks import fairness
+from tests.benchmarks.trials import Trial
+from tests.faults.rig import MAX_PROCESSES, SERVERS
 from tests.faults.traffic import repeating
 from tests.harness.client import ERAS, STATELESS
 from tests.harness.support import wait_for
 from tests.relay.support import unread
 
 _BATCH_ERA = "2025-03-26"
+_NOISE_SECONDS = 60
 _UNWRITABLE = "the audit log cannot be written"
 
 
@@ -128,6 +133,78 @@ def flood(rig, traffic, random):
     return ()
 
 
+def large_json(rig, traffic, random):
+    began, inputs = clock.timestamp(), (fairness.large_pings, fairness.large_calls)
+
+    def prepare(trial):
+        too_large, large = random.sample(inputs, 2)
+        return [too_large(trial, 760_000)[0], *large(trial, 249_000)]
+
+    def was_slowed():
+        found = rig.gateway.api("GET", "/audit/records", type="request_refusal", since=began)
+        return "CEDARGATE_LOOP_SHARE" in json.dumps(found)
+
+    with _noise(rig, random, prepare, "HTTP 413", "answered"):
+        wait_for(was_slowed, "the record of a sandbox that was slowed")
+    return ()
+
+
+def searches(rig, traffic, random):
+    # Spread over sandboxes, since the limit on calls in flight is lowered.
+    with _noise(rig, random, partial(fairness.searches, sandboxes=10), "bursts answered"):
+        return ()
+
+
+def abandoned_diffs(rig, traffic, random):
+    def analyses():
+        found = []
+        for process in rig.children():
+            with suppress(psutil.NoSuchProcess):
+                found += [process] if process.nice() > psutil.Process().nice() else []
+        return found
+
+    with _noise(rig, random, fairness.diffs, "abandoned"):
+        wait_for(analyses, "a diff to run", _NOISE_SECONDS)
+    wait_for(lambda: not analyses(), "the diffs to stop", 5)
+    return ()
+
+
+def large_patterns(rig, traffic, random):
+    with _noise(rig, random, fairness.patterns, "refused"):
+        return ()
+
+
+def many_sandboxes(rig, traffic, random):
+    prepare = partial(fairness.many_sandboxes, count=MAX_PROCESSES // 3 + 1)
+    with _noise(rig, random, prepare, "rounds answered"):
+        return ()
+
+
+def take_processes(rig, traffic, random):
+    with _noise(rig, random, fairness.reconfiguring, "refused"):
+        rig.gateway.add_server(**Trial(rig.gateway).spec())  # An operator can still start one.
+    return ()
+
+
+@contextmanager
+def _noise(rig, random, prepare, *expected):
+    """Repeats one of the benchmark's inputs. The block begins once it has had these outcomes."""
+    gateway, outcomes = rig.gateway, set()
+    before = _sandbox_names(gateway)
+    steps = prepare(Trial(gateway))
+    with repeating([lambda step=step: outcomes.add(step()) for step in steps]):
+        wait_for(lambda: outcomes >= set(expected), f"the outcomes {expected}", _NOISE_SECONDS)
+        yield
+        _hold(random)
+    rig.children()
+    for name in _sandbox_names(gateway) - before:  # This ends the calls that they left open.
+        gateway.api("DELETE", f"/sandboxes/{name}")
+
+
+def _sandbox_names(gateway):
+    return {one["name"] for one in gateway.api("GET", "/sandboxes")["sandboxes"]}
+
+
 def _hold(random):
     time.sleep(random.uniform(0.05, 0.25))
 
@@ -137,5 +214,6 @@ FAULTS = {
     for fault in (
         *(kill_gateway, kill_servers, fill_database, lock_database),
         *(reload_policy, stall_readers, flood),
+        *(large_json, searches, abandoned_diffs, large_patterns, many_sandboxes, take_processes),
     )
 }

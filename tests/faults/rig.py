@@ -19,9 +19,11 @@ SERVERS = ("shared", "forking", "remote")
 # Many small budgets, one for each tool, so that some budget is about to run out at every fault.
 BUDGET = 1000
 PAYING_TOOLS = [f"pay{number}" for number in range(40)]
+MAX_PROCESSES = 24
 _SETTINGS = {
     "database_timeout": 0.2,
     "max_calls_in_flight": 32,
+    "max_processes": MAX_PROCESSES,
     "max_requests_per_second": 400,
     "max_unread_bytes": 1 << 20,
 }

@@ -110,7 +110,7 @@ def test_a_process_gets_a_fixed_environment_and_ends_when_idle(make_gateway, mak
 def test_past_the_limits_on_processes_and_starts_the_error_names_the_setting(
     make_gateway, make_server
 ):
-    gateway = make_gateway(max_processes=2, start_timeout=1.5).start()
+    gateway = make_gateway(max_processes=2, start_timeout=1.5, shutdown_timeout=1).start()
     gateway.apply_policy(ALLOW_ALL)
     server = make_server(PID, tool("sleep", "sleep"))
     name = gateway.add_server(server)

@@ -46,6 +46,7 @@ def opened(folder):
     return closing(Database(place_in(folder), 3))
 
 
+@pytest.mark.filterwarnings("ignore:.*expression-based index")  # Alembic cannot compare those.
 def test_the_migration_gives_exactly_the_declared_tables(tmp_path, monkeypatch):
     monkeypatch.setattr(schema, "make_current", schema.upgrade)
     with opened(tmp_path) as database, database.reading() as connection:
