@@ -11,14 +11,22 @@ import time
 
 from tests.harness.client import McpClient
 
-client, times = McpClient(*sys.argv[1:]).open(), []
-while True:
-    is_asked = select.select([sys.stdin], [], [], 0.01)[0]
-    began = time.perf_counter()
-    assert client.call("echo", {"text": "a"}).text == "a"
-    times.append(time.perf_counter() - began)
-    if is_asked:
-        if not sys.stdin.readline():
-            break
-        print(json.dumps(times), flush=True)
-        times = []
+PAUSE_SECONDS = 0.01
+
+
+def main():
+    client, times = McpClient(*sys.argv[1:]).open(), []
+    while True:
+        is_asked = select.select([sys.stdin], [], [], PAUSE_SECONDS)[0]
+        began = time.perf_counter()
+        assert client.call("echo", {"text": "a"}).text == "a"
+        times.append(time.perf_counter() - began)
+        if is_asked:
+            if not sys.stdin.readline():
+                break
+            print(json.dumps(times), flush=True)
+            times = []
+
+
+if __name__ == "__main__":
+    main()

@@ -18,6 +18,7 @@ from pathlib import Path
 
 from gateway.settings import MIB
 from tests.benchmarks import rigs
+from tests.benchmarks.bystander import PAUSE_SECONDS
 from tests.benchmarks.limits import ANSWER, OK, filled
 from tests.benchmarks.scale import timed
 from tests.benchmarks.trials import FAILURES, POLICY, Trial, bystander
@@ -185,6 +186,15 @@ INPUTS = {
 }
 
 
+def median_call(times):
+    """A stall also counts for the calls that it kept from being sent, or it would weigh as one."""
+    return statistics.median(
+        took - missed * PAUSE_SECONDS
+        for took in times
+        for missed in range(int(took / PAUSE_SECONDS) + 1)
+    )
+
+
 def beside(work, prepare):
     outcomes = []
     try:
@@ -193,14 +203,14 @@ def beside(work, prepare):
             steps = prepare(trial := Trial(gateway))
             calls_since = running.enter_context(bystander(gateway))
             time.sleep(QUIET_SECONDS)
-            quiet = statistics.median(calls_since())
+            quiet = median_call(calls_since())
             with repeating([lambda step=step: outcomes.append(step()) for step in steps]):
                 time.sleep(NOISY_SECONDS)
             times = calls_since()
             gateway.add_server(**trial.spec())  # An operator can still start a process.
     except FAILURES as failure:
         return rigs.Row(work, f"failed: {failure!r:.400}", float("inf"), MOST_SLOWDOWN, True)
-    noisy = statistics.median(times)
+    noisy = median_call(times)
     counts = ", ".join(f"{count} {what}" for what, count in Counter(outcomes).items())
     figures = f"{noisy * 1000:.1f} ms, quiet {quiet * 1000:.1f} ms; "
     figures += f"slowest of {len(times)}: {max(times) * 1000:.0f} ms; the input: {counts}"
