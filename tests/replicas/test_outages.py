@@ -4,6 +4,7 @@ import signal
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 
+import psutil
 import psycopg
 import pytest
 
@@ -41,7 +42,8 @@ def test_a_frozen_replica_loses_the_lock_and_the_other_refuses_no_call(
     sandbox = sandbox_of(frozen, server)
     here, there = sandbox.client(), other.client(sandbox.token).open()
     assert here.call("echo", {"who": "first"}).text == there.call("echo", {"who": "first"}).text
-    for replica in (frozen, other):  # So that the next write is the call's.
+    sandbox.records()  # Outcomes and checkpoints come first, so that the next write is the call's.
+    for replica in (frozen, other):
         replica.api("POST", "/audit/checkpoint")
     with ThreadPoolExecutor() as pool:
         try:
@@ -50,6 +52,8 @@ def test_a_frozen_replica_loses_the_lock_and_the_other_refuses_no_call(
                 waiting = "SELECT 1 FROM pg_stat_activity WHERE wait_event = 'relation'"
                 wait_for(lambda: postgres.sql(waiting), "it to take the lock")
                 frozen.process.send_signal(signal.SIGSTOP)
+                process = psutil.Process(frozen.process.pid)
+                wait_for(lambda: process.status() == psutil.STATUS_STOPPED, "it to freeze")
             assert there.call("echo", {"who": "other"}).text
         finally:
             frozen.process.send_signal(signal.SIGCONT)

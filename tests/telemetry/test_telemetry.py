@@ -116,7 +116,9 @@ def test_logs_are_json_with_the_trace_id(gateway):
 
 def test_metrics_come_by_otlp(gateway, collector, make_server):
     gateway.create_sandbox(gateway.add_server(make_server(*TOOLS))).client().call("echo")
-    wait_for(lambda: len(collector.metrics()) == len(Metrics().all), "every metric")
+    metrics = Metrics()
+    expected = {one.name for one in metrics.all if one is not metrics.holds}  # Nobody was held.
+    wait_for(lambda: collector.metrics().keys() >= expected, "every metric")
     found = collector.metrics()
     allowed = {"cedargate.action_type": "tool_invocation", "cedargate.decision": "allow"}
     assert allowed in map(attributes_of, found["cedargate.decisions"].sum.data_points)
