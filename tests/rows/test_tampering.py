@@ -1,7 +1,6 @@
 """A row that the gateway did not write, or has replaced, has no effect and is on record."""
 
 import json
-from contextlib import closing
 
 import pytest
 
@@ -53,6 +52,13 @@ def new_token(gateway, role):
     return name, gateway.api("POST", "/tokens", {"name": name, "role": role})["token"]
 
 
+def overview(gateway):
+    visitor = Visitor(gateway)
+    with visitor.http:
+        visitor.sign_in(gateway.owner_token)
+        return visitor.read("/")
+
+
 def called(server):
     return [call["name"] for call in server.calls()]
 
@@ -69,8 +75,7 @@ def test_an_edited_role_is_refused_shown_and_repaired(gateway, bank):
     assert bystander.call("echo").text == "{}"
     gateway.restart()
     assert status_as(gateway, token) == 401
-    with closing(Visitor(gateway)) as visitor:
-        assert f"operators {name} (forged)" in visitor.get("/").text
+    assert f"operators {name} (forged)" in overview(gateway)
     listed = gateway.cli("database", "check", status=1).stdout
     assert listed.splitlines()[1].split() == ["operators", name, "forged"]
     assert "Deleted 1 row" in gateway.cli("database", "repair").stdout
@@ -143,12 +148,12 @@ def test_revoked_tokens_cannot_be_put_back(gateway, bank):
 def test_a_lease_is_renewed_by_its_token_and_not_by_an_edit(gateway, bank):
     made = gateway.api("POST", "/sandboxes", {"name": (name := unique("run")), "lease": "3m"})
     with http_client(made["lease_token"], base_url=gateway.url) as http:
-        assert http.post("/api/v1/lease").is_success
+        assert http.post("/lease").is_success
         assert gateway.api("POST", "/database/check") == {"rows": []}
         edit = "UPDATE sandboxes SET body = replace(body, ?, ?), stamp = ? WHERE name = ?"
         sql(gateway.database, edit, '"ends_at":"2', '"ends_at":"9', next_stamp(gateway), name)
 
-        assert http.post("/api/v1/lease").status_code == 401  # Or it would get a MAC.
+        assert http.post("/lease").status_code == 401  # Or it would get a MAC.
 
     assert refusal_of(gateway, "sandboxes", name) == "forged"
     wait_for(lambda: gateway.client(made["token"]).initialize().status == 401, "the refusal")
