@@ -51,12 +51,13 @@ class Account:
     def __init__(
         self, scheduler: Scheduler | None = None, on_slowed: Callable[[], None] = lambda: None
     ) -> None:
+        self.paused_seconds = 0.0  # Of all its pauses, with the whole of one that has begun.
         self._scheduler = scheduler
         self._on_slowed = on_slowed
         self._usage = 0.0
         self._step_seconds = 0.0  # The mean step, weighted by length: what a newcomer would meet.
         self._charged_at = 0.0
-        self._held_seconds = 0.0
+        self._reported_seconds = 0.0
         self._queue = asyncio.Lock()
 
     def usage(self, now: float) -> float:
@@ -90,9 +91,9 @@ class Account:
     async def _pause(self, seconds: float) -> None:
         if self._scheduler:
             self._scheduler.on_held(seconds)
-        self._held_seconds += seconds
-        if self._held_seconds >= _REPORTED_AFTER_SECONDS:
-            self._held_seconds = 0
+        self.paused_seconds += seconds
+        if self.paused_seconds - self._reported_seconds >= _REPORTED_AFTER_SECONDS:
+            self._reported_seconds = self.paused_seconds
             self._on_slowed()
         await asyncio.sleep(seconds)
 

@@ -87,7 +87,9 @@ class Channel:
         if wants_progress:  # Two clients may choose the same token, but our ids are unique.
             params = params | {"_meta": params.get("_meta", {}) | {"progressToken": request_id}}
         account, answer = current_account(), asyncio.get_running_loop().create_future()
-        if account is not GATEWAY and not self._is_shared:
+        if account is GATEWAY:
+            account = self._account
+        elif not self._is_shared:
             self._account = account
         pending = self._pending[request_id] = _Pending(method, answer, peer, timeout, account)
         self._restart_timeout(request_id, pending)
@@ -295,11 +297,16 @@ class Channel:
         if pending.timer:
             pending.timer.cancel()
         if pending.timeout is not None:
-            loop = asyncio.get_running_loop()
-            pending.timer = loop.call_later(pending.timeout, self._time_out, request_id, pending)
+            self._start_timer(pending.timeout, request_id, pending)
 
-    def _time_out(self, request_id: int, pending: _Pending) -> None:
-        if not pending.questions:  # The time that a person takes to answer is not the server's.
+    def _start_timer(self, seconds: float, request_id: int, pending: _Pending) -> None:
+        loop, paused = asyncio.get_running_loop(), pending.account.paused_seconds
+        pending.timer = loop.call_later(seconds, self._time_out, request_id, pending, paused)
+
+    def _time_out(self, request_id: int, pending: _Pending, paused_before: float) -> None:
+        if held := pending.account.paused_seconds - paused_before:  # The answer may be unread.
+            self._start_timer(held, request_id, pending)
+        elif not pending.questions:  # The time that a person takes to answer is not the server's.
             problem = (
                 f"gave no answer or progress for {pending.timeout:g} s "
                 "(its --timeout, or CEDARGATE_CALL_TIMEOUT)"
