@@ -83,10 +83,16 @@ class Account:
         """Wait until this account may go on. Raises TimeoutError."""
         if not self.must_queue:
             return
-        async with asyncio.timeout(timeout), self._queue:
-            await asyncio.sleep(0)  # One at a time, with the others' work in between.
-            while (seconds := self._seconds_to_wait()) > 0:
-                await self._pause(max(seconds, 0.001))  # The loop's timers are no finer.
+        async with asyncio.timeout(timeout):
+            await self._queue.acquire()
+            try:
+                await asyncio.sleep(0)  # One at a time, with the others' work in between.
+                while (seconds := self._seconds_to_wait()) > 0:
+                    await self._pause(max(seconds, 0.001))  # The loop's timers are no finer.
+            finally:
+                # Released after this step, so that a second turn in it goes to the back of the
+                # queue. A call could otherwise overtake its own cancellation.
+                asyncio.get_running_loop().call_soon(self._queue.release)
 
     async def _pause(self, seconds: float) -> None:
         if self._scheduler:

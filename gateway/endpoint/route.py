@@ -160,7 +160,6 @@ class McpRoute:
                 if verb != "POST":
                     return await self._serve_session(exchange, verb)
                 value = await self._parse(exchange, receive)
-                exchange.reply.watch()
                 return await self._post(exchange, value)
             if exchange.silent_since:
                 raise HttpError(408, "the body stopped coming (CEDARGATE_STALL_TIMEOUT)")
@@ -204,6 +203,7 @@ class McpRoute:
 
     async def _parse(self, exchange: Exchange, receive: Receive) -> Any:
         body = await self._read(exchange, receive)
+        exchange.reply.watch()
         await exchange.limiter.admit()
         return jsonrpc.parse_json(body, self._settings)
 

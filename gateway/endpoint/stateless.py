@@ -58,6 +58,8 @@ class StatelessEndpoint:
         if message.id is None or not message.method:
             return None, 202  # Over HTTP, no notification of this version needs handling.
         await sdk.load("mcp.shared.inbound")
+        if not exchange.reply.is_open:
+            return None, 200  # The client hung up while its sandbox was held back.
         context = _context_of(exchange, message)
         with Interruptible() as request:
             exchange.reply.on_disconnect = request.interrupt  # Hanging up is how a client cancels.

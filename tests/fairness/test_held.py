@@ -1,14 +1,16 @@
 """What happens to a sandbox's calls while it is held back."""
 
+import time
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from tests.harness import noise
+from tests.harness.client import HANDSHAKE, STATELESS
 from tests.harness.gateway import ALLOW_ALL
 from tests.harness.scripted import tool
 from tests.harness.support import wait_for
-from tests.relay.support import failure_of, wait_for_calls
+from tests.relay.support import call_message, failure_of, unread, wait_for_calls
 
 TOOLS = [tool(name, name) for name in ("echo", "sleep", "progress")]
 
@@ -69,3 +71,18 @@ def test_a_shared_server_goes_on_answering_the_others(gateway, make_server, thre
     assert other.call("echo").text == "{}"
     assert not call.done()
     assert call.result().result
+
+
+@pytest.mark.parametrize("era", [HANDSHAKE, STATELESS])
+def test_a_call_that_is_cancelled_while_held_is_not_sent(gateway, make_server, use_up_share, era):
+    server = make_server(*TOOLS)
+    sandbox = gateway.create_sandbox(gateway.add_server(server))
+    client = sandbox.client(era)
+    client.call("echo")
+    use_up_share(sandbox.client())
+    with unread(client, call_message(client, "echo", {"n": 1}, id="mine")):
+        time.sleep(0.2)  # Nothing shows that the request has arrived.
+        if era == HANDSHAKE:
+            client.notify("notifications/cancelled", {"requestId": "mine"})
+    client.call("sleep", {"seconds": 0.2})
+    assert [call["arguments"] for call in server.calls()] == [{}, {"seconds": 0.2}]
