@@ -128,7 +128,7 @@ def test_tags_work_without_confinement(open_gateway, work):
         ({"plain_env": {"A": "${tag:other}"}}, "add --tag-root other=DIR"),
         ({"args": ["${tag:other}"]}, "add --tag-root other=DIR"),
         ({"shared": True}, "cannot use a sandbox's tag"),
-        ({"write_folders": []}, "put that in single quotes"),
+        ({"write_folders": []}, "in single quotes, or edit with --unset-tag-root ws"),
         ({"tag_roots": {"ws": "/"}}, "would show the host's processes"),
         ({"tag_roots": {"ws": "work"}}, "is not the absolute path"),
         ({"write_folders": ["${tag:ws}/../bob"]}, "no `..`"),

@@ -37,7 +37,8 @@ def check_roots(definition: Definition, *, has_new_args: bool) -> None:
             raise InvalidInput(f"{problem}; add --tag-root {key}=DIR", field="tag_roots")
     for key in definition.tag_roots.keys() - {*in_args, *elsewhere}:
         problem = f"{key} has a tag root, but no folder, argument or variable holds ${{tag:{key}}}"
-        raise InvalidInput(f"{problem}; in a shell, put that in single quotes", field="tag_roots")
+        advice = f"in a shell, put that in single quotes, or edit with --unset-tag-root {key}"
+        raise InvalidInput(f"{problem}; {advice}", field="tag_roots")
 
 
 def resolve(definition: Definition, tags: Mapping[str, str]) -> dict[str, str]:
