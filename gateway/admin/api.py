@@ -39,7 +39,7 @@ def install_admin(app: FastAPI, services: Services) -> Identities:
     install_problems(app)
     registry = services.servers.registry
     for router in (
-        monitoring.health_routes(services.log, services.snapshot),
+        monitoring.health_routes(services.log, services.snapshot, services.revisions),
         servers.routes(registry, services.servers.statuses, services.revisions),
         servers.import_routes(registry, services.servers.sources, services.servers.statuses),
         servers.review_routes(registry, services.servers.refresher),

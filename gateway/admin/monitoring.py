@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from gateway.admin.problems import RESPONSES
 from gateway.admin.routing import admin_router, needs
 from gateway.audit.log import AuditLog
+from gateway.revisions.service import Revisions
 from gateway.store.snapshot import Snapshot
 from gateway.telemetry.metrics import Metrics
 
@@ -19,7 +20,9 @@ class Health(BaseModel):
     status: Literal["ok"]
 
 
-def health_routes(log: AuditLog, snapshot: Snapshot) -> APIRouter:
+def health_routes(
+    log: AuditLog, snapshot: Snapshot, revisions: Revisions | None = None
+) -> APIRouter:
     router = APIRouter(tags=["health"])
 
     @router.get("/healthz")
@@ -30,6 +33,8 @@ def health_routes(log: AuditLog, snapshot: Snapshot) -> APIRouter:
     async def ready() -> Health:
         """Readiness probe. Fails whenever the gateway would refuse all calls."""
         snapshot.require_current()
+        if revisions:
+            revisions.require_policy()
         await log.require_writable()
         return Health(status="ok")
 

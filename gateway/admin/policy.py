@@ -89,9 +89,9 @@ class EventView(BaseModel):
 
 
 class History(BaseModel):
-    """The id of the revision in force, and the latest changes to the policy."""
+    """The id of the revision in force, if any, and the latest changes to the policy."""
 
-    active: str
+    active: str | None
     history: list[EventView]
 
 
@@ -126,7 +126,8 @@ def routes(revisions: Revisions) -> APIRouter:
     async def read_history(limit: Annotated[int, Query(ge=1, le=1000)] = 50) -> History:
         """List applied, rolled-back and rejected revisions, newest first."""
         events = [EventView.model_validate(event) for event in await revisions.history(limit)]
-        return History(active=revisions.policy.revision, history=events)
+        active = revisions.policy.revision if revisions.has_policy else None
+        return History(active=active, history=events)
 
     @router.get("/policy/revisions/{revision}", dependencies=read)
     async def read_revision(revision: str) -> StoredRevision:

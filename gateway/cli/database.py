@@ -10,6 +10,9 @@ from gateway.text import count_of
 app = group("Find and delete rows that were changed outside the gateway.")
 
 _ALL_PASS = "Every row is as the gateway wrote it."
+_LOST_POLICY = (
+    "A repair cannot bring back the revision in force. If it is listed, apply a policy again."
+)
 
 
 @app.command()
@@ -39,4 +42,5 @@ def repair(force: Force = False) -> Report:
 
 def _table(rows: list[Any]) -> list[str]:
     cells = ((row["table"], row["key"], row["reason"]) for row in rows)
-    return table(("TABLE", "KEY", "REASON"), cells)
+    note = [_LOST_POLICY] if any(row["table"] == "policy_revisions" for row in rows) else []
+    return [*table(("TABLE", "KEY", "REASON"), cells), *note]

@@ -50,7 +50,7 @@ def add_pages(
             refused=rows.known if rows and operator.may("audit.read") else [],
             servers=len(found),
             sandboxes=len(sandboxes.all),
-            policy=revisions.policy,
+            rules=len(revisions.policy.rules) if revisions.has_policy else 0,
             activity=activity,
             period=period,
             periods=_PERIODS,

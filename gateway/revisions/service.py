@@ -67,13 +67,16 @@ class Revisions:
 
     @property
     def policy(self) -> Policy:
-        if self._policy is None:
-            raise Unavailable("no policy is in force; run `cedargate policy apply`")
-        return self._policy
+        return self.require_policy()
 
     @property
     def has_policy(self) -> bool:
         return self._policy is not None
+
+    def require_policy(self) -> Policy:
+        if self._policy is None:
+            raise Unavailable("no policy is in force; run `cedargate policy apply`")
+        return self._policy
 
     def starter_files(self) -> dict[str, str]:
         return folder.normalized(folder.read_folder(folder.starter_folder(), self._settings))
@@ -203,7 +206,7 @@ class Revisions:
             )
             if is_unchanged or (previous and first):
                 return []
-            changed = previous != revision
+            changed = previous != revision or not self.has_policy
             for callback in self.on_activate if changed else ():
                 callback(connection, policy)
             history.store_files(connection, revision, checked.files)

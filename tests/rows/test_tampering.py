@@ -212,7 +212,8 @@ def test_an_inserted_revision_cannot_be_rolled_back_to(gateway, bank):
 
 
 def test_without_its_revision_the_gateway_refuses_calls_until_one_is_applied(gateway, bank):
-    revision = gateway.api("GET", "/policy")["revision"]
+    gateway.apply_policy(ALLOW_ALL)
+    revision = gateway.apply_policy(POLICY)["revision"]
     client = gateway.create_sandbox(bank.name).client()
     sql(gateway.database, "UPDATE policy_revisions SET files = '{}' WHERE id = ?", revision)
 
@@ -220,8 +221,25 @@ def test_without_its_revision_the_gateway_refuses_calls_until_one_is_applied(gat
 
     assert "no policy is in force" in client.call("echo").raw.decode()
     assert (bank.calls(), refusal_of(gateway, "policy_revisions", revision)) == ([], "forged")
-    gateway.apply_policy(POLICY)
+    assert not gateway.is_ready()
+    assert f"policy_revisions {revision} (forged)" in overview(gateway)
+    history = gateway.cli("policy", "history").stdout
+    assert revision[:12] in history and "in force" not in history
+    assert "apply a policy again" in gateway.cli("database", "repair").stdout
+    assert "apply a policy again" in gateway.cli("database", "check", status=1).stdout
+    assert gateway.apply_policy(POLICY)["changed"]
     assert client.call("echo").text == "{}"
+    assert gateway.is_ready()
+
+
+def test_deleting_its_event_does_not_show_an_earlier_revision_as_in_force(gateway, bank):
+    earlier = gateway.api("GET", "/policy")["revision"]
+    revision = gateway.apply_policy(ALLOW_ALL)["revision"]
+    sql(gateway.database, "DELETE FROM policy_events WHERE revision = ?", revision)
+
+    history = gateway.cli("policy", "history").stdout
+
+    assert earlier[:12] in history and "in force" not in history
 
 
 def test_an_approval_cannot_be_forged_or_used_twice(gateway, bank):

@@ -57,7 +57,8 @@ def history(limit: Annotated[int, Option("--limit", "-n", min=1, max=1000)] = 50
     with connect() as api:
         found = api.get("/policy/history", limit=limit)
     events = found["history"]
-    active = next((event for event in events if event["status"] != "rejected"), None)
+    accepted = (event for event in events if event["status"] != "rejected")
+    active = next((event for event in accepted if event["revision"] == found["active"]), None)
     rows = (
         (
             event["revision"][:12],
