@@ -22,6 +22,7 @@ from starlette.requests import ClientDisconnect
 from gateway.admin.problems import RESPONSES, problem
 from gateway.audit.refusals import RefusalAggregator
 from gateway.errors import GatewayError, InvalidInput, LimitExceeded, Unauthenticated
+from gateway.json_limits import has_more_punctuation
 from gateway.operators.identities import Identities
 from gateway.operators.permissions import Operator, Permission, PermissionMissing
 from gateway.protocol import MALFORMED, decode
@@ -118,7 +119,8 @@ class AdminAuth:
         content = await read_body(
             request, limit, self._settings.exceeded(setting, "the body is too large")
         )
-        if _has_more_values(content, self._settings.max_admin_values):
+        # One of these comes before each key and each value.
+        if has_more_punctuation(content, b",:[{", self._settings.max_admin_values):
             too_many = self._settings.exceeded("max_admin_values", "the body has too many values")
             too_many.status = 413
             raise too_many
@@ -127,18 +129,6 @@ class AdminAuth:
         except MALFORMED:
             raise InvalidInput("the body is not JSON in UTF-8, or is nested too deeply") from None
         return content
-
-
-def _has_more_values(json: bytes, limit: int) -> bool:
-    """Counts keys and values without parsing them, which would hold up the event loop."""
-
-    def count(text: bytes) -> int:
-        return sum(map(text.count, (b",", b":", b"[", b"{")))
-
-    if count(json) <= limit:
-        return False
-    parts = json.replace(b"\\\\", b"").replace(b'\\"', b"").split(b'"', 2 * limit + 1)
-    return len(parts) > 2 * limit + 1 or count(b"".join(parts[::2])) > limit
 
 
 async def read_body(request: Request, limit: int, too_large: LimitExceeded) -> bytes:
