@@ -19,7 +19,7 @@ import signal
 import socket
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -68,7 +68,7 @@ def main() -> None:
             module, sockets, _, _ = socket.recv_fds(parent, REQUEST_BYTES, 2)
             if not module:
                 return
-            fork = _start(module.decode().strip(), *sockets)
+            fork = _start(module.decode().strip(), *sockets, watched=events.get_map())
             events.register(fork.lifeline, selectors.EVENT_READ, fork)
             events.register(fork.ended, selectors.EVENT_READ, fork)
     except Exception:
@@ -77,16 +77,15 @@ def main() -> None:
         os.killpg(os.getpid(), signal.SIGKILL)  # This process leads a group with all its forks.
 
 
-def _start(module: str, channel: int, lifeline: int) -> _Fork:
+def _start(module: str, channel: int, lifeline: int, *, watched: Iterable[Any]) -> _Fork:
     gc.disable()
     importlib.import_module(module)
     gc.freeze()  # Or a fork's first collection would touch, and so copy, all of this memory.
     ended, held_by_fork = os.pipe()
     if (pid := os.fork()) == 0:
-        low, high = sorted((channel, held_by_fork))
-        os.closerange(3, low)
-        os.closerange(low + 1, high)
-        os.closerange(high + 1, os.sysconf("SC_OPEN_MAX"))
+        # Not `closerange`, which in some builds of Python tries every possible number.
+        for descriptor in {*watched, lifeline, ended} - {0}:
+            os.close(descriptor)
         nothing = os.open(os.devnull, os.O_RDWR)
         os.dup2(nothing, 0)
         os.dup2(nothing, 2)  # A panic's message may quote the job's input.
