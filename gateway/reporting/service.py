@@ -44,8 +44,8 @@ class Reporting:
     async def search_json(
         self, filters: Filters, limit: int, *, before: int | None, after: int | None
     ) -> bytes:
-        stored = await read_apart(self._database, queries.newest_seq)
-        if min(limit, stored) > _MAX_RECORDS_IN_THREAD:
+        most = _MAX_RECORDS_IN_THREAD
+        if limit > most and await read_apart(self._database, queries.newest_seq) > most:
             return await self._analyses.run(
                 jobs.search_json, self._database, filters, limit, before, after
             )
