@@ -129,10 +129,8 @@ class TallyStore:
         changed = (_column.tracker == tracker.id) & _column.window_ms.is_distinct_from(
             tracker.window
         )
-        authenticator, new = (
-            authenticator_of(connection),
-            {"window_ms": tracker.window, "sweep_at": 0},
-        )
+        authenticator = authenticator_of(connection)
+        new = {"window_ms": tracker.window, "sweep_at": 0}
         for row in authenticator.select(connection, tracker_tallies, changed):
             authenticator.put(connection, tracker_tallies, row._asdict() | new)
 
