@@ -8,7 +8,7 @@ from contextlib import suppress
 from functools import partial
 from typing import Any, Protocol
 
-from sqlalchemy import Connection, func, select, update
+from sqlalchemy import Connection, Executable, Row, func, select, update
 
 from gateway.errors import GatewayError, Unavailable
 from gateway.store.authentication import authenticator_of
@@ -40,7 +40,7 @@ def next_generation(connection: Connection) -> int:
     """Raise the generation number, so that every process reloads after this transaction."""
     announce_change(connection)
     bump = update(generation).values(value=generation.c.value + 1).returning(generation.c.value)
-    return int(connection.scalars(bump).one())
+    return int(_generation_row(connection, bump).value)
 
 
 class Snapshot:
@@ -145,7 +145,7 @@ class Snapshot:
         self, known_version: int, connection: Connection
     ) -> tuple[tuple[Any, ...], list[Callable[[], None]]]:
         authenticator = authenticator_of(connection)
-        latest = (*connection.execute(_VERSIONS).one(), authenticator.refusals)
+        latest = (*_generation_row(connection, _VERSIONS), authenticator.refusals)
         self._asked_at = None
         if latest == self._loaded and (latest[1] or 0) >= known_version:
             return latest, []
@@ -153,6 +153,16 @@ class Snapshot:
         with authenticator.holding_manifest(connection, known_version) as current:
             authenticator.note_committed(current.version)
             return latest, [follower.load(connection) for follower in self._followers]
+
+
+def _generation_row(connection: Connection, statement: Executable) -> Row[Any]:
+    rows = connection.execute(statement).all()
+    if len(rows) != 1:
+        raise Unavailable(
+            f"the table `generation` has {len(rows)} rows instead of one: the database was "
+            "changed outside the gateway"
+        )
+    return rows[0]
 
 
 def _not_current(problem: str) -> Unavailable:

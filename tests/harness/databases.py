@@ -6,7 +6,7 @@ TEST_DATABASE=postgres puts every Gateway and Store on PostgreSQL. The default i
 import os
 import sqlite3
 from contextlib import ExitStack, closing, contextmanager
-from functools import cache, lru_cache
+from functools import cache, lru_cache, partial
 from pathlib import Path
 
 import pytest
@@ -35,20 +35,30 @@ def sql(place, statement, *values):
     """Runs one statement, with `?` for its values, as someone with access to the database can."""
     if isinstance(place, Path):
         with closing(_connect(place)) as connection:
-            return connection.execute(statement, values).fetchall()
-    cursor = _kept_connection(place).execute(statement.replace("?", "%s"), values or None)
-    return cursor.fetchall() if cursor.description else []
+            return _run(connection, statement, *values)
+    return _run(_kept_connection(place), statement, *values)
 
 
 @contextmanager
-def locked(place):
-    """No other connection can write inside this."""
+def transaction(place):
+    """Gives a function like `sql`. A running gateway sees all of its statements, or none."""
     with closing(_connect(place)) as connection:
         is_file = isinstance(place, Path)
         connection.execute(
             "BEGIN IMMEDIATE" if is_file else "BEGIN; LOCK audit_head IN EXCLUSIVE MODE"
         )
-        yield
+        yield partial(_run, connection)
+        connection.execute("COMMIT")
+
+
+locked = transaction  # No other connection can write inside it.
+
+
+def _run(connection, statement, *values):
+    if isinstance(connection, sqlite3.Connection):
+        return connection.execute(statement, values).fetchall()
+    cursor = connection.execute(statement.replace("?", "%s"), values or None)
+    return cursor.fetchall() if cursor.description else []
 
 
 def _connect(place):

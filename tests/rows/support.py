@@ -5,7 +5,7 @@ from pathlib import Path
 
 from gateway.store import tables
 from tests.harness.client import http_client
-from tests.harness.databases import sql
+from tests.harness.databases import sql, transaction
 from tests.harness.support import wait_for
 from tests.released import stored
 
@@ -24,7 +24,11 @@ def next_stamp(gateway):
 
 def insert(gateway, table, *rows):
     for row in rows:
-        sql(gateway.database, f"INSERT INTO {table} VALUES ({', '.join('?' * len(row))})", *row)
+        sql(gateway.database, _insertion(table, row), *row)
+
+
+def _insertion(table, row):
+    return f"INSERT INTO {table} VALUES ({', '.join('?' * len(row))})"
 
 
 def saved(gateway, *names):
@@ -32,9 +36,11 @@ def saved(gateway, *names):
     kept = {name: sql(gateway.database, f"SELECT * FROM {name}") for name in names}
 
     def put_back(into=gateway):
-        for name, rows in kept.items():
-            sql(into.database, f"DELETE FROM {name}")
-            insert(into, name, *rows)
+        with transaction(into.database) as run:
+            for name, rows in kept.items():
+                run(f"DELETE FROM {name}")
+                for row in rows:
+                    run(_insertion(name, row), *row)
 
     return put_back
 

@@ -312,3 +312,27 @@ def test_a_tools_name_cannot_be_pointed_at_another_tool(gateway, bank):
     client.call("echo")
     sandbox_id = sandbox.records()[0]["sandbox_id"]
     assert (called(bank), refusal_of(gateway, "exposed_names", sandbox_id)) == (["echo"], "forged")
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "DELETE FROM generation",
+        "INSERT INTO generation SELECT * FROM generation",
+        "DELETE FROM manifest",
+        "INSERT INTO manifest SELECT * FROM manifest",
+        "DELETE FROM audit_head",
+    ],
+)
+def test_a_table_of_one_row_that_has_none_or_two_stops_changes(make_gateway, change):
+    gateway = make_gateway().start()
+    gateway.api("POST", "/audit/verify")  # It signs, so that the head stays as it is.
+    put_back = saved(gateway, change.split()[2])
+    wanted = {"name": "late", "role": "admin"}
+
+    sql(gateway.database, change)
+
+    refused = gateway.admin.post("/tokens", json=wanted)
+    assert (refused.status_code, "outside the gateway" in refused.text) == (503, True)
+    put_back()
+    wait_for(lambda: gateway.admin.post("/tokens", json=wanted).is_success, "it to recover")
