@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from urllib.parse import urlsplit
 
 from gateway.errors import InvalidInput
 
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9._-]{0,63}")
+LOOPBACK_HOSTS = frozenset({"localhost", "127.0.0.1", "::1"})
 MIN_MASKED_LENGTH = 12
 MASK = "[masked]"
 
@@ -18,6 +20,17 @@ def check_name(kind: str, name: str) -> str:
             field="name",
         )
     return name
+
+
+def is_secure_url(text: str) -> bool:
+    """Whether it is https, or else never leaves this host."""
+    try:
+        url = urlsplit(text)
+        is_web = url.scheme in ("http", "https") and url.hostname and url.port != 0
+    except ValueError:
+        return False
+    is_plain = text.isprintable() and not {" ", "\\"} & set(text) and "@" not in url.netloc
+    return bool(is_web and is_plain) and (url.scheme == "https" or url.hostname in LOOPBACK_HOSTS)
 
 
 def parse_tags(pairs: Iterable[str]) -> dict[str, str]:

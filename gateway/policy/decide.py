@@ -312,8 +312,9 @@ def _decision_from(
     if approvals := [rule for rule in (*matched, *failed) if rule.approval is not None]:
         approvals.sort(key=lambda rule: not rule.operator_only)
         reason = _why_asked(approvals[0])
-        if action == "register":
-            reason += " (a registration cannot be approved, so it is denied)"
+        if ACTIONS[action].is_by_user:
+            what = "a registration" if action == "register" else "a new sandbox"
+            reason += f" ({what} cannot be approved, so it is denied)"
             return decision(Outcome.DENY, approvals, reason, DenialCode.POLICY_DENY)
         return decision(Outcome.APPROVAL, approvals, reason)
     return decision(Outcome.ALLOW, matched)

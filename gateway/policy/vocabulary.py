@@ -1,10 +1,11 @@
 """The MCP namespace: its actions, and the entities that the gateway builds for a request."""
 
+import math
 from collections.abc import Iterable, Mapping
 from itertools import accumulate
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from gateway.protocol import Json, as_object
 
@@ -22,6 +23,10 @@ PRIMORDIAL = "MCP::Primordial"
 ACTION = "MCP::Action"
 
 TRACK = "track"
+CREATE_SANDBOX = "createSandbox"
+
+# Who makes a sandbox: an operator, a job's JWT, or a person who signs in.
+Origin = Literal["operator", "job", "sign-in"]
 
 # The attributes that every entity of a type is sure to have. A User's come from entities/.
 ATTRIBUTES: dict[str, dict[str, type]] = {
@@ -63,6 +68,9 @@ DERIVED_ATTRIBUTES: dict[str, dict[str, type]] = {
     },
 }
 
+# A sandbox has these only as the resource of `createSandbox`. It may lack `lifetime`.
+NEW_SANDBOX_ATTRIBUTES = {"origin": "String", "lifetime": "Long"}
+
 # What an entity of each type can be `in`, besides itself.
 _ANCESTORS = {
     SANDBOX: {PROFILE, USER, TEAM, REPOSITORY},
@@ -91,6 +99,11 @@ class Action(NamedTuple):
     hidden_by: str | None = None  # The list action whose forbids hide the item.
     must_be_named: bool = False  # A rule whose scope takes any action does not cover it.
 
+    @property
+    def is_by_user(self) -> bool:
+        """If so, no sandbox asks: no profile or tracker applies, and nobody can approve it."""
+        return self.principal_type == USER
+
 
 ACTIONS = {
     "register": Action(SERVER, principal_type=USER),
@@ -104,6 +117,7 @@ ACTIONS = {
     "listResources": Action(RESOURCE, needs_permit=False),
     "subscribeResource": Action(RESOURCE, needs_permit=False),
     TRACK: Action(TOOL, takes_arguments=True, must_be_named=True),
+    CREATE_SANDBOX: Action(SANDBOX, principal_type=USER, needs_permit=False, must_be_named=True),
 }
 
 
@@ -172,6 +186,12 @@ def sandbox(
     )
     attributes = {"name": name, "profile": profile, "mode": mode, "agent": agent}
     return Entity(Uid(SANDBOX, name), tuple(attributes.items()), parents, tags=tuple(tags.items()))
+
+
+def new_sandbox(entity: Entity, origin: Origin, lifetime: float | None) -> Entity:
+    """A sandbox as the resource of `createSandbox`. `lifetime` is in seconds."""
+    seconds = [("lifetime", math.ceil(lifetime))] if lifetime else []
+    return structs.replace(entity, attributes=(*entity.attributes, ("origin", origin), *seconds))
 
 
 def derived_attributes(entity: Entity) -> Json:

@@ -135,6 +135,25 @@ def _declared(revision: NormalizedRevision) -> set[tuple[str, str, str]]:
     return found
 
 
+def issuer_causes(old: NormalizedRevision, new: NormalizedRevision) -> Iterator[Cause]:
+    """The first entry that matches wins, so even a removal can give a job another sandbox."""
+    before, after = ({one.id: one for one in each.policy.issuers} for each in (old, new))
+    was_later: set[str] = set()  # The issuers of later entries that stay.
+    for key, entry in reversed(before.items()):
+        if key not in after:
+            direction: Direction = "may widen" if entry.issuer in was_later else "does not widen"
+            yield Cause(direction, f"issuer {entry.label}", "removed")
+        else:
+            was_later.add(entry.issuer)
+    for key, entry in after.items():
+        if key not in before:
+            yield Cause("widens", f"issuer {entry.label}", "added")
+        elif entry != before[key]:
+            yield Cause("may widen", f"issuer {entry.label}", "changed")
+    if [key for key in before if key in after] != [key for key in after if key in before]:
+        yield Cause("may widen", "issuers", "their order changed")
+
+
 def profile_causes(old: NormalizedRevision, new: NormalizedRevision) -> Iterator[Cause]:
     before, after = old.policy.profiles, new.policy.profiles
     for name in before | after:

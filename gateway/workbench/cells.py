@@ -42,7 +42,8 @@ def cell_of(residuals: Sequence[ResidualRule], action: str, profile: Profile | N
         if own is Level.APPROVAL and profile and profile.approver == "operator":
             own = Level.OPERATOR
         always_fails = one.rule.effect == "forbid" and one.results == ERROR
-        return Level.DENY if always_fails or (own and action == "register") else own
+        cannot_ask = own and vocabulary.ACTIONS[action].is_by_user
+        return Level.DENY if always_fails or cannot_ask else own
 
     def worst(one: ResidualRule) -> Level:
         return Level.DENY if one.rule.effect == "forbid" and one.results & ERROR else level(one)

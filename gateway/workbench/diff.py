@@ -67,6 +67,7 @@ class Comparison:
         old, new = self._old, self._new
         found = [*causes.rule_causes(old, new), *causes.profile_causes(old, new)]
         found += [*self._entity_causes, *causes.declaration_causes(old, new)]
+        found += causes.issuer_causes(old, new)
         found += (cause for own in self._tracker_causes.values() for cause in own)
         cells: list[CellChange] = []
         changes = filter(None, self._changes() if found else ())

@@ -17,7 +17,7 @@ from gateway.policy.decision import Outcome
 from gateway.policy.engine.partial import ERROR, FALSE, TRUE
 from gateway.policy.trackers.call import with_recorded
 from gateway.policy.trackers.tally import Figures
-from gateway.policy.vocabulary import PRIMORDIAL, TRACK, Entity
+from gateway.policy.vocabulary import ACTIONS, PRIMORDIAL, TRACK, Entity
 from gateway.protocol import Json, canonical, decode, encode
 from gateway.text import MASK
 from gateway.workbench.inventory import Inventory, profile_obstacle
@@ -86,7 +86,7 @@ class RecordEvaluator:
     def obstacle(self, record: Record) -> str | None:
         """Why the candidate's profile refuses the call whatever the rules say, or None."""
         details = record[record["action_type"]]
-        if details["action"] == "register":
+        if ACTIONS[details["action"]].is_by_user:
             return None
         profile, resource = (
             self._candidate.policy.profiles.get(record["profile"]),

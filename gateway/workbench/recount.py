@@ -26,7 +26,7 @@ from gateway.policy.engine.policy import Policy
 from gateway.policy.trackers import usage
 from gateway.policy.trackers.call import with_recorded
 from gateway.policy.trackers.tally import Key, Tallies, Values
-from gateway.policy.vocabulary import PRIMORDIAL, TRACK
+from gateway.policy.vocabulary import ACTIONS, PRIMORDIAL, TRACK
 from gateway.workbench.evaluator import RecordEvaluator, ReplayOutcome, recorded_outcome
 from gateway.workbench.normalized import CACHE_SIZE, NormalizedRevision
 from gateway.workbench.residuals import Bounds
@@ -84,7 +84,7 @@ class Recount:
 
     def _replay(self, record: Record, *, is_before_period: bool) -> ReplayOutcome:
         details = record[record["action_type"]]
-        if details["action"] == "register":
+        if ACTIONS[details["action"]].is_by_user:
             return self._evaluator.evaluate(record)
         request, hidden = self._evaluator.request_of(record)
         call = (record["sandbox_id"], record["resource_id"], details.get("arguments_digest", ""))

@@ -7,6 +7,7 @@ from gateway.audit import queries
 from gateway.audit.queries import Filters
 from gateway.audit.records import Record
 from gateway.policy.decision import Outcome
+from gateway.policy.vocabulary import SANDBOX, SERVER
 from gateway.protocol import decode
 from gateway.store.database import Database
 from gateway.workbench.evaluator import RecordEvaluator, ReplayOutcome, recorded_outcome
@@ -29,7 +30,7 @@ class Group:
     """Replayed calls with the same rule, sandbox, tool and change of outcome."""
 
     rule: str
-    sandbox: str  # For a registration, the user.
+    sandbox: str  # For a registration or a new sandbox, the user.
     tool: str
     before: str
     after: str  # "unknown" if it depends on what was not recorded.
@@ -123,8 +124,8 @@ class Replay:
         result.changed += now is not None
         result.widened += strictness < was_strictness
         server = [details["server"]] if details.get("server") else []
-        is_server = details["action"] in ("register", "sample", "listRoots")
-        tool = "/".join([*server, details["action"] if is_server else details["resource"]["id"]])
+        is_item = details["resource"]["type"] not in (SERVER, SANDBOX)
+        tool = "/".join([*server, details["resource"]["id"] if is_item else details["action"]])
         key = (rule, record.get("sandbox") or record["username"], tool, before, after)
         if key not in self._groups and len(self._groups) >= MAX_GROUPS:
             result.ungrouped += 1

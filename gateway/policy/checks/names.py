@@ -13,11 +13,11 @@ from gateway.policy.compile.trackers import TRACKER_ANNOTATIONS
 from gateway.policy.context.keys import ARGS, KEYS, PAST, PUBLIC_KEYS, REQUEST_TIME
 from gateway.policy.expressions import Expression
 from gateway.policy.kinds import KINDS
-from gateway.policy.vocabulary import ACTIONS, ENTITY_TYPES, Uid
+from gateway.policy.vocabulary import ACTIONS, CREATE_SANDBOX, ENTITY_TYPES, Uid
 
 _TYPES_OF = {
     "principal": {action.principal_type for action in ACTIONS.values()},
-    "resource": {action.resource_type for action in ACTIONS.values()},
+    "resource": {action.resource_type for action in ACTIONS.values() if not action.must_be_named},
     "action": {vocabulary.ACTION},
 }
 # Docker Sandboxes' reference names these, so a policy that was written for it may too.
@@ -28,7 +28,8 @@ _DOCKER_ONLY = {
 }
 # What authors try first, where that is no near miss of the real name.
 _SYNONYMS = {
-    "resource": dict.fromkeys(("tool", "toolName", "tool_name", "id"), "name"),
+    "resource": dict.fromkeys(("tool", "toolName", "tool_name", "id"), "name")
+    | {"ttl": "lifetime", "repos": "repositories"},
     "principal": {"sandbox": "name", "id": "name", "username": "user", "repos": "repositories"},
     "context": {"params": ARGS, "input": ARGS, "time": REQUEST_TIME, "now": REQUEST_TIME}
     | dict.fromkeys(("history", "tracker", "trackers"), PAST),
@@ -37,6 +38,9 @@ _SYNONYMS = {
 
 def check(rule: Rule, declared: Declared) -> Iterator[Finding]:
     yield from _annotations(rule)
+    if CREATE_SANDBOX in rule.actions and rule.effect == "permit":
+        problem = f'a permit does nothing for "{CREATE_SANDBOX}", which needs none; write a forbid'
+        yield Finding(rule.file, rule.line, problem, "warning")
     for node in expressions.walk(rule.condition):
         operator, body = expressions.parts(node)
         if operator in (".", "has"):
@@ -68,7 +72,7 @@ def _annotations(rule: Rule) -> Iterator[Finding]:
 
 def _tag(rule: Rule, node: Expression, declared: Declared) -> Iterator[Finding]:
     body = node["hasTag"]
-    owners, name = _owners(body["left"]), body["right"].get("Value")
+    owners, name = _owners(rule, body["left"]), body["right"].get("Value")
     tags = {tag for kind in owners for tag in declared.tags[kind]}
     if owners and isinstance(name, str) and name not in tags:
         # `sandbox create --tag` can set any tag, so only a near miss is suspect there.
@@ -105,8 +109,10 @@ def _attribute(rule: Rule, node: Expression, declared: Declared) -> Iterator[Fin
     variable, name = body["left"].get("Var"), body["attr"]
     if variable == "context":
         known = set(PUBLIC_KEYS)
-    elif (owners := _owners(body["left"])) and declared.is_complete:
+    elif (owners := _owners(rule, body["left"])) and declared.is_complete:
         known = declared.attribute_names(owners)
+        if variable == "resource" and CREATE_SANDBOX in rule.actions:
+            known.update(vocabulary.NEW_SANDBOX_ATTRIBUTES)
     else:
         return
     if name in known or name in KEYS.keys() - PUBLIC_KEYS:
@@ -130,8 +136,10 @@ def _attribute(rule: Rule, node: Expression, declared: Declared) -> Iterator[Fin
     yield finding_at(rule, node, problem, "warning" if is_harmless else "error")
 
 
-def _owners(node: Expression) -> set[str]:
+def _owners(rule: Rule, node: Expression) -> set[str]:
     """The types that this entity expression can have, if they are known."""
     if uid := expressions.entity_literal(node):
         return {uid.type}.intersection(ENTITY_TYPES)
+    if node.get("Var") == "resource" and CREATE_SANDBOX in rule.actions:
+        return {rule.resource_type(action) for action in rule.actions}
     return _TYPES_OF.get(node.get("Var", ""), set())

@@ -12,7 +12,7 @@ from gateway.policy.context.schemas import Shape
 from gateway.policy.engine.entities import EntityStore, uid_of
 from gateway.policy.kinds import KINDS, Kind
 from gateway.policy.trackers.tally import FIGURES
-from gateway.policy.vocabulary import ENTITY_TYPES, Entity, Uid
+from gateway.policy.vocabulary import ENTITY_TYPES, NEW_SANDBOX_ATTRIBUTES, Entity, Uid
 from gateway.protocol import Json
 
 Path = tuple[str, ...]
@@ -76,6 +76,9 @@ class RequestEnv:
         kind, name = str(self.variables[path[0]].kind), path[1]
         if path[0] == "resource" and name in self._hints:
             return Member("always", constant(self._hints[name]))
+        if path[0] == "resource" and kind == vocabulary.SANDBOX and name in NEW_SANDBOX_ATTRIBUTES:
+            value = Value(frozenset({NEW_SANDBOX_ATTRIBUTES[name]}))
+            return Member("optional" if name == "lifetime" else "always", value)
         if types := self._declared.built_in[kind].get(name):
             return Member("always", Value(types))
         if types := self._declared.attributes[kind].get(name):

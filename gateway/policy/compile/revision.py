@@ -10,6 +10,7 @@ from gateway.errors import did_you_mean
 from gateway.policy.compile import entity_files, source
 from gateway.policy.compile.declarations import Declaration, parse_declarations
 from gateway.policy.compile.findings import Finding, Rejected
+from gateway.policy.compile.issuers import IssuerEntry, parse_issuers
 from gateway.policy.compile.profiles import Profile, parse_profiles
 from gateway.policy.compile.rules import Rule, parse_rule
 from gateway.policy.compile.trackers import differences
@@ -22,6 +23,7 @@ _ROLES = {
     "tests": r"policies/tests/[^/]+\.ya?ml",
     "profiles": r"entities/profiles\.ya?ml",
     "arguments": r"entities/arguments\.ya?ml",
+    "issuers": r"entities/issuers\.ya?ml",
     "entities": r"entities/[^/]+\.json",
     "unloaded": r"policies/examples/.*",
     # Policy files in the wrong folder. Ignoring one could drop a forbid unnoticed.
@@ -30,18 +32,19 @@ _ROLES = {
 _WHERE_FILES_GO = (
     "rules go in policies/*.cedar or policies/profiles/NAME/*.cedar, entities in "
     "entities/*.json, profiles in entities/profiles.yaml, kinds of arguments in "
-    "entities/arguments.yaml, and tests in policies/tests/*.yaml"
+    "entities/arguments.yaml, issuers in entities/issuers.yaml, and tests in policies/tests/*.yaml"
 )
 
 
 class Compiled(Struct):
-    """A revision's rules, entities, profiles and declarations, with the findings about them."""
+    """A revision's rules, entities, profiles, declarations and issuers, with the findings."""
 
     rules: list[Rule] = []
     entities: list[Json] = []
     profiles: dict[str, Profile] = {}
     findings: list[Finding] = []
     declarations: list[Declaration] = []
+    issuers: list[IssuerEntry] = []
 
     @property
     def errors(self) -> list[Finding]:
@@ -80,6 +83,10 @@ def compile_revision(files: Mapping[str, str]) -> Compiled:
     profiles_are_known = not any(role_of(one.file) == "profiles" for one in compiled.findings)
     with compiled.collecting():
         compiled.declarations = parse_declarations(*_only_file(files, "arguments"))
+    with compiled.collecting():
+        known = compiled.profiles if profiles_are_known else None
+        compiled.issuers, warnings = parse_issuers(*_only_file(files, "issuers"), known)
+        compiled.findings += warnings
     _add_entities(compiled, files_in_role(files, "entities"))
     by_id: dict[str, Rule] = {}
     by_tracker: dict[str, Rule] = {}

@@ -13,7 +13,7 @@ from gateway.policy.compile.source import Statement
 from gateway.policy.compile.trackers import Tracker, parse_tracker
 from gateway.policy.context import accessed
 from gateway.policy.expressions import Expression
-from gateway.policy.vocabulary import PRIMORDIAL, PROMPT, RESOURCE, TOOL, TRACK
+from gateway.policy.vocabulary import CREATE_SANDBOX, PRIMORDIAL, PROMPT, RESOURCE, TOOL, TRACK
 from gateway.protocol import Json, decode
 
 ANNOTATIONS = ("id", "reason", "requireApproval", "approver")
@@ -71,7 +71,7 @@ def parse_rule(file: str, statement: Statement, profile: str | None) -> Rule:
         _check_annotations(file, statement, parsed["effect"], annotations)
     try:
         only_type = tracked_type if tracker else None
-        condition = accessed.with_decimal_args(_condition(parsed, profile, only_type))
+        condition = accessed.with_decimal_args(_condition(parsed, actions, profile, only_type))
         expressions.policy_set([(parsed["effect"], condition)])
     except (RecursionError, ValueError):
         raise Rejected(file, statement.line, _TOO_DEEP) from None
@@ -168,21 +168,35 @@ def _tracked_type(file: str, statement: Statement, parsed: Json, actions: frozen
     raise Rejected(file, statement.line_of(parsed["effect"]), problem)
 
 
-def _condition(parsed: Json, profile: str | None, only_type: str | None) -> Expression:
+def _condition(
+    parsed: Json, actions: frozenset[str], profile: str | None, only_type: str | None
+) -> Expression:
     tests: list[Expression] = []
     if only_type:
         tests.append({"is": {"left": {"Var": "resource"}, "entity_type": only_type}})
     if profile is not None:
-        principal = {"Var": "principal"}
-        tests += [
-            {"is": {"left": principal, "entity_type": vocabulary.SANDBOX}},
-            expressions.binary("==", expressions.access(principal, "profile"), {"Value": profile}),
-        ]
+        tests += _profile_tests(actions, profile)
     for variable in ("principal", "resource"):
         tests += _scope_tests({"Var": variable}, parsed[variable])
     for clause in parsed["conditions"]:
         tests.append(clause["body"] if clause["kind"] == "when" else {"!": {"arg": clause["body"]}})
     return expressions.balanced(expressions.chain("&&", tests or [expressions.TRUE]))
+
+
+def _profile_tests(actions: frozenset[str], profile: str) -> list[Expression]:
+    """That the sandbox has this profile. In `createSandbox`, the sandbox is the resource."""
+
+    def of(name: str) -> list[Expression]:
+        variable = {"Var": name}
+        return [
+            {"is": {"left": variable, "entity_type": vocabulary.SANDBOX}},
+            expressions.binary("==", expressions.access(variable, "profile"), {"Value": profile}),
+        ]
+
+    if CREATE_SANDBOX not in actions:
+        return of("principal")
+    either = [expressions.chain("&&", of(name)) for name in ("principal", "resource")]
+    return [expressions.chain("||", either)]
 
 
 def _scope_tests(variable: Expression, scope: Json) -> list[Expression]:

@@ -7,7 +7,8 @@ from typing import Any
 
 import yaml
 
-from gateway.errors import did_you_mean
+from gateway import clock
+from gateway.errors import InvalidInput, did_you_mean
 from gateway.policy.compile.findings import Rejected
 from gateway.protocol import MALFORMED, decode
 
@@ -114,6 +115,16 @@ class Node:
         if text not in yaml.SafeLoader.bool_values:
             raise self.reject(f'must be true or false, not "{self.text()}"')
         return bool(yaml.SafeLoader.bool_values[text])
+
+    def seconds(self) -> float:
+        """A duration of more than zero."""
+        try:
+            seconds = clock.parse_duration(self.text()).total_seconds()
+        except InvalidInput as error:
+            raise self.reject(error.message) from None
+        if not seconds:
+            raise self.reject("must be more than zero")
+        return seconds
 
     @cached_property
     def json(self) -> Any:

@@ -51,7 +51,7 @@ def _datetime(text: str) -> Json:
 
 
 _ALL = frozenset(ACTIONS)
-_EXCEPT_REGISTER = _ALL - {"register"}
+_OF_SANDBOXES = frozenset(name for name, action in ACTIONS.items() if not action.is_by_user)
 _WITH_ARGUMENTS = frozenset(name for name, action in ACTIONS.items() if action.takes_arguments)
 _ON_TOOLS = frozenset({"invokeTool", "listTools", TRACK})
 
@@ -76,8 +76,8 @@ _ROWS = (
     ContextKey(
         REQUEST_TIME,
         type="datetime",
-        actions=_EXCEPT_REGISTER,
-        varies_in=_EXCEPT_REGISTER,
+        actions=_OF_SANDBOXES,
+        varies_in=_OF_SANDBOXES,
         placeholder=_datetime("1970-01-01"),
         depends_on="time",
         value=lambda request: _datetime(clock.timestamp(request.time)),
@@ -86,8 +86,8 @@ _ROWS = (
     ContextKey(
         PAST,
         type="Record",
-        actions=_EXCEPT_REGISTER,
-        varies_in=_EXCEPT_REGISTER,
+        actions=_OF_SANDBOXES,
+        varies_in=_OF_SANDBOXES,
         placeholder=None,
         depends_on="trackers",
     ),

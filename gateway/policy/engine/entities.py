@@ -76,7 +76,7 @@ class EntityStore:
             entity = {"attrs": {}, **self._declared.get(uid, {}), "uid": uid.to_json()}
             parents = self._declared_parents(uid)
             if uid in given:
-                entity["attrs"] = entity["attrs"] | self._set_by_gateway(given[uid])
+                entity["attrs"] = self._attributes(given[uid], entity["attrs"])
                 parents += self._given_parents(given[uid])
                 if uid.type == SANDBOX:
                     entity["tags"] = self.tags_of(given[uid])
@@ -86,10 +86,14 @@ class EntityStore:
                 pending += _references([entity["attrs"], entity.get("tags")])
         return encode(list(found.values())).decode()
 
-    def _set_by_gateway(self, entity: Entity) -> Json:
+    def _attributes(self, entity: Entity, declared: Json) -> Json:
+        """The declared attributes, and over them those that the gateway sets."""
         derived = vocabulary.derived_attributes(entity)
         own = {name: value for name, value in entity.attributes if name not in derived}
-        return own | {name: derived[name] for name in self.derived.get(entity.uid.type, ())}
+        if "origin" in own:  # A declared `lifetime` must not stand in for the one that it lacks.
+            declared = {name: one for name, one in declared.items() if name != "lifetime"}
+        derived = {name: derived[name] for name in self.derived.get(entity.uid.type, ())}
+        return declared | own | derived
 
     def _given_parents(self, entity: Entity) -> list[Uid]:
         return [one for uid in entity.parents for one in (uid, *self._spellings.get(uid, ()))]

@@ -25,7 +25,7 @@ from gateway.policy.kinds import KINDS
 from gateway.policy.trackers import usage
 from gateway.policy.trackers.tally import FIGURES
 from gateway.policy.trackers.values import ValueReader
-from gateway.policy.vocabulary import ACTION, ACTIONS, TOOL, Entity
+from gateway.policy.vocabulary import ACTION, ACTIONS, CREATE_SANDBOX, TOOL, Entity
 from gateway.protocol import Json, decode
 
 _SLICE_CACHE_SIZE = 4096
@@ -45,6 +45,7 @@ class Policy:
         self.rules = compiled.rules
         self.profiles = compiled.profiles
         self.declarations = compiled.declarations
+        self.issuers = compiled.issuers
         self.trackers = {rule.tracker.name: rule.tracker for rule in self.rules if rule.tracker}
         self._own_keys = frozenset([PAST] if self.trackers else ())
         self._declared_for = lru_cache(cache_size)(partial(declared_for, self.declarations))
@@ -59,7 +60,7 @@ class Policy:
     def __reduce__(self) -> tuple[Any, ...]:
         """For child processes. It is pickled without its caches."""
         compiled = Compiled(
-            self.rules, self._declared_entities, self.profiles, declarations=self.declarations
+            self.rules, self._declared_entities, self.profiles, [], self.declarations, self.issuers
         )
         return Policy, (self.revision, compiled, self._cache_size)
 
@@ -88,13 +89,17 @@ class Policy:
             if tracker.arguments
         }
 
+    @cached_property
+    def judges_new_sandboxes(self) -> bool:
+        return any(CREATE_SANDBOX in rule.actions for rule in self.rules)
+
     def compares_values(self, tracker: str) -> bool:
         """Whether a rule needs a tracker's different values, and not only their sum."""
         return tracker in self.value_readers and self.value_readers[tracker].is_compared
 
     def with_rules(self, rules: list[Rule], cache_size: int = _SLICE_CACHE_SIZE) -> "Policy":
         """A copy with other rules, and caches of its own."""
-        compiled = Compiled(rules, profiles=self.profiles, declarations=self.declarations)
+        compiled = Compiled(rules, [], self.profiles, [], self.declarations, self.issuers)
         copy = Policy(self.revision, compiled, cache_size)
         copy.entities, copy._declared_entities = self.entities, self._declared_entities
         return copy

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from decimal import Decimal
-from typing import Any
+from typing import Any, get_args
 
 from msgspec.structs import replace
 
@@ -16,7 +16,7 @@ from gateway.policy.compile.yaml_files import Node
 from gateway.policy.context.keys import KEYS, PAST, REQUEST_TIME
 from gateway.policy.decision import Outcome
 from gateway.policy.trackers.tally import FIGURES, Figures
-from gateway.policy.vocabulary import ACTIONS, SERVER_GROUP, Entity, Uid
+from gateway.policy.vocabulary import ACTIONS, CREATE_SANDBOX, SERVER_GROUP, Entity, Origin, Uid
 from gateway.protocol import Json
 
 # A fixed time, so that a folder that passes today is not refused tonight.
@@ -31,11 +31,16 @@ _SUBJECTS = {
     "register": "register",
     "sample": "sample",
     "list_roots": "listRoots",
+    "create_sandbox": CREATE_SANDBOX,
 }
 _LISTED = ("tool", "builtin", "resource", "prompt")
 _HINTS = ("readOnly", "destructive", "idempotent", "openWorld")
 _TOOL_KEYS = (*_HINTS, "reviewed", "schema")
-_SHARED_KEYS = (*_SUBJECTS, *_TOOL_KEYS, "sandbox", "server", "args", "time", "past", "expect")
+_CREATION_KEYS = ("ttl", "origin")
+_SHARED_KEYS = (
+    *(*_SUBJECTS, *_TOOL_KEYS, *_CREATION_KEYS),
+    *("sandbox", "server", "args", "time", "past", "expect"),
+)
 _CASE_KEYS = ("name", *_SHARED_KEYS, "rule", "approver", "listed")
 _STEP_KEYS = (*(key for key in _CASE_KEYS if key != "past"), "approved", "fails")
 _SANDBOX_KEYS = ("name", "profile", "mode", "user", "teams", "repos", "agent", "tags")
@@ -61,6 +66,18 @@ class CaseSandbox:
     repos: tuple[str, ...] = ()
     agent: str = ""
     tags: tuple[tuple[str, str], ...] = ()
+
+    def entity(self, name: str, default_mode: str) -> Entity:
+        return vocabulary.sandbox(
+            name,
+            self.profile,
+            self.mode or default_mode,
+            agent=self.agent,
+            user=self.user,
+            teams=self.teams,
+            repositories=self.repos,
+            tags=dict(self.tags),
+        )
 
 
 @dataclass(frozen=True)
@@ -138,14 +155,18 @@ def _case(
     if "approver" in own and outcome is not Outcome.APPROVAL:
         raise own["approver"].reject(f"has no meaning with `expect: {outcome}`")
     _check_relevance(own, kind)
-    server = _merged(layers, "server", _SERVER_KEYS)
+    caller = _caller(_merged(layers, "sandbox", _SANDBOX_KEYS))
+    if kind == "create_sandbox":
+        resource = _new_sandbox(subject.text(), caller, keys)
+    else:
+        resource = _resource(kind, subject, keys, _merged(layers, "server", _SERVER_KEYS))
     return Case(
         file=node.file,
         line=node.line,
         name=": ".join(names) or f"{kind} {subject.text()}",
-        caller=_caller(_merged(layers, "sandbox", _SANDBOX_KEYS)),
+        caller=caller,
         action=_SUBJECTS[kind],
-        resource=_resource(kind, subject, keys, server),
+        resource=resource,
         arguments=_object(keys, "args"),
         input_schema=_object(keys, "schema") or None,
         time=_time(keys["time"]) if "time" in keys else DEFAULT_TIME,
@@ -165,7 +186,8 @@ def _check_relevance(own: Keys, kind: str) -> None:
     """A key that is ignored would make the case seem to test what it does not."""
     applies = dict.fromkeys(_TOOL_KEYS, kind == "tool") | {
         **dict.fromkeys(("args", "schema"), ACTIONS[_SUBJECTS[kind]].takes_arguments),
-        "server": kind != "builtin",
+        **dict.fromkeys(_CREATION_KEYS, kind == "create_sandbox"),
+        "server": kind not in ("builtin", "create_sandbox"),
         "time": _SUBJECTS[kind] in KEYS[REQUEST_TIME].actions,
         PAST: _SUBJECTS[kind] in KEYS[PAST].actions,
         "listed": kind in _LISTED,
@@ -200,6 +222,13 @@ def _caller(keys: Keys) -> CaseSandbox:
     if "mode" in keys:
         fields["mode"] = keys["mode"].choice("static", "dynamic")
     return CaseSandbox(**fields)
+
+
+def _new_sandbox(name: str, caller: CaseSandbox, keys: Keys) -> Entity:
+    """Its mode is left empty if it is the profile's, which only the runner knows."""
+    origin = keys["origin"].choice(*get_args(Origin)) if "origin" in keys else "operator"
+    lifetime = keys["ttl"].seconds() if "ttl" in keys else None
+    return vocabulary.new_sandbox(caller.entity(name, ""), origin, lifetime)
 
 
 def _resource(kind: str, subject: Node, keys: Keys, server_keys: Keys) -> Entity:

@@ -4,6 +4,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from msgspec import structs
+
 from gateway import clock
 from gateway.errors import did_you_mean
 from gateway.policy import vocabulary
@@ -17,7 +19,7 @@ from gateway.policy.testing.cases import Case, parse_cases
 from gateway.policy.trackers import usage
 from gateway.policy.trackers.call import TrackedCall, TrackedDecision
 from gateway.policy.trackers.tally import Figures, Tallies
-from gateway.policy.vocabulary import Entity
+from gateway.policy.vocabulary import ACTIONS, CREATE_SANDBOX, Entity
 
 _COUNTABLE = ("invokeTool", "readResource", "getPrompt")
 
@@ -146,7 +148,7 @@ def _decide(policy: Policy, case: Case, principal: Entity, tallies: Tallies) -> 
     """As in the gate: the case is decided, and counted if it would be forwarded."""
     # A subscription needs `readResource`, and no forbid on `subscribeResource`.
     actions = ["readResource"] if case.action == "subscribeResource" else []
-    given = (case.resource, case.arguments, case.input_schema, case.time)
+    given = (_resource(policy, case), case.arguments, case.input_schema, case.time)
     requests = [Request(principal, action, *given) for action in (*actions, case.action)]
     call = TrackedCall(policy, requests, is_countable=case.action in _COUNTABLE)
     caller, now, past = case.caller, clock.milliseconds(case.time), {}
@@ -167,18 +169,16 @@ def _decide(policy: Policy, case: Case, principal: Entity, tallies: Tallies) -> 
 
 def _principal(policy: Policy, case: Case) -> Entity:
     caller = case.caller
-    if case.action == "register":
+    if ACTIONS[case.action].is_by_user:
         return vocabulary.user(caller.user or caller.name, caller.teams)
-    return vocabulary.sandbox(
-        caller.name,
-        caller.profile,
-        caller.mode or policy.profiles[caller.profile].mode,
-        agent=caller.agent,
-        user=caller.user,
-        teams=caller.teams,
-        repositories=caller.repos,
-        tags=dict(caller.tags),
-    )
+    return caller.entity(caller.name, policy.profiles[caller.profile].mode)
+
+
+def _resource(policy: Policy, case: Case) -> Entity:
+    attributes = dict(case.resource.attributes)
+    if case.action == CREATE_SANDBOX and not attributes["mode"]:
+        attributes["mode"] = policy.profiles[case.caller.profile].mode
+    return structs.replace(case.resource, attributes=tuple(attributes.items()))
 
 
 def _differences(
