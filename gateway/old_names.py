@@ -25,6 +25,7 @@ OLD_NAMES = {
     "admin.oauth:callback_routes(surveys)": "refresher",
     "admin.oauth:routes(surveys)": "refresher",
     "admin.oidc": "operators.oidc",
+    "admin.oidc:provider_client": "identity.verifier:provider_client",
     "admin.operator_tokens": "operators.tokens",
     "admin.operators": "operators.permissions",
     "admin.permissions": "operators.permissions",

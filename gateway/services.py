@@ -21,6 +21,10 @@ from gateway.gate.pipeline import Gate
 from gateway.gate.views import Views
 from gateway.gate.wiring import GateParts
 from gateway.home import Home
+from gateway.identity.clients import Clients
+from gateway.identity.credentials import Credentials
+from gateway.identity.jobs import Jobs
+from gateway.identity.sign_ins import SignIns
 from gateway.keys import Keys, missing_keys
 from gateway.registry.wiring import RegistryParts
 from gateway.reporting.feed import Feed
@@ -92,6 +96,15 @@ class Services:
             sandboxes, self.servers.stored, self.revisions, self.log, settings
         )
         registry.on_remove.append(self.sandboxes.detach_everywhere)
+        self.jobs = Jobs(self.sandboxes, sandboxes, self.revisions, self.log, self.keys, settings)
+        self.sign_ins = SignIns(self.sandboxes, sandboxes, self.log, self.keys, settings)
+        self.clients = Clients(self.keys, settings)
+        self.credentials = Credentials(
+            self.sandboxes,
+            self.snapshot,
+            self.jobs,
+            self.sign_ins if settings.oidc_profiles else None,
+        )
         tallies, masker = TallyStore(self.keys), self.servers.vault.masker
         counter = CallCounter(self.database, self.log, tallies, settings)
         self.trackers = Trackers(
@@ -145,6 +158,7 @@ class Services:
             background.start(self.log_integrity.finish_interrupted())
             background.start(self.gate.close_idle_connections())
             background.start(self.trackers.keep_swept())
+            background.start(self.jobs.keep_swept())
             if feed:
                 background.start(feed.follow(self.home.serving_url))
             yield
@@ -181,7 +195,8 @@ class Services:
 
     def _forget_sandbox(self, connection: Connection, sandbox: Sandbox) -> None:
         self.gate.approvals.forget_sandbox(connection, sandbox.id)
-        self.trackers.forget_sandbox(connection, sandbox)
+        if sandbox.origin == "operator":  # A job or a person can come back, and must shed nothing.
+            self.trackers.forget_sandbox(connection, sandbox)
         if sandbox.user is None:  # A user's tokens also serve their other sandboxes.
             self.servers.oauth.forget_token_owner(connection, sandbox.token_owner)
 

@@ -68,11 +68,13 @@ class Settings(BaseSettings):
     oidc_jwks_url: str | None = None
     oidc_roles: str = ""
     oidc_teams: str = ""
+    oidc_profiles: str = ""
     oidc_username_claim: str = "sub"
     oidc_groups_claim: str = "groups"
     oidc_scopes: str = "openid profile email"
     oidc_client_id: str | None = None
     oidc_client_secret: SecretStr | None = None
+    client_documents: bool = True
 
     max_request_bytes: PositiveInt = 8 * MIB
     max_json_depth: PositiveInt = 128
@@ -105,6 +107,7 @@ class Settings(BaseSettings):
     max_script_workers: PositiveInt = 16
     max_trackers: PositiveInt = 100
     max_tracker_values: PositiveInt = 10_000
+    max_job_sandboxes: PositiveInt = 2000
 
     call_timeout: PositiveFloat = 300
     approval_timeout: PositiveFloat = 600
@@ -121,6 +124,8 @@ class Settings(BaseSettings):
     compile_timeout: PositiveFloat = 600
     script_timeout: PositiveFloat = 30
     script_idle_timeout: PositiveFloat = 60
+    access_token_lifetime: PositiveInt = 900
+    sign_in_lifetime: Annotated[int, Field(gt=0, le=366 * 86400)] = 12 * 3600
 
     @property
     def database_location(self) -> Path | str:

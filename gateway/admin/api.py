@@ -5,9 +5,11 @@ from fastapi import FastAPI
 from gateway.admin import (
     approvals,
     audit,
+    authorization_server,
     backups,
     database,
     integrity,
+    issuers,
     monitoring,
     oauth,
     policy,
@@ -55,6 +57,8 @@ def install_admin(app: FastAPI, services: Services) -> Identities:
         servers.install_routes(services.servers.npx),
         tokens.routes(identities.tokens),
         policy.routes(services.revisions),
+        issuers.routes(services.revisions, services.sandboxes),
+        monitoring.affinity_routes(services.credentials),
         trackers.routes(services.trackers),
         workbench.routes(services.workbench),
         audit.routes(services.reporting),
@@ -64,4 +68,13 @@ def install_admin(app: FastAPI, services: Services) -> Identities:
         monitoring.metrics_routes(services.telemetry.metrics),
     ):
         app.include_router(router)
+    if services.settings.oidc_profiles:
+        server = authorization_server.routes(
+            services.clients,
+            services.sign_ins,
+            services.snapshot,
+            services.refusals,
+            services.settings,
+        )
+        app.include_router(server)
     return identities

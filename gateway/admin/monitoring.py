@@ -1,14 +1,18 @@
-"""Routes for monitoring: health probes, which need no token, and Prometheus metrics."""
+"""Routes for load balancers and monitoring: health probes, affinity and Prometheus metrics."""
 
+from contextlib import suppress
 from typing import Literal
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Request, Response
 from fastapi.responses import PlainTextResponse
 from pydantic import BaseModel
 
 from gateway.admin.problems import RESPONSES
 from gateway.admin.routing import admin_router, needs
 from gateway.audit.log import AuditLog
+from gateway.endpoint.auth import bearer_token
+from gateway.errors import GatewayError
+from gateway.identity.credentials import Credentials
 from gateway.revisions.service import Revisions
 from gateway.store.snapshot import Snapshot
 from gateway.telemetry.metrics import Metrics
@@ -37,6 +41,23 @@ def health_routes(
             revisions.require_policy()
         await log.require_writable()
         return Health(status="ok")
+
+    return router
+
+
+def affinity_routes(credentials: Credentials) -> APIRouter:
+    router = APIRouter(include_in_schema=False)
+
+    @router.get("/affinity")
+    async def name_sandbox(request: Request) -> Response:
+        """Tells a load balancer what to hash, since a JWT or an access token is soon replaced.
+
+        It decides nothing: the request itself is authenticated, and refused, where it arrives.
+        """
+        with suppress(GatewayError):
+            if sandbox_id := await credentials.sandbox_id(bearer_token(request.headers)):
+                return Response(status_code=204, headers={"Cedargate-Sandbox": sandbox_id})
+        return Response(status_code=204)
 
     return router
 

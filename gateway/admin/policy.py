@@ -111,7 +111,8 @@ def routes(revisions: Revisions) -> APIRouter:
     @router.put("/policy", dependencies=[needs("policies.manage", carries_revision=True)])
     async def apply_policy(body: NewRevision, caller: Caller) -> AppliedRevision:
         """Check and test the files, and activate them atomically. If they fail, nothing changes."""
-        return _view(await revisions.apply(body.files, caller.name, body.revision))
+        guard = caller.require_to_change_issuers
+        return _view(await revisions.apply(body.files, caller.name, body.revision, guard))
 
     @router.post(
         "/policy/check",
@@ -136,7 +137,8 @@ def routes(revisions: Revisions) -> APIRouter:
 
     @router.post("/policy/rollback", dependencies=[needs("policies.manage")])
     async def roll_back_policy(body: Rollback, caller: Caller) -> AppliedRevision:
-        return _view(await revisions.roll_back(body.to, caller.name, body.revision))
+        guard = caller.require_to_change_issuers
+        return _view(await revisions.roll_back(body.to, caller.name, body.revision, guard))
 
     return router
 

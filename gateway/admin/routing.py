@@ -21,7 +21,7 @@ from starlette.requests import ClientDisconnect
 
 from gateway.admin.problems import RESPONSES, problem
 from gateway.audit.refusals import RefusalAggregator
-from gateway.errors import GatewayError, InvalidInput, LimitExceeded, Unauthenticated
+from gateway.errors import GatewayError, InvalidInput, Unauthenticated
 from gateway.json_limits import has_more_punctuation
 from gateway.operators.identities import Identities
 from gateway.operators.permissions import Operator, Permission, PermissionMissing
@@ -59,7 +59,7 @@ async def _caller(request: Request) -> Operator:
 Caller = Annotated[Operator, Depends(_caller)]
 
 
-class _BufferedRequest(Request):
+class BufferedRequest(Request):
     """A request whose body has already been read, within the size limit."""
 
     def __init__(self, request: Request, content: bytes) -> None:
@@ -96,7 +96,7 @@ class AdminAuth:
         operator = request.state.operator = await self._identify(request, address)
         try:
             operator.require(required.permission)
-            return await handle(_BufferedRequest(request, await self._read(request, required)))
+            return await handle(BufferedRequest(request, await self._read(request, required)))
         except PermissionMissing as refusal:
             who = {"username": operator.name}
             self._refusals.note("authorization", "admin", refusal.message, address, who)
@@ -131,7 +131,7 @@ class AdminAuth:
         return content
 
 
-async def read_body(request: Request, limit: int, too_large: LimitExceeded) -> bytes:
+async def read_body(request: Request, limit: int, too_large: GatewayError) -> bytes:
     """Read a body of at most `limit` bytes. Beyond that, raise `too_large` with status 413."""
     too_large.status = 413
     if int(request.headers.get("content-length", 0)) > limit:

@@ -9,19 +9,28 @@ from pydantic import BaseModel, ConfigDict, Field
 from gateway.admin.problems import RESPONSES
 from gateway.admin.routing import Caller, admin_router, needs
 from gateway.audit.refusals import RefusalAggregator
+from gateway.endpoint.auth import base_url
 from gateway.errors import Unauthenticated
 from gateway.gate.views import Views
 from gateway.operators.permissions import Operator
 from gateway.policy.compile.profiles import Mode
+from gateway.policy.vocabulary import Origin
 from gateway.sandboxes.agents import AgentConfig, agent_config
 from gateway.sandboxes.leases import Leases
 from gateway.sandboxes.sandbox import Sandbox
-from gateway.sandboxes.service import Sandboxes
+from gateway.sandboxes.service import Sandboxes, require_own_token
 from gateway.sandboxes.spec import SandboxSpec
 from gateway.settings import Settings
 from gateway.store.snapshot import Snapshot
 
 _bearer = HTTPBearer(auto_error=False, scheme_name="LeaseToken")
+
+
+class SignInView(BaseModel):
+    """A client that the person has signed in with."""
+
+    client: str = Field(description="The name that the client gave itself.")
+    expires_at: str
 
 
 class SandboxView(BaseModel):
@@ -43,6 +52,9 @@ class SandboxView(BaseModel):
     created_by: str
     tags: dict[str, Any] = Field({}, description="Its own, and those that the policy gives it.")
     lease_seconds: float | None = None
+    origin: Origin = "operator"
+    idle_seconds: float | None = Field(None, description="A job's is removed if unused so long.")
+    sign_ins: list[SignInView] = []
 
 
 class SandboxList(BaseModel):
@@ -89,12 +101,21 @@ def routes(sandboxes: Sandboxes, views: Views, settings: Settings) -> APIRouter:
         caller.require_to_manage(sandbox := sandboxes.get(name))
         return sandbox
 
+    def visible(name: str, caller: Operator) -> Sandbox:
+        caller.require_to_see(sandbox := sandboxes.get(name))
+        return sandbox
+
     def view_of(sandbox: Sandbox) -> SandboxView:
         computed = {
             "config_keys": sandbox.config_keys(),
             "tags": sandboxes.tags_of(sandbox),
             "expires_at": sandbox.valid_until,
             "lease_seconds": sandbox.lease.seconds if sandbox.lease else None,
+            "idle_seconds": sandbox.ttl_seconds if sandbox.job else None,
+            "sign_ins": [
+                SignInView(client=one.client_name, expires_at=one.expires_at)
+                for one in sandbox.current_sign_ins.values()
+            ],
         }
         fields = {
             name: getattr(sandbox, name) for name in SandboxView.model_fields.keys() - computed
@@ -106,8 +127,10 @@ def routes(sandboxes: Sandboxes, views: Views, settings: Settings) -> APIRouter:
         return SandboxWithToken(**view_of(sandbox).model_dump(), url=url, token=token)
 
     @router.get("/sandboxes", dependencies=read)
-    async def list_sandboxes() -> SandboxList:
-        return SandboxList(sandboxes=[view_of(sandbox) for sandbox in sandboxes.all.values()])
+    async def list_sandboxes(caller: Caller) -> SandboxList:
+        """List all sandboxes, or without `sandboxes.read_all`, the caller's own."""
+        own = filter(caller.may_see, sandboxes.all.values())
+        return SandboxList(sandboxes=[view_of(sandbox) for sandbox in own])
 
     @router.post("/sandboxes", status_code=201, dependencies=manage)
     async def create_sandbox(
@@ -115,12 +138,14 @@ def routes(sandboxes: Sandboxes, views: Views, settings: Settings) -> APIRouter:
     ) -> SandboxWithToken:
         """Create a sandbox. Its token is returned only in this response."""
         caller.require_to_create(spec)
-        sandbox, token, lease_token = await sandboxes.create_with_lease(spec, caller.name)
+        sandbox, token, lease_token = await sandboxes.create_with_lease(
+            caller.with_own_user(spec), caller.name, caller.teams
+        )
         return with_token(sandbox, token, request).model_copy(update={"lease_token": lease_token})
 
     @router.get("/sandboxes/{name}", dependencies=read)
-    async def inspect_sandbox(name: str) -> SandboxView:
-        return view_of(sandboxes.get(name))
+    async def inspect_sandbox(name: str, caller: Caller) -> SandboxView:
+        return view_of(visible(name, caller))
 
     @router.delete("/sandboxes/{name}", status_code=204, dependencies=manage)
     async def remove_sandbox(name: str, caller: Caller) -> None:
@@ -132,10 +157,9 @@ def routes(sandboxes: Sandboxes, views: Views, settings: Settings) -> APIRouter:
         name: str, caller: Caller, request: Request, body: TokenRotation | None = None
     ) -> SandboxWithToken:
         """Replace the token. The old one stops working at once; the new one is shown only here."""
-        ttl = body.ttl if body else None
-        return with_token(
-            *await sandboxes.rotate_token(managed(name, caller), ttl, caller.name), request
-        )
+        sandbox, ttl = managed(name, caller), body.ttl if body else None
+        rotated = await sandboxes.rotate_token(sandbox, ttl, caller.name, caller.teams)
+        return with_token(*rotated, request)
 
     @router.put("/sandboxes/{name}/servers/{server}", dependencies=manage)
     async def load_server(name: str, server: str, caller: Caller) -> SandboxView:
@@ -146,9 +170,9 @@ def routes(sandboxes: Sandboxes, views: Views, settings: Settings) -> APIRouter:
         return view_of(await sandboxes.contents.unload(managed(name, caller), server, caller.name))
 
     @router.get("/sandboxes/{name}/tools", dependencies=read)
-    async def list_sandbox_tools(name: str) -> SandboxTools:
+    async def list_sandbox_tools(name: str, caller: Caller) -> SandboxTools:
         """List tools by the names the sandbox uses, even hidden ones. Built-ins have no server."""
-        view = await views.of(sandboxes.get(name).id, "handshake")
+        view = await views.of(visible(name, caller).id, "handshake")
         tools = [
             SandboxTool(
                 name=one.name, server=one.item.server or None, hidden_because=one.hidden_because
@@ -158,12 +182,16 @@ def routes(sandboxes: Sandboxes, views: Views, settings: Settings) -> APIRouter:
         return SandboxTools(tools=tools)
 
     @router.get("/sandboxes/{name}/config", dependencies=read)
-    async def write_agent_config(name: str, request: Request, agent: str = "") -> AgentConfig:
+    async def write_agent_config(
+        name: str, caller: Caller, request: Request, agent: str = ""
+    ) -> AgentConfig:
         """Get the MCP config for an agent, by default the sandbox's own.
 
         The config reads the token from MCP_GATEWAY_TOKEN.
         """
-        sandbox = sandboxes.get(name)
+        sandbox = visible(name, caller)
+        if not sandbox.job:  # A job's JWT can stand in that variable.
+            require_own_token(sandbox)
         return agent_config(agent or sandbox.agent, endpoint_url(settings, request))
 
     return router
@@ -190,4 +218,4 @@ def lease_routes(leases: Leases, snapshot: Snapshot, refusals: RefusalAggregator
 
 
 def endpoint_url(settings: Settings, request: Request) -> str:
-    return (settings.public_url or str(request.base_url)).rstrip("/") + "/mcp"
+    return f"{base_url(settings, request)}/mcp"

@@ -13,6 +13,7 @@ from gateway.cli import (
     console,
     database,
     demo,
+    issuer,
     proxy,
     run,
     sandbox,
@@ -41,6 +42,7 @@ app.command()(backup.init_keys)
 app.add_typer(servers.app, name="mcp")
 app.add_typer(secret.app, name="secret")
 app.add_typer(sandbox.app, name="sandbox")
+app.add_typer(issuer.app, name="issuer")
 app.add_typer(approval.app, name="approval")
 app.add_typer(revisions.app, name="policy")
 app.add_typer(tracker.app, name="tracker")

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 import typer
 from typer import Argument, Option
 
+from gateway import clock
 from gateway.cli.client import connect
 from gateway.cli.commands import Force, Report, comma_separated, confirm, group, reports, with_flags
 from gateway.cli.output import labelled, note, table
@@ -75,7 +76,7 @@ def ls() -> Report:
             ",".join(one["servers"]),
             one["user"],
             one["created_at"],
-            "expired" if one["is_expired"] else one["expires_at"],
+            "expired" if one["is_expired"] else _expiry(one),
         )
         for one in found["sandboxes"]
     )
@@ -102,7 +103,8 @@ def inspect(name: Name) -> Report:
         "Tags": ", ".join(f"{key}={value}" for key, value in sandbox.get("tags", {}).items()),
         "Agent": sandbox["agent"],
         "Created": f"{sandbox['created_at']} by {sandbox['created_by']}",
-        "Expired" if sandbox["is_expired"] else "Expires": sandbox["expires_at"],
+        "Expired" if sandbox["is_expired"] else "Expires": _expiry(sandbox),
+        "Signed in with": ", ".join(one["client"] for one in sandbox.get("sign_ins", ())),
     }
     rows = (
         (
@@ -155,6 +157,11 @@ def rm(name: Name, force: Force = False) -> Report:
     return Report({"name": name, "removed": True}, [f'Sandbox "{name}" removed'])
 
 
+def _expiry(sandbox: dict[str, Any]) -> str | None:
+    idle = sandbox.get("idle_seconds")
+    return f"after {clock.duration_text(idle)} unused" if idle else sandbox["expires_at"]
+
+
 def _fixed_set(values: list[str]) -> list[str]:
     servers = comma_separated(values)
     if "none" not in map(str.lower, servers):
@@ -168,6 +175,7 @@ def _with_token(sandbox: dict[str, Any], heading: str) -> Report:
     fields = {
         "Mode": sandbox["mode"],
         "Servers": ", ".join(sandbox["servers"]) or "none",
+        "User": sandbox["user"],
         "Expires": sandbox["expires_at"],
         "URL": sandbox["url"],
         "Token": sandbox["token"],

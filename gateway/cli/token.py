@@ -19,7 +19,7 @@ Name = Annotated[str, Argument(metavar="NAME", help="The operator's name in the 
 def create(
     name: Name,
     role: Annotated[
-        Literal["admin", "operator", "provisioner", "security", "auditor", "monitor"],
+        Literal["admin", "operator", "provisioner", "security", "auditor", "monitor", "developer"],
         Option(case_sensitive=False, help="Decides what the operator may do."),
     ],
     ttl: Annotated[str | None, Option(help="How long it lasts, such as 12h or 90d.")] = None,

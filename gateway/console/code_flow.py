@@ -1,6 +1,6 @@
 """OpenID Connect's authorization code flow, with PKCE.
 
-The ID token is verified by the same code as the admin API's JWTs, in operators/oidc.py.
+The ID token is verified by the same code as the admin API's JWTs, in identity/verifier.py.
 """
 
 import base64
@@ -16,11 +16,14 @@ from starlette.responses import RedirectResponse, Response
 
 from gateway.console.routing import PageRequest
 from gateway.errors import Unauthenticated, Unavailable
-from gateway.operators.oidc import Oidc, provider_client
+from gateway.identity.verifier import provider_client
+from gateway.operators.oidc import Oidc
 from gateway.protocol import Json, as_object
 from gateway.settings import Settings
 
+CALLBACK_PATH = "/sign-in/oidc/callback"
 _COOKIE = "cedargate_sign_in"
+_FOR_AGENT = "agent."  # Starts the `state` of a sign-in that an agent asked for.
 _LIFETIME_SECONDS = 600
 
 
@@ -28,25 +31,28 @@ class _Attempt(msgspec.Struct):
     """A sign-in in progress. Its cookie ties the callback to the browser that started it."""
 
     redirect_uri: str
-    back: str  # The page to return to.
+    back: str  # The page to return to, or the query of an agent's request.
     lapses: float  # The expiry, in Unix time.
-    state: str = msgspec.field(default_factory=secrets.token_urlsafe)
+    state: str
     nonce: str = msgspec.field(default_factory=secrets.token_urlsafe)
     verifier: str = msgspec.field(default_factory=secrets.token_urlsafe)
 
 
 class CodeFlow:
-    """Signs an operator in to the console through the OIDC provider."""
+    """Signs a person in through the OIDC provider, for the console or for an agent."""
 
     def __init__(self, oidc: Oidc, client_id: str, settings: Settings) -> None:
         self.oidc = oidc
         self._client_id = client_id
         self._settings = settings
 
-    async def begin(self, request: PageRequest, redirect_uri: str) -> Response:
-        """Redirect the browser to the provider."""
-        back = request.query.get("next", "/")[:1000]
-        attempt = _Attempt(redirect_uri, back, time.time() + _LIFETIME_SECONDS)
+    async def begin(
+        self, request: PageRequest, redirect_uri: str, agent_query: str | None = None
+    ) -> Response:
+        """Redirect the browser to the provider. `agent_query` is an authorization request's."""
+        back = agent_query or request.query.get("next", "/")[:1000]
+        state = (_FOR_AGENT if agent_query else "") + secrets.token_urlsafe()
+        attempt = _Attempt(redirect_uri, back, time.time() + _LIFETIME_SECONDS, state)
         challenge = base64.urlsafe_b64encode(hashlib.sha256(attempt.verifier.encode()).digest())
         query = {
             "response_type": "code",
@@ -61,13 +67,14 @@ class CodeFlow:
         url = httpx2.URL(await self.oidc.endpoint("authorization_endpoint"))
         response = RedirectResponse(str(url.copy_merge_params(query)), 303)
         sealed = request.keys.state.seal(msgspec.json.encode(attempt), _COOKIE)
-        request.set_cookie(response, _COOKIE, sealed, _LIFETIME_SECONDS)
+        request.set_cookie(response, _cookie_of(state), sealed, _LIFETIME_SECONDS, CALLBACK_PATH)
         return response
 
     async def finish(self, request: PageRequest) -> tuple[Json, str]:
-        """Handle the callback. Returns the ID token's claims, and the page to return to."""
+        """Handle the callback. Returns the ID token's claims, and the attempt's `back`."""
         query = request.query
-        plain = request.keys.state.open(request.cookies.get(_COOKIE, ""), _COOKIE)
+        sealed = request.cookies.get(_cookie_of(query.get("state", "")), "")
+        plain = request.keys.state.open(sealed, _COOKIE)
         attempt = msgspec.json.decode(plain, type=_Attempt) if plain else None
         if (
             attempt is None
@@ -106,3 +113,17 @@ class CodeFlow:
         if not isinstance(token, str):
             raise Unauthenticated("the provider refused the code; check the client's id and secret")
         return token
+
+
+def is_for_agent(request: PageRequest) -> bool:
+    """Whether a callback says so. `CodeFlow.finish` then checks its `state`."""
+    return request.query.get("state", "").startswith(_FOR_AGENT)
+
+
+def forget_attempt(request: PageRequest, response: Response) -> None:
+    response.delete_cookie(_cookie_of(request.query.get("state", "")), CALLBACK_PATH)
+
+
+def _cookie_of(state: str) -> str:
+    """One for each attempt, since several agents may open their sign-in pages at once."""
+    return f"{_COOKIE}_{hashlib.sha256(state.encode()).hexdigest()[:12]}"

@@ -39,7 +39,7 @@ def add_pages(
                 database, lambda connection: over_time(connection, now - _PERIODS[period], now)
             )
         found = {name: statuses.of(server) for name, server in registry.servers.items()}
-        latest = await revisions.history(1)
+        latest = await revisions.history(1) if operator.may("policies.read") else []
         return request.page(
             "overview.html",
             unhealthy={
@@ -49,7 +49,7 @@ def add_pages(
             rejected=next((one for one in latest if one.status == "rejected"), None),
             refused=rows.known if rows and operator.may("audit.read") else [],
             servers=len(found),
-            sandboxes=len(sandboxes.all),
+            sandboxes=sum(map(operator.may_see, sandboxes.all.values())),
             rules=len(revisions.policy.rules) if revisions.has_policy else 0,
             activity=activity,
             period=period,

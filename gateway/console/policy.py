@@ -1,8 +1,9 @@
-"""Pages that show the policy's revisions and access matrix, and explain one call's decision."""
+"""Pages that show the policy's revisions, access matrix and issuers, and explain a decision."""
 
 from starlette.responses import Response
 
 from gateway import clock, protocol
+from gateway.admin.issuers import issuer_views
 from gateway.admin.long_requests import while_connected
 from gateway.console.routing import Form, PageRequest, Pages, about_field
 from gateway.errors import InvalidInput
@@ -37,9 +38,12 @@ def add_pages(
     @pages.post("/policy/revisions/{revision}", "policies.manage")
     async def roll_back(request: PageRequest) -> Response:
         with request.attempt():
-            based_on = request.text("revision")
+            based_on, operator = request.text("revision"), request.operator
             applied = await revisions.roll_back(
-                request.path("revision"), request.operator.name, based_on
+                request.path("revision"),
+                operator.name,
+                based_on,
+                operator.require_to_change_issuers,
             )
             return request.redirect(
                 "/policy", f"Revision {applied.policy.revision[:12]} is in force again."
@@ -54,6 +58,10 @@ def add_pages(
         return await request.large_page(
             "matrix.html", profiles=matrix.profiles, rows=matrix.rows, total=total
         )
+
+    @pages.get("/policy/issuers", "policies.read")
+    async def show_issuers(request: PageRequest) -> Response:
+        return request.page("issuers.html", entries=issuer_views(revisions, sandboxes))
 
     # The form uses POST, since arguments in a URL would reach browser history and proxy logs.
     @pages.get("/policy/explain", "policies.read")

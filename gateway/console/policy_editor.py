@@ -9,7 +9,8 @@ from gateway import clock
 from gateway.admin.long_requests import while_connected
 from gateway.console.policy import file_order
 from gateway.console.routing import LARGE_FORM_BYTES, Form, PageRequest, Pages, about_field
-from gateway.errors import Conflict, InvalidInput
+from gateway.errors import Conflict, Forbidden, InvalidInput
+from gateway.operators.permissions import PermissionMissing
 from gateway.revisions.service import Revisions
 from gateway.workbench.service import Workbench
 
@@ -50,12 +51,18 @@ def add_pages(pages: Pages, revisions: Revisions, workbench: Workbench) -> None:
                 )
             previewed = request.text("apply")
             if previewed and previewed == await revisions.id_of(files):
-                applied = await revisions.apply(files, request.operator.name, based_on)
-                return request.redirect(
-                    "/policy", f"Revision {applied.policy.revision[:12]} is in force."
-                )
+                return await apply(request, files, based_on)
             return await editor(request, **await preview_of(request, files))
         return await editor(request)
+
+    async def apply(request: PageRequest, files: dict[str, str], based_on: str) -> Response:
+        guard = request.operator.require_to_change_issuers
+        try:
+            applied = await revisions.apply(files, request.operator.name, based_on, guard)
+        except PermissionMissing as refusal:
+            pages.note_refusal(request, "authorization", refusal.message)
+            raise Forbidden(refusal.message) from None  # Shown in the editor, with the draft.
+        return request.redirect("/policy", f"Revision {applied.policy.revision[:12]} is in force.")
 
     async def preview_of(request: PageRequest, files: dict[str, str]) -> dict[str, Any]:
         since = request.text("since") if request.operator.may("audit.read") else None

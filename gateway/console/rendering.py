@@ -47,7 +47,7 @@ def _environment() -> "jinja2.Environment":
     environment.globals["version"] = __version__
     environment.filters |= {"count_of": count_of, "visible": _visible, "moment": _moment}
     environment.filters |= {"figures_text": figures_text, "time_left": _time_left}
-    environment.filters["decider_text"] = decider_text
+    environment.filters |= {"decider_text": decider_text, "duration": clock.duration_text}
     environment.filters["json"] = partial(json.dumps, ensure_ascii=False)
     return environment
 

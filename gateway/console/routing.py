@@ -22,7 +22,7 @@ from gateway.children.pool import ChildPool
 from gateway.console.forms import parse_form
 from gateway.console.rendering import HEADERS, render
 from gateway.console.sessions import SESSION, ConsoleSessions
-from gateway.endpoint.auth import AllowedHosts
+from gateway.endpoint.auth import AllowedHosts, base_url
 from gateway.errors import Forbidden, GatewayError, InvalidInput, Unavailable
 from gateway.keys import Keys
 from gateway.operators.permissions import Operator, Permission, PermissionMissing
@@ -140,12 +140,12 @@ class PageRequest:
         return response
 
     def set_cookie(
-        self, response: Response, name: str, value: str, max_age: int | None = None
+        self, response: Response, name: str, value: str, max_age: int | None = None, path: str = "/"
     ) -> None:
         # Lax, not Strict: a provider's redirect must arrive with the session. No GET changes state
         # without a single-use value of its own.
         response.set_cookie(
-            name, value, max_age, secure=self.is_secure, httponly=True, samesite="lax"
+            name, value, max_age, path=path, secure=self.is_secure, httponly=True, samesite="lax"
         )
 
 
@@ -177,10 +177,13 @@ class Pages:
         return self._route("POST", path, permission)
 
     def base_url(self, page_request: PageRequest) -> str:
-        return (self._settings.public_url or str(page_request.request.base_url)).rstrip("/")
+        return base_url(self._settings, page_request.request)
 
-    def note_refusal(self, page_request: PageRequest, action_type: str, reason: str) -> None:
-        client, name = page_request.request.client, page_request.operator.name
+    def note_refusal(
+        self, page_request: PageRequest, action_type: str, reason: str, name: str | None = None
+    ) -> None:
+        """`name` is that of a person who has no console session."""
+        client, name = page_request.request.client, name or page_request.operator.name
         who = {"username": name} if name else None
         self._refusals.note(action_type, "console", reason, client.host if client else "", who)
 
@@ -192,7 +195,8 @@ class Pages:
         def register(handle: Handler) -> Handler:
             async def endpoint(request: Request) -> Response:
                 response = await self._dispatch(request, permission, handle)
-                response.headers.update(HEADERS)
+                for name, value in HEADERS.items():
+                    response.headers.setdefault(name, value)
                 return response
 
             self.routes.append(Route(path, endpoint, methods=[verb], include_in_schema=False))

@@ -13,6 +13,13 @@ from gateway.sandboxes.spec import SandboxSpec
 from gateway.text import parse_tags
 from gateway.trackers.service import Owner, Trackers
 
+_MANY = 200  # A longer list would hold up the event loop.
+_REVOKING = {
+    "operator": "Its token stops working and its calls end at once.",
+    "job": "Its calls end at once, but the job's next request makes it again.",
+    "sign-in": "Its calls end at once, and its user must sign in again with each client.",
+}
+
 
 def add_pages(
     pages: Pages,
@@ -37,7 +44,10 @@ def add_pages(
 
     @pages.get("/sandboxes", "sandboxes.read")
     async def show_all(request: PageRequest) -> Response:
-        return request.page("sandboxes.html", sandboxes=sandboxes.all.values())
+        own = list(filter(request.operator.may_see, sandboxes.all.values()))
+        if len(own) > _MANY:
+            return await request.large_page("sandboxes.html", sandboxes=own)
+        return request.page("sandboxes.html", sandboxes=own)
 
     @pages.get("/create-sandbox", "sandboxes.manage")
     async def show_create(request: PageRequest) -> Response:
@@ -59,13 +69,17 @@ def add_pages(
                 ttl=request.text("ttl") or None,
                 tags=parse_tags(filter(str.strip, request.text("tags").splitlines())),
             )
-            request.operator.require_to_create(spec)
-            return token_page(request, *await sandboxes.create(spec, request.operator.name))
+            operator = request.operator
+            operator.require_to_create(spec)
+            sandbox, token, _ = await sandboxes.create_with_lease(
+                operator.with_own_user(spec), operator.name, operator.teams
+            )
+            return token_page(request, sandbox, token)
         return await show_create(request)
 
     @pages.get("/sandboxes/{name}", "sandboxes.read")
     async def show(request: PageRequest) -> Response:
-        sandbox = sandboxes.get(request.path("name"))
+        request.operator.require_to_see(sandbox := sandboxes.get(request.path("name")))
         view = await views.of(sandbox.id, "handshake")
         attachable = [server.name for server in sandboxes.attachable_servers(sandbox)]
         figures = []
@@ -112,18 +126,21 @@ def add_pages(
 
     @pages.post("/sandboxes/{name}/token", "sandboxes.manage")
     async def rotate(request: PageRequest) -> Response:
-        rotated = await sandboxes.rotate_token(managed(request), None, request.operator.name)
+        operator = request.operator
+        rotated = await sandboxes.rotate_token(
+            managed(request), None, operator.name, operator.teams
+        )
         return token_page(request, *rotated)
 
     @pages.get("/sandboxes/{name}/revoke", "sandboxes.manage")
     async def ask_to_revoke(request: PageRequest) -> Response:
-        name = managed(request).name
+        sandbox = managed(request)
         return request.page(
             "confirm.html",
-            question=f"Revoke the sandbox {name}?",
-            consequence="Its token stops working and its calls end at once. Its records stay.",
+            question=f"Revoke the sandbox {sandbox.name}?",
+            consequence=f"{_REVOKING[sandbox.origin]} Its records stay.",
             verb="Revoke",
-            back=f"/sandboxes/{name}",
+            back=f"/sandboxes/{sandbox.name}",
         )
 
     @pages.post("/sandboxes/{name}/revoke", "sandboxes.manage")

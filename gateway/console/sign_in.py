@@ -9,9 +9,11 @@ from starlette.responses import Response
 from gateway.admin.routing import Caller, admin_router, needs
 from gateway.audit import records
 from gateway.audit.log import AuditLog
-from gateway.console.code_flow import CodeFlow
+from gateway.console.code_flow import CALLBACK_PATH, CodeFlow, forget_attempt, is_for_agent
+from gateway.console.consent import Consent
 from gateway.console.routing import SESSION_COOKIE, PageRequest, Pages
 from gateway.console.sessions import LINK, SESSION, ConsoleSessions
+from gateway.endpoint.auth import base_url
 from gateway.errors import Forbidden, NotFound, Unauthenticated
 from gateway.operators.identities import Identities
 from gateway.operators.permissions import Operator
@@ -29,10 +31,10 @@ class ConsoleLink(BaseModel):
 def link_routes(sessions: ConsoleSessions, settings: Settings) -> APIRouter:
     router = admin_router("console")
 
-    @router.post("/console-links", status_code=201, dependencies=[needs("policies.read")])
+    @router.post("/console-links", status_code=201, dependencies=[needs("sandboxes.read")])
     async def create_console_link(caller: Caller, request: Request) -> ConsoleLink:
         """Create a link that signs in as the caller. It works once, within 5 minutes."""
-        base = (settings.public_url or str(request.base_url)).rstrip("/")
+        base = base_url(settings, request)
         return ConsoleLink(url=f"{base}/sign-in/link?code={sessions.issue(caller, LINK)}")
 
     return router
@@ -44,6 +46,7 @@ def add_pages(
     identities: Identities,
     flow: CodeFlow | None,
     log: AuditLog,
+    consent: Consent | None = None,
 ) -> None:
     async def start_session(
         request: PageRequest, operator: Operator, method: str, back: str
@@ -88,20 +91,27 @@ def add_pages(
     async def go_to_provider(request: PageRequest) -> Response:
         if flow is None:
             raise NotFound("single sign-on is not set up; set CEDARGATE_OIDC_CLIENT_ID")
-        return await flow.begin(request, f"{pages.base_url(request)}/sign-in/oidc/callback")
+        return await flow.begin(request, pages.base_url(request) + CALLBACK_PATH)
 
-    @pages.get("/sign-in/oidc/callback", None)
+    @pages.get(CALLBACK_PATH, None)
     async def oidc_callback(request: PageRequest) -> Response:
         if flow is None:
             raise NotFound("single sign-on is not set up")
+        if consent and is_for_agent(request):
+            response = await consent.ask(request)
+        else:
+            response = await finish_for_console(request, flow)
+        forget_attempt(request, response)
+        return response
+
+    async def finish_for_console(request: PageRequest, flow: CodeFlow) -> Response:
         with request.attempt():
             claims, back = await flow.finish(request)
-            return await start_session(
-                request, identities.of_claims(flow.oidc, claims), "oidc", back
-            )
+            operator = identities.of_claims(flow.oidc, claims)
+            return await start_session(request, operator, "oidc", back)
         return form(request)
 
-    @pages.post("/sign-out", "policies.read")
+    @pages.post("/sign-out", "sandboxes.read")
     async def sign_out(request: PageRequest) -> Response:
         if opened := await sessions.open(request.cookies[SESSION_COOKIE], SESSION):
             await sessions.end(opened[0])

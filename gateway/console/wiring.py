@@ -16,6 +16,7 @@ from gateway.console import (
     trackers,
 )
 from gateway.console.code_flow import CodeFlow
+from gateway.console.consent import Consent
 from gateway.console.rendering import REPORTING, STATIC
 from gateway.console.routing import Pages
 from gateway.console.sessions import ConsoleSessions
@@ -31,8 +32,12 @@ def install_console(app: FastAPI, services: Services, identities: Identities) ->
     pages = Pages(sessions, services.snapshot, services.refusals, services.keys, settings)
     oidc, client_id = identities.oidc, settings.oidc_client_id
     flow = CodeFlow(oidc, client_id, settings) if oidc and client_id else None
+    consent = None
+    if flow and settings.oidc_profiles:
+        consent = Consent(pages, flow, identities, services.clients, services.sign_ins, settings)
+        consent.add_pages()
 
-    sign_in.add_pages(pages, sessions, identities, flow, services.log)
+    sign_in.add_pages(pages, sessions, identities, flow, services.log, consent)
     overview.add_pages(
         pages,
         registry,

@@ -3,15 +3,20 @@
 import ipaddress
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
+
+from starlette.requests import HTTPConnection
+from starlette.types import Scope
 
 from gateway.audit.refusals import RefusalAggregator
 from gateway.endpoint.jsonrpc import HttpError
-from gateway.sandboxes.sandbox import Sandbox
-from gateway.sandboxes.service import Sandboxes
-from gateway.store.snapshot import Snapshot
+from gateway.errors import GatewayError, Unauthenticated
+from gateway.identity.credentials import Credentials
+from gateway.sandboxes.sandbox import Credential
+from gateway.settings import Settings
+from gateway.text import LOOPBACK_HOSTS
 
-_LOOPBACK = frozenset({"localhost", "127.0.0.1", "::1"})
+RESOURCE_METADATA_PATH = "/.well-known/oauth-protected-resource"
 # No page can come from these names: only a container's own resolver knows them.
 _CONTAINER_HOSTS = frozenset({"host.docker.internal", "host.containers.internal"})
 
@@ -21,11 +26,25 @@ def is_mcp_path(path: str) -> bool:
     return path.strip("/") == "mcp"
 
 
+def base_url(settings: Settings, request: HTTPConnection) -> str:
+    """Where the client that sent this request reaches the gateway."""
+    return (settings.public_url or str(request.base_url)).rstrip("/")
+
+
+def challenge(settings: Settings, scope: Scope) -> bytes:
+    """The `WWW-Authenticate` header. With sign-in on, it tells a client where to begin."""
+    text = 'Bearer realm="cedargate"'
+    if settings.oidc_profiles:
+        url = f"{base_url(settings, HTTPConnection(scope))}{RESOURCE_METADATA_PATH}/mcp"
+        text += f', resource_metadata="{quote(url, safe=":/[]%")}"'
+    return text.encode()
+
+
 class AllowedHosts:
     """Checks `Host` and `Origin`, so that a web page cannot get in by DNS rebinding."""
 
     def __init__(self, configured: Iterable[str] = ()) -> None:
-        self._named = _LOOPBACK | {_host_of(text.strip()) for text in configured} - {""}
+        self._named = LOOPBACK_HOSTS | {_host_of(text.strip()) for text in configured} - {""}
         self._problem = lru_cache(256)(self._find_problem)
 
     def problem(self, headers: Mapping[str, str]) -> str | None:
@@ -45,37 +64,30 @@ class SandboxAuth:
     """Authenticates requests to /mcp. Each failure is recorded."""
 
     def __init__(
-        self,
-        hosts: AllowedHosts,
-        sandboxes: Sandboxes,
-        snapshot: Snapshot,
-        refusals: RefusalAggregator,
+        self, hosts: AllowedHosts, credentials: Credentials, refusals: RefusalAggregator
     ) -> None:
         self._hosts = hosts
-        self._sandboxes = sandboxes
-        self._snapshot = snapshot
+        self._credentials = credentials
         self._refusals = refusals
 
-    async def authenticate(self, headers: Mapping[str, str], address: str) -> Sandbox:
+    async def authenticate(self, headers: Mapping[str, str], address: str) -> Credential:
         """Raises HttpError."""
         if problem := self._hosts.problem(headers):
             self._refusals.note("request_refusal", "mcp", problem, address)
             raise HttpError(403, problem)
-        scheme, _, token = headers.get("authorization", "").partition(" ")
-        if scheme.lower() != "bearer":
-            problem = "send the sandbox's token as `Authorization: Bearer TOKEN`"
-        elif sandbox := await self._sandbox_of(token.strip()):
-            return sandbox
-        else:
-            problem = "the token is not that of a sandbox, or it has expired or was revoked"
-        self._refusals.note("authentication", "mcp", problem, address)
-        raise HttpError(401, problem)
+        try:
+            return await self._credentials.of_bearer(bearer_token(headers))
+        except GatewayError as error:
+            kind = "authentication" if error.status == 401 else "request_refusal"
+            self._refusals.note(kind, "mcp", error.message, address)
+            raise HttpError(error.status, error.message) from None
 
-    async def _sandbox_of(self, token: str) -> Sandbox | None:
-        if sandbox := self._sandboxes.by_token(token):
-            return sandbox
-        await self._snapshot.look_again()  # Another replica may have made it a moment ago.
-        return self._sandboxes.by_token(token)
+
+def bearer_token(headers: Mapping[str, str]) -> str:
+    scheme, _, token = headers.get("authorization", "").partition(" ")
+    if scheme.lower() != "bearer":
+        raise Unauthenticated("send the sandbox's token as `Authorization: Bearer TOKEN`")
+    return token.strip()
 
 
 def _host_of(text: str) -> str:

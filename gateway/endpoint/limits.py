@@ -1,5 +1,6 @@
 """Each sandbox's limits on requests, time, bytes and streams. None can use up another's."""
 
+import math
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -32,6 +33,8 @@ class Exchange:
     long_lived: Interruptible | None = None  # Set if its response is a long-lived stream.
     silent_since: float | None = None  # Set while it waits for more of the body.
     size: int = 0  # Of its body, once that is large enough to count.
+    token_expires: float = math.inf  # For a JWT or an access token, in Unix time.
+    sign_in: str | None = None  # That its access token belongs to.
 
 
 class SandboxLimiter:
@@ -89,6 +92,20 @@ class SandboxLimiter:
         self.is_stopping = True
         for exchange in self.exchanges:
             if exchange.long_lived:
+                exchange.long_lived.interrupt()
+
+    def end_revoked(self, sandbox: Sandbox | None) -> None:
+        """`sandbox` is as it is stored now."""
+        is_lasting = sandbox and sandbox.origin == "operator" and sandbox.valid_until is None
+        if is_lasting and sandbox is self.checked:
+            return
+        self.checked, now = sandbox, time.time()
+        for exchange in self.exchanges:
+            if not (sandbox and sandbox.accepts(exchange.sandbox.token_hash, exchange.sign_in)):
+                exchange.silent_since = None
+                exchange.access.interrupt()
+            elif exchange.long_lived and exchange.token_expires <= now:
+                # Its client opens it again with a new token. A call is left to finish.
                 exchange.long_lived.interrupt()
 
     def end_silent(self, since: float) -> None:

@@ -14,7 +14,7 @@ from starlette.types import Receive, Scope, Send
 from gateway import protocol
 from gateway.audit.refusals import RefusalAggregator
 from gateway.endpoint import jsonrpc
-from gateway.endpoint.auth import AllowedHosts, SandboxAuth
+from gateway.endpoint.auth import AllowedHosts, SandboxAuth, challenge
 from gateway.endpoint.handshake import HandshakeEndpoint
 from gateway.endpoint.jsonrpc import HttpError, RequestRunner
 from gateway.endpoint.limits import STOPPING, Exchange, SandboxLimiter
@@ -26,6 +26,7 @@ from gateway.fairness import Account, Scheduler
 from gateway.gate.methods import is_authorized
 from gateway.gate.notifications.subscribers import Notifier
 from gateway.gate.pipeline import Gate
+from gateway.identity.credentials import Credentials
 from gateway.protocol import HANDSHAKE_VERSIONS, RpcError, as_object
 from gateway.sandboxes.sandbox import Sandbox
 from gateway.sandboxes.service import Sandboxes
@@ -43,7 +44,6 @@ CUT_SHORT = (
 _SWEEP_SECONDS = 1
 _SLOWED = "slowed, since this sandbox is over its share of time (CEDARGATE_LOOP_SHARE)"
 _STATUS_HEADERS = {
-    401: (b"www-authenticate", b'Bearer realm="cedargate"'),
     405: (b"allow", b"GET, POST, DELETE"),
     413: (b"connection", b"close"),
     429: (b"retry-after", b"1"),
@@ -63,13 +63,15 @@ class McpRoute:
         sessions: Sessions,
         refusals: RefusalAggregator,
         telemetry: Telemetry,
+        credentials: Credentials | None = None,
     ) -> None:
         self._settings = settings
         self._sandboxes = sandboxes
         self._gate = gate
         self._sessions = sessions
         self._refusals = refusals
-        self._auth = SandboxAuth(AllowedHosts(settings.own_hosts), sandboxes, snapshot, refusals)
+        self._credentials = credentials or Credentials(sandboxes, snapshot)
+        self._auth = SandboxAuth(AllowedHosts(settings.own_hosts), self._credentials, refusals)
         runner = RequestRunner(refusals, telemetry, settings)
         self._handshake = HandshakeEndpoint(gate, notifier, sessions, runner)
         self._stateless = StatelessEndpoint(gate, notifier, runner)
@@ -86,15 +88,17 @@ class McpRoute:
         reply = Response(receive, send, accept, self._settings.keep_alive_interval)
         address = (scope.get("client") or [""])[0]
         try:
-            sandbox = await self._auth.authenticate(headers, address)
+            sandbox, expires, sign_in = await self._auth.authenticate(headers, address)
         except HttpError as refusal:
-            return await _finish(reply, (protocol.response(None, refusal), refusal.status))
+            answer: Answer = protocol.response(None, refusal), refusal.status
+            return await self._finish(scope, reply, answer)
         limiter = self._limiters.get(sandbox.id) or self._add_limiter(sandbox)
         exchange = Exchange(sandbox, address, headers, scope["headers"], reply, limiter)
+        exchange.token_expires, exchange.sign_in = expires, sign_in
         limiter.add(exchange)
         try:
             answer = await limiter.account.run(self._answer, exchange, scope["method"], receive)
-            await _finish(reply, answer)
+            await self._finish(scope, reply, answer)
         finally:
             reply.release()
             limiter.exchanges.discard(exchange)
@@ -110,13 +114,7 @@ class McpRoute:
         """End the requests in flight whose token has expired or was revoked."""
         for sandbox_id, limiter in list(self._limiters.items()):
             sandbox = self._sandboxes.by_id(sandbox_id)
-            if sandbox and sandbox is limiter.checked and sandbox.valid_until is None:
-                continue
-            limiter.checked = sandbox
-            for exchange in limiter.exchanges:
-                if sandbox is None or not sandbox.accepts(exchange.sandbox.token_hash):
-                    exchange.silent_since = None
-                    exchange.access.interrupt()
+            limiter.end_revoked(sandbox)
             if sandbox is None:
                 del self._limiters[sandbox_id]
 
@@ -135,6 +133,8 @@ class McpRoute:
             long_ago = time.monotonic() - self._settings.stall_timeout
             for limiter in self._limiters.values():
                 limiter.end_silent(long_ago)
+                if limiter.exchanges:
+                    self._credentials.note_use(limiter.last_caller[1])
             self._sessions.drop(is_abandoned)
 
     def _add_limiter(self, sandbox: Sandbox) -> SandboxLimiter:
@@ -171,6 +171,13 @@ class McpRoute:
             if not self._is_stopping:
                 raise
             return _cut_short(value)  # Only the shutdown timeout cancels a request's task.
+
+    async def _finish(self, scope: Scope, reply: Response, answer: Answer) -> None:
+        if answer[1] == 401:
+            reply.headers.append((b"www-authenticate", challenge(self._settings, scope)))
+        elif header := _STATUS_HEADERS.get(answer[1]):
+            reply.headers.append(header)
+        await reply.finish(*answer)
 
     async def _serve_session(self, exchange: Exchange, verb: str) -> Answer:
         version = exchange.headers.get("mcp-protocol-version")
@@ -255,9 +262,3 @@ def _cut_short(value: Any) -> Answer:
     if not answers:
         return protocol.response(None, error), 503
     return (b"[%b]" % b",".join(answers) if isinstance(value, list) else answers[0]), 200
-
-
-async def _finish(reply: Response, answer: Answer) -> None:
-    if header := _STATUS_HEADERS.get(answer[1]):
-        reply.headers.append(header)
-    await reply.finish(*answer)

@@ -1,6 +1,7 @@
 """Authenticates operators by bearer token: one of the gateway's own, or an OIDC provider's JWT."""
 
-from gateway.errors import Unauthenticated
+from gateway.errors import InvalidInput, Unauthenticated
+from gateway.identity.verifier import secure_url
 from gateway.keys import token_hash
 from gateway.operators.oidc import Oidc
 from gateway.operators.permissions import Operator
@@ -15,6 +16,11 @@ class Identities:
     def __init__(self, tokens: OperatorTokens, settings: Settings) -> None:
         self.tokens = tokens
         self.oidc = Oidc(settings) if settings.oidc_issuer else None
+        if settings.oidc_profiles and not (settings.oidc_issuer and settings.oidc_client_id):
+            needed = "CEDARGATE_OIDC_ISSUER and CEDARGATE_OIDC_CLIENT_ID"
+            raise InvalidInput(f"CEDARGATE_OIDC_PROFILES is set, so set {needed} too")
+        if settings.oidc_profiles and settings.public_url:
+            secure_url("with CEDARGATE_OIDC_PROFILES, CEDARGATE_PUBLIC_URL", settings.public_url)
         self._audience = settings.oidc_audience
 
     async def of_bearer(self, token: str) -> Operator:

@@ -15,6 +15,7 @@ Permission = Literal[
     "mcp_servers.manage",
     "mcp_servers.run_local",
     "sandboxes.read",
+    "sandboxes.read_all",
     "sandboxes.manage",
     "sandboxes.assign",
     "policies.read",
@@ -24,9 +25,10 @@ Permission = Literal[
     "metrics.read",
     "gateway.manage",
 ]
-Role = Literal["admin", "operator", "provisioner", "security", "auditor", "monitor"]
+Role = Literal["admin", "operator", "provisioner", "security", "auditor", "monitor", "developer"]
 
-_READ: set[Permission] = {"mcp_servers.read", "sandboxes.read", "policies.read", "metrics.read"}
+_READ_OWN: set[Permission] = {"mcp_servers.read", "sandboxes.read"}
+_READ: set[Permission] = _READ_OWN | {"sandboxes.read_all", "policies.read", "metrics.read"}
 
 PERMISSIONS: dict[Role, set[Permission]] = {
     "admin": set(get_args(Permission)),
@@ -35,6 +37,7 @@ PERMISSIONS: dict[Role, set[Permission]] = {
     "security": _READ | {"policies.manage", "approvals.decide", "audit.read"},
     "auditor": _READ | {"audit.read"},
     "monitor": {"metrics.read"},
+    "developer": _READ_OWN | {"sandboxes.manage"},
 }
 
 
@@ -71,6 +74,19 @@ class Operator:
         if definition is None or not definition.url:
             self.require("mcp_servers.run_local")
 
+    def require_to_change_issuers(self) -> None:
+        """An entry of entities/issuers.yaml can name any user."""
+        if not self.may("sandboxes.assign"):
+            what = "a change to entities/issuers.yaml"
+            raise PermissionMissing(self.roles, "sandboxes.assign", what)
+
+    def may_see(self, sandbox: Sandbox) -> bool:
+        return self.name in (sandbox.created_by, sandbox.user) or self.may("sandboxes.read_all")
+
+    def require_to_see(self, sandbox: Sandbox) -> None:
+        if not self.may_see(sandbox):
+            self.require("sandboxes.read_all")
+
     def may_manage(self, sandbox: Sandbox) -> bool:
         is_own = sandbox.created_by == self.name
         return (is_own or self.may("sandboxes.assign")) and self.may("sandboxes.manage")
@@ -82,6 +98,10 @@ class Operator:
         if not is_own or spec.profile != "default" or spec.tags:
             self.require("sandboxes.assign")
 
+    def with_own_user(self, spec: SandboxSpec) -> SandboxSpec:
+        """Leaving the user out would dodge the rules on them, and let them approve own calls."""
+        return spec if self.may("sandboxes.assign") else spec.model_copy(update={"user": self.name})
+
     def require_to_manage(self, sandbox: Sandbox) -> None:
         self.require("sandboxes.manage")
         if not self.may_manage(sandbox):
@@ -91,7 +111,7 @@ class Operator:
 class PermissionMissing(Forbidden):
     """An operator's roles lack a required permission."""
 
-    def __init__(self, roles: tuple[Role, ...], permission: Permission) -> None:
+    def __init__(self, roles: tuple[Role, ...], permission: Permission, what: str = "this") -> None:
         who = f'the role "{" + ".join(roles)}"' if roles else "a user with no role"
-        problem = f"this needs the permission {permission}, which {who} lacks"
+        problem = f"{what} needs the permission {permission}, which {who} lacks"
         super().__init__(problem, permission=permission)

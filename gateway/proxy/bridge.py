@@ -186,10 +186,11 @@ class Bridge:
         """Keep the GET stream open. A session outlives a restart of the gateway."""
         shortest, longest = _REOPEN_SECONDS
         pause, headers = shortest, _raw({"accept": "text/event-stream"} | self._session)
+        final = {400, 403, 404, 405} | (set() if self._link.token_file else {401})
         while True:
             with suppress(Unreachable):
                 async with self._link.exchange("GET", headers) as response:
-                    if response.status_code in (400, 401, 403, 404, 405):
+                    if response.status_code in final:
                         return  # The client's next request gets the reason.
                     if is_event_stream(response):
                         pause = shortest

@@ -3,6 +3,7 @@
 import re
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Mapping
 from contextlib import aclosing, asynccontextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import httpx2
@@ -18,26 +19,30 @@ _TIMEOUTS = httpx2.Timeout(None, connect=10).as_dict()
 class Link:
     """The proxy's HTTP client for one gateway and token. Single use: the proxy closes it."""
 
-    def __init__(self, url: str, token: str) -> None:
-        if not re.fullmatch(r"[!-~]+", token):
-            raise InvalidInput(f"{TOKEN_VARIABLE} must hold the token alone, with no spaces in it")
+    def __init__(self, url: str, token: str, token_file: Path | None = None) -> None:
+        """`token_file` is read again for each request, and its token then replaces `token`."""
+        self._token = _checked(token, TOKEN_VARIABLE)
         self._url = _parse_url(url)
-        self._authorization = (b"authorization", f"Bearer {token}".encode())
+        self.token_file = token_file
         # A bare transport follows no redirect, keeps no cookie and ignores HTTP_PROXY.
         self._transport = httpx2.AsyncHTTPTransport(
             limits=httpx2.Limits(max_connections=None, max_keepalive_connections=32)
         )
 
     @classmethod
-    def from_environment(cls, environment: Mapping[str, str]) -> "Link":
+    def from_environment(
+        cls, environment: Mapping[str, str], token_file: Path | None = None
+    ) -> "Link":
         values = {
             name: environment.get(name, "").strip() for name in (URL_VARIABLE, TOKEN_VARIABLE)
         }
+        if token_file:
+            values[TOKEN_VARIABLE] = _read_token(token_file)
         if missing := [name for name, value in values.items() if not value]:
             raise InvalidInput(
                 f"set {' and '.join(missing)}; `cedargate sandbox create` prints the URL and token"
             )
-        return cls(*values.values())
+        return cls(values[URL_VARIABLE], values[TOKEN_VARIABLE], token_file)
 
     @asynccontextmanager
     async def exchange(
@@ -47,10 +52,13 @@ class Link:
         content: AsyncIterable[bytes] | bytes | None = None,
     ) -> AsyncIterator[httpx2.Response]:
         """Send a request, and yield its response. Leaving early closes the connection."""
+        if self.token_file:
+            with suppress(InvalidInput):  # A file that is being replaced can be empty or missing.
+                self._token = _read_token(self.token_file)
         request = httpx2.Request(
             method,
             self._url,
-            headers=[*headers, self._authorization],
+            headers=[*headers, (b"authorization", f"Bearer {self._token}".encode())],
             content=content,
             extensions={"timeout": _TIMEOUTS},
         )
@@ -83,6 +91,22 @@ def request_id_of(message: Any) -> RequestId | None:
     """The id, if this is a message that expects an answer."""
     request_id = as_object(message).get("id")
     return request_id if type(request_id) in (int, str) and "method" in message else None
+
+
+def _read_token(file: Path) -> str:
+    try:
+        text = file.read_text(encoding="utf-8-sig")
+    except OSError as error:
+        raise InvalidInput(f"cannot read the token file {file}: {error.strerror}") from None
+    except UnicodeError:
+        raise InvalidInput(f"the token file {file} is not UTF-8; save it as UTF-8") from None
+    return _checked(text.strip(), f"the token file {file}")
+
+
+def _checked(token: str, source: str) -> str:
+    if not re.fullmatch(r"[!-~]+", token):
+        raise InvalidInput(f"{source} must hold the token alone, with no spaces in it")
+    return token
 
 
 def _parse_url(text: str) -> httpx2.URL:

@@ -13,7 +13,7 @@ from gateway.registry import placeholders
 
 _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]{1,100}")
 _VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_.-]{0,99}")
-_REPOSITORY = re.compile(r"[A-Za-z0-9_.-]{1,100}/[A-Za-z0-9_.-]{1,100}")
+_REPOSITORY = re.compile(r"[A-Za-z0-9_.-]{1,100}(/[A-Za-z0-9_.-]{1,100}){1,21}")  # GitLab nests.
 _ORIGIN = re.compile(r"(?:[^/?#]*//)?[^/?#]*")
 _TRANSPORT_HEADERS = re.compile(
     r"accept|accept-encoding|connection|content-(?:type|length|encoding)|expect|host|keep-alive"

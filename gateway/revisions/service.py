@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,8 +14,9 @@ from gateway.audit.log import AuditLog
 from gateway.audit.records import Record
 from gateway.children.child import as_json
 from gateway.children.pool import ChildPool
-from gateway.errors import Conflict, Unavailable
+from gateway.errors import Conflict, NotFound, Unavailable
 from gateway.policy.compile.findings import Finding
+from gateway.policy.compile.revision import files_in_role
 from gateway.policy.engine.policy import Policy
 from gateway.protocol import Json, encode
 from gateway.revisions import child, folder, history
@@ -27,6 +29,8 @@ from gateway.store.snapshot import Snapshot
 
 SYSTEM_USER = "cedargate"
 _MAX_STORED_FINDINGS = 20
+
+Guard = Callable[[], None]  # Raises if the operator may not make the change.
 
 
 @dataclass(frozen=True)
@@ -126,30 +130,43 @@ class Revisions:
         return await self._applying.run(child.revision_id, dict(files))
 
     async def apply(
-        self, files: Mapping[str, str], username: str, based_on: str | None = None
+        self,
+        files: Mapping[str, str],
+        username: str,
+        based_on: str | None = None,
+        if_issuers_change: Guard | None = None,
     ) -> Applied:
         """Check and test the files, then activate them whole. A failure changes nothing."""
         self.require_unfollowed()
-        return await self.sync(files, username, based_on)
+        return await self.sync(files, username, based_on, if_issuers_change)
 
     async def sync(
-        self, files: Mapping[str, str], username: str, based_on: str | None = None
+        self,
+        files: Mapping[str, str],
+        username: str,
+        based_on: str | None = None,
+        if_issuers_change: Guard | None = None,
     ) -> Applied:
         try:
             checked = await self.check(files, run_tests=True)
         except RevisionRejected as rejection:
             await self.note_rejection(await self.id_of(files), rejection.findings, username)
             raise
-        return await self._activate(checked, "applied", username, based_on)
+        return await self._activate(checked, "applied", username, based_on, if_issuers_change)
 
     async def roll_back(
-        self, start_of_id: str, username: str, based_on: str | None = None
+        self,
+        start_of_id: str,
+        username: str,
+        based_on: str | None = None,
+        if_issuers_change: Guard | None = None,
     ) -> Applied:
         """Activate an earlier revision without checks, which may have become stricter since."""
         self.require_unfollowed()
         revision, files = await self.files_of(start_of_id)
         policy = await asyncio.to_thread(_compiled, revision, files, self._loading)
-        return await self._activate(Checked(policy, files, []), "rolled_back", username, based_on)
+        checked = Checked(policy, files, [])
+        return await self._activate(checked, "rolled_back", username, based_on, if_issuers_change)
 
     async def note_rejection(
         self, revision: str, findings: Sequence[Finding], username: str
@@ -187,6 +204,7 @@ class Revisions:
         status: Status,
         username: str,
         based_on: str | None = None,
+        if_issuers_change: Guard | None = None,
         *,
         first: bool = False,
     ) -> Applied:
@@ -206,6 +224,8 @@ class Revisions:
             )
             if is_unchanged or (previous and first):
                 return []
+            if if_issuers_change and _changes_issuers(connection, previous, checked.files):
+                if_issuers_change()
             changed = previous != revision or not self.has_policy
             for callback in self.on_activate if changed else ():
                 callback(connection, policy)
@@ -233,6 +253,16 @@ class Revisions:
 
 def compile_stored(connection: Connection, revision: str) -> Policy:
     return _compiled(revision, stored_files(connection, revision))
+
+
+def _changes_issuers(
+    connection: Connection, previous: str | None, files: Mapping[str, str]
+) -> bool:
+    before: Mapping[str, str] = {}
+    with suppress(NotFound, Unavailable):  # Files that were tampered with admit nobody.
+        before = stored_files(connection, previous or "")
+    old, new = (list(files_in_role(one, "issuers").values()) for one in (before, files))
+    return old != new
 
 
 def _compiled(revision: str, files: Mapping[str, str], pool: ChildPool | None = None) -> Policy:

@@ -61,8 +61,8 @@ def change_record(change: str, sandbox: Sandbox, who: Json, **more: Any) -> Reco
         details["expires_at"] = sandbox.expires_at
     if sandbox.lease:
         details["lease_seconds"] = sandbox.lease.seconds
-    if sandbox.tags:
-        details["tags"] = sandbox.tags
+    held = {"teams": sandbox.teams, "repos": sandbox.repos, "tags": sandbox.tags}
+    details |= {key: value for key, value in held.items() if value}
     entry = records.management("sandbox_change", who["username"], sandbox.name, **details)
     return entry | sandbox.who | who
 

@@ -1,13 +1,15 @@
 """What is stored about a sandbox, and which servers it may use."""
 
+import math
 from functools import cached_property
+from typing import NamedTuple
 
 from msgspec import Struct
 
 from gateway import clock
 from gateway.policy import vocabulary
 from gateway.policy.compile.profiles import Mode, Profile
-from gateway.policy.vocabulary import Entity
+from gateway.policy.vocabulary import Entity, Origin
 from gateway.protocol import Json
 from gateway.registry.server import Server
 
@@ -29,12 +31,29 @@ class Lease(Struct, frozen=True):
     ends_at: str
 
 
-class Sandbox(Struct, frozen=True, kw_only=True, eq=False, dict=True):
-    """An identity for an agent, with one token and a set of servers."""
+class Job(Struct, frozen=True):
+    """What is known of a sandbox that a JWT made."""
 
-    id: str  # A name can be used again after `sandbox rm`. An id never is.
+    entry_version: str  # The sandbox exists only while entities/issuers.yaml has this entry.
+    used_at: str  # It lags, by up to a tenth of the time for which the sandbox may be idle.
+
+
+class SignIn(Struct, frozen=True):
+    """A person's sign-in with one client: a family of tokens, which are revoked together."""
+
+    client_digest: str
+    client_name: str
+    expires_at: str
+    serial: int = 0  # Of the one refresh token that works. 0 is the authorization code.
+
+
+class Sandbox(Struct, frozen=True, kw_only=True, eq=False, dict=True):
+    """An identity for an agent, with a set of servers."""
+
+    # A name can be used again after `sandbox rm`. An id can only by the same job or person.
+    id: str
     name: str
-    token_hash: str
+    token_hash: str  # For a job or a person, of a token that nobody was given.
     created_at: str
     created_by: str
     ttl_seconds: float | None = None
@@ -51,6 +70,17 @@ class Sandbox(Struct, frozen=True, kw_only=True, eq=False, dict=True):
     scripts: dict[str, tuple[str, ...]] = {}
     tags: dict[str, str] = {}  # Its own. The policy can give it more.
     lease: Lease | None = None
+    job: Job | None = None
+    sign_ins: dict[str, SignIn] | None = None  # By id, in a person's sandbox.
+
+    @property
+    def origin(self) -> Origin:
+        return "job" if self.job else "operator" if self.sign_ins is None else "sign-in"
+
+    @property
+    def current_sign_ins(self) -> dict[str, SignIn]:
+        now = clock.timestamp()
+        return {key: one for key, one in (self.sign_ins or {}).items() if one.expires_at > now}
 
     @cached_property
     def valid_until(self) -> str | None:
@@ -67,8 +97,9 @@ class Sandbox(Struct, frozen=True, kw_only=True, eq=False, dict=True):
         """Who its own OAuth tokens are stored under."""
         return f"user:{self.user}" if self.user else f"sandbox:{self.id}"
 
-    def accepts(self, token_hash: str) -> bool:
-        return token_hash == self.token_hash and not self.is_expired
+    def accepts(self, token_hash: str, sign_in: str | None = None) -> bool:
+        is_signed_in = sign_in is None or sign_in in self.current_sign_ins
+        return token_hash == self.token_hash and is_signed_in and not self.is_expired
 
     def config_for(self, server: Server) -> dict[str, str]:
         config, definition = self.config.get(server.name), server.definition
@@ -109,6 +140,14 @@ class Sandbox(Struct, frozen=True, kw_only=True, eq=False, dict=True):
     def described(self) -> Json:
         """Its Cedar entity, as a record holds it."""
         return self.entity.to_record()
+
+
+class Credential(NamedTuple):
+    """What a request's bearer token proved."""
+
+    sandbox: Sandbox
+    expires: float = math.inf  # For a JWT or an access token, in Unix time.
+    sign_in: str | None = None
 
 
 def obstacle(sandbox: Sandbox, profile: Profile | None, server: Server) -> str | None:

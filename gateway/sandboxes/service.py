@@ -1,7 +1,9 @@
 """Creates and removes sandboxes, and finds one by its token."""
 
+import re
 import uuid
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
 
 from msgspec import structs
 from sqlalchemy import Connection, delete
@@ -12,11 +14,13 @@ from gateway.audit.records import Record
 from gateway.errors import Conflict, InvalidInput, NotFound, did_you_mean
 from gateway.keys import new_token, token_hash
 from gateway.policy.compile.profiles import Profile
+from gateway.policy.engine.policy import Policy
 from gateway.protocol import Json
 from gateway.registry.checks import check_repositories
 from gateway.registry.server import Server, stored_server
 from gateway.revisions.service import Revisions
 from gateway.sandboxes.contents import Contents, SandboxChanges, change_record
+from gateway.sandboxes.creation import require_allowed
 from gateway.sandboxes.leases import Leases, new_lease
 from gateway.sandboxes.sandbox import Sandbox, obstacle
 from gateway.sandboxes.spec import SandboxSpec, expiry, ttl_seconds
@@ -24,6 +28,8 @@ from gateway.settings import Settings
 from gateway.store import tables
 from gateway.store.documents import Documents
 from gateway.text import check_name, quotable
+
+_DERIVED_NAME = re.compile(r".*--[0-9a-f]{12}")
 
 
 class Sandboxes:
@@ -46,13 +52,21 @@ class Sandboxes:
         self._servers = servers
         self._revisions = revisions
         self._log = log
-        self._indexed: Mapping[str, Sandbox] | None = None
+        self._indexed: tuple[object, object] = None, None  # The documents, and the policy.
+        self._by_name: dict[str, Sandbox] = {}
         self._by_token: dict[str, Sandbox] = {}
         self._by_id: dict[str, Sandbox] = {}
 
     @property
     def all(self) -> Mapping[str, Sandbox]:
-        return self._sandboxes.current
+        self._index()
+        return self._by_name
+
+    @property
+    def cut_off(self) -> list[Sandbox]:
+        """Those whose entry has left entities/issuers.yaml. Nothing else finds them."""
+        known = self.all
+        return [one for name, one in self._sandboxes.current.items() if name not in known]
 
     def get(self, name: str) -> Sandbox:
         if name not in self.all:
@@ -102,69 +116,119 @@ class Sandboxes:
         return sandbox, token
 
     async def create_with_lease(
-        self, spec: SandboxSpec, username: str
+        self, spec: SandboxSpec, username: str, own_teams: Iterable[str] = ()
     ) -> tuple[Sandbox, str, str | None]:
-        """As `create`, and also the token that renews the lease, if `spec` asks for one."""
-        profiles = self._revisions.policy.profiles
-        if (profile := profiles.get(spec.profile)) is None:
-            advice = did_you_mean(spec.profile, profiles) or "; add it to entities/profiles.yaml"
-            raise InvalidInput(f'there is no profile "{spec.profile}"{advice}', field="profile")
+        """As `create`, and also the token that renews the lease, if `spec` asks for one.
+
+        `own_teams` are the operator's.
+        """
+        if _DERIVED_NAME.fullmatch(spec.name):
+            problem = 'a name that ends in "--" and 12 hex digits is kept for jobs and sign-ins'
+            raise InvalidInput(problem, field="name")
         token, lifetime = new_token("cgs"), ttl_seconds(spec.ttl)
         lease, lease_token = new_lease(spec.lease)
-        sandbox = Sandbox(
+        sandbox = self.draft(
+            spec,
+            username,
             id=str(uuid.uuid4()),
-            name=check_name("sandbox", spec.name),
             token_hash=token_hash(token),
-            created_at=clock.timestamp(),
-            created_by=username,
             ttl_seconds=lifetime,
             expires_at=expiry(lifetime),
+            lease=lease,
+        )
+        decided = await self.require_allowed(sandbox, username, own_teams)
+
+        def store(connection: Connection) -> list[Record]:
+            nonlocal sandbox
+            if self._sandboxes.get(connection, spec.name):
+                raise Conflict(f'a sandbox named "{spec.name}" exists', field="name")
+            sandbox = self.with_first_servers(connection, sandbox, spec.static_mcp)
+            self._sandboxes.put(connection, spec.name, sandbox)
+            return [*decided, change_record("created", sandbox, {"username": username})]
+
+        await self._log.change(store)
+        return sandbox, token, lease_token
+
+    def draft(self, spec: SandboxSpec, created_by: str, **fields: Any) -> Sandbox:
+        """A sandbox that has no servers, and is not stored yet."""
+        profile = self._profile(spec.profile)
+        return Sandbox(
+            name=check_name("sandbox", spec.name),
+            created_at=clock.timestamp(),
+            created_by=created_by,
             user=spec.user or None,
             teams=tuple(dict.fromkeys(filter(None, spec.teams))),
             agent=spec.agent,
             profile=spec.profile,
             repos=check_repositories(spec.repos),
             tags=spec.tags,
-            lease=lease,
             mode=profile.mode if spec.static_mcp is None else "static",
+            **fields,
         )
 
-        def store(connection: Connection) -> list[Record]:
-            nonlocal sandbox
-            if self._sandboxes.get(connection, spec.name):
-                raise Conflict(f'a sandbox named "{spec.name}" exists', field="name")
-            servers = self._first_servers(connection, sandbox, profile, spec.static_mcp)
-            sandbox = structs.replace(sandbox, servers=servers)
-            self._sandboxes.put(connection, spec.name, sandbox)
-            return [change_record("created", sandbox, {"username": username})]
+    async def require_allowed(
+        self, sandbox: Sandbox, username: str, own_teams: Iterable[str] = ()
+    ) -> list[Record]:
+        """Decide `createSandbox`. Returns the records to commit with the sandbox."""
+        policy = self._revisions.policy
+        return await require_allowed(policy, self._log, sandbox, username, own_teams)
 
-        await self._log.change(store)
-        return sandbox, token, lease_token
+    def with_first_servers(
+        self, connection: Connection, sandbox: Sandbox, chosen: list[str] | None = None
+    ) -> Sandbox:
+        """The sandbox with the chosen servers, or else with those of its profile."""
+        profile = self._profile(sandbox.profile)
+        if chosen is None:
+            known = self._servers.all(connection) if profile.mode == "static" else {}
+            candidates = sorted(known) if profile.servers is None else profile.servers
+            usable = (name for name in candidates if name in known)
+            chosen = [name for name in usable if not obstacle(sandbox, profile, known[name])]
+        else:
+            for name in chosen:
+                server = stored_server(self._servers, connection, name)
+                if problem := obstacle(sandbox, profile, server):
+                    raise InvalidInput(problem, field="static_mcp")
+        return structs.replace(sandbox, servers=tuple(dict.fromkeys(chosen)))
 
     async def remove(self, sandbox: Sandbox, username: str) -> None:
         def remove(connection: Connection) -> list[Record]:
-            stored = self._changes.stored(connection, sandbox)
-            self._sandboxes.delete(connection, stored.name)
-            for table in (tables.exposed_names, tables.ended_sessions):
-                connection.execute(delete(table).where(table.c.sandbox_id == sandbox.id))
-            for forget in self.on_remove:
-                forget(connection, stored)
-            return [change_record("removed", stored, {"username": username})]
+            return [self.delete(connection, self._changes.stored(connection, sandbox), username)]
 
         await self._log.change(remove)
 
+    def delete(
+        self, connection: Connection, stored: Sandbox, username: str, **details: str
+    ) -> Record:
+        """Delete a sandbox with all that refers to it. The caller commits the record."""
+        self._sandboxes.delete(connection, stored.name)
+        for table in (tables.exposed_names, tables.ended_sessions):
+            connection.execute(delete(table).where(table.c.sandbox_id == stored.id))
+        for forget in self.on_remove:
+            forget(connection, stored)
+        return change_record("removed", stored, {"username": username}, **details)
+
     async def rotate_token(
-        self, sandbox: Sandbox, ttl: str | None, username: str
+        self, sandbox: Sandbox, ttl: str | None, username: str, own_teams: Iterable[str] = ()
     ) -> tuple[Sandbox, str]:
         """The new token lasts for `ttl`, or else as long as the old one was meant to."""
-        token, who = new_token("cgs"), {"username": username}
-        seconds = ttl_seconds(ttl) or sandbox.ttl_seconds
-        new = {
+        require_own_token(sandbox)
+        token, seconds = new_token("cgs"), ttl_seconds(ttl) or sandbox.ttl_seconds
+        new: Json = {
             "token_hash": token_hash(token),
             "ttl_seconds": seconds,
             "expires_at": expiry(seconds),
         }
-        return await self._changes.update(sandbox, "token_rotated", lambda *_: new, who), token
+        # Or else a rule on `lifetime` would hold only for the first token.
+        decided = await self.require_allowed(structs.replace(sandbox, **new), username, own_teams)
+
+        def store(connection: Connection) -> list[Record]:
+            nonlocal sandbox
+            sandbox = structs.replace(self._changes.stored(connection, sandbox), **new)
+            self._sandboxes.put(connection, sandbox.name, sandbox)
+            return [*decided, change_record("token_rotated", sandbox, {"username": username})]
+
+        await self._log.change(store)
+        return sandbox, token
 
     def detach_everywhere(self, connection: Connection, server: str) -> None:
         """So that a later server of the same name does not appear in these sandboxes."""
@@ -175,22 +239,33 @@ class Sandboxes:
                 without = structs.replace(sandbox, servers=others, config=config)
                 self._sandboxes.put(connection, name, without)
 
-    def _first_servers(
-        self, connection: Connection, sandbox: Sandbox, profile: Profile, chosen: list[str] | None
-    ) -> tuple[str, ...]:
-        if chosen is None:
-            known = self._servers.all(connection) if profile.mode == "static" else {}
-            candidates = sorted(known) if profile.servers is None else profile.servers
-            usable = (name for name in candidates if name in known)
-            return tuple(name for name in usable if not obstacle(sandbox, profile, known[name]))
-        for name in chosen:
-            server = stored_server(self._servers, connection, name)
-            if problem := obstacle(sandbox, profile, server):
-                raise InvalidInput(problem, field="static_mcp")
-        return tuple(dict.fromkeys(chosen))
+    def _profile(self, name: str) -> Profile:
+        profiles = self._revisions.policy.profiles
+        if name not in profiles:
+            advice = did_you_mean(name, profiles) or "; add it to entities/profiles.yaml"
+            raise InvalidInput(f'there is no profile "{name}"{advice}', field="profile")
+        return profiles[name]
 
     def _index(self) -> None:
-        if self._indexed is not self.all:
-            self._indexed = self.all
-            self._by_token = {sandbox.token_hash: sandbox for sandbox in self.all.values()}
-            self._by_id = {sandbox.id: sandbox for sandbox in self.all.values()}
+        stored = self._sandboxes.current
+        policy: Policy | None = self._revisions.policy if self._revisions.has_policy else None
+        if self._indexed[0] is stored and self._indexed[1] is policy:
+            return
+        versions = policy.issuer_versions if policy else set()
+        live = [one for one in stored.values() if not one.job or one.job.entry_version in versions]
+        self._by_name = {sandbox.name: sandbox for sandbox in live}
+        self._by_token = {sandbox.token_hash: sandbox for sandbox in live}
+        self._by_id = {sandbox.id: sandbox for sandbox in live}
+        self._indexed = stored, policy
+
+
+def derived_identity(digest: str, label: str) -> tuple[str, str]:
+    """The id and name of a job's or a person's sandbox, from a digest of who they are."""
+    readable = re.sub(r"[^A-Za-z0-9._]+", "-", label).strip(".-")[:50].rstrip(".-")
+    return str(uuid.UUID(digest[:32])), f"{readable or 'sandbox'}--{digest[:12]}"
+
+
+def require_own_token(sandbox: Sandbox) -> None:
+    if sandbox.origin != "operator":
+        how = "its job's JWT" if sandbox.job else "signing in, given only the gateway's URL"
+        raise InvalidInput(f'sandbox "{sandbox.name}" has no token; it is reached by {how}')

@@ -16,18 +16,19 @@ from tests.harness.support import unique, wait_for
 JSON = {"Content-Type": "application/json"}
 EVERYONE = {"operator", "provisioner", "security", "auditor"}
 ROUTES_BY_ROLES = {
-    frozenset(EVERYONE): """
+    frozenset({*EVERYONE, "developer"}): """
         GET /servers, GET /servers/{name}, GET /servers/{name}/changes, GET /secrets,
         GET /installs, GET /authorizations, GET /sandboxes, GET /sandboxes/{name},
-        GET /sandboxes/{name}/tools, GET /sandboxes/{name}/config, GET /policy,
-        GET /policy/history, GET /policy/revisions/{revision}, GET /policy/matrix,
-        POST /policy/check, POST /policy/explain, POST /policy/diff, POST /console-links""",
+        GET /sandboxes/{name}/tools, GET /sandboxes/{name}/config, POST /console-links""",
+    frozenset(EVERYONE): """
+        GET /policy, GET /policy/history, GET /policy/revisions/{revision}, GET /policy/matrix,
+        POST /policy/check, POST /policy/explain, POST /policy/diff, GET /issuers""",
     frozenset({"operator"}): """
         POST /servers, PATCH /servers/{name}, DELETE /servers/{name}, POST /server-imports,
         PUT /secrets/{name}, DELETE /secrets/{name}, POST /servers/{name}/auth,
         POST /servers/{name}/auth/finish, DELETE /servers/{name}/auth,
         POST /servers/{name}/check""",
-    frozenset({"operator", "provisioner"}): """
+    frozenset({"operator", "provisioner", "developer"}): """
         POST /sandboxes, DELETE /sandboxes/{name}, POST /sandboxes/{name}/token,
         PUT /sandboxes/{name}/servers/{server}, DELETE /sandboxes/{name}/servers/{server}""",
     frozenset({"security"}): """
@@ -85,7 +86,7 @@ def test_every_route_refuses_a_stranger_before_reading_the_body(gateway):
     assert b"cgo_" not in gateway.export()
 
 
-@pytest.mark.parametrize("role", ["admin", "monitor", *sorted(EVERYONE)])
+@pytest.mark.parametrize("role", ["admin", "monitor", "developer", *sorted(EVERYONE)])
 def test_a_role_reaches_only_its_routes(sign_in, role):
     client = sign_in(role)
     for route, roles in ROLES_BESIDE_ADMIN.items():

@@ -105,7 +105,7 @@ async def test_an_expired_jwt_is_refused(provider, monkeypatch):
     oidc = Oidc(Settings(oidc_issuer=provider.issuer, oidc_audience="cedargate"))
     token = provider.id_token("eve", "cedargate")
     assert (await oidc.claims(token, "cedargate"))["sub"] == "eve"
-    monkeypatch.setattr("gateway.operators.oidc._LEEWAY_SECONDS", -7200)  # As if two hours later.
+    monkeypatch.setattr("gateway.identity.verifier._LEEWAY_SECONDS", -7200)  # As if two hours on.
     with pytest.raises(Unauthenticated):
         await oidc.claims(token, "cedargate")
 

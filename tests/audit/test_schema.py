@@ -25,6 +25,8 @@ POLICY = ALLOW_ALL + (
     'forbid (principal, action, resource is MCP::Tool) when { resource.name == "banned" };\n'
     '@requireApproval("it pays") permit (principal, action, resource is MCP::Tool)'
     ' when { resource.name == "pay" };\n'
+    'forbid (principal, action == MCP::Action::"createSandbox", resource)'
+    ' when { resource.agent == "banned" };\n'
     '@track("calls") @value("a") permit (principal, action == MCP::Action::"track", resource);\n'
     'forbid (principal, action == MCP::Action::"invokeTool", resource) when {'
     " context.past.calls.count > 100 || context.past.calls.distinct > 100 };"

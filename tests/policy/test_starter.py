@@ -90,7 +90,7 @@ def test_the_schema_has_the_actions_of_the_vocabulary():
     assert declared == {name: (a.principal_type, a.resource_type) for name, a in actions.items()}
     for name in actions:
         timed = permit('context.request_time < datetime("2030-01-01")', name)
-        assert validates(timed) == (name != "register")
+        assert validates(timed) == (not actions[name].is_by_user)
 
 
 def test_every_cedar_snippet_in_the_docs_passes_the_checks():

@@ -48,14 +48,14 @@ class Cluster:
 
 
 @contextmanager
-def running_cluster(folder, database_url):
+def running_cluster(folder, database_url, **more_settings):
     port = free_port()
     settings = {
         "database_url": database_url,
         "keys_dir": folder / "keys",
         "public_url": f"http://127.0.0.1:{port}",
         "trusted_proxies": "127.0.0.1",
-    }
+    } | more_settings
     with ExitStack() as stack:
         replicas = []
         for name in ("one", "two"):

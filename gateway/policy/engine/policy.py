@@ -46,6 +46,7 @@ class Policy:
         self.profiles = compiled.profiles
         self.declarations = compiled.declarations
         self.issuers = compiled.issuers
+        self.issuer_versions = {entry.version for entry in self.issuers}
         self.trackers = {rule.tracker.name: rule.tracker for rule in self.rules if rule.tracker}
         self._own_keys = frozenset([PAST] if self.trackers else ())
         self._declared_for = lru_cache(cache_size)(partial(declared_for, self.declarations))

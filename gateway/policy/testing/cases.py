@@ -226,7 +226,7 @@ def _caller(keys: Keys) -> CaseSandbox:
 
 def _new_sandbox(name: str, caller: CaseSandbox, keys: Keys) -> Entity:
     """Its mode is left empty if it is the profile's, which only the runner knows."""
-    origin = keys["origin"].choice(*get_args(Origin)) if "origin" in keys else "operator"
+    origin: Origin = keys["origin"].choice(*get_args(Origin)) if "origin" in keys else "operator"
     lifetime = keys["ttl"].seconds() if "ttl" in keys else None
     return vocabulary.new_sandbox(caller.entity(name, ""), origin, lifetime)
 
