@@ -15,7 +15,7 @@ SLOW := tests/children/test_gateway.py tests/confinement tests/conformance \
 	tests/telemetry tests/admin/test_openapi.py tests/trackers/test_concurrency.py \
 	tests/upstream tests/registry/test_odd_definitions.py tests/registry/test_review.py \
 	tests/sandboxes/test_leases.py tests/store/test_full_disk.py \
-	tests/reporting/test_clock_jumps.py tests/faults
+	tests/reporting/test_clock_jumps.py tests/faults tests/identity/test_clients.py
 # Other people's programs run in a network namespace that has only loopback.
 OFFLINE := $(BIN)/python -m tests.offline
 SERVER_SETS := current sdk-1.12

@@ -4,6 +4,7 @@ A token is sealed, so it is not stored. What can change is in the sandbox: which
 and which refresh token of each is the current one.
 """
 
+import asyncio
 import secrets
 import time
 from collections.abc import Callable
@@ -31,6 +32,10 @@ from gateway.store.documents import Documents
 
 ACCESS_PREFIX, REFRESH_PREFIX, CODE_PREFIX = "cga_", "cgr_", "cgc_"
 _CODE_SECONDS = 300
+# Real clients send one refresh for each request that met an expired token. The answer to a refresh
+# waits this long, so that those which race with it are told from reuse, and share its answer.
+_RACE_SECONDS = 0.3
+_TIMER_SLACK = 0.005  # The event loop's timers can fire a little early.
 _MAX_SIGN_INS = 20  # Of one person.
 _MAX_EXCHANGES_A_MINUTE = 100  # Of one person. Each makes every replica reload.
 _REFRESHED = ("user", "created_by", "teams", "profile", "mode", "servers", "ttl_seconds")
@@ -155,6 +160,7 @@ class SignIns:
     async def exchange(self, grant: Grant, client_id: str) -> Tokens:
         """A code or refresh token works once. Used again, it was copied, so its sign-in ends."""
         self._count_exchange(grant.sandbox_id)
+        arrived = time.time()
         await self._log.require_writable()
         renewed: SignIn | None = None
         problem = "the sign-in has ended; sign in again"
@@ -163,18 +169,18 @@ class SignIns:
             nonlocal renewed, problem
             if (sign_in := sign_ins.pop(grant.sign_in, None)) is None:
                 return []
-            if sign_in.serial != grant.serial:
+            if sign_in.serial == grant.serial:
+                sign_in = self._rotated(sign_in)
+            elif sign_in.serial != grant.serial + 1 or arrived >= sign_in.handed_out:
                 problem = "this code or token was used before, so its sign-in has ended"
                 return [_ended(sandbox, sign_in, "reused")]
-            lifetime = self._settings.sign_in_lifetime
-            ends = sign_in.expires_at if sign_in.serial else _after(lifetime)
-            renewed = structs.replace(sign_in, serial=sign_in.serial + 1, expires_at=ends)
-            sign_ins[grant.sign_in] = renewed
+            renewed = sign_ins[grant.sign_in] = sign_in
             return []
 
         await self._change(grant.sandbox_id, change)
         if renewed is None:
             raise Unauthenticated(problem)
+        await asyncio.sleep(min(renewed.handed_out - time.time(), _RACE_SECONDS) + _TIMER_SLACK)
         ends, now = datetime.fromisoformat(renewed.expires_at).timestamp(), time.time()
         refresh = Grant(grant.sandbox_id, grant.sign_in, renewed.serial, ends)
         seconds = min(self._settings.access_token_lifetime, ends - now)
@@ -203,6 +209,13 @@ class SignIns:
             return [_ended(sandbox, sign_ins.pop(key), "refused") for key in list(sign_ins)]
 
         await self._change(self._identity(issuer, subject, "")[0], change)
+
+    def _rotated(self, sign_in: SignIn) -> SignIn:
+        if sign_in.serial == 0:  # The code is redeemed, and so the sign-in's time begins.
+            ends = _after(self._settings.sign_in_lifetime)
+            return structs.replace(sign_in, serial=1, expires_at=ends)
+        handed_out = time.time() + _RACE_SECONDS
+        return structs.replace(sign_in, serial=sign_in.serial + 1, handed_out=handed_out)
 
     def _refreshed(
         self, connection: Connection, draft: Sandbox, person: Person

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -11,7 +12,7 @@ from pathlib import Path
 import pytest
 
 from gateway.sandboxes.agents import agent_config
-from tests.harness.support import needs
+from tests.harness.support import needs, wait_for
 
 PACKAGES = Path(__file__).with_name("node_modules")
 _DEADLINE_SECONDS = 120
@@ -30,6 +31,7 @@ class Agent:
     arguments: tuple
     config_file: str  # For the text that `sandbox config` prints, from the home.
     user_file: str
+    login = ("mcp", "login", "cedargate")
 
     def __init__(self, folder, model):
         self.model = model
@@ -72,6 +74,36 @@ class Agent:
         self.write(self.config_file, printed.stdout)
         self.environment["MCP_GATEWAY_TOKEN"] = sandbox.token
 
+    def sign_in(self, url, person):
+        """As the docs say: add the URL alone, and sign in. `person` stands in for the browser."""
+        for arguments in filter(None, (self.add_by_url(url), self.login)):
+            self._run_at_terminal(arguments, person)
+
+    def _run_at_terminal(self, arguments, person):
+        log, terminal = self.home.with_name("sign-in.log"), os.openpty()
+        with log.open("w") as output:
+            process = subprocess.Popen(
+                [self.program, *arguments],
+                cwd=self.project,
+                env=self.environment | {"BROWSER": "true"},
+                stdin=terminal[1],
+                stdout=output,
+                stderr=output,
+            )
+
+        def printed():
+            return re.search(r"(http://\S+/oauth/authorize[!-~]+)\s", log.read_text())
+
+        try:
+            wait_for(lambda: printed() or process.poll() is not None, "a URL or the exit", 60)
+            if found := printed():
+                person.answer(found[1], follow=True)
+            assert process.wait(60) == 0, log.read_text()
+        finally:
+            process.kill()
+            for end in terminal:
+                os.close(end)
+
     def run(self, *steps, arguments=(), before=None):
         """Plays the steps, and gives what the model was told. `before` replaces the program."""
         self.model.play(*steps)
@@ -112,6 +144,9 @@ class Claude(Agent):
     config_file = "../project/.mcp.json"
     user_file = ".claude.json"
 
+    def add_by_url(self, url):
+        return "mcp", "add", "--transport", "http", "cedargate", url
+
     def set_up(self):
         return {
             "ANTHROPIC_BASE_URL": self.model.url,
@@ -128,6 +163,10 @@ class Codex(Agent):
     program_pattern = "@openai/codex/bin/codex.js"
     arguments = ("exec", "--skip-git-repo-check", "go")
     config_file = user_file = ".codex/config.toml"
+    login = None  # Adding the server signs in.
+
+    def add_by_url(self, url):
+        return "mcp", "add", "cedargate", "--url", url
 
     def set_up(self):
         settings = f"""
@@ -173,6 +212,10 @@ class OpenCode(Agent):
     arguments = ("run", "-m", "mock/m", "go")
     config_file = "../project/opencode.json"
     user_file = ".config/opencode/opencode.json"
+    login = ("mcp", "auth", "cedargate")
+
+    def add_by_url(self, url):
+        return "mcp", "add", "cedargate", "--url", url
 
     def set_up(self):
         provider = {

@@ -313,6 +313,13 @@ def test_a_change_to_the_file_needs_the_permission_to_assign(gateway, issuer, ad
         assert security.put("/policy", json={"files": same}).is_success
 
 
+def test_a_diff_counts_a_new_entry_as_wider(gateway, issuer, admit):
+    admit(ours := issuer.entry())
+    for entries, widens in (([ours, issuer.entry({"actor": "ann"})], True), ([], False)):
+        files = {"policies/test.cedar": ALLOW_ALL} | PROFILES | issuers_file(*entries)
+        assert gateway.api("POST", "/policy/diff", {"files": files})["widened"] is widens
+
+
 def test_the_proxy_rereads_a_token_that_rotates(gateway, issuer, admit, tmp_path):
 
     admit(issuer.entry(profile="ci"))

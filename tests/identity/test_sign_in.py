@@ -1,6 +1,7 @@
 """People who sign an agent in."""
 
 import html
+from concurrent.futures import ThreadPoolExecutor
 
 import httpx2
 import pytest
@@ -235,6 +236,14 @@ def test_a_reused_refresh_token_revokes_its_family_alone(gateway, person, agent)
     assert agent.refresh(second).json()["error"] == "invalid_grant"
     assert causes(gateway, person) == ["reused"]
     wait_for(stream.ended.is_set, "the stream to end")
+
+
+def test_refreshes_that_race_are_no_reuse(gateway, person, agent):
+    first = agent.sign_in(person)
+    with ThreadPoolExecutor() as pool:
+        racing = list(pool.map(lambda _: tokens_of(agent.refresh(first)), range(3)))
+    assert all(works(gateway, one) for one in racing)
+    assert works(gateway, tokens_of(agent.refresh(racing[1])))
 
 
 def test_each_token_is_good_for_one_thing(gateway, person, agent):

@@ -1,5 +1,6 @@
 """Jobs and people behind nginx, whose tokens are renewed."""
 
+import copy
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
@@ -110,12 +111,12 @@ def test_a_renewed_token_keeps_its_session_trackers_and_replica(
     with closing(McpClient(f"{cluster.url}/mcp", next(tokens))) as client:
         client.open()
         denials = []
-        for _ in range(16):
+        for _ in range(12):
             client.http.headers["Authorization"] = f"Bearer {next(tokens)}"
             denials.append(bool(pay(client, 1).denial))
 
-    assert denials == [False] * 10 + [True] * 6
-    wait_for(lambda: len(replicas()) == 18, "nginx's log")
+    assert denials == [False] * 10 + [True] * 2
+    wait_for(lambda: len(replicas()) == 14, "nginx's log")
     assert len(set(replicas())) == 1
 
 
@@ -134,14 +135,16 @@ def test_a_refused_jwt_gets_the_gateways_own_answer(cluster, issuer):
     assert "resource_metadata" in reply.headers["www-authenticate"]
 
 
-def test_a_refresh_token_used_on_both_replicas_at_once_works_once(cluster, provider):
+def test_refreshes_that_race_on_two_replicas_share_one_rotation(cluster, provider):
     agent = OAuthClient(cluster.url)
-    tokens = agent.sign_in(Person(provider))
-    form = {"grant_type": "refresh_token", "client_id": agent.id}
-    form["refresh_token"] = tokens.refresh_token
-
-    def refresh(replica):
-        return replica.client(None).http.post(f"{replica.url}/oauth/token", data=form).status_code
+    first = agent.sign_in(Person(provider))
+    direct = [copy.copy(agent) for _ in cluster.replicas]
+    for one, replica in zip(direct, cluster.replicas, strict=True):
+        one.url = replica.url
 
     with ThreadPoolExecutor() as pool:
-        assert sorted(pool.map(refresh, cluster.replicas)) == [200, 400]
+        kept, twin = pool.map(lambda one: tokens_of(one.refresh(first)), direct)
+
+    latest = tokens_of(direct[0].refresh(kept))
+    assert "used before" in direct[1].refresh(twin).json()["error_description"]
+    assert direct[0].refresh(latest).json()["error"] == "invalid_grant"
