@@ -98,11 +98,11 @@ def routes(sandboxes: Sandboxes, views: Views, settings: Settings) -> APIRouter:
     read, manage = [needs("sandboxes.read")], [needs("sandboxes.manage")]
 
     def managed(name: str, caller: Operator) -> Sandbox:
-        caller.require_to_manage(sandbox := sandboxes.get(name))
+        caller.require_to_manage(sandbox := sandboxes.get(name, caller.may_see))
         return sandbox
 
     def visible(name: str, caller: Operator) -> Sandbox:
-        caller.require_to_see(sandbox := sandboxes.get(name))
+        caller.require_to_see(sandbox := sandboxes.get(name, caller.may_see))
         return sandbox
 
     def view_of(sandbox: Sandbox) -> SandboxView:

@@ -30,7 +30,7 @@ def add_pages(
     trackers: Trackers | None = None,
 ) -> None:
     def managed(request: PageRequest) -> Sandbox:
-        sandbox = sandboxes.get(request.path("name"))
+        sandbox = sandboxes.get(request.path("name"), request.operator.may_see)
         request.operator.require_to_manage(sandbox)
         return sandbox
 
@@ -79,7 +79,8 @@ def add_pages(
 
     @pages.get("/sandboxes/{name}", "sandboxes.read")
     async def show(request: PageRequest) -> Response:
-        request.operator.require_to_see(sandbox := sandboxes.get(request.path("name")))
+        sandbox = sandboxes.get(request.path("name"), request.operator.may_see)
+        request.operator.require_to_see(sandbox)
         view = await views.of(sandbox.id, "handshake")
         attachable = [server.name for server in sandboxes.attachable_servers(sandbox)]
         figures = []

@@ -68,9 +68,10 @@ class Sandboxes:
         known = self.all
         return [one for name, one in self._sandboxes.current.items() if name not in known]
 
-    def get(self, name: str) -> Sandbox:
+    def get(self, name: str, may_suggest: Callable[[Sandbox], bool] | None = None) -> Sandbox:
         if name not in self.all:
-            advice = did_you_mean(name, self.all) or "; `cedargate sandbox ls` lists them"
+            known = (one.name for one in filter(may_suggest, self.all.values()))
+            advice = did_you_mean(name, known) or "; `cedargate sandbox ls` lists them"
             raise NotFound(f'there is no sandbox "{name[:80]}"{advice}')
         return self.all[name]
 

@@ -1,5 +1,7 @@
 """Operators' tokens, and an OIDC provider's JWTs."""
 
+from contextlib import nullcontext
+
 import jwt
 import pytest
 from cryptography.hazmat.primitives.asymmetric import rsa
@@ -122,3 +124,63 @@ async def test_an_expired_jwt_is_refused(provider, monkeypatch):
 def test_wrong_settings_are_named(settings, cause):
     with pytest.raises(InvalidInput, match=cause):
         Oidc(Settings(**{"oidc_issuer": "https://id.example.com", "oidc_audience": "a"} | settings))
+
+
+def oidc_with(**settings):
+    return Oidc(Settings(oidc_issuer="https://id.example.com", oidc_audience="a", **settings))
+
+
+@pytest.mark.parametrize(
+    ("claims", "is_verified"),
+    [
+        ({"email_verified": True}, True),
+        ({"xms_edov": True}, True),
+        ({"xms_edov": "1"}, True),
+        ({"xms_edov": False}, False),
+        ({"xms_edov": "0"}, False),
+        ({"email_verified": False, "xms_edov": True}, False),
+        ({}, False),
+    ],
+)
+def test_an_address_must_be_verified(claims, is_verified):
+    oidc, claims = oidc_with(oidc_username_claim="email"), claims | {"email": "ann@example.com"}
+    with nullcontext() if is_verified else pytest.raises(Unauthenticated, match="xms_edov"):
+        assert oidc.operator(claims).name == "ann@example.com"
+
+
+@pytest.mark.parametrize("sign", [{"_claim_names": {"groups": "src1"}}, {"hasgroups": True}])
+def test_groups_that_entra_id_left_out_are_named_as_the_cause(sign):
+    with pytest.raises(Unauthenticated, match="since there are too many"):
+        oidc_with().operator({"sub": "ann"} | sign)
+
+
+@pytest.mark.parametrize(
+    ("written", "group"),
+    [
+        ("Sales, EMEA", "Sales, EMEA"),
+        ('"a=b,c=d"', "a=b,c=d"),
+        ("CN=ops,OU=Groups,DC=example,DC=com", "CN=ops,OU=Groups,DC=example,DC=com"),
+        ("/eng/web", "/eng/web"),
+    ],
+)
+def test_a_groups_name_may_hold_commas(written, group):
+    oidc = oidc_with(oidc_teams=f"first=one,{written}=two, last=three,")
+    assert oidc.operator({"sub": "ann", "groups": [group, "last"]}).teams == ("two", "three")
+    assert oidc.operator({"sub": "ann", "groups": ["Sales", "EMEA", "OU"]}).teams == ()
+
+
+@pytest.mark.parametrize(
+    ("sub", "warnings"),
+    [
+        ("AAAAAAAAAAAAAAAAAAAAAIkzqFVrSaSaFHy782bbtaQ", 1),
+        ("f81d4fae-7dec-11d0-a765-00a0c91e6bf6", 1),
+        ("00u1a2b3c4d5e6f7g8h9", 1),
+        ("ann@example.com", 0),
+        ("ann.lee", 0),
+    ],
+)
+def test_an_opaque_name_gets_one_warning(caplog, sub, warnings):
+    oidc = oidc_with()
+    for _ in range(2):
+        oidc.operator({"sub": sub})
+    assert caplog.text.count("CEDARGATE_OIDC_USERNAME_CLAIM") == warnings

@@ -157,3 +157,14 @@ def test_a_bad_variable_is_named_and_not_quoted(url, token):
     with pytest.raises(InvalidInput, match="MCP_GATEWAY_") as caught:
         Link(url, token)
     assert "hidden" not in caught.value.message
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [(None, "cannot read"), (b"", "token alone"), (b"a b", "token alone"), (b"\xff\xfe", "UTF-8")],
+)
+def test_a_token_file_that_is_wrong_at_the_start_is_named(tmp_path, content, cause):
+    if content is not None:
+        (tmp_path / "token").write_bytes(content)
+    with pytest.raises(InvalidInput, match=cause):
+        Link.from_environment({"MCP_GATEWAY_URL": "http://127.0.0.1/mcp"}, tmp_path / "token")
