@@ -46,6 +46,9 @@ class Application:
         """Serve inside this. Leaving it ends every server process and signs the log."""
         async with self.services.running():
             await self._identities.tokens.ensure_owner()
+            if self._identities.oidc and self.services.revisions.has_policy:
+                profiles = self.services.revisions.policy.profiles
+                self._identities.oidc.warn_of_unknown_profiles(profiles)
             background = Tasks()
             background.start(self._mcp.sweep())
             try:

@@ -24,7 +24,7 @@ from gateway.home import Home
 from gateway.identity.clients import Clients
 from gateway.identity.credentials import Credentials
 from gateway.identity.jobs import Jobs
-from gateway.identity.sign_ins import SignIns
+from gateway.identity.sign_ins import SignIns, void_consent_forms
 from gateway.keys import Keys, missing_keys
 from gateway.registry.wiring import RegistryParts
 from gateway.reporting.feed import Feed
@@ -197,7 +197,9 @@ class Services:
         self.gate.approvals.forget_sandbox(connection, sandbox.id)
         if sandbox.origin == "operator":  # A job or a person can come back, and must shed nothing.
             self.trackers.forget_sandbox(connection, sandbox)
-        if sandbox.user is None:  # A user's tokens also serve their other sandboxes.
+        if sandbox.origin == "sign-in":
+            void_consent_forms(connection, sandbox.id)
+        if sandbox.job or sandbox.user is None:  # A user's tokens also serve their other sandboxes.
             self.servers.oauth.forget_token_owner(connection, sandbox.token_owner)
 
 

@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 from gateway.errors import InvalidInput
 
 _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9._-]{0,63}")
+REPOSITORY = re.compile(r"[A-Za-z0-9_.-]{1,100}(/[A-Za-z0-9_.-]{1,100}){1,21}")  # GitLab nests.
 LOOPBACK_HOSTS = frozenset({"localhost", "127.0.0.1", "::1"})
 MIN_MASKED_LENGTH = 12
 MASK = "[masked]"

@@ -53,6 +53,7 @@ class SandboxView(BaseModel):
     tags: dict[str, Any] = Field({}, description="Its own, and those that the policy gives it.")
     lease_seconds: float | None = None
     origin: Origin = "operator"
+    entry: str | None = Field(None, description="For a job's, its entry of issuers.yaml.")
     idle_seconds: float | None = Field(None, description="A job's is removed if unused so long.")
     sign_ins: list[SignInView] = []
 
@@ -111,6 +112,7 @@ def routes(sandboxes: Sandboxes, views: Views, settings: Settings) -> APIRouter:
             "tags": sandboxes.tags_of(sandbox),
             "expires_at": sandbox.valid_until,
             "lease_seconds": sandbox.lease.seconds if sandbox.lease else None,
+            "entry": sandboxes.entry_of(sandbox),
             "idle_seconds": sandbox.ttl_seconds if sandbox.job else None,
             "sign_ins": [
                 SignInView(client=one.client_name, expires_at=one.expires_at)

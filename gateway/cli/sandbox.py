@@ -104,6 +104,7 @@ def inspect(name: Name) -> Report:
         "Agent": sandbox["agent"],
         "Created": f"{sandbox['created_at']} by {sandbox['created_by']}",
         "Expired" if sandbox["is_expired"] else "Expires": _expiry(sandbox),
+        "Issuer entry": sandbox.get("entry"),
         "Signed in with": ", ".join(one["client"] for one in sandbox.get("sign_ins", ())),
     }
     rows = (

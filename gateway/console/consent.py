@@ -1,26 +1,26 @@
 """The pages on which a person signs an agent in: to the provider, back, and to consent."""
 
 import secrets
-import time
+from datetime import timedelta
 from urllib.parse import parse_qsl
 
 from msgspec import Struct, msgpack
 from starlette.responses import RedirectResponse, Response
 
+from gateway import clock
 from gateway.admin.authorization_server import AUTHORIZE_PATH, secure_base_url
 from gateway.console.code_flow import CALLBACK_PATH, CodeFlow
 from gateway.console.rendering import HEADERS
 from gateway.console.routing import PageRequest, Pages
 from gateway.errors import Forbidden, Unauthenticated
 from gateway.identity.clients import AuthorizationRequest, Clients
-from gateway.identity.sign_ins import Person, SignIns
+from gateway.identity.sign_ins import CONSENT_SECONDS, Person, SignIns
 from gateway.operators.identities import Identities
 from gateway.protocol import Json
 from gateway.settings import Settings
 
 _CONSENT_PATH = "/oauth/consent"
 _BROWSER_COOKIE = "cedargate_browser"
-_LIFETIME_SECONDS = 600
 # Browsers apply `form-action` to the redirects after a form too, and these lead to the agent.
 _POLICY = HEADERS["Content-Security-Policy"].replace("form-action 'self'; ", "")
 
@@ -30,7 +30,7 @@ class _Question(Struct, frozen=True):
 
     person: Person
     asked: AuthorizationRequest
-    expires: float
+    expires_at: str
 
 
 class Consent:
@@ -73,7 +73,8 @@ class Consent:
             asked = await self._clients.read_request(dict(parse_qsl(query)), self._issuer(request))
             await self._sign_ins.require_allowed(person)  # Now, and not only after they agree.
             browser = request.cookies.get(_BROWSER_COOKIE) or secrets.token_urlsafe()
-            question = msgpack.encode(_Question(person, asked, time.time() + _LIFETIME_SECONDS))
+            expires_at = clock.timestamp(clock.now() + timedelta(seconds=CONSENT_SECONDS))
+            question = msgpack.encode(_Question(person, asked, expires_at))
             response = request.page(
                 "consent.html",
                 person=person,
@@ -91,14 +92,14 @@ class Consent:
             binding = f"consent\n{request.cookies.get(_BROWSER_COOKIE)}"
             plain = request.keys.state.open(request.text("question"), binding)
             question = msgpack.decode(plain, type=_Question) if plain else None
-            if question is None or question.expires < time.time():
+            if question is None or question.expires_at < clock.timestamp():
                 raise Unauthenticated("this sign-in has expired, or began in another browser")
             issuer, asked = self._issuer(request), question.asked
             if request.text("answer") != "allow":
                 reason = "the person did not allow the agent"
                 self._pages.note_refusal(request, "authentication", reason, question.person.name)
                 return RedirectResponse(asked.answer(issuer, error="access_denied"), 303)
-            code = await self._sign_ins.begin(question.person, asked)
+            code = await self._sign_ins.begin(question.person, asked, question.expires_at)
             return RedirectResponse(asked.answer(issuer, code=code), 303)
         return self._refused(request)
 
@@ -108,7 +109,7 @@ class Consent:
         if profile is None:
             await self._sign_ins.end_all(oidc.issuer, claims["sub"])
             problem = "is in no group that has a profile on this gateway (CEDARGATE_OIDC_PROFILES)"
-            raise Forbidden(f"{operator.name} {problem}")
+            raise Forbidden(f"the user {operator.name} {problem}")
         return Person(oidc.issuer, claims["sub"], operator.name, operator.teams, profile)
 
     def _refused(self, request: PageRequest, name: str | None = None) -> Response:

@@ -92,6 +92,7 @@ def add_pages(
             figures=figures,
             sandbox=sandbox,
             tags=[f"{key}={value}" for key, value in sandboxes.tags_of(sandbox).items()],
+            entry=sandboxes.entry_of(sandbox),
             tools=await view.entries("tools"),
             usable=view.servers,
             loadable=[name for name in attachable if name not in sandbox.servers],

@@ -163,6 +163,8 @@ class McpRoute:
                 return await self._post(exchange, value)
             if exchange.silent_since:
                 raise HttpError(408, "the body stopped coming (CEDARGATE_STALL_TIMEOUT)")
+            if exchange.sandbox.job:
+                raise HttpError(401, "the job's sandbox was removed, or its entry was changed")
             raise HttpError(401, "the token has expired or was revoked")
         except (HttpError, GatewayError) as error:
             await self._record_refusal(exchange, value, error)

@@ -9,6 +9,7 @@ from gateway.identity.verifier import Verifier, unverified
 from gateway.policy.compile.issuers import IssuerEntry
 from gateway.protocol import Json, decode
 
+_LAST_EXPIRY = 253_402_300_799  # The end of the year 9999.
 _KeySource = tuple[str, str | None, str | None]  # An entry's issuer, `jwks_url` and `jwks`.
 
 
@@ -56,6 +57,8 @@ class Issuers:
 
     async def _claims(self, entry: IssuerEntry, token: str) -> Json:
         claims = await self._verifiers[_key_source(entry)].claims(token, entry.audience)
+        if int(claims["exp"]) > _LAST_EXPIRY:
+            raise Unauthenticated('the JWT\'s "exp" claim is no time in seconds')
         if float(claims["exp"]) <= time.time():  # A job can ask for a new one, so no leeway.
             raise Unauthenticated("the JWT has expired")
         return claims

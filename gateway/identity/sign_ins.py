@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import datetime
+from functools import partial
 
 from cachetools import TTLCache
 from msgspec import Struct, msgpack, structs
@@ -28,9 +29,11 @@ from gateway.sandboxes.sandbox import Credential, Sandbox, SignIn
 from gateway.sandboxes.service import Sandboxes, derived_identity
 from gateway.sandboxes.spec import SandboxSpec, expiry
 from gateway.settings import Settings
+from gateway.store import once
 from gateway.store.documents import Documents
 
 ACCESS_PREFIX, REFRESH_PREFIX, CODE_PREFIX = "cga_", "cgr_", "cgc_"
+CONSENT_SECONDS = 600
 _CODE_SECONDS = 300
 # Real clients send one refresh for each request that met an expired token. The answer to a refresh
 # waits this long, so that those which race with it are told from reuse, and share its answer.
@@ -39,6 +42,9 @@ _TIMER_SLACK = 0.005  # The event loop's timers can fire a little early.
 _MAX_SIGN_INS = 20  # Of one person.
 _MAX_EXCHANGES_A_MINUTE = 100  # Of one person. Each makes every replica reload.
 _REFRESHED = ("user", "created_by", "teams", "profile", "mode", "servers", "ttl_seconds")
+
+# Edits a stored sandbox's sign-ins in place, and returns its records.
+_Change = Callable[[Sandbox, dict[str, SignIn]], list[Record]]
 
 
 class Person(Struct, frozen=True):
@@ -133,13 +139,15 @@ class SignIns:
             await self.end_all(person.issuer, person.subject)
             raise
 
-    async def begin(self, person: Person, asked: AuthorizationRequest) -> str:
+    async def begin(self, person: Person, asked: AuthorizationRequest, form_expires: str) -> str:
         """The person has consented. Makes or refreshes their sandbox, and returns the code."""
         (draft, decided), client = await self.require_allowed(person), asked.client
         sign_in_id = secrets.token_hex(12)
         sign_in = SignIn(self._digest(client.id), client.name, _after(_CODE_SECONDS))
 
         def store(connection: Connection) -> list[Record]:
+            if once.is_void(connection, f"consent:{draft.id}", form_expires):
+                raise Unauthenticated("you were signed out after this page was opened")
             sandbox, changes = self._refreshed(connection, draft, person)
             newest = sorted(sandbox.current_sign_ins.items(), key=lambda one: one[1].expires_at)
             kept = dict(newest[1 - _MAX_SIGN_INS :])
@@ -159,7 +167,6 @@ class SignIns:
 
     async def exchange(self, grant: Grant, client_id: str) -> Tokens:
         """A code or refresh token works once. Used again, it was copied, so its sign-in ends."""
-        self._count_exchange(grant.sandbox_id)
         arrived = time.time()
         await self._log.require_writable()
         renewed: SignIn | None = None
@@ -177,7 +184,7 @@ class SignIns:
             renewed = sign_ins[grant.sign_in] = sign_in
             return []
 
-        await self._change(grant.sandbox_id, change)
+        await self._change_sign_in(grant, change)
         if renewed is None:
             raise Unauthenticated(problem)
         await asyncio.sleep(min(renewed.handed_out - time.time(), _RACE_SECONDS) + _TIMER_SLACK)
@@ -192,7 +199,6 @@ class SignIns:
         grant = self._open(REFRESH_PREFIX, token, client_id) or self._open(ACCESS_PREFIX, token)
         if grant is None:
             return
-        self._count_exchange(grant.sandbox_id)
 
         def change(sandbox: Sandbox, sign_ins: dict[str, SignIn]) -> list[Record]:
             sign_in = sign_ins.get(grant.sign_in)
@@ -200,15 +206,21 @@ class SignIns:
                 return []
             return [_ended(sandbox, sign_ins.pop(grant.sign_in), "revoked")]
 
-        await self._change(grant.sandbox_id, change)
+        await self._change_sign_in(grant, change)
 
     async def end_all(self, issuer: str, subject: str) -> None:
         """The person may no longer sign in, so their earlier sign-ins must not last either."""
+        sandbox_id, name = self._identity(issuer, subject, "")
+        self._count_exchange(sandbox_id)
 
         def change(sandbox: Sandbox, sign_ins: dict[str, SignIn]) -> list[Record]:
             return [_ended(sandbox, sign_ins.pop(key), "refused") for key in list(sign_ins)]
 
-        await self._change(self._identity(issuer, subject, "")[0], change)
+        def store(connection: Connection) -> list[Record]:
+            void_consent_forms(connection, sandbox_id)
+            return self._store_change(sandbox_id, name, change, connection)
+
+        await self._log.change(store)
 
     def _rotated(self, sign_in: SignIn) -> SignIn:
         if sign_in.serial == 0:  # The code is redeemed, and so the sign-in's time begins.
@@ -235,23 +247,23 @@ class SignIns:
         refreshed = structs.replace(stored, **fields)
         return refreshed, [change_record("refreshed", refreshed, who)]
 
-    async def _change(
-        self, sandbox_id: str, change: Callable[[Sandbox, dict[str, SignIn]], list[Record]]
-    ) -> None:
-        """`change` edits the stored sandbox's sign-ins in place, and returns its records."""
-        if (known := self._sandboxes.by_id(sandbox_id)) is None:
-            return
+    async def _change_sign_in(self, grant: Grant, change: _Change) -> None:
+        """A token whose sign-in has ended costs no write, and cannot use up its owner's limit."""
+        known = self._sandboxes.by_id(grant.sandbox_id)
+        if known and grant.sign_in in known.current_sign_ins:
+            self._count_exchange(known.id)
+            await self._log.change(partial(self._store_change, known.id, known.name, change))
 
-        def store(connection: Connection) -> list[Record]:
-            stored = self._stored.get(connection, known.name)
-            if stored is None or stored.id != sandbox_id:
-                return []
-            entries = change(stored, sign_ins := stored.current_sign_ins)
-            if sign_ins != stored.sign_ins:
-                self._put(connection, stored, sign_ins)
-            return entries
-
-        await self._log.change(store)
+    def _store_change(
+        self, sandbox_id: str, name: str, change: _Change, connection: Connection
+    ) -> list[Record]:
+        stored = self._stored.get(connection, name)
+        if stored is None or stored.id != sandbox_id:
+            return []
+        entries = change(stored, sign_ins := stored.current_sign_ins)
+        if sign_ins != stored.sign_ins:
+            self._put(connection, stored, sign_ins)
+        return entries
 
     def _put(
         self, connection: Connection, sandbox: Sandbox, sign_ins: dict[str, SignIn]
@@ -287,6 +299,11 @@ class SignIns:
             return None
         plain = self._keys.state.open(token.removeprefix(prefix), f"{prefix}\n{client_id}")
         return msgpack.decode(plain, type=Grant) if plain else None
+
+
+def void_consent_forms(connection: Connection, sandbox_id: str) -> None:
+    """A page that is still open would otherwise let the person back in, without the provider."""
+    once.void_until(connection, f"consent:{sandbox_id}", _after(CONSENT_SECONDS))
 
 
 def _after(seconds: float) -> str:

@@ -49,12 +49,7 @@ class Verifier:
 
     async def endpoint(self, name: str) -> str:
         """An endpoint's URL, from the issuer's discovery document."""
-        if not self._metadata:
-            found = await _get(f"{self.issuer.rstrip('/')}/.well-known/openid-configuration")
-            if found.get("issuer") != self.issuer:
-                raise Unavailable(f"the provider at {self.issuer} names another issuer as itself")
-            self._metadata = found
-        return secure_url(f"the provider's {name}", str(self._metadata.get(name)))
+        return _endpoint(self._metadata or await self._discover(), name)
 
     async def claims(self, token: str, audience: str) -> Json:
         """Verify a JWT and return its claims, or raise Unauthenticated."""
@@ -108,13 +103,19 @@ class Verifier:
 
     async def _fetch(self) -> None:
         try:
-            url = self._jwks_url or await self.endpoint("jwks_uri")
+            url = self._jwks_url or _endpoint(await self._discover(), "jwks_uri")  # It can move.
             self._keys = _signing_keys(await _get(secure_url("the URL of the keys", url)))
             self._fetched_at = self._tried_at = time.monotonic()
         except GatewayError as error:
             logger.error("cannot fetch the keys of %s: %s", self.issuer, error)
-            self._metadata = self._metadata if self._keys else {}
             self._tried_at = time.monotonic()
+
+    async def _discover(self) -> Json:
+        found = await _get(f"{self.issuer.rstrip('/')}/.well-known/openid-configuration")
+        if found.get("issuer") != self.issuer:
+            raise Unavailable(f"the provider at {self.issuer} names another issuer as itself")
+        self._metadata = found
+        return found
 
 
 def unverified(token: str) -> tuple[Json, Json]:
@@ -140,6 +141,10 @@ def secure_url(what: str, text: str) -> str:
     return text
 
 
+def _endpoint(metadata: Json, name: str) -> str:
+    return secure_url(f"the provider's {name}", str(metadata.get(name)))
+
+
 async def _get(url: str) -> Json:
     try:
         async with asyncio.timeout(_FETCH_SECONDS), provider_client() as client:
@@ -153,6 +158,8 @@ async def _get(url: str) -> Json:
 def _signing_keys(jwks: Json) -> "list[jwt.PyJWK]":
     import jwt
 
+    if jwks.get("keys") == []:  # No outage: the issuer has withdrawn them all.
+        return []
     try:
         keys = jwt.PyJWKSet.from_dict(jwks).keys
     except (jwt.PyJWTError, AttributeError, TypeError, ValueError):

@@ -3,9 +3,12 @@
 A group's name may hold commas and "=", as in `Sales, EMEA` or `CN=ops,OU=Groups,DC=example`.
 """
 
+import logging
 import re
 
 from gateway.errors import InvalidInput
+
+logger = logging.getLogger(__name__)
 
 # A part of a distinguished name. Alone it would read as a pair, such as the group "OU".
 _RDN = r"(?:CN|OU|DC|O|UID|cn|ou|dc|o|uid)=(?:[^,=\\]|\\.)+"
@@ -29,6 +32,9 @@ def parse_pairs(setting: str, text: str) -> list[tuple[str, str]]:
                 'put double quotes around a group such as "Sales, EMEA"'
             )
         group = found["quoted"] or (found["distinguished"] or found["plain"]).strip()
+        if found["plain"] and "," in group:  # A group whose "=NAME" was forgotten looks the same.
+            message = 'CEDARGATE_%s: "%s" is read as one group; if it is, put quotes around it'
+            logger.warning(message, setting.upper(), group)
         pairs.append((group, found["name"].strip()))
         position = found.end()
     return pairs

@@ -2,9 +2,10 @@
 
 import logging
 import re
+from collections.abc import Collection
 from typing import Any, cast, get_args
 
-from gateway.errors import InvalidInput, Unauthenticated
+from gateway.errors import InvalidInput, Unauthenticated, did_you_mean
 from gateway.identity.claims import claim_at
 from gateway.identity.verifier import Verifier, secure_url
 from gateway.operators.group_pairs import parse_pairs
@@ -57,6 +58,15 @@ class Oidc:
         """That of the first pair whose group the person is in."""
         groups = self._groups(claims)
         return next((profile for group, profile in self._profiles if group in groups), None)
+
+    def warn_of_unknown_profiles(self, known: Collection[str]) -> None:
+        for profile in dict.fromkeys(name for _, name in self._profiles if name not in known):
+            logger.warning(
+                'CEDARGATE_OIDC_PROFILES names the profile "%s", which the policy in force lacks, '
+                "so its groups cannot sign in%s",
+                profile,
+                did_you_mean(profile, known),
+            )
 
     def _name(self, claims: Json) -> str:
         claim = self._settings.oidc_username_claim

@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 DEFAULT_DENY = "default-deny"
+DEFAULT_ALLOW = "default-allow"  # For an action that needs no permit.
 
 
 class Outcome(StrEnum):
@@ -45,7 +46,8 @@ class Decision:
 
     @property
     def rule(self) -> str:
-        return self.rules[0] if self.rules else DEFAULT_DENY
+        default = DEFAULT_ALLOW if self.outcome is Outcome.ALLOW else DEFAULT_DENY
+        return self.rules[0] if self.rules else default
 
     @property
     def approver(self) -> str | None:

@@ -100,6 +100,8 @@ def _read_token(file: Path) -> str:
         raise InvalidInput(f"cannot read the token file {file}: {error.strerror}") from None
     except UnicodeError:
         raise InvalidInput(f"the token file {file} is not UTF-8; save it as UTF-8") from None
+    if not text.strip():
+        raise InvalidInput(f"the token file {file} is empty")
     return _checked(text.strip(), f"the token file {file}")
 
 

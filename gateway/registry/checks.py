@@ -10,10 +10,10 @@ import httpx2
 
 from gateway.errors import InvalidInput
 from gateway.registry import placeholders
+from gateway.text import REPOSITORY
 
 _HEADER_NAME = re.compile(r"[A-Za-z0-9!#$%&'*+.^_`|~-]{1,100}")
 _VARIABLE_NAME = re.compile(r"[A-Za-z_][A-Za-z0-9_.-]{0,99}")
-_REPOSITORY = re.compile(r"[A-Za-z0-9_.-]{1,100}(/[A-Za-z0-9_.-]{1,100}){1,21}")  # GitLab nests.
 _ORIGIN = re.compile(r"(?:[^/?#]*//)?[^/?#]*")
 _TRANSPORT_HEADERS = re.compile(
     r"accept|accept-encoding|connection|content-(?:type|length|encoding)|expect|host|keep-alive"
@@ -107,6 +107,6 @@ def check_repositories(names: Iterable[str]) -> tuple[str, ...]:
     """In lower case, since a repository's name has no letter case."""
     checked = tuple(dict.fromkeys(name.strip().lower() for name in names))
     for name in checked:
-        if not _REPOSITORY.fullmatch(name):
+        if not REPOSITORY.fullmatch(name):
             raise InvalidInput("a repository must be written as owner/name", field="repos")
     return checked

@@ -33,7 +33,7 @@ async def require_allowed(
         "principal": user.to_record(),
         "resource": resource.to_record(),
     }
-    fields = {"username": username, "resource_id": sandbox.name}
+    fields = {"username": username, "resource_id": sandbox.name, "sandbox": sandbox.name}
     entry = records.evaluation("sandbox_creation", decision, details, fields)
     if decision.outcome is Outcome.ALLOW:
         return [entry]

@@ -95,8 +95,8 @@ class Sandbox(Struct, frozen=True, kw_only=True, eq=False, dict=True):
 
     @property
     def token_owner(self) -> str:
-        """Who its own OAuth tokens are stored under."""
-        return f"user:{self.user}" if self.user else f"sandbox:{self.id}"
+        """Who its own OAuth tokens are stored under. A job's author must not get its user's."""
+        return f"user:{self.user}" if self.user and not self.job else f"sandbox:{self.id}"
 
     def accepts(self, token_hash: str, sign_in: str | None = None) -> bool:
         is_signed_in = sign_in is None or sign_in in self.current_sign_ins

@@ -87,6 +87,13 @@ class Sandboxes:
     def profile_of(self, sandbox: Sandbox) -> Profile | None:
         return self._revisions.policy.profiles.get(sandbox.profile)
 
+    def entry_of(self, sandbox: Sandbox) -> str | None:
+        """The entry of entities/issuers.yaml that made a job's sandbox."""
+        if sandbox.job is None:
+            return None
+        labels = {one.version: one.label for one in self._revisions.policy.issuers}
+        return labels.get(sandbox.job.entry_version)
+
     def tags_of(self, sandbox: Sandbox) -> Json:
         """The tags that rules see: its own, and those that the policy in force gives it."""
         return self._revisions.policy.entities.tags_of(sandbox.entity)

@@ -32,5 +32,17 @@ class OnceOnly:
         return await self._database.read(lambda connection: _is_spent(connection, nonce))
 
 
+def void_until(connection: Connection, name: str, expires_at: str) -> None:
+    """Void all of the values known by this name that expire by then."""
+    replaced = (_column.nonce == name) | (_column.expires_at < clock.timestamp())
+    connection.execute(delete(spent_states).where(replaced))
+    connection.execute(insert(spent_states).values(nonce=name, expires_at=expires_at))
+
+
+def is_void(connection: Connection, name: str, expires_at: str) -> bool:
+    until = connection.scalar(select(_column.expires_at).where(_column.nonce == name))
+    return until is not None and expires_at <= until
+
+
 def _is_spent(connection: Connection, nonce: str) -> bool:
     return connection.scalar(select(_column.nonce).where(_column.nonce == nonce)) is not None

@@ -1,6 +1,7 @@
 """What operators do with trackers, and the upkeep of their tables."""
 
 import asyncio
+import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -29,6 +30,7 @@ from gateway.trackers.store import TallyStore
 
 MAX_LISTED = 1000  # Owners of one tracker.
 _MAX_REASON = 1000
+_UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _SWEEP_SECONDS = 60
 _SWEPT_AT_ONCE = 50
 
@@ -182,6 +184,9 @@ class Trackers:
         """None for all."""
         if sum(value is not None for value in vars(whose).values()) > 1:
             raise InvalidInput("name only one of a sandbox, a user and a profile")
+        if whose.sandbox and self._is_id(whose.sandbox):
+            is_own = tracker.per == "sandbox"
+            return [tracker.owner({"sandbox_id": whose.sandbox})] if is_own else []
         if whose.sandbox is not None:
             return [tracker.owner(self._sandboxes.get(whose.sandbox).who)]
         if whose == Owner():
@@ -194,6 +199,10 @@ class Trackers:
             return [tracker.owner({field: name})]
         theirs = (one.who for one in self._sandboxes.all.values() if one.who[field] == name)
         return list(map(tracker.owner, theirs)) if tracker.per == "sandbox" else []
+
+    def _is_id(self, text: str) -> bool:
+        """While a job's or a person's sandbox is gone, its figures are listed under its id."""
+        return text not in self._sandboxes.all and _UUID.fullmatch(text) is not None
 
     def _owners_to_reset(self, tracker: Tracker, whose: Owner) -> Sequence[str]:
         """Never more than was named: a sandbox's share of its user's budget is not kept apart."""

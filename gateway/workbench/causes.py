@@ -142,14 +142,15 @@ def issuer_causes(old: NormalizedRevision, new: NormalizedRevision) -> Iterator[
     for key, entry in reversed(before.items()):
         if key not in after:
             direction: Direction = "may widen" if entry.issuer in was_later else "does not widen"
-            yield Cause(direction, f"issuer {entry.label}", "removed")
+            yield Cause(direction, f"issuer {entry.label}", "removed, which cuts its jobs off")
         else:
             was_later.add(entry.issuer)
     for key, entry in after.items():
         if key not in before:
             yield Cause("widens", f"issuer {entry.label}", "added")
         elif entry != before[key]:
-            yield Cause("may widen", f"issuer {entry.label}", "changed")
+            effect = "" if entry.version == before[key].version else ", which ends its jobs' calls"
+            yield Cause("may widen", f"issuer {entry.label}", f"changed{effect}")
     if [key for key in before if key in after] != [key for key in after if key in before]:
         yield Cause("may widen", "issuers", "their order changed")
 

@@ -126,7 +126,8 @@ class Replay:
         server = [details["server"]] if details.get("server") else []
         is_item = details["resource"]["type"] not in (SERVER, SANDBOX)
         tool = "/".join([*server, details["resource"]["id"] if is_item else details["action"]])
-        key = (rule, record.get("sandbox") or record["username"], tool, before, after)
+        who = record["sandbox" if "sandbox_id" in record else "username"]
+        key = (rule, who, tool, before, after)
         if key not in self._groups and len(self._groups) >= MAX_GROUPS:
             result.ungrouped += 1
         else:

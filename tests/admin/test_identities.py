@@ -169,6 +169,11 @@ def test_a_groups_name_may_hold_commas(written, group):
     assert oidc.operator({"sub": "ann", "groups": ["Sales", "EMEA", "OU"]}).teams == ()
 
 
+def test_a_comma_that_may_be_a_forgotten_pair_gets_a_warning(caplog):
+    oidc_with(oidc_roles='"Sales, EMEA"=auditor,secops,devs=developer')
+    assert [one.args[1] for one in caplog.records] == ["secops,devs"]
+
+
 @pytest.mark.parametrize(
     ("sub", "warnings"),
     [

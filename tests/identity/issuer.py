@@ -16,14 +16,17 @@ class Issuer:
     def __init__(self):
         self.is_down = False
         self.fetches = 0
+        self.keys_path = "/keys"
         self.rotate_key()
         issuer = self
 
         class Handler(BaseHTTPRequestHandler):
             def do_GET(self):
                 issuer.fetches += 1
-                discovery = {"issuer": issuer.url, "jwks_uri": f"{issuer.url}/keys"}
-                body = json.dumps(issuer.jwks if self.path == "/keys" else discovery).encode()
+                discovery = {"issuer": issuer.url, "jwks_uri": issuer.url + issuer.keys_path}
+                body = json.dumps(
+                    issuer.jwks if self.path == issuer.keys_path else discovery
+                ).encode()
                 self.send_response(503 if issuer.is_down else 200)
                 self.end_headers()
                 self.wfile.write(body)

@@ -15,6 +15,7 @@ from tests.harness.gateway import ALLOW_ALL
 from tests.harness.scripted import tool
 from tests.harness.support import unique, wait_for
 from tests.identity.issuer import AUDIENCE, Issuer, github, gitlab, issuers_file, kubernetes
+from tests.oauth.provider import Provider, consent
 from tests.trackers.support import PAY, budget, pay
 
 PROFILES = {"entities/profiles.yaml": "ci: {mode: static}\nrelease: {mode: static}"}
@@ -70,6 +71,7 @@ def test_a_github_job_gets_its_sandbox_and_comes_back_to_it(gateway, issuer, adm
     assert made["name"].startswith(f"acme-shop-{claims['run_id']}--")
     assert (made["profile"], made["user"], made["repos"]) == ("ci", "ann", ["acme/shop"])
     assert (made["agent"], made["tags"]) == ("Review", {"ref": "refs/heads/main"})
+    assert made["entry"] == f"{issuer.url} (repository_owner=acme)"
     (created,) = changes_of(gateway, made["name"])
     used = ("sub", "repository_owner", "repository", "run_id", "actor", "workflow", "ref")
     assert created["claims"] == {name: claims[name] for name in used}
@@ -133,6 +135,7 @@ def test_a_bad_jwt_creates_nothing_and_the_log_gives_the_cause(gateway, issuer, 
         (jwt.encode(good, "a shared secret of some 32 bytes", "HS256", header), "public key"),
         (issuer.token(github(), -1), "expired"),
         (issuer.token(github(exp=None)), 'no "exp" claim'),
+        (issuer.token(github(exp=10**400)), "no time in seconds"),
         (issuer.token(github(nbf=good["exp"])), "not valid yet"),
         (issuer.token(github(aud="https://cloud.example.com")), "audience"),
         (issuer.token(github(iss="https://other.example.com")), "issuer is not in"),
@@ -155,6 +158,7 @@ def test_a_bad_jwt_creates_nothing_and_the_log_gives_the_cause(gateway, issuer, 
         return all(any(cause in reason for reason in logged) for _, cause in cases)
 
     wait_for(is_all_logged, "each cause's record")
+    assert "has expired" in gateway.cli("audit", "log", "--type", "authentication").stdout
     written = gateway.export().decode() + gateway.output()
     assert not any(token.split(".")[1] in written for token, _ in cases[:-1])
 
@@ -199,6 +203,11 @@ def test_an_unused_sandbox_is_removed_but_sheds_no_tracker(gateway, issuer, admi
 
     assert changes_of(gateway, made["name"])[-1]["cause"] == "unused"
     assert pay(gateway.client(token).open(), 1).denial["rule"] == "budget"
+
+    wait_for(lambda: not sandboxes_of(gateway, issuer), "its next removal")
+    assert made["id"] in gateway.cli("tracker", "ls", "--sandbox", made["id"]).stdout
+    gateway.cli("tracker", "reset", "spent", "--sandbox", made["id"], "--reason", "a new try")
+    assert not pay(gateway.client(token).open(), 1).denial
 
 
 def test_a_long_call_counts_as_use(gateway, issuer, admit):
@@ -311,6 +320,26 @@ def test_a_change_to_the_file_needs_the_permission_to_assign(gateway, issuer, ad
             assert (refused.status_code, refused.json()["permission"]) == (403, "sandboxes.assign")
         same = files | issuers_file(issuer.entry())
         assert security.put("/policy", json={"files": same}).is_success
+
+
+def test_a_job_does_not_get_its_users_oauth_tokens(gateway, issuer, admit):
+    admit(issuer.entry(profile="ci", user="{actor}"))
+    with closing(Provider()) as provider:
+        name = gateway.add_server(url=provider.url)
+        own = gateway.create_sandbox(name, user="ann").client()
+        job = gateway.client(issuer.token(github(actor="ann"))).open()
+
+        def authorize(client, account):
+            provider.user = account
+            url = client.call(f"{name}-authorize").result["structuredContent"]["url"]
+            with http_client() as browser:
+                browser.get(consent(url)).raise_for_status()
+
+        authorize(own, "ann")
+        assert "whoami" not in job.tools()
+        authorize(job, "robot")
+        assert [one.call("whoami").text for one in (own, job)] == ["ann", "robot"]
+        gateway.api("DELETE", f"/servers/{name}")
 
 
 def test_a_diff_counts_a_new_entry_as_wider(gateway, issuer, admit):

@@ -149,6 +149,31 @@ def test_a_refused_sign_in_ends_the_earlier_ones(gateway, person, agent, groups,
     assert causes(gateway, person) == ["refused"]
 
 
+@pytest.mark.parametrize("how", ["removed", "refused"])
+def test_an_open_consent_page_does_not_undo_a_cut_off(gateway, person, agent, how):
+    agent.sign_in(person)
+    with http_client() as browser:
+        question = value_of("question", person.open(browser, agent.authorization_url()).text)
+        if how == "removed":
+            gateway.api("DELETE", f"/sandboxes/{sandboxes_of(gateway, person)[0]['name']}")
+        else:
+            person.become([])
+            refusal_page(person, agent.authorization_url())
+
+        form = {"question": question, "answer": "allow"}
+        assert browser.post(f"{gateway.url}/oauth/consent", data=form).status_code == 401
+
+    person.become(["engineers"])
+    assert works(gateway, agent.sign_in(person))
+
+
+def test_a_dead_token_cannot_use_up_its_owners_limit(gateway, person, agent):
+    dead, live = agent.sign_in(person), agent.sign_in(person)
+    agent.post("revoke", data={"client_id": agent.id, "token": dead.refresh_token})
+    assert {agent.refresh(dead).status_code for _ in range(110)} == {400}
+    assert works(gateway, tokens_of(agent.refresh(live)))
+
+
 def test_an_address_that_is_not_verified_gets_no_sandbox(gateway, provider, agent):
     person = Person(provider, email_verified=False)
     assert "has not verified" in refusal_page(person, agent.authorization_url())
@@ -311,6 +336,7 @@ def test_tokens_outlive_a_restart_but_not_their_time(make_gateway, provider, per
     gateway.apply_policy(POLICY, PROFILES)
     agent = OAuthClient(gateway.url)
     code = agent.code_for(person)
+    assert 'names the profile "staff"' in gateway.output()  # It began with the starter policy.
     gateway.restart()
     tokens = tokens_of(agent.redeem(code))
     client = gateway.client(tokens.access_token).open()

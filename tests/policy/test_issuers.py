@@ -7,6 +7,7 @@ from gateway.policy.compile.revision import compile_revision
 from tests.policy.support import policy_from
 
 FILE = "entities/issuers.yaml"
+GITHUB = "token.actions.githubusercontent.com"
 ENTRY = """\
 - issuer: https://issuer.example.com
   audience: https://gateway.example.com/mcp
@@ -30,6 +31,10 @@ def entries(text):
         ("audience", "audiense", 2, 'did you mean "audience"'),
         ('"{run}"', "{run}", 4, "put quotes around it"),
         ('"{run}"', '"{{ run }}"', 4, "one pair of braces"),
+        ('"{run}"', '"${run}"', 4, 'no spaces or "$"'),
+        ('"{run}"', '"{run}", repos: [shop]', 4, "must give owner/name"),
+        ('"{run}"', '"{run}", repos: "https://example.com/{repo}"', 4, "must give owner/name"),
+        ("https://gateway.example.com/mcp", '""', 2, "has no value"),
         ('key: "{run}"', "user: ann", 4, "needs `key`"),
         ('"{run}"', '"{run}", profile: nowhere', 4, 'no profile "nowhere"'),
         ('"{run}"', '"{run}", profile: "{ref}"', 4, "write an entry for each"),
@@ -45,10 +50,30 @@ def test_a_mistake_is_named_with_its_line(old, new, line, cause):
     assert cause in error.message
 
 
-@pytest.mark.parametrize("match", ['{owner: "*"}', "{aud: anything}"])
-def test_an_entry_that_admits_everyone_gets_a_warning(match):
-    (warning,) = compile_revision({FILE: ENTRY.replace("{owner: acme}", match)}).findings
-    assert "admits everyone" in warning.message
+@pytest.mark.parametrize(
+    ("issuer", "match", "is_open"),
+    [
+        ("issuer.example.com", '{owner: "*"}', True),
+        ("issuer.example.com", "{aud: anything}", True),
+        (GITHUB, "{ref: refs/heads/main}", True),
+        (GITHUB, '{sub: "repo:*"}', True),
+        (GITHUB, '{repository: "*/shop"}', True),
+        (GITHUB, '{repository_owner: [acme, "acme*"]}', True),
+        (GITHUB, '{sub: "repo:acme/*"}', False),
+        (GITHUB, '{repository_owner_id: 65, ref: "*"}', False),
+        ("gitlab.com", "{ref_protected: true}", True),
+        ("gitlab.com", '{namespace_path: [acme, "acme/*"]}', False),
+    ],
+)
+def test_an_entry_that_admits_strangers_gets_a_warning(issuer, match, is_open):
+    text = ENTRY.replace("{owner: acme}", match).replace("issuer.example.com", issuer)
+    findings = compile_revision({FILE: text}).findings
+    assert ["admits others" in one.message for one in findings] == [True] * is_open
+
+
+def test_a_key_with_no_claim_gets_a_warning():
+    (warning,) = compile_revision({FILE: ENTRY.replace('"{run}"', "run")}).findings
+    assert "share one sandbox" in warning.message
 
 
 @pytest.mark.parametrize(

@@ -161,7 +161,7 @@ def test_a_bad_variable_is_named_and_not_quoted(url, token):
 
 @pytest.mark.parametrize(
     ("content", "cause"),
-    [(None, "cannot read"), (b"", "token alone"), (b"a b", "token alone"), (b"\xff\xfe", "UTF-8")],
+    [(None, "cannot read"), (b"\n", "is empty"), (b"a b", "token alone"), (b"\xff\xfe", "UTF-8")],
 )
 def test_a_token_file_that_is_wrong_at_the_start_is_named(tmp_path, content, cause):
     if content is not None:

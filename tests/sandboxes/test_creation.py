@@ -1,6 +1,7 @@
 """Who may make which sandbox: `createSandbox`, the role `developer`, and a sandbox with no user."""
 
 import json
+from collections import ChainMap
 from contextlib import ExitStack, closing
 
 import pytest
@@ -53,8 +54,9 @@ def create(client, **fields):
     return client.post("/sandboxes", json={"name": unique("box")} | fields)
 
 
-def apply_recipe(gateway, name):
-    gateway.apply_policy(ALLOW_ALL, read_folder(ROOT / "policies/examples" / name, Settings()))
+def apply_recipe(gateway, *names):
+    folders = (read_folder(ROOT / "policies/examples" / name, Settings()) for name in names)
+    gateway.apply_policy(ALLOW_ALL, dict(ChainMap(*folders)))
 
 
 def test_leaving_the_user_out_dodges_no_rule_and_approves_nothing(gateway, member, make_server):
@@ -107,13 +109,15 @@ def test_a_sandbox_may_name_only_its_teams_repositories(gateway, member):
     assert create(gateway.admin, user="bob", repos=["acme/billing"]).status_code == 403
     decided = gateway.records("sandbox_creation", user=developer.name)
     assert [one["decision"] for one in decided] == ["AUDIT_DECISION_ALLOW", "AUDIT_DECISION_DENY"]
+    assert [one["policy_rule"] for one in decided] == ["default-allow", "team-repositories"]
+    assert gateway.records("sandbox_creation", sandbox=decided[1]["resource_id"]) == decided[1:]
     assert len(developer.get("/sandboxes").json()["sandboxes"]) == 1
 
 
 def test_tokens_must_expire_also_after_a_rotation(gateway):
     gateway.apply_policy(ALLOW_ALL)
     earlier = gateway.create_sandbox()
-    apply_recipe(gateway, "tokens-expire")
+    apply_recipe(gateway, "tokens-expire", "team-repositories")  # As the rollout guide does.
 
     assert "give --ttl" in gateway.cli("sandbox", "create", "endless", status=1).stderr
     brief = gateway.create_sandbox(ttl="7d")

@@ -73,7 +73,8 @@ def _inner_rows(call: _Json, depth: int) -> Iterator[tuple[object, ...]]:
 
 def _row(entry: _Json, result: str | None = None, indent: str = "") -> tuple[object, ...]:
     details = entry.get(entry["action_type"], {})
-    is_change = entry["category"].endswith("MANAGEMENT")  # Then `sandbox` is not the actor.
+    # Then `sandbox` is not the actor.
+    is_change = entry["category"].endswith("MANAGEMENT") or "sandbox_creation" in entry
     who = entry.get("username") if is_change else entry.get("sandbox") or entry.get("username")
     return (
         entry["seq"],
@@ -83,8 +84,16 @@ def _row(entry: _Json, result: str | None = None, indent: str = "") -> tuple[obj
         indent + entry.get("resource_id", "")[:80],
         _decision(entry),
         entry.get("policy_rule"),
-        result or details.get("change") or details.get("status"),
+        result or _summary(entry, details),
     )
+
+
+def _summary(entry: _Json, details: _Json) -> str | None:
+    """What a change did, or why a request that no rule decided was refused."""
+    if "cause" in details:
+        return f"{details['change']} ({details['cause']})"
+    reasons = () if "policy_rule" in entry else entry.get("deny_reason", ())
+    return details.get("change") or details.get("status") or next(iter(reasons), "")[:120]
 
 
 def _decision(entry: _Json) -> str:

@@ -13,7 +13,7 @@ from gateway.errors import InvalidInput, did_you_mean
 from gateway.policy.compile.findings import Finding
 from gateway.policy.compile.yaml_files import Node
 from gateway.protocol import MALFORMED, Json, as_object, decode
-from gateway.text import check_name, is_secure_url
+from gateway.text import REPOSITORY, check_name, is_secure_url
 
 PLACEHOLDER = re.compile(r"\{([^{}\s]+)\}")
 _ENTRY_KEYS = ("name", "issuer", "audience", "match", "sandbox", "ttl", "jwks_url", "jwks")
@@ -21,6 +21,17 @@ _SANDBOX_KEYS = ("key", "profile", "user", "teams", "repos", "tags", "agent", "t
 _IDLE_SECONDS = 3600.0
 # Whoever asks a public issuer for a JWT chooses or knows these.
 _NO_EVIDENCE = ("iss", "aud")
+# For issuers at which anyone can have an account, the claims that say whose job it is.
+_OWNER_CLAIMS = {
+    "https://token.actions.githubusercontent.com": (
+        *("repository_owner", "repository_owner_id", "repository", "repository_id"),
+        *("enterprise", "enterprise_id", "workflow_ref", "sub"),
+    ),
+    "https://gitlab.com": (
+        *("namespace_path", "namespace_id", "project_path", "project_id"),
+        *("job_namespace_path", "job_namespace_id", "job_project_path", "job_project_id", "sub"),
+    ),
+}
 
 Keys = dict[str, Node]
 
@@ -86,21 +97,30 @@ def parse_issuers(
         for one in entries
     ]
     lines: dict[str, int] = {}
-    warnings = []
+    warnings: list[Finding] = []
     for node, entry in zip(nodes, entries, strict=True):
         if (name := entry.name or entry.id) in lines:
             what = f'the name "{name}"' if entry.name else "this entry"
             raise node.reject(f"{what} is already at line {lines[name]}; keep one")
         lines[name] = node.line
-        if all(_matches_anyone(claim, patterns) for claim, patterns in entry.match.items()):
-            problem = "`match` admits everyone that this issuer signs for; name whose jobs they are"
-            warnings.append(Finding(file, node.line, problem, "warning"))
+        warnings += (Finding(file, node.line, problem, "warning") for problem in _doubts(entry))
     return entries, warnings
+
+
+def _doubts(entry: IssuerEntry) -> Iterator[str]:
+    if not any(_names_owner(entry.issuer, *test) for test in entry.match.items()):
+        claims = _OWNER_CLAIMS.get(entry.issuer)
+        example = f", as with `{claims[0]}: NAME`" if claims else ""
+        yield f"`match` admits others that this issuer signs for; name your jobs' owner{example}"
+    if not entry.sandbox.key_claims:
+        yield "`key` holds no {claim}, so all of this entry's jobs share one sandbox"
 
 
 def _entry(node: Node, profiles: Collection[str] | None) -> IssuerEntry:
     keys = node.mapping(_ENTRY_KEYS)
     issuer, audience = (_required(node, keys, key).text() for key in ("issuer", "audience"))
+    if not (issuer and audience):
+        raise keys["audience" if issuer else "issuer"].reject("has no value")
     match = dict(_match(keys["match"], "")) if "match" in keys else {}
     if not match:
         problem = "`match` needs at least one claim, since public issuers sign for anyone"
@@ -153,8 +173,12 @@ def _match(node: Node, prefix: str) -> Iterator[tuple[str, tuple[str, ...]]]:
             yield claim, patterns
 
 
-def _matches_anyone(claim: str, patterns: tuple[str, ...]) -> bool:
-    return claim in _NO_EVIDENCE or any(set(pattern) == {"*"} for pattern in patterns)
+def _names_owner(issuer: str, claim: str, patterns: tuple[str, ...]) -> bool:
+    if issuer not in _OWNER_CLAIMS:
+        return claim not in _NO_EVIDENCE and all(set(pattern) != {"*"} for pattern in patterns)
+    # "acme/*" names one owner. "acme*" also takes whoever registers "acme-two".
+    is_whole = ("*" not in pattern or "/" in pattern.partition("*")[0] for pattern in patterns)
+    return claim in _OWNER_CLAIMS[issuer] and all(is_whole)
 
 
 def _sandbox(node: Node, ttl: Node | None, profiles: Collection[str] | None) -> SandboxTemplate:
@@ -165,7 +189,7 @@ def _sandbox(node: Node, ttl: Node | None, profiles: Collection[str] | None) -> 
     fields: Json = {key: _template(keys[key]) for key in keys.keys() & {"key", "user", "agent"}}
     for key in keys.keys() & {"teams", "repos"}:
         items = keys[key].items() if keys[key].is_list else [keys[key]]
-        fields[key] = tuple(sorted(map(_template, items)))
+        fields[key] = tuple(sorted(map(_repository if key == "repos" else _template, items)))
     if "tags" in keys:
         fields["tags"] = {name: _template(one) for name, one in keys["tags"].mapping().items()}
     if ttl := ttl or keys.get("ttl"):
@@ -186,8 +210,15 @@ def _template(node: Node) -> str:
         raise node.reject('must be text; put quotes around it, as in "{repository}"')
     if not (text := node.text()):
         raise node.reject("has no value")
-    if re.search(r"[{}]", PLACEHOLDER.sub("", text)):
-        raise node.reject("write a claim as {name}, in one pair of braces and with no spaces")
+    if "${" in text or re.search(r"[{}]", PLACEHOLDER.sub("", text)):
+        raise node.reject('write a claim as {name}: in one pair of braces, with no spaces or "$"')
+    return text
+
+
+def _repository(node: Node) -> str:
+    text = _template(node)
+    if not REPOSITORY.fullmatch(PLACEHOLDER.sub("a/b", text)):
+        raise node.reject('must give owner/name, as "{repository}" or acme/shop does')
     return text
 
 

@@ -184,13 +184,13 @@ def _resource(policy: Policy, case: Case) -> Entity:
 def _differences(
     policy: Policy, case: Case, decision: Decision, hidden: str | None
 ) -> Iterator[str]:
-    deciding = decision.rules or (DEFAULT_DENY,)
+    deciding = decision.rules or (decision.rule,)
     if decision.outcome is not case.outcome or case.rule not in (None, *deciding):
         expected = f"{case.outcome} by {case.rule}" if case.rule else case.outcome
         why = "; ".join(filter(None, (decision.reason, *decision.errors)))
         actual = f"{decision.outcome} by {', '.join(deciding)}" + (f" ({why})" if why else "")
         yield f"expected {expected}, got {actual}"
-        known = {DEFAULT_DENY, *(rule.id for rule in policy.rules)}
+        known = {DEFAULT_DENY, decision.rule, *(rule.id for rule in policy.rules)}
         if case.rule and case.rule not in known:
             yield f'there is no rule "{case.rule}"{did_you_mean(case.rule, known)}'
     elif case.approver not in (None, decision.approver):

@@ -1,4 +1,4 @@
-defaults: {create_sandbox: dev}
+defaults: {create_sandbox: dev, ttl: 1h}
 cases:
   - name: no repository
     sandbox: {user: ann}
