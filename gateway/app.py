@@ -97,7 +97,7 @@ def _mcp_route(services: Services) -> McpRoute:
         sessions,
         services.refusals,
         services.telemetry,
-        services.credentials,
+        services.bearer_tokens,
     )
     services.snapshot.on_change(route.end_revoked)
     return route

@@ -21,8 +21,8 @@ from gateway.gate.pipeline import Gate
 from gateway.gate.views import Views
 from gateway.gate.wiring import GateParts
 from gateway.home import Home
+from gateway.identity.bearer_tokens import BearerTokens
 from gateway.identity.clients import Clients
-from gateway.identity.credentials import Credentials
 from gateway.identity.jobs import Jobs
 from gateway.identity.sign_ins import SignIns, void_consent_forms
 from gateway.keys import Keys, missing_keys
@@ -99,7 +99,7 @@ class Services:
         self.jobs = Jobs(self.sandboxes, sandboxes, self.revisions, self.log, self.keys, settings)
         self.sign_ins = SignIns(self.sandboxes, sandboxes, self.log, self.keys, settings)
         self.clients = Clients(self.keys, settings)
-        self.credentials = Credentials(
+        self.bearer_tokens = BearerTokens(
             self.sandboxes,
             self.snapshot,
             self.jobs,

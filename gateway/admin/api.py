@@ -58,7 +58,7 @@ def install_admin(app: FastAPI, services: Services) -> Identities:
         tokens.routes(identities.tokens),
         policy.routes(services.revisions),
         issuers.routes(services.revisions, services.sandboxes),
-        monitoring.affinity_routes(services.credentials),
+        monitoring.affinity_routes(services.bearer_tokens),
         trackers.routes(services.trackers),
         workbench.routes(services.workbench),
         audit.routes(services.reporting),

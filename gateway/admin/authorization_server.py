@@ -88,9 +88,9 @@ def routes(
         too_large = BadClient(f"the body is larger than {_MAX_BODY_BYTES >> 10} KiB")
         request = BufferedRequest(request, await read_body(request, _MAX_BODY_BYTES, too_large))
         await sdk.load("gateway.identity.provider")
-        from gateway.identity.provider import Provider
+        from gateway.identity.provider import AuthorizationServerProvider
 
-        provider = Provider(clients, sign_ins, issuer)
+        provider = AuthorizationServerProvider(clients, sign_ins, issuer)
         if endpoint == "register":
             return await provider.register(request)
         await snapshot.look_again()  # Another replica may have made the sandbox.

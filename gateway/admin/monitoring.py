@@ -12,7 +12,7 @@ from gateway.admin.routing import admin_router, needs
 from gateway.audit.log import AuditLog
 from gateway.endpoint.auth import bearer_token
 from gateway.errors import GatewayError
-from gateway.identity.credentials import Credentials
+from gateway.identity.bearer_tokens import BearerTokens
 from gateway.revisions.service import Revisions
 from gateway.store.snapshot import Snapshot
 from gateway.telemetry.metrics import Metrics
@@ -45,7 +45,7 @@ def health_routes(
     return router
 
 
-def affinity_routes(credentials: Credentials) -> APIRouter:
+def affinity_routes(bearer_tokens: BearerTokens) -> APIRouter:
     router = APIRouter(include_in_schema=False)
 
     @router.get("/affinity")
@@ -55,7 +55,7 @@ def affinity_routes(credentials: Credentials) -> APIRouter:
         It decides nothing: the request itself is authenticated, and refused, where it arrives.
         """
         with suppress(GatewayError):
-            if sandbox_id := await credentials.sandbox_id(bearer_token(request.headers)):
+            if sandbox_id := await bearer_tokens.sandbox_id(bearer_token(request.headers)):
                 return Response(status_code=204, headers={"Cedargate-Sandbox": sandbox_id})
         return Response(status_code=204)
 

@@ -11,7 +11,7 @@ from starlette.types import Scope
 from gateway.audit.refusals import RefusalAggregator
 from gateway.endpoint.jsonrpc import HttpError
 from gateway.errors import GatewayError, Unauthenticated
-from gateway.identity.credentials import Credentials
+from gateway.identity.bearer_tokens import BearerTokens
 from gateway.sandboxes.sandbox import Credential
 from gateway.settings import Settings
 from gateway.text import LOOPBACK_HOSTS
@@ -64,10 +64,10 @@ class SandboxAuth:
     """Authenticates requests to /mcp. Each failure is recorded."""
 
     def __init__(
-        self, hosts: AllowedHosts, credentials: Credentials, refusals: RefusalAggregator
+        self, hosts: AllowedHosts, bearer_tokens: BearerTokens, refusals: RefusalAggregator
     ) -> None:
         self._hosts = hosts
-        self._credentials = credentials
+        self._bearer_tokens = bearer_tokens
         self._refusals = refusals
 
     async def authenticate(self, headers: Mapping[str, str], address: str) -> Credential:
@@ -76,7 +76,7 @@ class SandboxAuth:
             self._refusals.note("request_refusal", "mcp", problem, address)
             raise HttpError(403, problem)
         try:
-            return await self._credentials.of_bearer(bearer_token(headers))
+            return await self._bearer_tokens.authenticate(bearer_token(headers))
         except GatewayError as error:
             kind = "authentication" if error.status == 401 else "request_refusal"
             self._refusals.note(kind, "mcp", error.message, address)

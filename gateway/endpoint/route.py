@@ -26,7 +26,7 @@ from gateway.fairness import Account, Scheduler
 from gateway.gate.methods import is_authorized
 from gateway.gate.notifications.subscribers import Notifier
 from gateway.gate.pipeline import Gate
-from gateway.identity.credentials import Credentials
+from gateway.identity.bearer_tokens import BearerTokens
 from gateway.protocol import HANDSHAKE_VERSIONS, RpcError, as_object
 from gateway.sandboxes.sandbox import Sandbox
 from gateway.sandboxes.service import Sandboxes
@@ -63,15 +63,15 @@ class McpRoute:
         sessions: Sessions,
         refusals: RefusalAggregator,
         telemetry: Telemetry,
-        credentials: Credentials | None = None,
+        bearer_tokens: BearerTokens | None = None,
     ) -> None:
         self._settings = settings
         self._sandboxes = sandboxes
         self._gate = gate
         self._sessions = sessions
         self._refusals = refusals
-        self._credentials = credentials or Credentials(sandboxes, snapshot)
-        self._auth = SandboxAuth(AllowedHosts(settings.own_hosts), self._credentials, refusals)
+        self._bearer_tokens = bearer_tokens or BearerTokens(sandboxes, snapshot)
+        self._auth = SandboxAuth(AllowedHosts(settings.own_hosts), self._bearer_tokens, refusals)
         runner = RequestRunner(refusals, telemetry, settings)
         self._handshake = HandshakeEndpoint(gate, notifier, sessions, runner)
         self._stateless = StatelessEndpoint(gate, notifier, runner)
@@ -134,7 +134,7 @@ class McpRoute:
             for limiter in self._limiters.values():
                 limiter.end_silent(long_ago)
                 if limiter.exchanges:
-                    self._credentials.note_use(limiter.last_caller[1])
+                    self._bearer_tokens.note_use(limiter.last_caller[1])
             self._sessions.drop(is_abandoned)
 
     def _add_limiter(self, sandbox: Sandbox) -> SandboxLimiter:

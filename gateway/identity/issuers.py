@@ -13,7 +13,7 @@ _LAST_EXPIRY = 253_402_300_799  # The end of the year 9999.
 _KeySource = tuple[str, str | None, str | None]  # An entry's issuer, `jwks_url` and `jwks`.
 
 
-class Unmatched(Unauthenticated):
+class UnmatchedJwt(Unauthenticated):
     """No entry takes the JWT, though one of a newer revision might."""
 
 
@@ -36,7 +36,7 @@ class Issuers:
         _, claimed = unverified(token)
         issuer, audience = claimed.get("iss"), claimed.get("aud")
         if not (entries := self._by_issuer.get(issuer) if isinstance(issuer, str) else None):
-            raise Unmatched("the JWT's issuer is not in entities/issuers.yaml")
+            raise UnmatchedJwt("the JWT's issuer is not in entities/issuers.yaml")
         audiences = audience if isinstance(audience, list) else [audience]
         addressed = [entry for entry in entries if entry.audience in audiences]
         refusals = []
@@ -48,10 +48,12 @@ class Issuers:
         if refusals:
             raise refusals[0]
         if not addressed:
-            raise Unmatched("the JWT is for an audience that entities/issuers.yaml does not name")
+            raise UnmatchedJwt(
+                "the JWT is for an audience that entities/issuers.yaml does not name"
+            )
         await self._claims(addressed[0], token)  # A forger must not learn what would match.
         names = dict.fromkeys(f'"{unmatched_claim(one, claimed)}"' for one in addressed)
-        raise Unmatched(
+        raise UnmatchedJwt(
             f"the JWT matches no entry of entities/issuers.yaml, because of {' or '.join(names)}"
         )
 

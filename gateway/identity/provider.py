@@ -23,7 +23,7 @@ from gateway.identity.sign_ins import CODE_PREFIX, REFRESH_PREFIX, SignIns
 _NO_REDIRECT_URI = "http://localhost/"  # The SDK wants one, and ignores it if none was given.
 
 
-class Provider:
+class AuthorizationServerProvider:
     """What the SDK's handlers call. There are no scopes, since the policy decides each call."""
 
     def __init__(self, clients: Clients, sign_ins: SignIns, base_url: str) -> None:

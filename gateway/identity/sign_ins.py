@@ -102,7 +102,7 @@ class SignIns:
         self._exchanges: TTLCache[tuple[str, int], int] = TTLCache(4096, 60)
 
     def authenticate(self, access_token: str) -> Credential | None:
-        grant = self._open(ACCESS_PREFIX, access_token)
+        grant = self.grant_of(ACCESS_PREFIX, access_token)
         if grant is None or grant.expires <= time.time():
             return None
         sandbox = self._sandboxes.by_id(grant.sandbox_id)
@@ -111,12 +111,15 @@ class SignIns:
         return Credential(sandbox, grant.expires, grant.sign_in)
 
     def sandbox_id(self, access_token: str) -> str | None:
-        grant = self._open(ACCESS_PREFIX, access_token)
+        grant = self.grant_of(ACCESS_PREFIX, access_token)
         return grant.sandbox_id if grant else None
 
-    def grant_of(self, prefix: str, token: str, client_id: str) -> Grant | None:
-        """Of a code or a refresh token, if it was issued to this client."""
-        return self._open(prefix, token, client_id)
+    def grant_of(self, prefix: str, token: str, client_id: str = "") -> Grant | None:
+        """A token's contents. A code or a refresh token opens only for its own client."""
+        if not token.startswith(prefix):
+            return None
+        plain = self._keys.state.open(token.removeprefix(prefix), f"{prefix}\n{client_id}")
+        return msgpack.decode(plain, type=Grant) if plain else None
 
     async def require_allowed(self, person: Person) -> tuple[Sandbox, list[Record]]:
         """Their sandbox as a first sign-in makes it, and the records of `createSandbox`."""
@@ -196,7 +199,9 @@ class SignIns:
 
     async def revoke(self, token: str, client_id: str) -> None:
         """End the sign-in that this client's access or refresh token belongs to."""
-        grant = self._open(REFRESH_PREFIX, token, client_id) or self._open(ACCESS_PREFIX, token)
+        grant = self.grant_of(REFRESH_PREFIX, token, client_id) or self.grant_of(
+            ACCESS_PREFIX, token
+        )
         if grant is None:
             return
 
@@ -293,12 +298,6 @@ class SignIns:
 
     def _seal(self, prefix: str, grant: Grant, client_id: str = "") -> str:
         return prefix + self._keys.state.seal(msgpack.encode(grant), f"{prefix}\n{client_id}")
-
-    def _open(self, prefix: str, token: str, client_id: str = "") -> Grant | None:
-        if not token.startswith(prefix):
-            return None
-        plain = self._keys.state.open(token.removeprefix(prefix), f"{prefix}\n{client_id}")
-        return msgpack.decode(plain, type=Grant) if plain else None
 
 
 def void_consent_forms(connection: Connection, sandbox_id: str) -> None:

@@ -103,11 +103,11 @@ def parse_issuers(
             what = f'the name "{name}"' if entry.name else "this entry"
             raise node.reject(f"{what} is already at line {lines[name]}; keep one")
         lines[name] = node.line
-        warnings += (Finding(file, node.line, problem, "warning") for problem in _doubts(entry))
+        warnings += (Finding(file, node.line, problem, "warning") for problem in _warnings(entry))
     return entries, warnings
 
 
-def _doubts(entry: IssuerEntry) -> Iterator[str]:
+def _warnings(entry: IssuerEntry) -> Iterator[str]:
     if not any(_names_owner(entry.issuer, *test) for test in entry.match.items()):
         claims = _OWNER_CLAIMS.get(entry.issuer)
         example = f", as with `{claims[0]}: NAME`" if claims else ""

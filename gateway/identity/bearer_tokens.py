@@ -1,7 +1,7 @@
 """Tells the kinds of bearer token at /mcp apart, and finds the sandbox that each stands for."""
 
 from gateway.errors import Unauthenticated
-from gateway.identity.issuers import Unmatched
+from gateway.identity.issuers import UnmatchedJwt
 from gateway.identity.jobs import Jobs, PolicyChanged
 from gateway.identity.sign_ins import ACCESS_PREFIX, SignIns
 from gateway.sandboxes.sandbox import Credential, Sandbox
@@ -9,7 +9,7 @@ from gateway.sandboxes.service import Sandboxes
 from gateway.store.snapshot import Snapshot
 
 
-class Credentials:
+class BearerTokens:
     """Resolves a sandbox's own token, a job's JWT or a person's access token."""
 
     def __init__(
@@ -24,12 +24,12 @@ class Credentials:
         self._jobs = jobs
         self._sign_ins = sign_ins
 
-    async def of_bearer(self, token: str) -> Credential:
+    async def authenticate(self, token: str) -> Credential:
         """Raises Unauthenticated, or what keeps a job's sandbox from being made."""
         if self._jobs and _is_jwt(token):
             try:
                 return await self._jobs.authenticate(token)
-            except (Unmatched, PolicyChanged):
+            except (UnmatchedJwt, PolicyChanged):
                 await self._snapshot.look_again()  # Another replica may have a newer revision.
                 return await self._jobs.authenticate(token)
         if credential := self._of_own(token):
