@@ -10,6 +10,7 @@ pytest.register_assert_rewrite("tests.harness")
 
 from tests.harness import databases  # noqa: E402
 from tests.harness.gateway import Gateway  # noqa: E402
+from tests.harness.oidc import running_provider  # noqa: E402
 from tests.harness.scripted import ScriptedServer  # noqa: E402
 
 
@@ -78,6 +79,13 @@ def make_gateway(tmp_path_factory):
 def make_server(tmp_path_factory):
     """`make_server(tool("a"), tool("b", "sleep"), http=False, **script)`."""
     yield from _factory(ScriptedServer, tmp_path_factory)
+
+
+@pytest.fixture(scope="module")
+def provider():
+    """An OIDC provider. In tests/oauth, this name is an upstream server's OAuth provider."""
+    with running_provider() as running:
+        yield running
 
 
 def _factory(kind, folders):

@@ -9,14 +9,7 @@ from cryptography.hazmat.primitives.asymmetric import rsa
 from gateway.errors import InvalidInput, Unauthenticated
 from gateway.operators.oidc import Oidc
 from gateway.settings import Settings
-from tests.harness.oidc import running_provider
 from tests.harness.support import wait_for
-
-
-@pytest.fixture(scope="module")
-def provider():
-    with running_provider() as running:
-        yield running
 
 
 @pytest.fixture(scope="module")

@@ -6,17 +6,10 @@ import pytest
 
 from tests.agents.installed import only
 from tests.harness.gateway import ALLOW_ALL
-from tests.harness.oidc import running_provider
 from tests.harness.scripted import tool
 from tests.identity.person import PROFILES, Person, sign_in_settings
 
 TOKEN_SECONDS = 5
-
-
-@pytest.fixture(scope="module")
-def provider():
-    with running_provider() as running:
-        yield running
 
 
 @pytest.fixture(scope="module")

@@ -5,15 +5,13 @@ import pytest
 
 from tests.console.support import new_token, sign_in_link
 from tests.harness.client import http_client
-from tests.harness.oidc import running_provider
 
 
 @pytest.fixture(scope="module")
-def provider():
-    with running_provider() as running:
-        running.add_user("reviewer", groups=["secops"])
-        running.add_user("guest", groups=["sales"])
-        yield running
+def provider(provider):
+    provider.add_user("reviewer", groups=["secops"])
+    provider.add_user("guest", groups=["sales"])
+    return provider
 
 
 @pytest.fixture(scope="module")

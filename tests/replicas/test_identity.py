@@ -8,7 +8,6 @@ from contextlib import closing
 import pytest
 
 from tests.harness.client import McpClient
-from tests.harness.oidc import running_provider
 from tests.harness.postgres import Postgres
 from tests.harness.support import wait_for
 from tests.identity.issuer import Issuer, github, issuers_file
@@ -17,12 +16,6 @@ from tests.replicas.cluster import running_cluster
 from tests.trackers.support import PAY, budget, pay
 
 POLICY = budget(10, '@track("spent") @per("sandbox") @value("amount")')
-
-
-@pytest.fixture(scope="module")
-def provider():
-    with running_provider() as running:
-        yield running
 
 
 @pytest.fixture(scope="module")

@@ -13,16 +13,9 @@ from tests.audit.support import ROOT
 from tests.console.support import Visitor
 from tests.harness.client import http_client
 from tests.harness.gateway import ALLOW_ALL
-from tests.harness.oidc import running_provider
 from tests.harness.scripted import tool
 from tests.harness.support import unique
 from tests.policy.support import approve, forbid, permit
-
-
-@pytest.fixture(scope="module")
-def provider():
-    with running_provider() as running:
-        yield running
 
 
 @pytest.fixture(scope="module")
