@@ -4,7 +4,7 @@ A token is sealed, so it is not stored. What can change is in the sandbox: which
 and which refresh token of each is the current one.
 """
 
-import asyncio
+import math
 import secrets
 import time
 from collections.abc import Callable
@@ -35,10 +35,9 @@ from gateway.store.documents import Documents
 ACCESS_PREFIX, REFRESH_PREFIX, CODE_PREFIX = "cga_", "cgr_", "cgc_"
 CONSENT_SECONDS = 600
 _CODE_SECONDS = 300
-# Real clients send one refresh for each request that met an expired token. The answer to a refresh
-# waits this long, so that those which race with it are told from reuse, and share its answer.
-_RACE_SECONDS = 0.3
-_TIMER_SLACK = 0.005  # The event loop's timers can fire a little early.
+# A client may refresh once for each request that met its expired access token. For this long after
+# the first of those refreshes, the others are not taken for reuse.
+_GRACE_SECONDS = 3
 _MAX_SIGN_INS = 20  # Of one person.
 _MAX_EXCHANGES_A_MINUTE = 100  # Of one person. Each makes every replica reload.
 _REFRESHED = ("user", "created_by", "teams", "profile", "mode", "servers", "ttl_seconds")
@@ -66,6 +65,7 @@ class Grant(Struct, frozen=True, array_like=True):
     expires: float
     code_challenge: str = ""
     redirect_uri: str = ""
+    access_expires: float = math.inf  # Of the access token that came with this refresh token.
 
 
 @dataclass(frozen=True)
@@ -179,9 +179,10 @@ class SignIns:
             nonlocal renewed, problem
             if (sign_in := sign_ins.pop(grant.sign_in, None)) is None:
                 return []
-            if sign_in.serial == grant.serial:
-                sign_in = self._rotated(sign_in)
-            elif sign_in.serial != grant.serial + 1 or arrived >= sign_in.handed_out:
+            in_grace, is_late = arrived < sign_in.grace_until, arrived >= grant.access_expires
+            if sign_in.serial == grant.serial and (is_late or not in_grace):
+                sign_in = self._rotated(sign_in, _GRACE_SECONDS if is_late else 0)
+            elif not (in_grace and grant.serial >= sign_in.serial - 1):
                 problem = "this code or token was used before, so its sign-in has ended"
                 return [_ended(sandbox, sign_in, "reused")]
             renewed = sign_ins[grant.sign_in] = sign_in
@@ -190,11 +191,11 @@ class SignIns:
         await self._change_sign_in(grant, change)
         if renewed is None:
             raise Unauthenticated(problem)
-        await asyncio.sleep(min(renewed.handed_out - time.time(), _RACE_SECONDS) + _TIMER_SLACK)
         ends, now = datetime.fromisoformat(renewed.expires_at).timestamp(), time.time()
-        refresh = Grant(grant.sandbox_id, grant.sign_in, renewed.serial, ends)
         seconds = min(self._settings.access_token_lifetime, ends - now)
-        access = self._seal(ACCESS_PREFIX, structs.replace(refresh, expires=now + seconds))
+        granted = Grant(grant.sandbox_id, grant.sign_in, renewed.serial, now + seconds)
+        access = self._seal(ACCESS_PREFIX, granted)
+        refresh = structs.replace(granted, expires=ends, access_expires=granted.expires)
         return Tokens(access, max(1, int(seconds)), self._seal(REFRESH_PREFIX, refresh, client_id))
 
     async def revoke(self, token: str, client_id: str) -> None:
@@ -227,12 +228,12 @@ class SignIns:
 
         await self._log.change(store)
 
-    def _rotated(self, sign_in: SignIn) -> SignIn:
+    def _rotated(self, sign_in: SignIn, grace: float) -> SignIn:
         if sign_in.serial == 0:  # The code is redeemed, and so the sign-in's time begins.
             ends = _after(self._settings.sign_in_lifetime)
             return structs.replace(sign_in, serial=1, expires_at=ends)
-        handed_out = time.time() + _RACE_SECONDS
-        return structs.replace(sign_in, serial=sign_in.serial + 1, handed_out=handed_out)
+        grace_until = time.time() + grace if grace else 0
+        return structs.replace(sign_in, serial=sign_in.serial + 1, grace_until=grace_until)
 
     def _refreshed(
         self, connection: Connection, draft: Sandbox, person: Person

@@ -45,7 +45,7 @@ class SignIn(Struct, frozen=True):
     client_name: str
     expires_at: str
     serial: int = 0  # Of the one refresh token that works. 0 is the authorization code.
-    handed_out: float = 0  # When that token goes, or went, to the client. In Unix time.
+    grace_until: float = 0  # Until this Unix time, the one before it works too.
 
 
 class Sandbox(Struct, frozen=True, kw_only=True, eq=False, dict=True):

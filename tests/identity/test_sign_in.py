@@ -1,7 +1,7 @@
 """People who sign an agent in."""
 
 import html
-from concurrent.futures import ThreadPoolExecutor
+import time
 
 import httpx2
 import pytest
@@ -263,12 +263,22 @@ def test_a_reused_refresh_token_revokes_its_family_alone(gateway, person, agent)
     wait_for(stream.ended.is_set, "the stream to end")
 
 
-def test_refreshes_that_race_are_no_reuse(gateway, person, agent):
-    first = agent.sign_in(person)
-    with ThreadPoolExecutor() as pool:
-        racing = list(pool.map(lambda _: tokens_of(agent.refresh(first)), range(3)))
-    assert all(works(gateway, one) for one in racing)
-    assert works(gateway, tokens_of(agent.refresh(racing[1])))
+def test_requests_that_met_an_expired_token_may_each_refresh(make_gateway, provider, person):
+    gateway = make_gateway(**sign_in_settings(provider), access_token_lifetime=2).start()
+    gateway.apply_policy(POLICY, PROFILES)
+    agent = OAuthClient(gateway.url)
+    expired = agent.sign_in(person)
+    wait_for(lambda: not works(gateway, expired), "the access token to expire")
+
+    # Each sends the refresh token that the client holds by then: the old one, or the new.
+    first = tokens_of(agent.refresh(expired))
+    racing = [tokens_of(agent.refresh(one)) for one in (expired, first, first, expired)]
+    assert works(gateway, racing[-1])
+    assert causes(gateway, person) == []
+
+    time.sleep(3)
+    assert "used before" in agent.refresh(expired).json()["error_description"]
+    assert causes(gateway, person) == ["reused"]
 
 
 def test_each_token_is_good_for_one_thing(gateway, person, agent):
