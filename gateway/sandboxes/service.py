@@ -1,5 +1,6 @@
 """Creates and removes sandboxes, and finds one by its token."""
 
+import hashlib
 import re
 import uuid
 from collections.abc import Callable, Iterable, Mapping
@@ -29,7 +30,7 @@ from gateway.store import tables
 from gateway.store.documents import Documents
 from gateway.text import check_name, quotable
 
-_DERIVED_NAME = re.compile(r".*--[0-9a-f]{12}")
+_CHECK_DIGITS = 6
 
 
 class Sandboxes:
@@ -130,8 +131,8 @@ class Sandboxes:
 
         `own_teams` are the operator's.
         """
-        if _DERIVED_NAME.fullmatch(spec.name):
-            problem = 'a name that ends in "--" and 12 hex digits is kept for jobs and sign-ins'
+        if spec.name == _with_check_digits(spec.name[:-_CHECK_DIGITS]):
+            problem = "this name is kept for a job or for a person who signs in"
             raise InvalidInput(problem, field="name")
         token, lifetime = new_token("cgs"), ttl_seconds(spec.ttl)
         lease, lease_token = new_lease(spec.lease)
@@ -269,8 +270,14 @@ class Sandboxes:
 
 def derived_identity(digest: str, label: str) -> tuple[str, str]:
     """The id and name of a job's or a person's sandbox, from a digest of who they are."""
-    readable = re.sub(r"[^A-Za-z0-9._]+", "-", label).strip(".-")[:50].rstrip(".-")
-    return str(uuid.UUID(digest[:32])), f"{readable or 'sandbox'}--{digest[:12]}"
+    readable = re.sub(r"[^A-Za-z0-9._]+", "-", label).strip(".-")[:46].rstrip(".-")
+    name = _with_check_digits(f"{readable or 'sandbox'}--{digest[:10]}")
+    return str(uuid.UUID(digest[:32])), name
+
+
+def _with_check_digits(stem: str) -> str:
+    """They mark a derived name, so that no operator takes one, and may still choose any other."""
+    return stem + hashlib.sha256(stem.encode()).hexdigest()[:_CHECK_DIGITS]
 
 
 def require_own_token(sandbox: Sandbox) -> None:

@@ -298,6 +298,8 @@ def test_a_jobs_sandbox_has_no_token_and_its_jwt_is_no_operators(gateway, issuer
 
     assert "has no token" in gateway.cli("sandbox", "rotate-token", made["name"], status=1).stderr
     assert gateway.admin.post("/sandboxes", json={"name": made["name"]}).status_code == 422
+    for digits in (12, 16):  # As a script names one after its commit.
+        assert gateway.admin.post("/sandboxes", json={"name": f"shop--{'a' * digits}"}).is_success
     with http_client(token) as http:
         assert http.get(f"{gateway.url}/api/v1/sandboxes").status_code == 401
     assert "after 1h unused" in gateway.cli("sandbox", "ls").stdout
