@@ -9,6 +9,7 @@ import pytest
 from jsonschema import Draft202012Validator
 
 from gateway.gate.methods import METHODS
+from gateway.operators.permissions import PERMISSIONS
 from tests.audit.support import ROOT
 from tests.gate.support import CAPABLE, ROOTS, SAMPLE
 from tests.harness.client import http_client
@@ -93,6 +94,8 @@ def act_as_an_operator(gateway, name):
             client.post("/sign-in", data={"token": token}, headers={"Origin": gateway.url})
             client.post("/mcp", headers={"Origin": "http://other.invalid"})
     gateway.api("DELETE", "/tokens/ann")
+    for role in PERMISSIONS:
+        gateway.api("POST", "/tokens", {"name": f"a-{role}", "role": role})
     gateway.api("POST", "/trackers/calls/reset", {"all": True, "reason": "a new quarter"})
     gateway.admin.post("/backup")
     sql(gateway.database, "INSERT INTO servers (name, stamp, body) VALUES ('forged', 1, '{}')")
