@@ -128,7 +128,7 @@ def test_a_refused_jwt_gets_the_gateways_own_answer(cluster, issuer):
     assert "resource_metadata" in reply.headers["www-authenticate"]
 
 
-def test_refreshes_that_race_on_two_replicas_share_one_rotation(cluster, provider):
+def test_a_refresh_token_works_once_among_replicas(cluster, provider):
     agent = OAuthClient(cluster.url)
     first = agent.sign_in(Person(provider))
     direct = [copy.copy(agent) for _ in cluster.replicas]
@@ -136,8 +136,8 @@ def test_refreshes_that_race_on_two_replicas_share_one_rotation(cluster, provide
         one.url = replica.url
 
     with ThreadPoolExecutor() as pool:
-        kept, twin = pool.map(lambda one: tokens_of(one.refresh(first)), direct)
+        answers = pool.map(lambda one: one.refresh(first), direct)
+        won, lost = sorted(answers, key=lambda answer: answer.status_code)
 
-    latest = tokens_of(direct[0].refresh(kept))
-    assert "used before" in direct[1].refresh(twin).json()["error_description"]
-    assert direct[0].refresh(latest).json()["error"] == "invalid_grant"
+    assert "used before" in lost.json()["error_description"]
+    assert direct[0].refresh(tokens_of(won)).json()["error"] == "invalid_grant"
