@@ -159,7 +159,9 @@ class StdioTransport(asyncio.SubprocessProtocol):
         if not unsent or stdin is None or stdin.is_closing():
             return  # If the process is exiting, that fails the pending requests.
         stdin = cast(asyncio.WriteTransport, stdin)
-        if stdin.get_write_buffer_size() > self._settings.max_unread_bytes:
+        # A server that is only busy may have all of a sandbox's calls waiting for it.
+        limit = max(self._settings.max_unread_bytes, self._settings.max_bytes_in_flight)
+        if stdin.get_write_buffer_size() > limit:
             self._fail_connection(
                 BadAnswer(self._name, "has stopped reading its input", self.stderr())
             )
