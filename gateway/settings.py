@@ -89,6 +89,7 @@ class Settings(BaseSettings):
     max_open_streams: PositiveInt = 64
     max_unread_bytes: PositiveInt = 64 * MIB
     max_pending_approvals: PositiveInt = 100
+    max_held_calls: PositiveInt = 32
     max_script_tools: PositiveInt = 64
     max_processes: PositiveInt = 512
     max_sandbox_processes: PositiveInt | None = None
@@ -124,6 +125,8 @@ class Settings(BaseSettings):
     compile_timeout: PositiveFloat = 600
     script_timeout: PositiveFloat = 30
     script_idle_timeout: PositiveFloat = 60
+    webhook_timeout: PositiveFloat = 15
+    webhook_window: PositiveFloat = 60
     access_token_lifetime: PositiveInt = 900
     sign_in_lifetime: Annotated[int, Field(gt=0, le=366 * 86400)] = 12 * 3600
 

@@ -11,6 +11,8 @@ REPOSITORY = re.compile(r"[A-Za-z0-9_.-]{1,100}(/[A-Za-z0-9_.-]{1,100}){1,21}") 
 LOOPBACK_HOSTS = frozenset({"localhost", "127.0.0.1", "::1"})
 MIN_MASKED_LENGTH = 12
 MASK = "[masked]"
+_MAX_LABEL = 256
+_MAX_REASON = 1000
 
 
 def check_name(kind: str, name: str) -> str:
@@ -21,6 +23,21 @@ def check_name(kind: str, name: str) -> str:
             field="name",
         )
     return name
+
+
+def check_label(kind: str, text: str) -> str:
+    """The name of a user or a team, which an identity provider may have chosen."""
+    if not (0 < len(label := text.strip()) <= _MAX_LABEL and label.isprintable()):
+        problem = f"name the {kind} in 1 to {_MAX_LABEL} characters, with no control characters"
+        raise InvalidInput(problem, field=kind)
+    return label
+
+
+def check_reason(text: str, field: str = "reason") -> str:
+    if not 0 < len(reason := text.strip()) <= _MAX_REASON:
+        problem = f"give a {field} for the record, of at most {_MAX_REASON:,} characters"
+        raise InvalidInput(problem, field=field)
+    return reason
 
 
 def is_secure_url(text: str) -> bool:
@@ -73,4 +90,5 @@ def figures_text(past: Mapping[str, Mapping[str, object]]) -> str:
 
 
 def count_of(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+    ending = "" if number == 1 else "es" if noun.endswith("x") else "s"
+    return f"{number:,} {noun}{ending}"

@@ -81,6 +81,10 @@ class AuditLog:
             _writable(entry)
         await self._batches.commit(member=(write, item))
 
+    async def catch_up(self) -> None:
+        """Put in force every change that precedes the last record, whichever process made it."""
+        await self._snapshot.reach(self._batches.manifest_mac)
+
     def after_commit(self, callback: Callable[[], None]) -> None:
         """Call this once all that waits is on disk. If that fails, it is not called."""
         self._batches.commit().add_done_callback(
@@ -147,6 +151,11 @@ class AuditLog:
             await self._batches.commit()
         if self._batches.problem:
             raise Unavailable(self._batches.problem)
+
+    @property
+    def problem(self) -> str | None:
+        """Why the last write failed, if it did."""
+        return self._batches.problem
 
     @property
     def failing(self) -> bool:
@@ -232,6 +241,7 @@ class Batches:
     def __init__(self, database: Database, chain: Chain, metrics: Metrics) -> None:
         self.problem: str | None = None
         self.last_attempt = 0.0
+        self.manifest_mac = ""  # As the last batch found it.
         self.unsigned = True  # The last run may have been killed before its checkpoint.
         self._database = database
         self._chain = chain
@@ -291,7 +301,9 @@ class Batches:
             for write, items in batch.groups.items():
                 entries.extend(write(connection, items))
             # Read only now, since a write that changes the manifest changes the head.
-            self._chain.append(connection, self._chain.head(connection, lock=True), entries)
+            head = self._chain.head(connection, lock=True)
+            self._chain.append(connection, head, entries)
+            self.manifest_mac = head.manifest_mac
 
         writing = self._database.submit_short(append)
         deadline = writing.get_loop().call_later(self._database.patience, self._give_up, batch)

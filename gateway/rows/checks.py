@@ -71,7 +71,8 @@ class RowChecks:
             if not found:
                 return []
             with self._authenticator.changing_manifest(connection) as manifest:
-                for one in found:
+                # A freeze that is refused still holds, and only `unfreeze` should lift it.
+                for one in (row for row in found if row.table != tables.freezes.name):
                     manifest.discard(tables.metadata.tables[one.table], one.key)
                     self._authenticator.refused.pop((one.table, one.key), None)
             next_generation(connection)

@@ -15,8 +15,8 @@ from gateway.secrets.masking import Masker
 from gateway.store.documents import Documents
 
 # named: set by `secret set`. literal: typed into a header or variable, and removed with it.
-# oauth: tokens and client registrations, which no operator names.
-Kind = Literal["named", "literal", "oauth"]
+# oauth: tokens and client registrations, which no operator names. webhook: its URL or its key.
+Kind = Literal["named", "literal", "oauth", "webhook"]
 _TOKEN_FIELD = re.compile(r'"(?:access_token|refresh_token|client_secret)": ?"([^"]+)"')
 
 

@@ -1,6 +1,6 @@
 """A table of named JSON documents, and its read-only copy in memory."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from typing import Any, Generic, TypeVar
 
 import msgspec
@@ -15,13 +15,21 @@ T = TypeVar("T")
 class Documents(Generic[T]):
     """Reads and writes one table of documents. `current` is the copy in memory.
 
-    A row that fails authentication counts as absent.
+    A row that fails authentication counts as absent. Where that would grant something,
+    `if_refused` makes a document to stand in for it, from its name.
     """
 
-    def __init__(self, table: Table, kind: type[T], snapshot: Snapshot) -> None:
+    def __init__(
+        self,
+        table: Table,
+        kind: type[T],
+        snapshot: Snapshot,
+        if_refused: Callable[[str], T] | None = None,
+    ) -> None:
         self.current: Mapping[str, T] = {}
         self._table = table
         self._decode = msgspec.json.Decoder(kind).decode
+        self._if_refused = if_refused
         self._macs: Mapping[str, str] = {}  # Of the rows that `current` holds.
         self._stamp = -1  # Of the latest write among them.
         snapshot.add(self)
@@ -35,7 +43,8 @@ class Documents(Generic[T]):
 
     def all(self, connection: Connection) -> dict[str, T]:
         rows = authenticator_of(connection).select(connection, self._table)
-        return {row.name: self._decode(row.body) for row in rows}
+        found = {row.name: self._decode(row.body) for row in rows}
+        return self._stand_ins(connection, found) | found
 
     def put(self, connection: Connection, name: str, document: T) -> None:
         body = msgspec.json.encode(document).decode()
@@ -58,10 +67,11 @@ class Documents(Generic[T]):
                     continue
                 written[name] = row
             macs[name] = mac
-        if not written and macs == self._macs:
+        stand_ins = self._stand_ins(connection, macs)
+        if not written and macs == self._macs and self.current.keys() == {*macs, *stand_ins}:
             return lambda: None
         # An unchanged document keeps its identity, which the caches above rely on.
-        documents = {
+        documents = stand_ins | {
             name: self._decode(written[name].body) if name in written else self.current[name]
             for name in sorted(macs)
         }
@@ -71,6 +81,12 @@ class Documents(Generic[T]):
             self.current, self._macs, self._stamp = documents, macs, stamp
 
         return swap
+
+    def _stand_ins(self, connection: Connection, accepted: Container[str]) -> dict[str, T]:
+        if self._if_refused is None:
+            return {}
+        listed = authenticator_of(connection).manifest(connection).of(self._table)
+        return {name: self._if_refused(name) for name in listed if name not in accepted}
 
     def _row(self, connection: Connection, name: str) -> Row[Any] | None:
         table, authenticator = self._table, authenticator_of(connection)

@@ -15,6 +15,7 @@ from gateway.store.authentication import authenticator_of
 from gateway.store.database import Database
 from gateway.store.driver import announce_change
 from gateway.store.tables import audit_head, generation, manifest
+from gateway.tasks import Tasks
 
 logger = logging.getLogger(__name__)
 
@@ -48,7 +49,7 @@ class Snapshot:
 
     def __init__(self, database: Database) -> None:
         self.generation = -1
-        self._loaded: tuple[Any, ...] = ()  # All that `_load` compares, with the generation first.
+        self._loaded: tuple[Any, ...] = ()  # `_VERSIONS`, and the number of refused rows.
         self._database = database
         self._followers: list[Follower] = []
         self._listeners: list[Callable[[], None]] = []
@@ -57,6 +58,8 @@ class Snapshot:
         self._next_look: asyncio.Event | None = None
         self._problem: str | None = None
         self._asked_at: float | None = None  # Set while the database has yet to answer.
+        self._reaching: tuple[str, asyncio.Task[None]] | None = None
+        self._tasks = Tasks()
         self.is_behind = False  # A change is known, and is being loaded.
 
     def add(self, follower: Follower) -> None:
@@ -84,6 +87,13 @@ class Snapshot:
         with suppress(TimeoutError):
             async with asyncio.timeout(_LOOK_SECONDS):
                 await self._next_look.wait()
+
+    async def reach(self, manifest_mac: str) -> None:
+        """Load the change that wrote this manifest, if need be. Callers share one refresh."""
+        if manifest_mac != self._loaded[2]:
+            if self._reaching is None or self._reaching[0] != manifest_mac:
+                self._reaching = manifest_mac, self._tasks.start(self.refresh())
+            await asyncio.shield(self._reaching[1])
 
     async def refresh(self) -> None:
         self._require_answering()  # Rather than queue behind a query that hangs.

@@ -3,7 +3,7 @@
 import sqlalchemy
 from sqlalchemy import BigInteger, Column, Computed, Index, Integer, MetaData, Table
 
-SCHEMA_REVISION = "0004"
+SCHEMA_REVISION = "0005"
 
 metadata = MetaData()
 
@@ -35,7 +35,10 @@ servers = _documents("servers")
 sandboxes = _documents("sandboxes")
 operators = _documents("operators")
 secrets = _documents("secrets")
-DOCUMENTS = (servers, sandboxes, operators, secrets)
+freezes = _documents("freezes")
+grants = _documents("grants")
+webhooks = _documents("webhooks")
+DOCUMENTS = (servers, sandboxes, operators, secrets, freezes, grants, webhooks)
 
 # One row, which says which other rows are current. See authentication.py.
 manifest = Table(
@@ -126,6 +129,25 @@ tracker_values = Table(
     Column("bucket", BigInteger, nullable=False),
     _mac(),
     sqlite_with_rowid=False,
+)
+
+# For each webhook, how far it has read the log, and how its deliveries went.
+webhook_states = Table(
+    "webhook_states",
+    metadata,
+    Column("webhook_id", Text, primary_key=True),
+    Column("sealed", Text, nullable=False),
+)
+
+# The messages that have yet to reach their webhook.
+outbox = Table(
+    "outbox",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("webhook_id", Text, nullable=False),
+    Column("due_at", Text, nullable=False),
+    Column("sealed", Text, nullable=False),
+    Index("outbox_by_due_time", "webhook_id", "due_at"),
 )
 
 audit_head = Table(

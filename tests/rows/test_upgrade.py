@@ -139,7 +139,8 @@ def kill_at(gateway, step):
 
 def documents(gateway):
     query = "SELECT name, stamp, body FROM {} ORDER BY name"
-    return [sql(gateway.database, query.format(table.name)) for table in tables.DOCUMENTS]
+    released_tables = "servers", "sandboxes", "operators", "secrets"
+    return [sql(gateway.database, query.format(name)) for name in released_tables]
 
 
 @pytest.mark.parametrize("step", ["_read", "_trust", "mark_done"])
