@@ -13,6 +13,7 @@ DECISION_PREFIX = "AUDIT_DECISION_"
 DECISIONS = ("ALLOW", "DENY", "APPROVAL_REQUIRED", "APPROVAL_ALLOW", "APPROVAL_DENY")
 # The `decided_by` of an elicitation. The gateway cannot see whether a person was at the client.
 CLIENT = "client"
+FROZEN = "POLICY_DENIAL_CODE_FROZEN"
 _DECISION_OF = {
     Outcome.ALLOW: "AUDIT_DECISION_ALLOW",
     Outcome.APPROVAL: "AUDIT_DECISION_APPROVAL_REQUIRED",
@@ -73,6 +74,8 @@ def verdict_of(decision: Decision) -> Json:
         verdict["deny_reason"] = [decision.reason, *decision.errors]
     if decision.code:
         verdict["policy_denial_code"] = "POLICY_DENIAL_CODE_" + decision.code
+    if decision.notify:
+        verdict["notify"] = True
     return verdict
 
 

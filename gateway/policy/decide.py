@@ -12,7 +12,7 @@ from itertools import islice
 from typing import Any
 
 from gateway import clock
-from gateway.policy.compile.rules import Rule
+from gateway.policy.compile.rules import NOTIFY, Rule
 from gateway.policy.context import accessed, build
 from gateway.policy.context.build import Context
 from gateway.policy.context.items import Item
@@ -298,7 +298,9 @@ def _decision_from(
     ) -> Decision:
         ids = tuple(rule.id for rule in rules)
         operator_only = outcome is Outcome.APPROVAL and any(rule.operator_only for rule in rules)
-        return Decision(outcome, revision, ids, reason, tuple(errors.values()), code, operator_only)
+        notify = outcome is Outcome.DENY and any(NOTIFY in rule.annotations for rule in rules)
+        causes = tuple(errors.values())
+        return Decision(outcome, revision, ids, reason, causes, code, operator_only, notify=notify)
 
     if forbids := [rule for rule in matched if rule.denies]:
         forbids.sort(key=lambda rule: not rule.reason)

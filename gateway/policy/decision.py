@@ -29,6 +29,7 @@ class DenialCode(StrEnum):
     DEFAULT_DENY = "DEFAULT_DENY"
     EVALUATION_FAILED = "POLICY_EVALUATION_FAILED"
     INVALID_REQUEST = "INVALID_REQUEST"
+    FROZEN = "FROZEN"  # The policy was not asked.
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +44,7 @@ class Decision:
     code: DenialCode | None = None
     operator_only: bool = False
     counted: tuple[str, ...] = ()  # For the action `track`, the trackers that count the call.
+    notify: bool = False  # A rule that denies it has `@notify`.
 
     @property
     def rule(self) -> str:

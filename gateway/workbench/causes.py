@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
+from gateway import clock
 from gateway.policy import expressions
 from gateway.policy.compile.declarations import kind_of
 from gateway.policy.compile.profiles import Profile
@@ -184,6 +185,9 @@ def _profile_changes(was: Profile, now: Profile) -> Iterator[tuple[bool, str]]:
         yield now.enforcement == "audit", f"enforcement becomes {now.enforcement}"
     if was.approver != now.approver:
         yield now.approver == "client", f"approver becomes {now.approver}"
+    if was.approval_wait != now.approval_wait:
+        wait = clock.duration_text(now.approval_wait) if now.approval_wait else 0
+        yield False, f"approval_wait becomes {wait}"
     if was.record_arguments != now.record_arguments:
         yield False, f"record_arguments becomes {str(now.record_arguments).lower()}"
     if (gains := _admits_more(now, was)) or _admits_more(was, now):

@@ -7,7 +7,7 @@ from gateway.policy import expressions, vocabulary
 from gateway.policy.checks.locations import finding_at
 from gateway.policy.checks.request_env import Declared
 from gateway.policy.compile.findings import Finding
-from gateway.policy.compile.rules import ANNOTATIONS, UNLESS_APPROVED, Rule, unknown_action
+from gateway.policy.compile.rules import ANNOTATIONS, NOTIFY, UNLESS_APPROVED, Rule, unknown_action
 from gateway.policy.compile.source import Statement
 from gateway.policy.compile.trackers import TRACKER_ANNOTATIONS
 from gateway.policy.context.keys import ARGS, KEYS, PAST, PUBLIC_KEYS, REQUEST_TIME
@@ -54,7 +54,7 @@ def check(rule: Rule, declared: Declared) -> Iterator[Finding]:
 
 
 def _annotations(rule: Rule) -> Iterator[Finding]:
-    known = (*ANNOTATIONS, UNLESS_APPROVED)
+    known = (*ANNOTATIONS, UNLESS_APPROVED, NOTIFY)
     for name in () if rule.tracker else rule.annotations:  # A track rule's are checked in parsing.
         if name in TRACKER_ANNOTATIONS:
             problem = f'@{name} does nothing here; it is for a rule on {vocabulary.ACTION}::"track"'
@@ -65,6 +65,8 @@ def _annotations(rule: Rule) -> Iterator[Finding]:
             problem = f"unknown annotation @{name} does nothing{advice}"
         elif name == UNLESS_APPROVED and rule.effect == "permit":
             problem = f"@{name} does nothing on a permit, which allows; write @requireApproval"
+        elif name == NOTIFY and not rule.denies:
+            problem = f"@{name} is for a forbid that denies; approvals have events of their own"
         else:
             continue
         yield Finding(rule.file, Statement(rule.line, rule.text).line_of(name), problem, "warning")

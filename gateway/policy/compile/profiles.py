@@ -5,6 +5,7 @@ from typing import Literal
 
 from msgspec import Struct
 
+from gateway import clock
 from gateway.errors import InvalidInput
 from gateway.policy.compile.yaml_files import Node
 from gateway.policy.decision import Outcome
@@ -25,6 +26,7 @@ class Profile(Struct, frozen=True):
     record_arguments: bool = False
     tags: tuple[tuple[str, str], ...] = ()  # Each name, with the template of its value.
     approver: Approver = "client"  # Who is asked, unless a rule asks for an operator.
+    approval_wait: float = 0  # For how many seconds a call stays open for an operator's answer.
 
     def admits(self, server: str) -> bool:
         return self.servers is None or server in self.servers
@@ -69,7 +71,15 @@ def _profile(keys: dict[str, Node]) -> Profile:
         record_arguments="record_arguments" in keys and keys["record_arguments"].flag(),
         tags=_tags(keys["tags"]) if "tags" in keys else (),
         approver=keys["approver"].choice("client", "operator") if "approver" in keys else "client",
+        approval_wait=_seconds(keys["approval_wait"]) if "approval_wait" in keys else 0,
     )
+
+
+def _seconds(node: Node) -> float:
+    try:
+        return 0 if node.text() == "0" else clock.parse_duration(node.text()).total_seconds()
+    except InvalidInput as error:
+        raise node.reject(error.message) from None
 
 
 def _tags(node: Node) -> tuple[tuple[str, str], ...]:

@@ -17,8 +17,8 @@ from gateway.policy.vocabulary import CREATE_SANDBOX, PRIMORDIAL, PROMPT, RESOUR
 from gateway.protocol import Json, decode
 
 ANNOTATIONS = ("id", "reason", "requireApproval", "approver")
-# Apart from the others, since a near miss of this one is safe, and so is only a warning.
-UNLESS_APPROVED = "unlessApproved"
+# Apart from the others, since a near miss of these is safe, and so is only a warning.
+UNLESS_APPROVED, NOTIFY = "unlessApproved", "notify"
 MAX_BRACKET_DEPTH = 50
 _ANY_ACTION = frozenset(name for name, one in vocabulary.ACTIONS.items() if not one.must_be_named)
 _TOO_DEEP = "this rule is too long or nests too deeply; split it, or use a set with `contains`"

@@ -37,9 +37,14 @@ class EntityStore:
         }
         # Repository names ignore letter case, so a sandbox is `in` every spelling of its own.
         self._spellings: dict[Uid, set[Uid]] = defaultdict(set)
-        for uid in (*self._declared, *named_in_rules):
+        self._named = {*self._declared, *named_in_rules}
+        for uid in self._named:
             if uid.type == REPOSITORY:
                 self._spellings[Uid(REPOSITORY, uid.id.lower())].add(uid)
+
+    def ids_named(self, kind: str) -> set[str]:
+        """Of the entities of one type that are declared, or that a rule names."""
+        return {uid.id for uid in self._named if uid.type == kind}
 
     def ancestors(self, entity: Entity) -> set[Uid]:
         """The entity itself, and all that it is `in`."""

@@ -80,6 +80,15 @@ class Policy:
         return found
 
     @cached_property
+    def asking_rules(self) -> dict[str, list[Rule]]:
+        """Those that ask for approval, by id. Rules on one line share theirs."""
+        found: dict[str, list[Rule]] = {}
+        for rule in self.rules:
+            if rule.approval is not None:
+                found.setdefault(rule.id, []).append(rule)
+        return found
+
+    @cached_property
     def value_readers(self) -> dict[str, ValueReader]:
         """Of each tracker that has a `@value`."""
         return {
