@@ -43,9 +43,8 @@ class Credentials:
 
     @property
     def secrets(self) -> dict[str, Secret]:
-        return {
-            name: one for name, one in self._vault.stored.current.items() if one.kind != "oauth"
-        }
+        stored = self._vault.stored.current.items()
+        return {name: one for name, one in stored if one.kind in ("named", "literal")}
 
     def presence(self, server: Server) -> dict[str, bool]:
         """Each secret that the server uses, by its short name, and whether it is usable."""

@@ -174,7 +174,11 @@ class ListingRefresher:
             if all(getattr(new, key) == getattr(stored, key) for key in _REFRESHED_FIELDS):
                 return []
             self._servers.put(connection, server.name, new)
-            return [change_record("failed" if failure else "listed", new, username)]
+            changed = {
+                new.unreviewed[key]["name"] for key in new.unreviewed.keys() - stored.unreviewed
+            }
+            more = {"tools": sorted(name[:128] for name in changed)[:100]} if changed else {}
+            return [change_record("failed" if failure else "listed", new, username, **more)]
 
         if probed or failure:
             await self._log.change(store)
