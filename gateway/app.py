@@ -66,6 +66,7 @@ class Application:
         """The first step of a graceful stop: end analyses, and responses that would never end."""
         self._is_stopping = True
         self._mcp.close_streams()
+        self.services.gate.held.stop()
         self.services.analyses.close()
 
     async def _serve_operator(self, scope: Scope, receive: Receive, send: Send) -> None:

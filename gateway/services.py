@@ -17,6 +17,7 @@ from gateway.builtins.servers import ServerTools
 from gateway.builtins.service import BuiltInTools
 from gateway.children.pool import ChildPool
 from gateway.errors import Unavailable
+from gateway.freezes import Freezes
 from gateway.gate.pipeline import Gate
 from gateway.gate.views import Views
 from gateway.gate.wiring import GateParts
@@ -47,6 +48,10 @@ from gateway.trackers.counter import CallCounter
 from gateway.trackers.service import Trackers
 from gateway.trackers.store import TallyStore
 from gateway.upstream.process.supervisor import Processes
+from gateway.webhooks.delivery import Deliveries
+from gateway.webhooks.outbox import Outbox
+from gateway.webhooks.sender import Sender
+from gateway.webhooks.service import Webhooks
 from gateway.workbench.service import Workbench
 
 
@@ -92,8 +97,18 @@ class Services:
         registry = self.servers.registry
         self.revisions.known_tools = registry.known_tools
         sandboxes = Documents(tables.sandboxes, Sandbox, self.snapshot)
+        self.grants, masker = self.servers.grants, self.servers.vault.masker
         self.sandboxes = Sandboxes(
-            sandboxes, self.servers.stored, self.revisions, self.log, settings
+            sandboxes, self.servers.stored, self.revisions, self.log, settings, self.grants.teams_of
+        )
+        self.freezes = Freezes(
+            self.snapshot,
+            self.log,
+            self.revisions,
+            self.servers.stored,
+            self.sandboxes,
+            self.grants,
+            masker,
         )
         registry.on_remove.append(self.sandboxes.detach_everywhere)
         self.jobs = Jobs(self.sandboxes, sandboxes, self.revisions, self.log, self.keys, settings)
@@ -105,7 +120,7 @@ class Services:
             self.jobs,
             self.sign_ins if settings.oidc_profiles else None,
         )
-        tallies, masker = TallyStore(self.keys), self.servers.vault.masker
+        tallies = TallyStore(self.keys)
         counter = CallCounter(self.database, self.log, tallies, settings)
         self.trackers = Trackers(
             self.database, self.log, tallies, self.revisions, self.sandboxes, masker
@@ -122,6 +137,7 @@ class Services:
             revisions=self.revisions,
             servers=self.servers,
             sandboxes=self.sandboxes,
+            freezes=self.freezes,
             processes=self._processes,
             telemetry=self.telemetry,
             built_ins_of=BuiltInTools.offered,
@@ -131,6 +147,10 @@ class Services:
             self.revisions, registry, self.sandboxes, self.gate.views, self.database, counter
         )
         self.sandboxes.on_remove.append(self._forget_sandbox)
+        outbox = Outbox(self.database, self.chain, self.keys, settings)
+        sender = Sender(self.servers.vault, self.own_url, settings)
+        self.webhooks = Webhooks(self.snapshot, self.log, self.servers.vault, outbox, sender)
+        self._deliveries = Deliveries(self.webhooks, outbox, sender, self.snapshot, self.log)
 
     def own_url(self) -> str:
         """Where a browser reaches this gateway. Never taken from a request, which could lie."""
@@ -159,6 +179,8 @@ class Services:
             background.start(self.gate.close_idle_connections())
             background.start(self.trackers.keep_swept())
             background.start(self.jobs.keep_swept())
+            background.start(self.grants.keep_swept())
+            background.start(self._deliveries.keep_delivering())
             if feed:
                 background.start(feed.follow(self.home.serving_url))
             yield

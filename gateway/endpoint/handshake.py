@@ -126,9 +126,9 @@ class HandshakeEndpoint:
             exchange.sandbox, "handshake", session.capabilities, stream, session.log_level
         )
         context.read_meta(message.params, exchange.headers)
-        # In these versions a client that hangs up has not cancelled, but it will answer nothing.
-        exchange.reply.on_disconnect = stream.withdraw_questions
+        exchange.reply.on_disconnect = partial(_on_hang_up, exchange, stream)
         with Interruptible() as cancellable:
+            context.hold = partial(exchange.hold, cancellable)
             session.requests[message.id] = cancellable
             try:
                 work = partial(self._answer, context, session, message)
@@ -199,3 +199,13 @@ class HandshakeEndpoint:
         return RequestContext(
             exchange.sandbox, "handshake", session.capabilities, stream, session.log_level
         )
+
+
+def _on_hang_up(exchange: Exchange, stream: SessionStream) -> None:
+    """In these versions a client that hangs up has not cancelled, but it will answer nothing.
+
+    A held call is cancelled all the same, or it would run when nobody expects it any more.
+    """
+    stream.withdraw_questions()
+    for call in exchange.held:
+        call.interrupt()

@@ -35,6 +35,15 @@ class Exchange:
     size: int = 0  # Of its body, once that is large enough to count.
     token_expires: float = math.inf  # For a JWT or an access token, in Unix time.
     sign_in: str | None = None  # That its access token belongs to.
+    held: tuple[Interruptible, ...] = ()  # Its calls that have waited for an operator.
+
+    def hold(self, call: Interruptible) -> bool:
+        """From now on, hanging up cancels the call. False if the client has hung up already."""
+        if call not in self.held:
+            self.held += (call,)
+        if self.reply.is_open and self.reply.expects_stream:
+            self.reply.begin_stream()
+        return self.reply.is_open
 
 
 class SandboxLimiter:
@@ -66,7 +75,10 @@ class SandboxLimiter:
         if self._allowance < 1:
             raise settings.exceeded("max_requests_per_second", "too many requests a second")
         self._allowance -= 1
-        if len(self.exchanges) - self._streams > settings.max_calls_in_flight + _SPARE_REQUESTS:
+        excess = (
+            len(self.exchanges) - self._streams - settings.max_calls_in_flight - _SPARE_REQUESTS
+        )
+        if excess > 0 and excess > sum(bool(one.held) for one in self.exchanges):
             raise settings.exceeded("max_calls_in_flight", "too many calls are in flight")
 
     async def admit(self) -> None:

@@ -63,6 +63,7 @@ class StatelessEndpoint:
         context = _context_of(exchange, message)
         with Interruptible() as request:
             exchange.reply.on_disconnect = request.interrupt  # Hanging up is how a client cancels.
+            context.hold = partial(exchange.hold, request)
             work = partial(self._answer, exchange, context, message)
             outcome = await self._runner.outcome_of(work, exchange, context, message)
             if isinstance(outcome, RpcError):

@@ -1,9 +1,10 @@
 """Asks the policy, and builds the audit record and the denial that go with its answer."""
 
 import asyncio
+import hashlib
 import heapq
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from typing import Any, TypeVar
@@ -13,6 +14,7 @@ from gateway import protocol
 from gateway.audit import records
 from gateway.audit.records import Record
 from gateway.fairness import Account, current_account, in_thread
+from gateway.freezes import Freeze
 from gateway.gate.context import RequestContext
 from gateway.gate.methods import CALL_TOOL, METHODS, Method
 from gateway.gate.resolve import Attributes, ResolvedRequest, span_attributes
@@ -55,7 +57,7 @@ class Verdict:
     action: str
     decision: Decision
     tracked: TrackedDecision | None = None
-    is_final: bool = False  # A denial that audit mode enforces too, since a tracker failed.
+    is_final: bool = False  # A denial that audit mode enforces too: a freeze, or a failed tracker.
 
 
 @dataclass(slots=True)
@@ -67,10 +69,16 @@ class Authorization:
     subject: str  # What was asked for, as a denial names it.
     proceeds: bool  # It is allowed or approved, or the profile is in audit mode.
     tracked: TrackedDecision | None = None  # Set if it reads trackers, or they may count it.
+    rule_digests: tuple[str, ...] = ()  # Of the rules that ask for approval.
+    approval_wait: float = 0  # For how many seconds its profile holds it for an operator.
 
     @property
     def id(self) -> str:
         return str(self.entry["audit_event_id"])
+
+    @property
+    def approval_id(self) -> str:
+        return str(self.entry["approval"]["approval_request_id"])
 
     def with_approval(
         self, approval: Json, decision: str = "", reason: str = ""
@@ -121,6 +129,8 @@ class Denied(RpcError):
                 f"Ask an operator to run `cedargate approval approve {approval_id}`, then make "
                 "the same call again"
             )
+        elif decision.code is DenialCode.FROZEN:
+            text = f"stopped {subject}{reason}, since {why}"
         else:
             text = f"policy denied {subject}: {reason or why}"
         data = {"id": authorization.id, "outcome": decision.outcome.value, "rule": decision.rule}
@@ -178,7 +188,23 @@ class Authorizer:
     async def decide_server(self, view: View, action: str, server: Server) -> Verdict:
         """Whether a server may have what it asks of the client: `sample` or `listRoots`."""
         request = Request(view.sandbox.entity, action, server.entity)
-        return await self._decide(view, [request], None, NOT_COUNTED)
+        return await self._decide(view, [request], server, None, NOT_COUNTED)
+
+    async def preview(self, view: View, request: ResolvedRequest) -> Decision:
+        """How a call would be decided now. It is not about to be made."""
+        asked = _requests(view, request)
+        return (await self._decide(view, asked, request.server, None, NOT_COUNTED)).decision
+
+    def stopped(
+        self, context: RequestContext, method: Method, params: Json, freeze: Freeze
+    ) -> Authorization:
+        """The denial of a call that a freeze has ended on its way."""
+        decision = freeze.denial("")
+        entry = self.refusal_record(
+            context.record_fields(), method.name, params, decision.reason, None
+        )
+        entry |= {"policy_rule": decision.rule, "policy_denial_code": records.FROZEN}
+        return Authorization(decision, entry, entry.get("resource_id", method.name), False)
 
     def authorize_server(
         self, view: View, action: str, server: Server, fields: Json, verdict: Verdict | None = None
@@ -222,13 +248,8 @@ class Authorizer:
     async def _authorize(
         self, view: View, context: RequestContext, request: ResolvedRequest, counted: Counted
     ) -> Authorization:
-        real_path = resolver_for(request.server) if view.policy.declarations else None
-        given = (request.entity, request.arguments, request.input_schema)
-        asked = [
-            Request(view.sandbox.entity, action, *given, real_path=real_path)
-            for action in request.actions
-        ]
-        verdict = await self._decide(view, asked, request.method, counted)
+        asked = _requests(view, request)
+        verdict = await self._decide(view, asked, request.server, request.method, counted)
         decision = verdict.decision
         if decision.outcome is Outcome.APPROVAL and self._could_redirect_credentials(request):
             reason = f"{decision.reason}; the server has credentials, so an operator must approve"
@@ -259,10 +280,17 @@ class Authorizer:
         return server is not None and server.definition.has_credentials
 
     async def _decide(
-        self, view: View, asked: list[Request], method: Method | None, counted: Counted
+        self,
+        view: View,
+        asked: list[Request],
+        server: Server | None,
+        method: Method | None,
+        counted: Counted,
     ) -> Verdict:
-        """The strictest decision on these requests. `method` is None for a server's own."""
+        """The strictest decision on these requests. Without a `method`, no call will follow."""
         policy, who = view.policy, view.sandbox.who
+        if freeze := view.freeze_on(server.name if server else None):
+            return Verdict(asked[0].action, freeze.denial(policy.revision), is_final=True)
         if policy.trackers and self._counter:
             call = TrackedCall(policy, asked, is_countable=bool(method and method.is_countable))
             if call.is_tracked:
@@ -300,17 +328,40 @@ class Authorizer:
         return fields
 
 
+def rule_digests(view: View, rule_ids: Iterable[str]) -> tuple[str, ...]:
+    """Each rule that asks, by its text and approver. Its id would not last from one revision on."""
+    by_profile = view.profile.approver == "operator"
+    rules = (rule for one in rule_ids for rule in view.policy.asking_rules.get(one, ()))
+    texts = (protocol.encode([rule.text, rule.operator_only or by_profile]) for rule in rules)
+    return tuple(hashlib.sha256(text).hexdigest()[:32] for text in texts)
+
+
+def _requests(view: View, request: ResolvedRequest) -> list[Request]:
+    real_path = resolver_for(request.server) if view.policy.declarations else None
+    given = (request.entity, request.arguments, request.input_schema)
+    return [
+        Request(view.sandbox.entity, action, *given, real_path=real_path)
+        for action in request.actions
+    ]
+
+
 def _authorization(
     view: View, action_type: str, verdict: Verdict, subject: str, details: Json, fields: Json
 ) -> Authorization:
     decision, tracked = verdict.decision, verdict.tracked
     details["principal"] = view.sandbox.described
+    if view.grants:
+        details["grants"] = [grant.id for grant in view.grants]
     if tracked and tracked.call.reads:
         details["past"] = tracked.call.shown(tracked.past)
     fields["enforcement_mode"] = "enforce" if verdict.is_final else view.profile.enforcement
     entry = records.evaluation(action_type, decision, details, fields)
     proceeds = view.lets_through(decision.outcome) and not verdict.is_final
-    return Authorization(decision, entry, subject, proceeds, tracked)
+    authorization = Authorization(decision, entry, subject, proceeds, tracked)
+    if decision.outcome is Outcome.APPROVAL:
+        authorization.rule_digests = rule_digests(view, decision.rules)
+        authorization.approval_wait = view.profile.approval_wait
+    return authorization
 
 
 def _tracker_denial(policy: Policy, failure: TrackerFailed) -> Decision:

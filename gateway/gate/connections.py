@@ -11,7 +11,8 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
-from gateway.errors import GatewayError
+from gateway.errors import Forbidden, GatewayError
+from gateway.freezes import Freezes
 from gateway.gate.notifications.subscribers import Notifier
 from gateway.gate.targets import SandboxTargets, token_owner_for
 from gateway.protocol import Era, Json, RpcError
@@ -43,6 +44,7 @@ class SandboxConnections:
         oauth: OAuth,
         registry: Registry,
         sandboxes: Sandboxes,
+        freezes: Freezes,
         settings: Settings,
     ) -> None:
         self._pool = Pool(processes, settings)
@@ -50,6 +52,7 @@ class SandboxConnections:
         self._oauth = oauth
         self._registry = registry
         self._sandboxes = sandboxes
+        self._freezes = freezes
         self._relistings = Tasks()
         self._last_servers: Mapping[str, Server] = {}
 
@@ -109,6 +112,9 @@ class SandboxConnections:
         return self._pool.live(self.key(sandbox, server, client_era))
 
     async def connect(self, sandbox: Sandbox, server: Server, client_era: Era) -> Connection:
+        if freeze := self._freezes.on(sandbox, server.name):
+            raise Forbidden(freeze.message)
+
         async def target() -> Target:
             resolved = await self._targets.resolve(sandbox, server)
             skipped = server.listing_for(client_era).lists_to_skip
@@ -222,7 +228,9 @@ class SandboxConnections:
 
     def _is_revoked(self, key: Key) -> bool:
         server = self._registry.servers.get(key.server)
+        sandbox = self._sandboxes.by_id(key.owner)
+        if self._freezes.on(sandbox, key.server):  # A server may ignore a cancellation.
+            return True
         if key.owner == SHARED:
             return server is None or not server.enabled
-        sandbox = self._sandboxes.by_id(key.owner)
         return sandbox is None or server not in self._sandboxes.usable_servers(sandbox)

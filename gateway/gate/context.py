@@ -43,6 +43,8 @@ class RequestContext:
     in_script: bool = False
     # Given a tool's schema and arguments, raises if the request's headers say something else.
     check_headers: Callable[[Any, Json], None] | None = None
+    # Tells the endpoint that the call waits for an operator. False if the client has hung up.
+    hold: Callable[[], bool] | None = None
 
     def read_meta(self, params: Json, headers: Mapping[str, str]) -> None:
         """Read the progress token and the trace context from a request."""
@@ -72,6 +74,7 @@ class RequestContext:
             parent_event_id=event_id,
             depth=self.depth + 1,
             in_script=self.in_script,
+            hold=self.hold,
         )
 
     async def ask(self, method: str, params: Json, timeout: float) -> Json:

@@ -1,8 +1,8 @@
 """The one path from a sandbox to a server. `Gate._run` is the whole of it, in order:
 
     1. resolve    Which server, item and arguments does the request mean?
-    2. authorize  What does Cedar say?
-    3. approve    If a rule asks for it, does a person agree?
+    2. authorize  Is it frozen? If not, what does Cedar say?
+    3. approve    If a rule asks for it, does a person agree? The call may be held until then.
     4. connect    Is the server running, and does it still list what was judged?
     5. commit     The decision's record is written to disk, and trackers count the call.
     6. forward    The request is sent, and its outcome is recorded.
@@ -10,8 +10,9 @@
 
 None of a call is sent before step 5 has succeeded. Comments that begin with "Refused" mark every
 place where it can end unsent. Before a request comes here, the endpoint has checked its host,
-token, session, headers, size and rate, and it cancels a call whose token is revoked. Requests from
-a server to the client are decided in notifications/server_requests.py.
+token, session, headers, size and rate, and it cancels a call whose token is revoked. A freeze can
+end it at any step: see `end_frozen`. Requests from a server to the client are decided in
+notifications/server_requests.py.
 
 The era "stateless" is MCP 2026-07-28. "handshake" is the earlier versions, which have sessions.
 """
@@ -31,6 +32,7 @@ from gateway.audit import records
 from gateway.audit.log import AuditLog, Write
 from gateway.audit.records import Record
 from gateway.errors import GatewayError, LimitExceeded, Unavailable
+from gateway.freezes import Freeze, Freezes
 from gateway.gate.approvals.flow import (
     QUESTION_KEY,
     ApprovalFlow,
@@ -40,9 +42,10 @@ from gateway.gate.approvals.flow import (
     InputRequired,
     Refuse,
 )
+from gateway.gate.approvals.held import HeldCalls
 from gateway.gate.authorize import Authorization, Authorizer, Denied
 from gateway.gate.compat import translation
-from gateway.gate.compat.request_state import ApprovalReceipt, RequestState, RequestStateSealer
+from gateway.gate.compat.request_state import RequestState, RequestStateSealer
 from gateway.gate.compat.suspended import SuspendedCall, SuspendedCalls
 from gateway.gate.context import RequestContext
 from gateway.gate.forward import AuthorizedCall, Forwarder, Reply, ServerConnection
@@ -56,6 +59,7 @@ from gateway.policy.trackers.call import TrackedDecision
 from gateway.protocol import Json, RpcError, asks_for_input
 from gateway.registry.server import Server
 from gateway.settings import Settings
+from gateway.tasks import Interruptible
 from gateway.text import quotable
 from gateway.trackers.counter import CallCounter, Count, Counted, FiguresChanged, TrackerFailed
 from gateway.upstream.failures import ServerFailure, SessionLost
@@ -75,7 +79,7 @@ class BuiltIns(Protocol):
         """`continued` holds the `requestState` and `inputResponses` of a later round."""
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class _Call:
     """A call in progress. Only this file sees it: the steps are handed values.
 
@@ -92,6 +96,12 @@ class _Call:
     suspended: SuspendedCall[ServerConnection] | None = None  # It waits at an older server.
     opened: ServerConnection | None = None  # The connection that was opened for this round.
     counted: Counted = field(default_factory=dict)  # The trackers that have counted it.
+    running: Interruptible = field(default_factory=Interruptible)
+    freeze: Freeze | None = None  # What interrupted it.
+    server: str | None = None  # The name of its server, once that is known.
+    waiting: Authorization | None = None  # Its record names the approval that it waits for.
+    held_until: float | None = None
+    may_have_run: bool = False
     connects: int = 0
     recounts: int = 0
     rounds: int = 1
@@ -109,6 +119,8 @@ class Gate:
         routes: ResourceRoutes,
         authorizer: Authorizer,
         approvals: ApprovalFlow,
+        held: HeldCalls,
+        freezes: Freezes,
         log: AuditLog,
         counter: CallCounter,
         forwarder: Forwarder,
@@ -122,6 +134,8 @@ class Gate:
         self._routes = routes
         self._authorizer = authorizer
         self._approvals = approvals
+        self._held = held
+        self._freezes = freezes
         self._log = log
         self._counter = counter
         self._forwarder = forwarder
@@ -129,7 +143,7 @@ class Gate:
         self._suspended = suspended
         self._subscriptions = subscriptions
         self._settings = settings
-        self._in_flight: dict[str, int] = {}
+        self._in_flight: dict[str, set[_Call]] = {}  # By sandbox id.
         self._built_ins = make_built_ins(self)
 
     async def method(self, context: RequestContext, name: str) -> Method:
@@ -154,7 +168,7 @@ class Gate:
         self._count_in(call)
         try:
             await self._resume(call)
-            result = await self._run(call)
+            result = await self._run_unless_frozen(call)
             if not asks_for_input(result):
                 return result
             state = structs.replace(call.state, grant=call.approval.receipt, counted=call.counted)
@@ -173,6 +187,20 @@ class Gate:
             return result
         return result | {"requestState": self._states.seal(context, method.name, params, state)}
 
+    def end_frozen(self) -> None:
+        """Interrupt the calls that a freeze now binds, whichever step they are at."""
+        for calls in self._in_flight.values() if self._freezes.all else ():
+            for call in calls:
+                if freeze := self._freezes.on(call.context.sandbox, call.server):
+                    call.freeze = freeze
+                    call.running.interrupt()
+
+    async def _run_unless_frozen(self, call: _Call) -> Json:
+        with call.running:
+            return await self._run(call)
+        assert call.freeze
+        raise await self._record_stop(call, call.freeze)  # Refused: it was frozen on its way.
+
     async def _run(self, call: _Call) -> Json:
         """Each `continue` decides the call again, since what it was decided on may have changed.
 
@@ -188,6 +216,7 @@ class Gate:
 
             # 1. Resolve. A built-in tool has no server.
             request = await self._resolve(call, view)
+            call.server = request.server.name if request.server else None
 
             # 2. Authorize.
             context = call.context
@@ -203,7 +232,7 @@ class Gate:
                 call.context, request, authorization, call.approval.receipt
             )
             if not authorization.proceeds:
-                call.approval = ApprovalState(await self._approve(call, request, authorization))
+                call.approval = await self._approve(call, view, request, authorization)
                 continue  # A person may have taken minutes.
 
             # 4. Connect. This comes after the decision, so that a denied call starts no process.
@@ -219,6 +248,9 @@ class Gate:
 
                     # 6. Forward.
                     with OutcomeRecorder(self._log, authorization.entry) as outcome:
+                        # Another replica may have committed a freeze just ahead of the record.
+                        await self._log.catch_up()
+                        call.may_have_run = True
                         reply = await self._forward(authorized, call.subscriber)
                         outcome.returned(reply.result)
             except FiguresChanged:
@@ -248,18 +280,20 @@ class Gate:
 
     def _count_in(self, call: _Call) -> None:
         sandbox_id = call.context.sandbox.id
-        in_flight = self._in_flight.get(sandbox_id, 0)
+        in_flight = len(self._in_flight.get(sandbox_id, ())) - self._held.count(sandbox_id)
         # A suspended call counts too, but must not keep out the request that resumes it.
         resumes = call.context.era == "stateless" and call.params.get("requestState") is not None
         suspended = 0 if resumes else self._suspended.count(sandbox_id)
         if in_flight + suspended >= self._settings.max_calls_in_flight:
             # Refused: too many calls. The endpoint records these as a count.
             raise self._settings.exceeded("max_calls_in_flight", "too many calls are in flight")
-        self._in_flight[sandbox_id] = in_flight + 1
+        self._in_flight.setdefault(sandbox_id, set()).add(call)
 
     def _count_out(self, call: _Call) -> None:
-        if others := self._in_flight.pop(call.context.sandbox.id) - 1:
-            self._in_flight[call.context.sandbox.id] = others
+        calls = self._in_flight[call.context.sandbox.id]
+        calls.remove(call)
+        if not calls:
+            del self._in_flight[call.context.sandbox.id]
 
     async def _resume(self, call: _Call) -> None:
         """A 2026-07-28 client answers a question by sending its call again, with a sealed state."""
@@ -272,6 +306,10 @@ class Gate:
             state = await self._states.open(call.context, call.method.name, call.params)
             call.suspended = self._suspended.take(state.parked) if state.parked else None
         except RpcError as error:
+            if freeze := self._freezes.on(call.context.sandbox):
+                # Refused: the freeze ended it between two rounds.
+                call.may_have_run = True
+                raise await self._record_stop(call, freeze) from None
             # Refused: the state is forged, expired or another call's, or is single-use and spent.
             await self._reject(call, error)
         call.state, call.responses, call.counted = state, dict(given or {}), state.counted
@@ -298,7 +336,7 @@ class Gate:
         """
         needs_approval = authorization.decision.outcome is Outcome.APPROVAL
         if not (authorization.proceeds or (needs_approval and call.method.can_be_approved)):
-            # Refused: a rule forbids it, none permits it, or the policy could not be evaluated.
+            # Refused: it is frozen, a rule forbids it, none permits it, or a rule has an error.
             await self._deny(authorization, Denied(authorization))
         if call.context.check_headers and call.method is CALL_TOOL:
             try:
@@ -308,9 +346,9 @@ class Gate:
                 await self._reject(call, error, view)
 
     async def _approve(
-        self, call: _Call, request: ResolvedRequest, authorization: Authorization
-    ) -> ApprovalReceipt:
-        """Returns only once a person has approved exactly this call."""
+        self, call: _Call, view: View, request: ResolvedRequest, authorization: Authorization
+    ) -> ApprovalState:
+        """Returns with a receipt for exactly this call, or with none if it was held for a while."""
         step = await self._approvals.next_step(call.context, request, authorization, call.approval)
         if isinstance(step, AskClient):
             await self._commit(step.authorization.entry)
@@ -319,20 +357,34 @@ class Gate:
                 raise InputRequired(step.asked, step.question)
             step = await self._approvals.ask_client(call.context, request, step)
         if isinstance(step, AskOperator):
-            waiting = step.authorization
+            return await self._wait_for_operator(call, view, step)
+        if isinstance(step, Refuse):
+            # Refused: the answer is no; the arguments are too large to show; or a server already
+            # has the call, which needed no approval then.
+            await self._deny(step.authorization, step.error)
+        return ApprovalState(step)
+
+    async def _wait_for_operator(self, call: _Call, view: View, step: AskOperator) -> ApprovalState:
+        """Returns if the call was held, and there is an answer or its view has changed."""
+        waiting, cause = step.authorization, step.cause
+        if call.waiting and not step.enqueue and waiting.approval_id == call.waiting.approval_id:
+            waiting = call.waiting  # It goes on waiting for the same, which is on record.
+        else:
             try:
-                queued = await self._commit(waiting.entry, step.enqueue)
+                waiting.entry = await self._commit(waiting.entry, step.enqueue)
             except LimitExceeded as limit:
                 # Refused: the sandbox has too many approvals pending.
                 reason = f"it needs approval, but {limit.message}"
                 await self._deny(waiting, Denied(waiting, reason))
-            # Refused for now: the agent makes the same call again once an operator has approved.
-            raise Denied(waiting, step.cause, approval_id=queued["approval"]["approval_request_id"])
-        if isinstance(step, Refuse):
-            # Refused: the answer is no, or an operator has yet to give one; the arguments are too
-            # large to show; or a server already has the call, which needed no approval then.
-            await self._deny(step.authorization, step.error)
-        return step
+        call.waiting = waiting
+        call.held_until = call.held_until or time.monotonic() + waiting.approval_wait
+        try:
+            if await self._held.wait(call.context, view, waiting.approval_id, call.held_until):
+                return ApprovalState(is_held=True)
+        except LimitExceeded as limit:
+            cause = limit.message
+        # Refused for now: the agent makes the same call again once an operator has approved.
+        raise Denied(waiting, cause, approval_id=waiting.approval_id)
 
     def _connection(self, call: _Call, server: Server) -> ServerConnection | None:
         if call.suspended:
@@ -437,6 +489,11 @@ class Gate:
     async def _deny(self, authorization: Authorization, error: RpcError) -> NoReturn:
         await self._commit(authorization.entry)
         raise error
+
+    async def _record_stop(self, call: _Call, freeze: Freeze) -> Denied:
+        stopped = self._authorizer.stopped(call.context, call.method, call.params, freeze)
+        await self._commit(stopped.entry)
+        return Denied(stopped, ", which may have taken effect" if call.may_have_run else "")
 
     async def _reject(self, call: _Call, error: RpcError, view: View | None = None) -> NoReturn:
         who = call.context.record_fields()

@@ -3,14 +3,16 @@
 import asyncio
 import hashlib
 import operator
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import msgspec
 
 from gateway.errors import Unauthenticated
 from gateway.fairness import in_slices
+from gateway.freezes import Freeze, Freezes
 from gateway.gate.compat import translation
+from gateway.grants import Grants, TeamGrant
 from gateway.policy.compile.profiles import Profile
 from gateway.policy.decide import Request, decide, hidden_because, sure_denial
 from gateway.policy.decision import Outcome
@@ -72,8 +74,12 @@ class View:
         catalogs: dict[str, Catalog],
         given: names.Given,
         built_ins: Iterable[Item],
+        grants: Sequence[TeamGrant] = (),
+        freezes: Freezes | None = None,
     ) -> None:
-        self.sandbox = sandbox
+        self.sandbox = sandbox.in_teams([grant.team for grant in grants])
+        self.grants = grants
+        self._freezes = freezes
         self.era = era
         self.policy = policy
         self.profile = policy.profiles.get(sandbox.profile) or Profile()
@@ -93,12 +99,23 @@ class View:
     def lets_through(self, outcome: Outcome) -> bool:
         return self.profile.lets_through(outcome)
 
+    @property
+    def freezes(self) -> list[Freeze]:
+        """Those on the sandbox or on its servers, for operators."""
+        return self._freezes.binding([self.sandbox]) if self._freezes else []
+
+    def freeze_on(self, server: str | None) -> Freeze | None:
+        """Lists take no notice of it, so that an agent calls, and reads the reason."""
+        return self._freezes.on(self.sandbox, server) if self._freezes else None
+
     def permits(self, action: str, resource: Entity) -> bool:
         """A decision with no record, for whether a notification is passed on.
 
         Like a list, it does not depend on trackers. The request that follows it does.
         """
         principal, policy = self.sandbox.entity, self.policy
+        if self.freeze_on((resource.server or resource).uid.id):
+            return False
         if policy.trackers and policy.select(principal, action, resource).figures_read:
             residuals = policy.residual_rules(principal, action, resource)
             reason = sure_denial(residuals, needs_permit=ACTIONS[action].needs_permit)
@@ -209,7 +226,12 @@ class Views:
         names: Names,
         listing_of: Callable[[Sandbox, Server, Era], Listing],
         built_ins_of: BuiltInsOf,
+        grants: Grants,
+        freezes: Freezes,
     ) -> None:
+        self._grants = grants
+        self._grants_seen = grants.all
+        self._freezes = freezes
         self._snapshot = snapshot
         self._revisions = revisions
         self._registry = registry
@@ -237,6 +259,9 @@ class Views:
         if self._snapshot.is_behind:
             await self._snapshot.caught_up()
         self._snapshot.require_current()
+        if (grants := self._grants.all) is not self._grants_seen:  # One may have just run out.
+            self._grants_seen = grants
+            self.outdate()
         cached = self._cached.get((sandbox_id, era))
         if cached and cached.view and cached.checked_at == self._changes:
             return cached.view
@@ -267,7 +292,7 @@ class Views:
             raise Unauthenticated("this sandbox was removed")
         servers = self._sandboxes.usable_servers(sandbox)
         listings = self._listings(sandbox, servers, era)
-        sources = [sandbox, policy, *servers, *listings]
+        sources = [sandbox, policy, *servers, *listings, *self._grants.of(sandbox.user)]
         if not cached.is_made_from(sources):
             catalogs = await self._catalogs_of(servers, listings, era)
             wanted = {kind: owners_of(catalogs, kind) for kind in NAMED_KINDS}
@@ -306,4 +331,7 @@ class Views:
         by_name = {server.name: server for server in servers}
         profile = policy.profiles.get(sandbox.profile) or Profile("static")
         built_ins = self._built_ins_of(sandbox, profile, by_name)
-        return View(sandbox, era, policy, by_name, catalogs, given, built_ins)
+        grants = self._grants.of(sandbox.user)
+        return View(
+            sandbox, era, policy, by_name, catalogs, given, built_ins, grants, self._freezes
+        )

@@ -1,11 +1,15 @@
 """Builds the gate from its parts, and invalidates its caches when the configuration changes."""
 
+import asyncio
 import operator
 from collections.abc import Callable, Mapping, Sequence
 
 from gateway.audit.log import AuditLog
+from gateway.freezes import Freezes
 from gateway.gate.approvals.flow import ApprovalFlow
+from gateway.gate.approvals.held import HeldCalls
 from gateway.gate.approvals.queue import ApprovalQueue
+from gateway.gate.approvals.validity import Validity
 from gateway.gate.authorize import Authorizer
 from gateway.gate.compat.request_state import LIFETIME_SECONDS, RequestStateSealer
 from gateway.gate.compat.suspended import SuspendedCalls
@@ -49,6 +53,7 @@ class GateParts:
         revisions: Revisions,
         servers: RegistryParts,
         sandboxes: Sandboxes,
+        freezes: Freezes,
         processes: Processes,
         telemetry: Telemetry,
         built_ins_of: BuiltInsOf,
@@ -58,6 +63,7 @@ class GateParts:
         self._revisions = revisions
         self._servers = servers
         self._sandboxes = sandboxes
+        self._freezes = freezes
         self._last_shared: Sequence[object] = ()
         self._last_sandboxes: Mapping[str, Sandbox] = {}
         registry = servers.registry
@@ -68,26 +74,40 @@ class GateParts:
             servers.targets, servers.registrations, sandboxes, servers.vault.masker
         )
         self._connections = connections = SandboxConnections(
-            processes, targets, servers.oauth, registry, sandboxes, settings
+            processes, targets, servers.oauth, registry, sandboxes, freezes, settings
         )
         names, listing_of = Names(database), connections.listing_of
         self.views = views = Views(
-            snapshot, revisions, registry, sandboxes, names, listing_of, built_ins_of
+            snapshot,
+            revisions,
+            registry,
+            sandboxes,
+            names,
+            listing_of,
+            built_ins_of,
+            servers.grants,
+            freezes,
         )
         self.notifier = Notifier(views)
         self.subscriptions = Subscriptions(
             self.notifier, views, connections.connect, connections.unsubscribe_unwanted
         )
-        self.approvals = ApprovalQueue(database, log, keys, settings)
         self._routes = ResourceRoutes()
         self._suspended = SuspendedCalls[ServerConnection](state_lifetime)
         authorizer = Authorizer(keys, servers.vault, telemetry, counter, lambda: registry.servers)
+        validity = Validity(views, authorizer, keys)
+        self.approvals = ApprovalQueue(
+            database, log, keys, settings, validity.void_because, servers.vault.masker
+        )
+        self.held = HeldCalls(self.approvals, views, settings)
         requests = ServerRequests(views, authorizer, log, settings.approval_timeout)
         self.gate = Gate(
             views=views,
             routes=self._routes,
             authorizer=authorizer,
-            approvals=ApprovalFlow(self.approvals, authorizer, keys, settings),
+            approvals=ApprovalFlow(self.approvals, authorizer, validity, settings),
+            held=self.held,
+            freezes=freezes,
             log=log,
             counter=counter,
             forwarder=Forwarder(connections, requests, self._routes, self._suspended, telemetry),
@@ -116,12 +136,15 @@ class GateParts:
         await self._connections.close_idle()
 
     async def close(self) -> None:
+        await self.held.close()
         await self._connections.close()
         self._suspended.abandon_all(lambda _: True)
         await self.subscriptions.close()
         await self.notifier.close()
 
     def _on_change(self) -> None:
+        # Not at once, since the change may have been loaded by one of those very calls.
+        asyncio.get_running_loop().call_soon(self.gate.end_frozen)
         self.views.outdate()
         self.views.forget_removed()
         self._routes.forget(self._is_removed)
@@ -133,7 +156,12 @@ class GateParts:
         """Check every sandbox's lists if what they share changed, else only the changed ones."""
         revisions, servers, sandboxes = self._revisions, self._servers, self._sandboxes.all
         policy = revisions.has_policy and revisions.policy
-        shared = [policy, servers.registry.servers, servers.vault.stored.current]
+        shared = [
+            policy,
+            servers.registry.servers,
+            servers.vault.stored.current,
+            servers.grants.all,
+        ]
         if not self._last_shared or any(map(operator.is_not, shared, self._last_shared)):
             self.notifier.check_soon(None)
         else:
@@ -144,7 +172,8 @@ class GateParts:
 
     def _is_revoked(self, earlier: Sandbox) -> bool:
         sandbox = self._sandboxes.by_id(earlier.id)
-        return sandbox is None or not sandbox.accepts(earlier.token_hash)
+        is_valid = sandbox is not None and sandbox.accepts(earlier.token_hash)
+        return not is_valid or self._freezes.on(sandbox) is not None
 
     def _is_removed(self, sandbox_id: str) -> bool:
         return self._sandboxes.by_id(sandbox_id) is None

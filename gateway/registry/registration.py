@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from gateway.audit import records
 from gateway.audit.log import AuditLog
 from gateway.errors import Forbidden
+from gateway.grants import Grants
 from gateway.policy import vocabulary
 from gateway.policy.decide import Request, decide
 from gateway.policy.decision import Outcome
@@ -17,7 +18,8 @@ from gateway.secrets.masking import Masker
 class Registrations:
     """Asks the policy whether a server may be registered, and records the decision."""
 
-    def __init__(self, revisions: Revisions, log: AuditLog) -> None:
+    def __init__(self, revisions: Revisions, log: AuditLog, grants: Grants | None = None) -> None:
+        self._grants = grants
         self._revisions = revisions
         self._log = log
 
@@ -33,6 +35,9 @@ class Registrations:
         `masked` is recorded in place of `server`, where an agent supplied some of its arguments.
         """
         name = server.uid.id
+        if granted := self._grants and self._grants.teams_of(user.uid.id):
+            teams = dict.fromkeys([*(team.id for team in user.parents), *granted])
+            user = vocabulary.user(user.uid.id, teams)
         decision = decide(self._revisions.policy, Request(user, "register", server))
         details = {
             "server": name,

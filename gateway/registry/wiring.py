@@ -2,6 +2,7 @@
 
 from gateway.audit.log import AuditLog
 from gateway.audit.refusals import RefusalAggregator
+from gateway.grants import Grants, TeamGrant
 from gateway.home import Home
 from gateway.keys import Keys
 from gateway.registry.confinement.service import Confinements
@@ -58,7 +59,9 @@ class RegistryParts:
             servers, self.statuses, self.targets, processes, log, settings
         )
         self.credentials = Credentials(self.vault, servers, self.refresher, log)
-        self.registrations = Registrations(revisions, log)
+        grants = Documents(tables.grants, TeamGrant, snapshot)
+        self.grants = Grants(grants, log, self.vault.masker)
+        self.registrations = Registrations(revisions, log, self.grants)
         self.status_recorder = ServerStatusRecorder(servers, log, settings)
         self.registry = Registry(
             servers,

@@ -63,6 +63,8 @@ def render(connection: Connection, filters: Filters, verdict: Verdict) -> str:
         denials=_newest(connection, denied),
         approvals=_newest(connection, [*chosen, _column.decision.contains("_APPROVAL_")]),
         policy_changes=_newest(connection, [*period, _column.action_type == "policy_sync"]),
+        freezes=_newest(connection, [*period, _column.action_type == "freeze_change"]),
+        grants=_newest(connection, [*period, _column.action_type == "grant_change"]),
         server_changes=_newest(connection, [*period, _column.action_type.in_(_SERVER_CHANGES)]),
     )
 

@@ -1,6 +1,6 @@
 """The `createSandbox` decision."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from gateway.audit import records
 from gateway.audit.log import AuditLog
@@ -15,11 +15,17 @@ from gateway.sandboxes.sandbox import Sandbox
 
 
 async def require_allowed(
-    policy: Policy, log: AuditLog, sandbox: Sandbox, username: str, own_teams: Iterable[str]
+    policy: Policy,
+    log: AuditLog,
+    sandbox: Sandbox,
+    username: str,
+    own_teams: Iterable[str],
+    granted: Sequence[str],
 ) -> list[Record]:
     """Commits a denial's record, and raises. Else returns the records to commit with the sandbox.
 
     `username` asks, and is in `own_teams`. The principal is the user whom the sandbox acts for.
+    A team that is `granted` to them can only deny, since the sandbox would outlast the grant.
     """
     if not policy.judges_new_sandboxes:
         return []
@@ -28,6 +34,9 @@ async def require_allowed(
     user = vocabulary.user(name, teams)
     resource = vocabulary.new_sandbox(sandbox.entity, sandbox.origin, sandbox.ttl_seconds)
     decision = decide(policy, Request(user, CREATE_SANDBOX, resource))
+    if granted and decision.outcome is Outcome.ALLOW:
+        user = vocabulary.user(name, dict.fromkeys([*teams, *granted]))
+        decision = decide(policy, Request(user, CREATE_SANDBOX, resource))
     details = {
         "action": CREATE_SANDBOX,
         "principal": user.to_record(),

@@ -1,10 +1,11 @@
 """What is stored about a sandbox, and which servers it may use."""
 
 import math
+from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 from gateway import clock
 from gateway.policy import vocabulary
@@ -101,6 +102,12 @@ class Sandbox(Struct, frozen=True, kw_only=True, eq=False, dict=True):
     def accepts(self, token_hash: str, sign_in: str | None = None) -> bool:
         is_signed_in = sign_in is None or sign_in in self.current_sign_ins
         return token_hash == self.token_hash and is_signed_in and not self.is_expired
+
+    def in_teams(self, granted: Sequence[str]) -> "Sandbox":
+        """As rules see it while its user has these grants. Never to be stored."""
+        if not granted:
+            return self
+        return structs.replace(self, teams=tuple(dict.fromkeys([*self.teams, *granted])))
 
     def config_for(self, server: Server) -> dict[str, str]:
         config, definition = self.config.get(server.name), server.definition

@@ -43,6 +43,7 @@ class Sandboxes:
         revisions: Revisions,
         log: AuditLog,
         settings: Settings,
+        granted_teams: Callable[[str], list[str]] = lambda _: [],
     ) -> None:
         # Callbacks that delete what refers to a sandbox, in the transaction that removes it.
         self.on_remove: list[Callable[[Connection, Sandbox], None]] = []
@@ -53,6 +54,7 @@ class Sandboxes:
         self._servers = servers
         self._revisions = revisions
         self._log = log
+        self._granted_teams = granted_teams
         self._indexed: tuple[object, object] = None, None  # The documents, and the policy.
         self._by_name: dict[str, Sandbox] = {}
         self._by_token: dict[str, Sandbox] = {}
@@ -179,8 +181,8 @@ class Sandboxes:
         self, sandbox: Sandbox, username: str, own_teams: Iterable[str] = ()
     ) -> list[Record]:
         """Decide `createSandbox`. Returns the records to commit with the sandbox."""
-        policy = self._revisions.policy
-        return await require_allowed(policy, self._log, sandbox, username, own_teams)
+        policy, granted = self._revisions.policy, self._granted_teams(sandbox.who["username"])
+        return await require_allowed(policy, self._log, sandbox, username, own_teams, granted)
 
     def with_first_servers(
         self, connection: Connection, sandbox: Sandbox, chosen: list[str] | None = None

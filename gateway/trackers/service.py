@@ -25,11 +25,10 @@ from gateway.sandboxes.sandbox import Sandbox
 from gateway.sandboxes.service import Sandboxes
 from gateway.secrets.masking import Masker
 from gateway.store.database import Database
-from gateway.text import check_name, quotable
+from gateway.text import check_name, check_reason, quotable
 from gateway.trackers.store import TallyStore
 
 MAX_LISTED = 1000  # Owners of one tracker.
-_MAX_REASON = 1000
 _UUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _SWEEP_SECONDS = 60
 _SWEPT_AT_ONCE = 50
@@ -131,9 +130,7 @@ class Trackers:
 
     async def reset(self, name: str, whose: Owner, reason: str, username: str) -> int:
         """Forget what a tracker has counted. Gives the number of owners for whom it held any."""
-        if not 0 < len(reason := reason.strip()) <= _MAX_REASON:
-            problem = f"give a reason for the record, of at most {_MAX_REASON:,} characters"
-            raise InvalidInput(problem, field="reason")
+        reason = check_reason(reason)
         check_name("tracker", name)
         owners = None if whose == Owner() else self._owners_to_reset(self.require(name), whose)
         removed = 0

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from gateway.audit import queries
 from gateway.audit.queries import Filters
-from gateway.audit.records import Record
+from gateway.audit.records import FROZEN, Record
 from gateway.policy.decision import Outcome
 from gateway.policy.vocabulary import SANDBOX, SERVER
 from gateway.protocol import decode
@@ -91,6 +91,7 @@ class Replay:
 
     def _take(self, record: Record) -> None:
         is_decision = "policy_rule" in record and "principal" in record[record["action_type"]]
+        is_decision &= record.get("policy_denial_code") != FROZEN  # No policy would change that.
         if is_decision and record["seq"] >= self._first and record["timestamp"] >= self._since:
             self._count(record, (self._recount or self._evaluator).evaluate(record))
         elif self._recount:

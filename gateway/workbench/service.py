@@ -8,8 +8,10 @@ from functools import partial
 
 from gateway import clock
 from gateway.children.child import Progress, as_json
+from gateway.freezes import Freeze
 from gateway.gate.symlinks import resolver_for
 from gateway.gate.views import Views, action_on
+from gateway.grants import TeamGrant
 from gateway.policy.decide import Request
 from gateway.policy.decision import Decision
 from gateway.policy.engine.explain import ItemTrace, RuleTrace
@@ -51,6 +53,8 @@ class Explanation:
     # decided as if nothing had been counted yet.
     past: dict[str, Json] | None = field(default_factory=dict)
     counted_by: list[str] = field(default_factory=list)  # The trackers, if it is forwarded.
+    freeze: Freeze | None = None  # If one binds the call, `decision` is its denial.
+    grants: list[TeamGrant] = field(default_factory=list)  # Those of its user, at that time.
 
 
 class Workbench:
@@ -103,7 +107,10 @@ class Workbench:
         unavailable = None if available else self._why_unavailable(sandbox, item)
         schema = item.definition.get("inputSchema")
         action = action_on("tools", item)
-        request = Request(view.sandbox.entity, action, item.entity, arguments, schema, time)
+        grants = [one for one in view.grants if one.expires_at > clock.timestamp(time)]
+        principal = sandbox.in_teams([one.team for one in grants]).entity
+        freeze = view.freeze_on(None if is_built_in(item) else item.server)
+        request = Request(principal, action, item.entity, arguments, schema, time)
         request.real_path = resolver_for(self._registry.servers.get(item.server))
         hidden = unavailable or view.hides("tools", item)
         call = TrackedCall(view.policy, [request], is_countable=True)
@@ -119,8 +126,8 @@ class Workbench:
             sandbox=sandbox.name,
             tool=tool,
             time=clock.timestamp(time),
-            decision=traced.decision,
-            enforcement=view.profile.enforcement,
+            decision=freeze.denial(view.policy.revision) if freeze else traced.decision,
+            enforcement="enforce" if freeze else view.profile.enforcement,
             unavailable=unavailable,
             listed=hidden is None,
             hidden_because=hidden,
@@ -129,6 +136,8 @@ class Workbench:
             items=traced.items,
             past=None if is_hidden else call.shown(past),
             counted_by=traced.counted_by,
+            freeze=freeze,
+            grants=grants,
         )
 
     async def matrix(self) -> Matrix:

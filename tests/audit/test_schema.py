@@ -97,6 +97,10 @@ def act_as_an_operator(gateway, name):
     for role in PERMISSIONS:
         gateway.api("POST", "/tokens", {"name": f"a-{role}", "role": role})
     gateway.api("POST", "/trackers/calls/reset", {"all": True, "reason": "a new quarter"})
+    frozen = gateway.api("POST", "/freezes", {"user": "ann", "reason": "a drill"})
+    gateway.api("DELETE", f"/freezes/{frozen['id']}")
+    gateway.api("POST", "/grants", {"user": "ann", "team": "ops", "for": "1h", "reason": "a drill"})
+    gateway.api("POST", "/webhooks", {"name": "w", "url": gateway.url, "events": ["log"]})
     gateway.admin.post("/backup")
     sql(gateway.database, "INSERT INTO servers (name, stamp, body) VALUES ('forged', 1, '{}')")
     gateway.api("POST", "/database/repair")

@@ -120,8 +120,15 @@ def test_nobody_approves_for_their_own_sandbox(gateway, bank):
     assert client.call("pay").denial["approval_id"] == approval_id
 
 
-@pytest.mark.parametrize("change", [forbid("invokeTool"), "// another revision"])
-def test_no_approval_outlives_its_revision(gateway, bank, change):
+@pytest.mark.parametrize(
+    ("revised", "calls"),
+    [
+        (POLICY + forbid("invokeTool"), 0),
+        (POLICY.replace('("it ', '("the call '), 0),
+        ("// the same rules, on other lines\n" + POLICY, 3),
+    ],
+)
+def test_an_approval_lasts_as_long_as_the_rules_that_ask(gateway, bank, revised, calls):
     sandbox = gateway.create_sandbox(bank.name)
     plain, newer = sandbox.client(), sandbox.client(STATELESS, **CAPABLE)
     gateway.api("POST", f"/approvals/{plain.call('drop').denial['approval_id']}/approve")
@@ -129,16 +136,16 @@ def test_no_approval_outlives_its_revision(gateway, bank, change):
     said = iter([ACCEPTED, {"action": "decline"}])
 
     def change_policy_then_answer(_):
-        gateway.apply_policy(POLICY + change)
+        gateway.apply_policy(revised)
         return next(said)
 
     older = sandbox.client(
         HANDSHAKE, **CAPABLE | {"answers": {"elicitation/create": change_policy_then_answer}}
     )
-    assert older.call("pay", AMOUNT).denial
-    assert plain.call("drop").denial
+    assert bool(older.call("pay", AMOUNT).denial) is not bool(calls)
+    assert bool(plain.call("drop").denial) is not bool(calls)
     assert newer.call("pay", AMOUNT, **answers).result
-    assert bank.calls() == []
+    assert len(bank.calls()) == calls
 
 
 def test_pending_approvals_are_limited(gateway, bank):

@@ -14,13 +14,12 @@ from gateway.audit.records import CLIENT
 from gateway.gate.approvals import form
 from gateway.gate.approvals.form import Answer
 from gateway.gate.approvals.queue import Approval, ApprovalQueue, new_approval_id
+from gateway.gate.approvals.validity import Validity
 from gateway.gate.authorize import Authorization, Authorizer, Denied
 from gateway.gate.compat.request_state import ApprovalReceipt, invalid_state
 from gateway.gate.context import RequestContext
 from gateway.gate.notifications.server_requests import ELICITATION
 from gateway.gate.resolve import ResolvedRequest
-from gateway.keys import Keys
-from gateway.policy.decision import Decision
 from gateway.protocol import Json, RpcError
 from gateway.settings import Settings
 from gateway.text import printable
@@ -38,6 +37,7 @@ class ApprovalState:
     asked: ApprovalReceipt | None = None  # What an earlier `input_required` result asked for.
     answer: Any = None  # What the client said to that.
     is_under_way: bool = False  # A server has this call already.
+    is_held: bool = False  # It has waited for an operator, so its client is not asked again.
 
 
 @dataclass(slots=True)
@@ -54,7 +54,7 @@ class AskOperator:
     """The next step is to queue the call for an operator, in the transaction of its record."""
 
     authorization: Authorization
-    enqueue: Write
+    enqueue: Write | None  # None if it is queued already. Its record then names the approval.
     cause: str = ""  # Why the client did not decide, if it was asked first.
 
 
@@ -78,11 +78,11 @@ class ApprovalFlow:
     """Asks the client if it can and may be asked. What it does not decide goes to an operator."""
 
     def __init__(
-        self, queue: ApprovalQueue, authorizer: Authorizer, keys: Keys, settings: Settings
+        self, queue: ApprovalQueue, authorizer: Authorizer, validity: Validity, settings: Settings
     ) -> None:
         self._queue = queue
         self._authorizer = authorizer
-        self._keys = keys
+        self._validity = validity
         self._settings = settings
 
     def apply_receipt(
@@ -95,8 +95,8 @@ class ApprovalFlow:
         """An approved copy, if the call needs approval and the receipt is for exactly this call."""
         if authorization.proceeds or receipt is None:
             return authorization
-        binding = self._binding(context, request, authorization)
-        if not _is_enough(receipt, binding, authorization.decision):
+        binding = self._validity.binding(context.sandbox, request)
+        if not _is_enough(receipt, binding, authorization):
             return authorization
         return authorization.with_approval(receipt.in_record(), "APPROVAL_ALLOW")
 
@@ -111,29 +111,31 @@ class ApprovalFlow:
         if state.is_under_way:
             why = "the policy or the server has changed, so the call needs approval"
             return Refuse(authorization, invalid_state(why))
-        binding, asked = self._binding(context, request, authorization), state.asked
-        decision, rules = authorization.decision, authorization.decision.rules
-        if asked and _is_enough(asked, binding, decision) and asked.lapses > time.time():
+        binding, asked = self._validity.binding(context.sandbox, request), state.asked
+        if asked and _is_enough(asked, binding, authorization) and asked.lapses > time.time():
             answer = form.read_answer(state.answer)
             return await self._after_answer(context, request, authorization, asked, answer)
-        is_barred = decision.operator_only or context.in_script
+        is_barred = authorization.decision.operator_only or context.in_script or state.is_held
         can_ask_client = not is_barred and context.can_answer(ELICITATION, {})
 
-        queued = await self._queued(binding, rules)
-        if decided := await self._operators_answer(authorization, queued):
+        queued = await self._queued(context, request, authorization, binding)
+        if decided := await self._operators_answer(authorization, queued, binding):
             return decided
         if queued and queued.state == "pending" and not can_ask_client:
-            waiting = authorization.with_approval(queued.in_record())
-            return Refuse(waiting, Denied(waiting, approval_id=queued.id))
+            return AskOperator(authorization.with_approval(queued.in_record()), None)
 
         if (arguments := self._shown_arguments(request)) is None:
             return _too_large(authorization)
         if not can_ask_client:
             pending = self._pending(context, request, authorization, binding, arguments)
             return AskOperator(authorization, partial(self._queue.enqueue, pending))
-        lapses = time.time() + self._settings.approval_timeout
         asked = ApprovalReceipt(
-            new_approval_id(), binding, "elicitation", lapses=lapses, rules=rules
+            new_approval_id(),
+            binding,
+            "elicitation",
+            lapses=time.time() + self._settings.approval_timeout,
+            rules=authorization.decision.rules,
+            rule_digests=authorization.rule_digests,
         )
         question = form.question(authorization.subject, authorization.decision.reason, arguments)
         return AskClient(authorization.with_approval(asked.in_record()), asked, question)
@@ -162,7 +164,7 @@ class ApprovalFlow:
         answer: Answer,
     ) -> ApprovalReceipt | AskOperator | Refuse:
         # An earlier try of the call may wait for an operator, whose refusal outranks the client.
-        queued = await self._queued(asked.binding, authorization.decision.rules)
+        queued = await self._queued(context, request, authorization, asked.binding)
         if answer.is_final and not (queued and queued.state == "denied"):
             if queued:
                 await self._queue.withdraw(queued)
@@ -170,7 +172,7 @@ class ApprovalFlow:
             if answer is Answer.YES:
                 return answered
             return _refusal(authorization, answered.in_record(), answer.value)
-        if decided := await self._operators_answer(authorization, queued):
+        if decided := await self._operators_answer(authorization, queued, asked.binding):
             return decided
 
         if (arguments := self._shown_arguments(request)) is None:
@@ -180,20 +182,35 @@ class ApprovalFlow:
         pending = replace(pending, id=asked.id)  # The log keeps one id for the whole approval.
         return AskOperator(waiting, partial(self._queue.enqueue, pending), answer.value)
 
-    async def _queued(self, binding: str, rules: tuple[str, ...]) -> Approval | None:
-        queued = await self._queue.for_call(binding)
-        return queued if queued and queued.answers(rules) else None
+    async def _queued(
+        self,
+        context: RequestContext,
+        request: ResolvedRequest,
+        authorization: Authorization,
+        binding: str,
+    ) -> Approval | None:
+        decision = authorization.decision
+        # What an earlier release stored is bound to its revision too.
+        earlier = self._validity.binding(context.sandbox, request, decision.revision)
+        queued = await self._queue.for_call(binding, earlier)
+        is_covered = queued and queued.answers(decision.rules, authorization.rule_digests)
+        return queued if is_covered else None
 
     async def _operators_answer(
-        self, authorization: Authorization, queued: Approval | None
+        self, authorization: Authorization, queued: Approval | None, binding: str
     ) -> ApprovalReceipt | Refuse | None:
         if queued and queued.state == "approved" and await self._queue.use(queued):
-            rules = tuple(queued.rules) or authorization.decision.rules
             return ApprovalReceipt(
-                queued.id, queued.binding, "operator", queued.decided_by, rules=rules
+                queued.id,
+                binding,
+                "operator",
+                queued.decided_by,
+                rules=tuple(queued.rules) or authorization.decision.rules,
+                rule_digests=tuple(queued.rule_digests) or authorization.rule_digests,
             )
         if queued and queued.state == "denied":
-            return _refusal(authorization, queued.in_record(), "an operator refused to approve it")
+            cause = ": ".join(filter(None, ["an operator refused to approve it", queued.comment]))
+            return _refusal(authorization, queued.in_record(), cause)
         return None
 
     def _shown_arguments(self, request: ResolvedRequest) -> str | None:
@@ -229,26 +246,16 @@ class ApprovalFlow:
             arguments=arguments,
             event_id=authorization.id,
             created_at=clock.timestamp(),
-            expires_at=self._queue.deadline(),
+            expires_at=self._queue.deadline(authorization.approval_wait),
+            rule_digests=authorization.rule_digests,
+            basis=self._validity.basis(sandbox, request, authorization.decision.revision),
         )
 
-    def _binding(
-        self, context: RequestContext, request: ResolvedRequest, authorization: Authorization
-    ) -> str:
-        """A digest of all that an approval covers. Pending approvals are stored under it."""
-        destination = None
-        if server := request.server:  # An edit or a config value can send the same call elsewhere.
-            config = server.definition.config_keys | context.sandbox.config_for(server)
-            destination = [server.id, server.definition.destination, config]
-        call = [context.sandbox.id, request.method.name, destination, request.name]
-        revision = authorization.decision.revision
-        return self._keys.digest(protocol.canonical([*call, request.arguments, revision]))
 
-
-def _is_enough(receipt: ApprovalReceipt, binding: str, decision: Decision) -> bool:
+def _is_enough(receipt: ApprovalReceipt, binding: str, authorization: Authorization) -> bool:
     """A call can come to need an operator while its client holds the question."""
-    may_answer = receipt.method == "operator" or not decision.operator_only
-    return may_answer and receipt.covers(binding, decision.rules)
+    may_answer = receipt.method == "operator" or not authorization.decision.operator_only
+    return may_answer and receipt.covers(binding, authorization.rule_digests)
 
 
 def _refusal(authorization: Authorization, approval: Json, cause: str) -> Refuse:

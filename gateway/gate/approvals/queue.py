@@ -1,12 +1,13 @@
 """Stores the approvals that wait for an operator's answer, or for their call to come again."""
 
 import secrets
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Awaitable, Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from datetime import timedelta
 from functools import partial
-from typing import Literal
+from typing import Annotated, Literal
 
+from pydantic import Field
 from sqlalchemy import ColumnElement, Connection, delete, func, select
 
 from gateway import clock
@@ -16,12 +17,16 @@ from gateway.audit.records import Record
 from gateway.errors import Conflict, Forbidden, NotFound
 from gateway.keys import Keys
 from gateway.protocol import Json, decode, encode
+from gateway.secrets.masking import Masker
 from gateway.settings import Settings
 from gateway.store.authentication import authenticator_of
 from gateway.store.database import Database
 from gateway.store.tables import approvals
+from gateway.text import check_reason
 
+RULES_CHANGED = "the rules that ask for it have changed"
 _PREVIEW_CHARACTERS = 4096
+_NOT_SENT = Field(exclude=True)
 _column = approvals.c
 
 
@@ -30,8 +35,8 @@ class Approval:
     """A call that needs an operator's approval, and their answer if there is one."""
 
     id: str
-    binding: str  # A digest of the sandbox, the tool, its server, the arguments, the revision.
-    state: Literal["pending", "approved", "denied"] = "pending"
+    binding: str  # A digest of the sandbox, the tool, its server and the arguments.
+    state: Literal["pending", "approved", "denied", "void"] = "pending"
     sandbox_id: str
     sandbox: str
     username: str
@@ -49,10 +54,18 @@ class Approval:
     decided_by: str | None = None
     # Every rule that asks, starting with `rule`. Empty in what an earlier release stored.
     rules: Sequence[str] = ()
+    comment: str = ""  # The operator's.
+    void_because: str | None = None
+    # Also empty there. Operators are not sent these.
+    rule_digests: Annotated[Sequence[str], _NOT_SENT] = ()
+    basis: Annotated[Json, _NOT_SENT] = field(default_factory=dict)  # See validity.py.
 
-    def answers(self, rules: Collection[str]) -> bool:
+    def answers(self, rules: Collection[str], rule_digests: Collection[str] = ()) -> bool:
         """Whether it stands for a call that these rules ask about. A refusal always does."""
-        is_covered = set(rules) <= set(self.rules) if self.rules else self.rule in rules
+        if self.rule_digests:
+            is_covered = set(rule_digests) <= set(self.rule_digests)
+        else:  # Its binding includes its revision, so ids will do.
+            is_covered = set(rules) <= set(self.rules) if self.rules else self.rule in rules
         return is_covered or self.state == "denied"
 
     def in_record(self) -> Json:
@@ -71,53 +84,82 @@ def new_approval_id() -> str:
 class ApprovalQueue:
     """The table of approvals. Replicas share it."""
 
-    def __init__(self, database: Database, log: AuditLog, keys: Keys, settings: Settings) -> None:
+    def __init__(
+        self,
+        database: Database,
+        log: AuditLog,
+        keys: Keys,
+        settings: Settings,
+        void_because: Callable[[Approval], Awaitable[str | None]] | None = None,
+        masker: Callable[[], Masker] = Masker,
+    ) -> None:
         self._database = database
         self._log = log
         self._keys = keys
         self._settings = settings
+        self._void_because = void_because
+        self._masker = masker
 
-    def deadline(self) -> str:
-        return clock.timestamp(clock.now() + timedelta(seconds=self._settings.approval_timeout))
+    def deadline(self, held_seconds: float = 0) -> str:
+        seconds = held_seconds + self._settings.approval_timeout
+        return clock.timestamp(clock.now() + timedelta(seconds=seconds))
 
     async def pending(self) -> list[Approval]:
+        """Those that nobody has answered, the void ones too."""
+
         def read(connection: Connection) -> list[Approval]:
             found = []
-            for approval in self._live(connection, _column.state == "pending"):
+            for approval in self._live(connection, _column.state.in_(("pending", "void"))):
                 preview = approval.arguments[:_PREVIEW_CHARACTERS]
                 is_cut = preview != approval.arguments
                 found.append(replace(approval, arguments=preview, arguments_cut=is_cut))
             return sorted(found, key=lambda approval: approval.created_at)
 
-        return await self._database.read(read)
+        return [await self._as_it_stands(one) for one in await self._database.read(read)]
+
+    async def pending_ids(self) -> set[str]:
+        """The rows are not authenticated, so this can only say when to look at one."""
+        waiting = (_column.state == "pending") & (_column.expires_at > clock.timestamp())
+        query = select(_column.id).where(waiting)
+        return await self._database.read(lambda connection: set(connection.scalars(query)))
 
     async def get(self, approval_id: str) -> Approval:
-        return await self._database.read(lambda connection: self._by_id(connection, approval_id))
+        stored = await self._database.read(lambda connection: self._by_id(connection, approval_id))
+        return await self._as_it_stands(stored)
 
-    async def for_call(self, binding: str) -> Approval | None:
-        return await self._database.read(lambda connection: self._for_call(connection, binding))
+    async def for_call(self, binding: str, *others: str) -> Approval | None:
+        bindings = binding, *others
+        return await self._database.read(lambda connection: self._for_call(connection, *bindings))
 
     def enqueue(self, new: Approval, connection: Connection, entry: Record) -> Record:
         """Queue the call in its record's transaction. A repeat adds no second approval."""
         connection.execute(delete(approvals).where(_column.expires_at <= clock.timestamp()))
         stored = self._for_call(connection, new.binding)
-        if stored and not stored.answers(new.rules or [new.rule]):  # Now other rules ask too.
-            authenticator_of(connection).delete(connection, approvals, stored.id)
-            stored = None
-        return entry | {"approval": (stored or self._insert(connection, new)).in_record()}
+        if stored and stored.answers(new.rules or [new.rule], new.rule_digests):
+            return entry | {"approval": stored.in_record()}
+        if stored:
+            self._put(connection, replace(stored, state="void", void_because=RULES_CHANGED))
+        self._insert(connection, new)
+        return entry | {"approval": new.in_record() | {"queued_until": new.expires_at}}
 
     async def request(self, new: Approval, entry: Record) -> Approval:
         """Queue the call and commit its record. Gives the approval that is now stored."""
         committed = await self._log.commit_with(entry, partial(self.enqueue, new))
         return await self.get(committed["approval"]["approval_request_id"])
 
-    async def decide(self, approval_id: str, approve: bool, username: str) -> Approval:
+    async def decide(
+        self, approval_id: str, approve: bool, username: str, comment: str = ""
+    ) -> Approval:
         decided: list[Approval] = []
+        comment = comment.strip() and self._masker().value(check_reason(comment, "comment"))
+        void_because = (await self.get(approval_id)).void_because
 
         def store(connection: Connection) -> list[Record]:
             approval = self._by_id(connection, approval_id)
-            if approval.state != "pending":
+            if approval.state in ("approved", "denied"):
                 raise Conflict(f"{approval.decided_by} has already {approval.state} this call")
+            if approve and (cause := void_because or approval.void_because):
+                raise Conflict(f"this approval is void: {cause}")
             if approve and (approval.user or "").casefold() == username.casefold():
                 problem = (
                     f'sandbox "{approval.sandbox}" acts for you, so another person must approve'
@@ -127,10 +169,12 @@ class ApprovalQueue:
                 approval,
                 state="approved" if approve else "denied",
                 decided_by=username,
+                comment=comment,
+                void_because=None,
                 expires_at=self.deadline(),
             )
             self._forget_deleted(connection)
-            authenticator_of(connection).put(connection, approvals, self._row(approval))
+            self._put(connection, approval)
             decided.append(approval)
             return [_decision_record(approval, username)]
 
@@ -162,13 +206,19 @@ class ApprovalQueue:
     def forget_sandbox(self, connection: Connection, sandbox_id: str) -> None:
         connection.execute(delete(approvals).where(_column.sandbox_id == sandbox_id))
 
-    def _insert(self, connection: Connection, approval: Approval) -> Approval:
+    async def _as_it_stands(self, approval: Approval) -> Approval:
+        """Such a void is not stored, since a rollback or an unfreeze can end its cause."""
+        may_run = approval.state in ("pending", "approved")
+        if may_run and self._void_because and (cause := await self._void_because(approval)):
+            return replace(approval, state="void", void_because=cause)
+        return approval
+
+    def _insert(self, connection: Connection, approval: Approval) -> None:
         waiting = select(func.count()).select_from(approvals)
         waiting = waiting.filter_by(sandbox_id=approval.sandbox_id, state="pending")
         if (connection.scalar(waiting) or 0) >= self._settings.max_pending_approvals:
             raise self._settings.exceeded("max_pending_approvals", "too many approvals are pending")
-        authenticator_of(connection).put(connection, approvals, self._row(approval))
-        return approval
+        self._put(connection, approval)
 
     def _has_state(self, connection: Connection, approval: Approval, state: str) -> bool:
         return any(one.state == state for one in self._live(connection, _column.id == approval.id))
@@ -180,11 +230,15 @@ class ApprovalQueue:
             for approval_id in manifest.of(approvals).keys() - stored:
                 manifest.discard(approvals, approval_id)
 
-    def _row(self, approval: Approval) -> Json:
+    def _put(self, connection: Connection, approval: Approval) -> None:
+        authenticator = authenticator_of(connection)
+        if approval.state == "void":  # If it was approved, that row must not be put back.
+            authenticator.delete(connection, approvals, approval.id)
         # Sealed, since it holds the arguments.
-        sealed = self._keys.state.seal(encode(asdict(approval)), f"approval\n{approval.id}")
+        sealed = self._keys.state.seal(encode(approval), f"approval\n{approval.id}")
         searched = ("id", "binding", "sandbox_id", "state", "expires_at")
-        return {name: getattr(approval, name) for name in searched} | {"sealed": sealed}
+        row = {name: getattr(approval, name) for name in searched} | {"sealed": sealed}
+        authenticator.put(connection, approvals, row)
 
     def _live(self, connection: Connection, condition: ColumnElement[bool]) -> Iterator[Approval]:
         for row in authenticator_of(connection).select(connection, approvals, condition):
@@ -193,9 +247,10 @@ class ApprovalQueue:
                 if approval.expires_at > clock.timestamp():
                     yield approval
 
-    def _for_call(self, connection: Connection, binding: str) -> Approval | None:
-        found = list(self._live(connection, _column.binding == binding))
-        return next((approval for approval in found if approval.binding == binding), None)
+    def _for_call(self, connection: Connection, *bindings: str) -> Approval | None:
+        """If an operator has denied a void one as well, that refusal comes first."""
+        found = self._live(connection, _column.binding.in_(bindings) & (_column.state != "void"))
+        return min(found, key=lambda approval: approval.state != "denied", default=None)
 
     def _by_id(self, connection: Connection, approval_id: str) -> Approval:
         wanted = approval_id.strip().lower()
@@ -211,6 +266,7 @@ class ApprovalQueue:
 
 def _decision_record(approval: Approval, username: str) -> Record:
     details = {"server": approval.server or None, "tool": approval.tool, "change": approval.state}
+    details["comment"] = approval.comment
     details = {key: value for key, value in details.items() if value}
     verdict = "ALLOW" if approval.state == "approved" else "DENY"
     return records.management("approval_decision", username, approval.resource_id, **details) | {

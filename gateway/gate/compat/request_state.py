@@ -25,9 +25,10 @@ class ApprovalReceipt(msgspec.Struct):
     decided_by: str | None = None
     lapses: float = 0  # When an answer is too late, in seconds since the epoch.
     rules: tuple[str, ...] = ()  # Those that the person was shown. It covers no other.
+    rule_digests: tuple[str, ...] = ()  # Of the same rules, by text and approver.
 
-    def covers(self, binding: str, rules: Iterable[str]) -> bool:
-        return binding == self.binding and set(rules) <= set(self.rules)
+    def covers(self, binding: str, rule_digests: Iterable[str]) -> bool:
+        return binding == self.binding and set(rule_digests) <= set(self.rule_digests)
 
     def in_record(self) -> Json:
         named = {"approval_request_id": self.id, "context_digest": self.binding}
