@@ -8,6 +8,8 @@ from gateway.admin import (
     authorization_server,
     backups,
     database,
+    freezes,
+    grants,
     integrity,
     issuers,
     monitoring,
@@ -18,6 +20,7 @@ from gateway.admin import (
     servers,
     tokens,
     trackers,
+    webhooks,
     workbench,
 )
 from gateway.admin.problems import install_problems
@@ -54,6 +57,9 @@ def install_admin(app: FastAPI, services: Services) -> Identities:
         sandboxes.routes(services.sandboxes, services.gate.views, services.settings),
         sandboxes.lease_routes(services.sandboxes.leases, services.snapshot, services.refusals),
         approvals.routes(services.gate.approvals),
+        freezes.routes(services.freezes),
+        grants.routes(services.grants, services.revisions, services.sandboxes),
+        webhooks.routes(services.webhooks),
         servers.install_routes(services.servers.npx),
         tokens.routes(identities.tokens),
         policy.routes(services.revisions),

@@ -11,7 +11,9 @@ from gateway.admin.routing import Caller, admin_router, needs
 from gateway.audit.refusals import RefusalAggregator
 from gateway.endpoint.auth import base_url
 from gateway.errors import Unauthenticated
+from gateway.freezes import Freeze
 from gateway.gate.views import Views
+from gateway.grants import TeamGrant
 from gateway.operators.permissions import Operator
 from gateway.policy.compile.profiles import Mode
 from gateway.policy.vocabulary import Origin
@@ -92,6 +94,8 @@ class SandboxTools(BaseModel):
     """A sandbox's tools, including hidden ones."""
 
     tools: list[SandboxTool]
+    freezes: list[Freeze] = Field([], description="Those on the sandbox, or on its servers.")
+    grants: list[TeamGrant] = Field([], description="Those of its user.")
 
 
 def routes(sandboxes: Sandboxes, views: Views, settings: Settings) -> APIRouter:
@@ -181,7 +185,7 @@ def routes(sandboxes: Sandboxes, views: Views, settings: Settings) -> APIRouter:
             )
             for one in await view.entries("tools")
         ]
-        return SandboxTools(tools=tools)
+        return SandboxTools(tools=tools, freezes=view.freezes, grants=list(view.grants))
 
     @router.get("/sandboxes/{name}/config", dependencies=read)
     async def write_agent_config(

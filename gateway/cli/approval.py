@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any
 
-from typer import Argument
+from typer import Argument, Option
 
 from gateway.cli.client import connect
 from gateway.cli.commands import Report, group, reports
@@ -12,13 +12,16 @@ from gateway.text import check_name
 app = group("Approve or deny the calls that wait for an operator.")
 
 Id = Annotated[str, Argument(metavar="ID", help="From `approval ls`, or the waiting call.")]
+Comment = Annotated[
+    str, Option(metavar="TEXT", help="It is recorded. On a denial, the agent reads it.")
+]
 _SUMMARY_CHARACTERS = 80
 
 
 @app.command()
 @reports
 def ls() -> Report:
-    """List the pending approvals."""
+    """List the approvals that nobody has answered."""
     with connect() as api:
         found = api.get("/approvals")
     rows = (
@@ -26,8 +29,8 @@ def ls() -> Report:
             one["id"],
             one["sandbox"],
             one["resource_id"],
-            one["expires_at"],
-            one["reason"],
+            "void" if one["state"] == "void" else one["expires_at"],
+            one.get("void_because") or one["reason"],
             _summary(one),
         )
         for one in found["approvals"]
@@ -44,7 +47,9 @@ def show(approval_id: Id) -> Report:
     fields = {
         "ID": approval["id"],
         "State": approval["state"],
+        "Void because": approval.get("void_because"),
         "Decided by": approval["decided_by"],
+        "Comment": approval.get("comment"),
         "Sandbox": approval["sandbox"],
         "User": approval["username"],
         "Server": approval["server"],
@@ -62,20 +67,21 @@ def show(approval_id: Id) -> Report:
 
 @app.command()
 @reports
-def approve(approval_id: Id) -> Report:
-    """Approve a call. It then succeeds once, when the sandbox repeats it."""
+def approve(approval_id: Id, comment: Comment = "") -> Report:
+    """Approve a call. It runs once: now if it is held, or else when the sandbox repeats it."""
     with connect() as api:
-        approval = api.post(f"{_path(approval_id)}/approve")
-    next_step = f"The same call succeeds once, until {approval['expires_at']}."
+        approval = api.post(f"{_path(approval_id)}/approve", {"comment": comment})
+    until = approval["expires_at"]
+    next_step = f"If it is held, it runs now. If not, the same call succeeds once, until {until}."
     return Report(approval, [f"Approved {_call(approval)}. {next_step}"])
 
 
 @app.command()
 @reports
-def deny(approval_id: Id) -> Report:
+def deny(approval_id: Id, comment: Comment = "") -> Report:
     """Refuse the call."""
     with connect() as api:
-        approval = api.post(f"{_path(approval_id)}/deny")
+        approval = api.post(f"{_path(approval_id)}/deny", {"comment": comment})
     return Report(approval, [f"Denied {_call(approval)}."])
 
 

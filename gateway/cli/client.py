@@ -51,8 +51,8 @@ class Api:
     def patch(self, path: str, body: Any) -> Any:
         return self._call("PATCH", path, body, {})
 
-    def delete(self, path: str) -> None:
-        self._call("DELETE", path, None, {})
+    def delete(self, path: str, **query: Any) -> None:
+        self._call("DELETE", path, None, query)
 
     def renew_lease(self, lease_token: str) -> bool:
         """False if the lease is gone for good. The operator's token is not sent."""

@@ -99,6 +99,14 @@ def _with_parameters(
     return function
 
 
+def is_for_subcommand(context: typer.Context) -> bool:
+    """For a group that is a command too. Its flags before a subcommand would be ignored."""
+    given = (one for one in context.command.params if context.params[one.name] != one.default)
+    if (subcommand := context.invoked_subcommand) and (stray := next(given, None)):
+        raise typer.BadParameter(f"it cannot come before `{subcommand}`", param_hint=stray.opts[0])
+    return subcommand is not None
+
+
 def server_path(name: str) -> str:
     return f"/servers/{check_name('server', name)}"
 

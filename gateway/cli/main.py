@@ -13,6 +13,8 @@ from gateway.cli import (
     console,
     database,
     demo,
+    freeze,
+    grant,
     issuer,
     proxy,
     run,
@@ -21,6 +23,7 @@ from gateway.cli import (
     serve,
     token,
     tracker,
+    webhook,
 )
 from gateway.cli.audit import search
 from gateway.cli.commands import group
@@ -36,6 +39,7 @@ app.command()(serve.serve)
 app.command()(console.console)
 app.command(context_settings={"allow_interspersed_args": False})(run.run)
 app.command()(proxy.proxy)
+app.command()(freeze.unfreeze)
 app.command()(backup.backup)
 app.command()(backup.restore)
 app.command()(backup.init_keys)
@@ -44,6 +48,9 @@ app.add_typer(secret.app, name="secret")
 app.add_typer(sandbox.app, name="sandbox")
 app.add_typer(issuer.app, name="issuer")
 app.add_typer(approval.app, name="approval")
+app.add_typer(freeze.app, name="freeze")
+app.add_typer(grant.app, name="grant")
+app.add_typer(webhook.app, name="webhook")
 app.add_typer(revisions.app, name="policy")
 app.add_typer(tracker.app, name="tracker")
 app.add_typer(search.app, name="audit")

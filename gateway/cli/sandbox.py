@@ -8,6 +8,8 @@ from typer import Argument, Option
 from gateway import clock
 from gateway.cli.client import connect
 from gateway.cli.commands import Force, Report, comma_separated, confirm, group, reports, with_flags
+from gateway.cli.freeze import target_text
+from gateway.cli.grant import grants_text
 from gateway.cli.output import labelled, note, table
 from gateway.text import check_name, parse_tags
 
@@ -99,6 +101,10 @@ def inspect(name: Name) -> Report:
         "Config keys": "; ".join(config),
         "User": sandbox["user"],
         "Teams": ", ".join(sandbox["teams"]),
+        "Granted": grants_text(sandbox.get("grants", ())),
+        "Frozen": "; ".join(
+            f"{target_text(one)}: {one['reason']}" for one in sandbox.get("freezes", ())
+        ),
         "Repositories": ", ".join(sandbox["repos"]),
         "Tags": ", ".join(f"{key}={value}" for key, value in sandbox.get("tags", {}).items()),
         "Agent": sandbox["agent"],

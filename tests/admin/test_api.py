@@ -22,7 +22,8 @@ ROUTES_BY_ROLES = {
         GET /sandboxes/{name}/tools, GET /sandboxes/{name}/config, POST /console-links""",
     frozenset(EVERYONE): """
         GET /policy, GET /policy/history, GET /policy/revisions/{revision}, GET /policy/matrix,
-        POST /policy/check, POST /policy/explain, POST /policy/diff, GET /issuers""",
+        POST /policy/check, POST /policy/explain, POST /policy/diff, GET /issuers,
+        GET /freezes, GET /grants""",
     frozenset({"operator"}): """
         POST /servers, PATCH /servers/{name}, DELETE /servers/{name}, POST /server-imports,
         PUT /secrets/{name}, DELETE /secrets/{name}, POST /servers/{name}/auth,
@@ -34,7 +35,8 @@ ROUTES_BY_ROLES = {
     frozenset({"security"}): """
         PUT /policy, POST /policy/rollback, POST /servers/{name}/accept, GET /approvals,
         GET /approvals/{id}, POST /approvals/{id}/approve, POST /approvals/{id}/deny,
-        POST /trackers/{name}/reset, POST /servers/{name}/exemptions""",
+        POST /trackers/{name}/reset, POST /servers/{name}/exemptions, POST /freezes,
+        DELETE /freezes/{id}, POST /grants, DELETE /grants/{id}""",
     frozenset({"security", "auditor"}): """
         GET /audit/records, GET /audit/records/{reference}, GET /audit/export, GET /audit/report,
         GET /audit/key, POST /audit/checkpoint, POST /audit/verify, POST /policy/replay,
@@ -42,7 +44,8 @@ ROUTES_BY_ROLES = {
     frozenset(): """
         GET /tokens, POST /tokens, DELETE /tokens/{name}, POST /keys/master/rotate,
         POST /keys/audit/rotate, GET /audit/prune, POST /audit/prune, POST /backup,
-        POST /database/repair""",
+        POST /database/repair, GET /webhooks, POST /webhooks, DELETE /webhooks/{name},
+        POST /webhooks/{name}/test""",
 }
 ROLES_BESIDE_ADMIN = {
     tuple(route.split()): roles

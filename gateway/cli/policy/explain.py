@@ -7,6 +7,7 @@ from typer import Argument, BadParameter, Option
 
 from gateway.cli.client import connect
 from gateway.cli.commands import Report, reports
+from gateway.cli.grant import grants_text
 from gateway.cli.output import labelled, table
 from gateway.text import count_of, figures_text
 
@@ -30,12 +31,16 @@ def explain(
     outcome = decision["outcome"] + (" by an operator" if decision["operator_only"] else "")
     if found["enforcement"] == "audit" and outcome != "allow":
         outcome += " (not enforced: the profile only records it)"
+    freeze = found.get("freeze")
     counters = ", ".join(found.get("counted_by", ()))
     summary = {
         "Unavailable": found["unavailable"],
         "Decision": outcome,
         "Rule": ", ".join(decision["rules"]) or "default-deny",
         "Reason": decision["reason"],
+        "Frozen": freeze
+        and f"by {freeze['created_by']} at {freeze['created_at']}, outside the rules",
+        "Granted": grants_text(found.get("grants", ())),
         "Trackers": _HIDDEN if (past := found.get("past", {})) is None else figures_text(past),
         "If it is sent": f"counted by {counters}" if counters else "",
         "Listed": "yes" if found["listed"] else f"no: {found['hidden_because']}",
