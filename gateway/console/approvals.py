@@ -20,9 +20,10 @@ def add_pages(pages: Pages, queue: ApprovalQueue) -> None:
     async def decide(request: PageRequest) -> Response:
         with request.attempt():
             approve = request.text("answer") == "approve"
-            decided = await queue.decide(request.path("id"), approve, request.operator.name)
+            username, comment = request.operator.name, request.text("comment")
+            decided = await queue.decide(request.path("id"), approve, username, comment)
             notice = f"The call of {decided.sandbox} is {decided.state}."
             if approve:
-                notice += " It succeeds once, when it is made again."
+                notice += " It runs once: now if it is held, or else when it is made again."
             return request.redirect("/approvals", notice)
         return await show_all(request)

@@ -15,6 +15,7 @@ from gateway.revisions.service import Revisions
 from gateway.rows.checks import RowChecks
 from gateway.sandboxes.service import Sandboxes
 from gateway.store.database import Database
+from gateway.webhooks.service import Webhooks
 
 _PERIODS = {"1h": timedelta(hours=1), "24h": timedelta(days=1), "7d": timedelta(days=7)}
 
@@ -28,6 +29,7 @@ def add_pages(
     queue: ApprovalQueue,
     database: Database,
     rows: RowChecks | None = None,
+    webhooks: Webhooks | None = None,
 ) -> None:
     @pages.get("/", "mcp_servers.read")
     async def show(request: PageRequest) -> Response:
@@ -40,12 +42,15 @@ def add_pages(
             )
         found = {name: statuses.of(server) for name, server in registry.servers.items()}
         latest = await revisions.history(1) if operator.may("policies.read") else []
+        approvals = await queue.pending() if operator.may("approvals.decide") else []
+        hooks = await webhooks.statuses() if webhooks and operator.may("gateway.manage") else []
         return request.page(
             "overview.html",
             unhealthy={
                 n: one for n, one in found.items() if one.status not in ("ready", "disabled")
             },
-            pending=len(await queue.pending()) if operator.may("approvals.decide") else 0,
+            pending=sum(one.state == "pending" for one in approvals),
+            failing=[one for one in hooks if one.failure],
             rejected=next((one for one in latest if one.status == "rejected"), None),
             refused=rows.known if rows and operator.may("audit.read") else [],
             servers=len(found),

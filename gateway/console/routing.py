@@ -4,7 +4,7 @@ Before a handler runs, `Pages` checks the host, session, permission, form size a
 """
 
 import hmac
-from collections.abc import Awaitable, Callable, Iterator
+from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import Any
@@ -24,6 +24,7 @@ from gateway.console.rendering import HEADERS, render
 from gateway.console.sessions import SESSION, ConsoleSessions
 from gateway.endpoint.auth import AllowedHosts, base_url
 from gateway.errors import Forbidden, GatewayError, InvalidInput, Unavailable
+from gateway.freezes import Freeze
 from gateway.keys import Keys
 from gateway.operators.permissions import Operator, Permission, PermissionMissing
 from gateway.settings import Settings
@@ -52,6 +53,7 @@ class PageRequest:
     form: Form = field(default_factory=Form)
     error: GatewayError | None = None
     children: ChildPool | None = None
+    freezes: Sequence[Freeze] = ()  # For the banner.
 
     @property
     def query(self) -> QueryParams:
@@ -117,6 +119,7 @@ class PageRequest:
         return {
             "operator": self.operator,
             "csrf_token": self.csrf_token,
+            "freezes": self.freezes,
             "here": self.request.url.path,
             "form": self.form,
             "error": self.error,
@@ -159,7 +162,9 @@ class Pages:
         refusals: RefusalAggregator,
         keys: Keys,
         settings: Settings,
+        freezes_for: Callable[[Operator], Sequence[Freeze]] = lambda _: (),
     ) -> None:
+        self._freezes_for = freezes_for
         self.routes: list[Route] = []
         self._sessions = sessions
         self._snapshot = snapshot
@@ -237,6 +242,7 @@ class Pages:
             return False
         claims, page_request.operator = opened
         page_request.csrf_token = self._sessions.csrf_token(claims)
+        page_request.freezes = self._freezes_for(page_request.operator)
         page_request.operator.require(permission)
         return True
 

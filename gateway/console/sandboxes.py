@@ -95,6 +95,8 @@ def add_pages(
             entry=sandboxes.entry_of(sandbox),
             tools=await view.entries("tools"),
             usable=view.servers,
+            is_frozen=view.freeze_on(None) is not None,
+            grants=view.grants,
             loadable=[name for name in attachable if name not in sandbox.servers],
             may_manage=request.operator.may_manage(sandbox),
         )

@@ -1,5 +1,7 @@
 """Builds the console. Each group of pages gets only the services that it uses."""
 
+from functools import partial
+
 from fastapi import FastAPI
 from starlette.responses import FileResponse
 from starlette.staticfiles import StaticFiles
@@ -7,6 +9,8 @@ from starlette.staticfiles import StaticFiles
 from gateway.console import (
     approvals,
     audit,
+    freezes,
+    grants,
     overview,
     policy,
     policy_editor,
@@ -14,6 +18,7 @@ from gateway.console import (
     servers,
     sign_in,
     trackers,
+    webhooks,
 )
 from gateway.console.code_flow import CodeFlow
 from gateway.console.consent import Consent
@@ -29,7 +34,8 @@ def install_console(app: FastAPI, services: Services, identities: Identities) ->
     settings, parts, gate = services.settings, services.servers, services.gate
     registry, revisions = parts.registry, services.revisions
     sessions = ConsoleSessions(identities, services.keys, OnceOnly(services.database))
-    pages = Pages(sessions, services.snapshot, services.refusals, services.keys, settings)
+    banner = partial(freezes.shown_to, services.freezes, services.sandboxes)
+    pages = Pages(sessions, services.snapshot, services.refusals, services.keys, settings, banner)
     oidc, client_id = identities.oidc, settings.oidc_client_id
     flow = CodeFlow(oidc, client_id, settings) if oidc and client_id else None
     consent = None
@@ -47,6 +53,7 @@ def install_console(app: FastAPI, services: Services, identities: Identities) ->
         gate.approvals,
         services.database,
         services.rows,
+        services.webhooks,
     )
     servers.add_pages(
         pages, registry, parts.statuses, parts.refresher, parts.credentials, parts.oauth, revisions
@@ -59,6 +66,9 @@ def install_console(app: FastAPI, services: Services, identities: Identities) ->
     trackers.add_pages(pages, services.trackers)
     audit.add_pages(pages, services.reporting, services.log_integrity)
     approvals.add_pages(pages, gate.approvals)
+    freezes.add_pages(pages, services.freezes)
+    grants.add_pages(pages, services.grants, revisions, services.sandboxes)
+    webhooks.add_pages(pages, services.webhooks)
 
     app.include_router(sign_in.link_routes(sessions, settings))
     app.router.routes += pages.routes

@@ -43,7 +43,13 @@ def world(gateway, make_server):
     approval = client.call(name, {MARKUP: text}).denial["approval_id"]
     script.configure(tools=[refund, tool(f"new{MARKUP}", description=text)])
     gateway.api("GET", f"/servers/{server}/changes", fresh=True)
+    # It points at the gateway itself, which refuses a message, and takes only a rare event.
+    webhook = {"name": "pager", "url": f"{gateway.url}/{CREDENTIAL}", "events": ["log"]}
+    gateway.api("POST", "/webhooks", webhook)
+    granted = {"user": text, "team": text, "for": "1d", "reason": text}
     return SimpleNamespace(
+        freeze=gateway.api("POST", "/freezes", {"user": text, "reason": text})["id"],
+        grant=gateway.api("POST", "/grants", granted)["id"],
         server=server,
         remote=remote,
         sandbox=sandbox,

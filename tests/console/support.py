@@ -43,6 +43,9 @@ def paths(verb, world):
         "/sandboxes/": world.sandbox.name,
         "/approvals/": world.approval,
         "/policy/trackers/": "calls",
+        "/policy/grants/": world.grant,
+        "/freezes/": world.freeze,
+        "/webhooks/": "pager",
         "/policy/": world.revision,
         "/audit/": world.record,
     }
