@@ -15,7 +15,8 @@ SLOW := tests/children/test_gateway.py tests/confinement tests/conformance \
 	tests/telemetry tests/admin/test_openapi.py tests/trackers/test_concurrency.py \
 	tests/upstream tests/registry/test_odd_definitions.py tests/registry/test_review.py \
 	tests/sandboxes/test_leases.py tests/store/test_full_disk.py \
-	tests/reporting/test_clock_jumps.py tests/faults tests/identity/test_clients.py
+	tests/reporting/test_clock_jumps.py tests/faults tests/identity/test_clients.py \
+	tests/on_call/test_webhooks.py
 # Other people's programs run in a network namespace that has only loopback.
 OFFLINE := $(BIN)/python -m tests.offline
 SERVER_SETS := current sdk-1.12
@@ -45,7 +46,7 @@ test-postgres: $(READY)
 	TEST_DATABASE=postgres $(PYTEST) \
 		tests/store tests/audit tests/reporting tests/end_to_end tests/released \
 		tests/backups/test_earlier_formats.py tests/trackers/test_gate.py \
-		tests/trackers/test_upkeep.py tests/rows $(ARGS)
+		tests/trackers/test_upkeep.py tests/rows tests/on_call $(ARGS)
 
 bench: $(READY)
 	@$(BIN)/python -m tests.benchmarks $(ARGS)

@@ -21,7 +21,7 @@ permit (principal, action == MCP::Action::"invokeTool", resource == MCP::Tool::"
 forbid (principal, action == MCP::Action::"invokeTool", resource)
 when { context has args && context.args has item && context.args.item == "salaries" };
 """
-PROFILES = "{default: {}, unattended: {approver: operator}}"
+PROFILES = "{default: {}, unattended: {approver: operator}, patient: {approval_wait: 4m}}"
 
 
 @pytest.fixture(scope="session", autouse=True)

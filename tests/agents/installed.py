@@ -15,7 +15,7 @@ from gateway.sandboxes.agents import agent_config
 from tests.harness.support import needs, wait_for
 
 PACKAGES = Path(__file__).with_name("node_modules")
-_DEADLINE_SECONDS = 120
+_DEADLINE_SECONDS = 150
 
 
 def only(*agents):

@@ -1,8 +1,11 @@
 """A call that needs approval, from each real agent with nobody watching."""
 
 import re
+import time
 
 from tests.agents.installed import only
+from tests.harness.support import wait_for
+from tests.on_call.support import approvals_of, in_background
 
 PAY = ("pay", {"item": "green tea"})
 FULL_ACCESS = ["--dangerously-bypass-approvals-and-sandbox"]
@@ -23,6 +26,22 @@ def pay_once_approved(agent, gateway, shop, **options):
     assert "denied" not in waiting
     assert "green tea" in paid
     assert (calls_before_approval, len(shop.calls())) == ([0], 1)
+
+
+def test_a_call_waits_90_seconds_and_the_model_gets_its_result(agent, gateway, shop):
+    sandbox = gateway.create_sandbox(shop.name, profile="patient")
+    agent.connect(sandbox)
+
+    def approve_late():
+        (waiting,) = wait_for(lambda: approvals_of(gateway, sandbox), "the approval", 50)
+        time.sleep(90)  # Without progress, most agents give up after 60.
+        assert shop.calls() == []
+        gateway.cli("approval", "approve", waiting["id"])
+
+    approving = in_background(approve_late)
+    (paid,) = agent.run(PAY)
+    approving.result()
+    assert ("green tea" in paid, "waiting" in paid, len(shop.calls())) == (True, False, 1)
 
 
 def test_an_operator_approves_and_the_repeated_call_runs(agent, gateway, shop):
