@@ -2,7 +2,7 @@
 
 import asyncio
 import hashlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
@@ -14,6 +14,11 @@ from gateway.audit import records
 from gateway.audit.log import AuditLog
 from gateway.audit.records import Record
 from gateway.errors import Forbidden, GatewayError, InvalidInput, NotFound
+from gateway.policy import vocabulary
+from gateway.policy.decide import Request, decide
+from gateway.policy.decision import Decision, Outcome
+from gateway.policy.engine.policy import Policy
+from gateway.policy.vocabulary import Entity
 from gateway.protocol import encode
 from gateway.revisions.service import SYSTEM_USER
 from gateway.secrets.masking import Masker
@@ -120,6 +125,25 @@ class Grants:
         for grant in expired:
             self._stored.delete(connection, grant.id)
         return [_record("expired", grant, SYSTEM_USER) for grant in expired]
+
+
+def in_teams(user: Entity, granted: Sequence[str]) -> Entity:
+    own = (team.id for team in user.parents)
+    return vocabulary.user(user.uid.id, dict.fromkeys([*own, *granted])) if granted else user
+
+
+def decide_lasting(
+    policy: Policy, user: Entity, granted: Sequence[str], action: str, resource: Entity
+) -> tuple[Entity, Decision]:
+    """Decide what would outlast a grant: a granted team can deny it, but never allow it.
+
+    Also gives the principal that the decision was made for.
+    """
+    decision = decide(policy, Request(user, action, resource))
+    if granted and decision.outcome is Outcome.ALLOW:
+        user = in_teams(user, granted)
+        decision = decide(policy, Request(user, action, resource))
+    return user, decision
 
 
 def _length(duration: str) -> timedelta:

@@ -66,9 +66,9 @@ class ServerTools:
         server = self._sandboxes.attachable(sandbox, arguments["server"])
         values = _merged(server, sandbox.config_for(server), arguments["config"])
         fill_values(server.definition, {}, values)
-        who = context.record_fields()
+        who, teams = context.record_fields(), self._sandboxes.own_teams(sandbox)
         await self._registrations.require_allowed_for_sandbox(
-            server.definition, values, {}, sandbox.teams, who, self._masker()
+            server.definition, values, {}, teams, who, self._masker()
         )
         masked = {key: self._masker().value(value) for key, value in values.items()}
         await self._sandboxes.contents.configure(sandbox, server, values, who, masked)

@@ -39,9 +39,10 @@ class SandboxTargets:
     async def resolve(self, sandbox: Sandbox, server: Server) -> Target:
         definition, config = server.definition, sandbox.config_for(server)
         if folders := tagging.resolve(definition, dict(self.tags_for(sandbox, server))):
+            teams = self._sandboxes.own_teams(sandbox)
             try:
                 await self._registrations.require_allowed_for_sandbox(
-                    definition, config, folders, sandbox.teams, sandbox.who, self._masker()
+                    definition, config, folders, teams, sandbox.who, self._masker()
                 )
             except Forbidden as denial:
                 problem = f"cannot start with this sandbox's tags: {denial.message}"

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Mapping
 from gateway.audit import records
 from gateway.audit.log import AuditLog
 from gateway.errors import Forbidden
-from gateway.grants import Grants
+from gateway.grants import Grants, decide_lasting, in_teams
 from gateway.policy import vocabulary
 from gateway.policy.decide import Request, decide
-from gateway.policy.decision import Outcome
+from gateway.policy.decision import Decision, Outcome
 from gateway.policy.vocabulary import Entity
 from gateway.registry.server import Definition
 from gateway.revisions.service import Revisions
@@ -34,16 +34,41 @@ class Registrations:
 
         `masked` is recorded in place of `server`, where an agent supplied some of its arguments.
         """
-        name = server.uid.id
-        if granted := self._grants and self._grants.teams_of(user.uid.id):
-            teams = dict.fromkeys([*(team.id for team in user.parents), *granted])
-            user = vocabulary.user(user.uid.id, teams)
+        user = in_teams(user, self._granted_to(user))
         decision = decide(self._revisions.policy, Request(user, "register", server))
+        return await self._enforce(decision, masked or server, user, who)
+
+    async def require_allowed_for_sandbox(
+        self,
+        definition: Definition,
+        config: Mapping[str, str],
+        tags: Mapping[str, str],
+        teams: Iterable[str],
+        who: Mapping[str, str],
+        masker: Masker,
+    ) -> None:
+        """Decide again with a sandbox's values filled in, for the user whom it acts for.
+
+        `teams` are its own. It keeps these values, so a grant must not be what allows them.
+        """
+        user, server = vocabulary.user(who["username"], teams), definition.entity(config, tags)
+        policy, granted = self._revisions.policy, self._granted_to(user)
+        user, decision = decide_lasting(policy, user, granted, "register", server)
+        masked = {key: masker.value(value) for key, value in config.items()}
+        await self._enforce(decision, definition.entity(masked, tags), user, who)
+
+    def _granted_to(self, user: Entity) -> list[str]:
+        return self._grants.teams_of(user.uid.id) if self._grants else []
+
+    async def _enforce(
+        self, decision: Decision, server: Entity, user: Entity, who: Mapping[str, str]
+    ) -> str:
+        name = server.uid.id
         details = {
             "server": name,
             "action": "register",
             "principal": user.to_record(),
-            "resource": (masked or server).to_record(),
+            "resource": server.to_record(),
         }
         fields = {"username": user.uid.id, "resource_id": name, **who}
         entry = records.evaluation("server_registration", decision, details, fields)
@@ -55,18 +80,3 @@ class Registrations:
                 audit_event_id=entry["audit_event_id"],
             )
         return str(entry["audit_event_id"])
-
-    async def require_allowed_for_sandbox(
-        self,
-        definition: Definition,
-        config: Mapping[str, str],
-        tags: Mapping[str, str],
-        teams: Iterable[str],
-        who: Mapping[str, str],
-        masker: Masker,
-    ) -> None:
-        """Decide again with a sandbox's values filled in, for the user whom it acts for."""
-        user = vocabulary.user(who["username"], teams)
-        masked = {key: masker.value(value) for key, value in config.items()}
-        entity, recorded = definition.entity(config, tags), definition.entity(masked, tags)
-        await self.require_allowed(entity, user, who, recorded)

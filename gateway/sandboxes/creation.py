@@ -6,8 +6,8 @@ from gateway.audit import records
 from gateway.audit.log import AuditLog
 from gateway.audit.records import Record
 from gateway.errors import Forbidden
+from gateway.grants import decide_lasting
 from gateway.policy import vocabulary
-from gateway.policy.decide import Request, decide
 from gateway.policy.decision import Outcome
 from gateway.policy.engine.policy import Policy
 from gateway.policy.vocabulary import CREATE_SANDBOX
@@ -25,18 +25,14 @@ async def require_allowed(
     """Commits a denial's record, and raises. Else returns the records to commit with the sandbox.
 
     `username` asks, and is in `own_teams`. The principal is the user whom the sandbox acts for.
-    A team that is `granted` to them can only deny, since the sandbox would outlast the grant.
     """
     if not policy.judges_new_sandboxes:
         return []
     name = sandbox.who["username"]
     teams = dict.fromkeys([*sandbox.teams, *(own_teams if name == username else ())])
-    user = vocabulary.user(name, teams)
     resource = vocabulary.new_sandbox(sandbox.entity, sandbox.origin, sandbox.ttl_seconds)
-    decision = decide(policy, Request(user, CREATE_SANDBOX, resource))
-    if granted and decision.outcome is Outcome.ALLOW:
-        user = vocabulary.user(name, dict.fromkeys([*teams, *granted]))
-        decision = decide(policy, Request(user, CREATE_SANDBOX, resource))
+    user = vocabulary.user(name, teams)
+    user, decision = decide_lasting(policy, user, granted, CREATE_SANDBOX, resource)
     details = {
         "action": CREATE_SANDBOX,
         "principal": user.to_record(),

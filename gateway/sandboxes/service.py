@@ -12,7 +12,7 @@ from sqlalchemy import Connection, delete
 from gateway import clock
 from gateway.audit.log import AuditLog
 from gateway.audit.records import Record
-from gateway.errors import Conflict, InvalidInput, NotFound, did_you_mean
+from gateway.errors import Conflict, InvalidInput, NotFound, Unauthenticated, did_you_mean
 from gateway.keys import new_token, token_hash
 from gateway.policy.compile.profiles import Profile
 from gateway.policy.engine.policy import Policy
@@ -86,6 +86,12 @@ class Sandboxes:
     def by_id(self, sandbox_id: str) -> Sandbox | None:
         self._index()
         return self._by_id.get(sandbox_id)
+
+    def own_teams(self, sandbox: Sandbox) -> tuple[str, ...]:
+        """Without those that are granted to its user, which a request's copy of it has too."""
+        if (stored := self.by_id(sandbox.id)) is None:
+            raise Unauthenticated("this sandbox was removed")
+        return stored.teams
 
     def profile_of(self, sandbox: Sandbox) -> Profile | None:
         return self._revisions.policy.profiles.get(sandbox.profile)
