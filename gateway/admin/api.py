@@ -68,7 +68,7 @@ def install_admin(app: FastAPI, services: Services) -> Identities:
         trackers.routes(services.trackers),
         workbench.routes(services.workbench),
         audit.routes(services.reporting),
-        integrity.routes(services.log_integrity),
+        integrity.routes(services.log_integrity, services.webhooks),
         backups.routes(services.backups),
         database.routes(services.rows),
         monitoring.metrics_routes(services.telemetry.metrics),

@@ -12,6 +12,7 @@ from gateway.audit.integrity import LogIntegrity, SigningKeyRotation
 from gateway.audit.pruning import Archive, RecordRange
 from gateway.audit.signatures import to_pem
 from gateway.audit.verify import Verdict, read_checkpoints
+from gateway.webhooks.service import Webhooks
 
 Seq = Annotated[int, Field(ge=1, le=2**53)]
 
@@ -66,7 +67,7 @@ class Pruned(BaseModel):
     seq: int = Field(description="The `seq` of the `log_prune` record.")
 
 
-def routes(log_integrity: LogIntegrity) -> APIRouter:
+def routes(log_integrity: LogIntegrity, webhooks: Webhooks | None = None) -> APIRouter:
     router = admin_router("audit")
     read, manage = [needs("audit.read")], [needs("gateway.manage")]
 
@@ -112,6 +113,8 @@ def routes(log_integrity: LogIntegrity) -> APIRouter:
     @router.post("/audit/prune", dependencies=manage)
     async def prune_log(body: PruneRequest, caller: Caller) -> Pruned:
         """Delete archived records, provided that the archive's digest matches their export."""
+        if webhooks:
+            await webhooks.read_log()
         return Pruned(
             seq=await log_integrity.pruning.prune(Archive(**body.model_dump()), caller.name)
         )

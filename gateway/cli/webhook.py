@@ -91,5 +91,6 @@ def _path(name: str) -> str:
 
 
 def _status(webhook: Any) -> str:
-    status = f"failing: {webhook['failure']}" if webhook["failure"] else "ok"
+    status = "ok" if webhook["last_delivered_at"] else "nothing sent yet"
+    status = f"failing: {webhook['failure']}" if webhook["failure"] else status
     return f"{status}; {webhook['given_up']} given up" if webhook["given_up"] else status

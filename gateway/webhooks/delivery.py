@@ -43,7 +43,7 @@ class Deliveries:
             while True:
                 await asyncio.sleep(_POLL_SECONDS)
                 for webhook in self._webhooks.all:
-                    for job in (self._fill, self._deliver, self._report_outage):
+                    for job in (self._outbox.fill, self._deliver, self._report_outage):
                         self._start_unless_running(job, webhook)
         finally:
             await self._tasks.cancel()
@@ -55,10 +55,6 @@ class Deliveries:
         if (key := (webhook.id, job)) not in self._running:
             self._running.add(key)
             self._tasks.start(job(webhook)).add_done_callback(lambda _: self._running.remove(key))
-
-    async def _fill(self, webhook: Webhook) -> None:
-        while await self._outbox.fill(webhook):
-            pass
 
     async def _deliver(self, webhook: Webhook) -> None:
         while message := await self._outbox.claim(webhook):

@@ -66,7 +66,8 @@ def checked_names(given: Iterable[str]) -> tuple[str, ...]:
     names = tuple(dict.fromkeys(one.strip().lower() for one in given))
     if not names:
         raise InvalidInput("name at least one event, or all", field="events")
-    for name in set(names) - known:
+    if unknown := [name for name in names if name not in known]:
+        name = unknown[0]
         problem = f'there is no event "{quotable(name, 80)}"{did_you_mean(name, known) or "."}'
         raise InvalidInput(f"{problem} The events are {', '.join(TITLES)}", field="events")
     return names
@@ -84,6 +85,9 @@ def event_of(record: Record) -> Event | None:
         known = {key: value for key, value in data.items() if value}
         return Event(event_type, record["timestamp"], page, known | {"record_id": record_id})
 
+    def facts(*keys: str) -> Json:
+        return {key: details.get(key) for key in keys} | {"by": by}
+
     own_page, approval = f"/audit/records/{record_id}", record.get("approval", {})
     approval_id = approval.get("approval_request_id")
     if "queued_until" in approval:
@@ -96,10 +100,11 @@ def event_of(record: Record) -> Event | None:
             said = {"answer": answer, "by": by, "comment": details.get("comment")}
             call = {"sandbox": record["sandbox"], "server": details.get("server")}
             return event("approval.answered", own_page, **said, **call, approval_id=approval_id)
-        case "freeze_change" | "grant_change", {"change": change}:
-            noun = kind.removesuffix("_change")
-            page = "/freezes" if noun == "freeze" else "/policy/grants"
-            return event(f"{noun}.{change}", page, **details | {"change": None}, by=by)
+        case "freeze_change", {"change": change}:
+            return event(f"freeze.{change}", "/freezes", **facts("id", "scope", "name", "reason"))
+        case "grant_change", {"change": change}:
+            granted = facts("id", "user", "team", "reason", "expires_at")
+            return event(f"grant.{change}", "/policy/grants", **granted)
         case _, {"change": "changed" | "listed", "server": server, "tools": tools}:
             return event("tool.changed", f"/servers/{server}", server=server, tools=tools)
         case "policy_sync", {"status": "rejected", "findings": findings}:

@@ -55,6 +55,13 @@ class WebhookState(Struct):
     failure: str | None = None  # Of the last attempt.
     given_up: int = 0
 
+    def note_attempt(self, failure: str | None) -> None:
+        self.failure = failure
+        if failure:
+            self.last_failed_at = clock.timestamp()
+        else:
+            self.last_delivered_at = clock.timestamp()
+
 
 class Outbox:
     """Fills the outbox from the log, and hands each message to one replica at a time."""
@@ -79,27 +86,10 @@ class Outbox:
             lambda connection: (self._state(connection, webhook), _waiting(connection, webhook))
         )
 
-    async def fill(self, webhook: Webhook) -> bool:
-        """Add the messages for some more of the log. True if there may be more to read."""
-        saved, last, events, has_more = await self._database.read(
-            lambda connection: self._scan(connection, webhook)
-        )
-
-        def add(connection: Connection) -> bool:
-            state = self._state(connection, webhook)
-            is_there = connection.scalar(select(webhooks.c.name).filter_by(name=webhook.name))
-            if state.seq != saved or not is_there:
-                return False  # Another replica was first, or has just removed the webhook.
-            state.seq = last
-            self._add(connection, webhook, state, events)
-            self._save(connection, webhook, state)
-            return True
-
-        # Most stretches of the log hold no event, and are not worth a write each.
-        is_worth_saving = events or last - saved >= _SCANNED_AT_ONCE
-        if not is_worth_saving or await self._database.write(add):
-            self._quiet_until[webhook.id] = last
-        return has_more
+    async def fill(self, webhook: Webhook) -> None:
+        """Add the messages for the records that the webhook has yet to read."""
+        while await self._fill_some(webhook):
+            pass
 
     async def claim(self, webhook: Webhook) -> Message | None:
         """The message that is due first. If this process dies, it soon comes due again."""
@@ -125,7 +115,7 @@ class Outbox:
         def store(connection: Connection) -> None:
             if _remove(connection, message.id):
                 state = self._state(connection, webhook)
-                state.last_delivered_at, state.failure = clock.timestamp(), None
+                state.note_attempt(None)
                 self._save(connection, webhook, state)
 
         await self._database.write(store)
@@ -140,7 +130,7 @@ class Outbox:
                 return False
             state = self._state(connection, webhook)
             is_first = state.failure is None
-            state.last_failed_at, state.failure = clock.timestamp(), problem
+            state.note_attempt(problem)
             if message.event.timestamp < clock.timestamp(clock.now() - _GIVE_UP_AFTER):
                 state.given_up += 1
             else:
@@ -150,6 +140,36 @@ class Outbox:
             return is_first
 
         return await self._database.write(store)
+
+    async def tested(self, webhook: Webhook, failure: str | None) -> None:
+        def store(connection: Connection) -> None:
+            if _exists(connection, webhook):
+                state = self._state(connection, webhook)
+                state.note_attempt(failure)
+                self._save(connection, webhook, state)
+
+        await self._database.write(store)
+
+    async def _fill_some(self, webhook: Webhook) -> bool:
+        """True if there may be more to read."""
+        saved, last, events, has_more = await self._database.read(
+            lambda connection: self._scan(connection, webhook)
+        )
+
+        def add(connection: Connection) -> bool:
+            state = self._state(connection, webhook)
+            if state.seq != saved or not _exists(connection, webhook):
+                return False  # Another replica was first, or has just removed the webhook.
+            state.seq = last
+            self._add(connection, webhook, state, events)
+            self._save(connection, webhook, state)
+            return True
+
+        # Most stretches of the log hold no event, and are not worth a write each.
+        is_worth_saving = events or last - saved >= _SCANNED_AT_ONCE
+        if not is_worth_saving or await self._database.write(add):
+            self._quiet_until[webhook.id] = last
+        return has_more
 
     def _scan(self, connection: Connection, webhook: Webhook) -> tuple[int, int, list[Event], bool]:
         """The saved `seq`, the last one that was read now, the events, and whether more follow."""
@@ -218,6 +238,10 @@ class Outbox:
     def _open(self, kind: type[T], sealed: str, webhook: Webhook, name: str) -> T | None:
         plain = self._keys.state.open(sealed, f"webhook\n{webhook.id}\n{name}")
         return json.decode(plain, type=kind) if plain else None
+
+
+def _exists(connection: Connection, webhook: Webhook) -> bool:
+    return connection.scalar(select(webhooks.c.name).filter_by(name=webhook.name)) is not None
 
 
 def _waiting(connection: Connection, webhook: Webhook) -> int:

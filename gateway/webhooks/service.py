@@ -21,7 +21,7 @@ from gateway.text import check_name, quotable
 from gateway.webhooks.events import TEST, Event, checked_names
 from gateway.webhooks.formats import Format
 from gateway.webhooks.outbox import Outbox
-from gateway.webhooks.sender import Sender, new_message_id
+from gateway.webhooks.sender import NotDelivered, Sender, new_message_id
 from gateway.webhooks.webhook import Webhook
 
 _MAX_WEBHOOKS = 20
@@ -116,7 +116,17 @@ class Webhooks:
         webhook = self.get(name)
         await self._log.commit(_record("tested", webhook, username))
         event = Event.now(TEST, "/webhooks", webhook=name, by=username)
-        await self._sender.send(webhook, new_message_id(), event)
+        try:
+            await self._sender.send(webhook, new_message_id(), event)
+        except NotDelivered as error:
+            await self._outbox.tested(webhook, error.message)
+            raise
+        await self._outbox.tested(webhook, None)
+
+    async def read_log(self) -> None:
+        """Put every event so far into the outbox, as its record is about to be pruned."""
+        for webhook in self.all:
+            await self._outbox.fill(webhook)
 
     def get(self, name: str) -> Webhook:
         if name not in (known := self._stored.current):

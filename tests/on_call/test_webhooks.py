@@ -1,6 +1,7 @@
 """Events reach whoever is on call."""
 
 import json
+import shutil
 from contextlib import closing
 
 import pytest
@@ -140,6 +141,37 @@ def test_a_message_outlives_a_kill_and_a_receiver_that_is_down(gateway, bank, re
     assert receiver.status_in(gateway)["failure"] is None
 
 
+def test_an_event_outlives_the_pruning_of_its_record(make_gateway, receiver, tmp_path):
+    gateway = make_gateway().start()
+    receiver.start().add_to(gateway)
+    gateway.stop()
+    gateway.cli("freeze", "--all", "--reason", "with no gateway running")
+    gateway.cli("audit", "checkpoint")
+    gateway.cli("audit", "prune", "--before", "0s", "--archive", str(tmp_path / "old.jsonl"))
+
+    gateway.start()
+
+    assert gateway.records("freeze_change") == []
+    assert receiver.wait_for("freeze.created")["scope"] == "all"
+
+
+def test_a_backup_keeps_webhooks_freezes_and_grants(make_gateway, receiver, tmp_path):
+    gateway, restored = make_gateway().start(), make_gateway()
+    receiver.add_to(gateway, "freeze")
+    freeze(gateway, user="ada")
+    grant(gateway, "bo", "ops")
+    gateway.cli("backup", str(backup := tmp_path / "backup"))
+    gateway.stop()
+    shutil.copytree(gateway.home.keys, restored.home.keys)
+
+    restored.cli("restore", str(backup))
+    receiver.start()
+    restored.start()
+
+    assert receiver.wait_for("freeze.created")["name"] == "ada"
+    assert [len(restored.api("GET", f"/{kind}")[kind]) for kind in ("freezes", "grants")] == [1, 1]
+
+
 def test_a_receiver_that_hangs_holds_up_no_call_and_no_other_webhook(gateway, bank, receiver):
     receiver.may_answer.clear()
     receiver.start().add_to(gateway)
@@ -187,12 +219,14 @@ def test_the_url_and_the_secret_stay_sealed(gateway, receiver):
     receiver.add_to(gateway)
     path, visitor = receiver.url.partition("/hooks/")[2], Visitor(gateway)
     visitor.sign_in(gateway.owner_token)
+    assert "nothing sent yet" in gateway.cli("webhook", "ls").stdout
     failed = gateway.cli("webhook", "test", receiver.name, status=3).stderr
+    assert receiver.status_in(gateway)["failure"] in failed
     gateway.cli("secret", "rotate-key")
     receiver.start()
     gateway.cli("webhook", "test", receiver.name)
 
-    assert "cannot connect" in failed
+    assert ("cannot connect" in failed, receiver.status_in(gateway)["failure"]) == (True, None)
     assert receiver.wait_for("webhook.test")["by"] == "owner"
     assert gateway.api("GET", "/secrets")["secrets"] == []
     for text in (
