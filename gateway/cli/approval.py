@@ -21,7 +21,7 @@ _SUMMARY_CHARACTERS = 80
 @app.command()
 @reports
 def ls() -> Report:
-    """List the approvals that nobody has answered."""
+    """List the approvals that wait for an answer, and the void ones."""
     with connect() as api:
         found = api.get("/approvals")
     rows = (

@@ -101,10 +101,18 @@ def _with_parameters(
 
 def is_for_subcommand(context: typer.Context) -> bool:
     """For a group that is a command too. Its flags before a subcommand would be ignored."""
-    given = (one for one in context.command.params if context.params[one.name] != one.default)
+    values = context.params
+    given = (one for one in context.command.params if values[one.name] not in (one.default, ()))
     if (subcommand := context.invoked_subcommand) and (stray := next(given, None)):
         raise typer.BadParameter(f"it cannot come before `{subcommand}`", param_hint=stray.opts[0])
     return subcommand is not None
+
+
+def only_value(values: Sequence[str] | None, flag: str) -> str | None:
+    """For a flag where keeping only the last of several would pass for acting on them all."""
+    if values and values[1:]:
+        raise typer.BadParameter("give it once; run the command again for each", param_hint=flag)
+    return values[0] if values else None
 
 
 def server_path(name: str) -> str:

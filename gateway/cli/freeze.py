@@ -5,27 +5,28 @@ from typing import Annotated, Any
 from typer import Argument, BadParameter, Context, Option
 
 from gateway.cli.client import connect
-from gateway.cli.commands import Report, group, is_for_subcommand, reports, with_flags
+from gateway.cli.commands import Report, group, is_for_subcommand, only_value, reports, with_flags
 from gateway.cli.output import note, table
 from gateway.errors import NotFound
 from gateway.text import count_of
 
 app = group("Stop sandboxes or a server at once, whatever the policy says.")
 
+Names = list[str] | None
 Target = dict[str, Any]
 _FLAGS = "--sandbox, --user, --team, --profile, --server and --all"
 
 
 def _target_flags(
-    sandbox: Annotated[str | None, Option(metavar="NAME", help="This sandbox.")] = None,
-    user: Annotated[str | None, Option(metavar="NAME", help="This user's sandboxes.")] = None,
-    team: Annotated[str | None, Option(metavar="NAME", help="This team's sandboxes.")] = None,
-    profile: Annotated[str | None, Option(metavar="NAME", help="This profile's sandboxes.")] = None,
-    server: Annotated[str | None, Option(metavar="NAME", help="This server, for all.")] = None,
+    sandbox: Annotated[Names, Option(metavar="NAME", help="This sandbox.")] = None,
+    user: Annotated[Names, Option(metavar="NAME", help="This user's sandboxes.")] = None,
+    team: Annotated[Names, Option(metavar="NAME", help="This team's sandboxes.")] = None,
+    profile: Annotated[Names, Option(metavar="NAME", help="This profile's sandboxes.")] = None,
+    server: Annotated[Names, Option(metavar="NAME", help="This server, for all.")] = None,
     everything: Annotated[bool, Option("--all", help="Every sandbox.")] = False,
 ) -> Target:
     given = {"sandbox": sandbox, "user": user, "team": team, "profile": profile, "server": server}
-    named: Target = {scope: name for scope, name in given.items() if name is not None}
+    named: Target = {key: only_value(names, f"--{key}") for key, names in given.items() if names}
     return named | ({"all": True} if everything else {})
 
 

@@ -6,14 +6,14 @@ from typing import Annotated, Any
 from typer import Argument, BadParameter, Context, Option
 
 from gateway.cli.client import connect
-from gateway.cli.commands import Report, group, is_for_subcommand, reports
+from gateway.cli.commands import Report, group, is_for_subcommand, only_value, reports
 from gateway.cli.output import note, table
 from gateway.errors import NotFound
 
 app = group("Put a user in a team for a while.")
 
-User = Annotated[str | None, Option(metavar="NAME", help="As their sandboxes name them.")]
-Team = Annotated[str | None, Option(metavar="NAME", help="As the policy names it.")]
+User = Annotated[list[str] | None, Option(metavar="NAME", help="As their sandboxes name them.")]
+Team = Annotated[list[str] | None, Option(metavar="NAME", help="As the policy names it.")]
 
 
 @app.callback(invoke_without_command=True)
@@ -27,7 +27,7 @@ def grant(
 ) -> Report:
     if is_for_subcommand(context):
         return Report(None, [])
-    body = {"user": user, "team": team, "for": duration, "reason": reason}
+    body = _membership(user, team) | {"for": duration, "reason": reason}
     if missing := [f"--{flag}" for flag, value in body.items() if value is None]:
         raise BadParameter(f"also give {', '.join(missing)}")
     with connect() as api:
@@ -57,13 +57,13 @@ def rm(
     team: Team = None,
 ) -> Report:
     """End a grant now. Name it by its id, or by its user and team."""
-    given = {"id": grant_id, "user": user, "team": team}
+    given = {"id": grant_id} | _membership(user, team)
     wanted = {key: value.strip() for key, value in given.items() if value is not None}
     if wanted.keys() not in ({"id"}, {"user", "team"}):
         raise BadParameter("give a grant's ID, or else --user and --team")
     with connect() as api:
         in_force = api.get("/grants")["grants"]
-        ended = next((one for one in in_force if one == one | wanted), None)
+        ended = next((one for one in in_force if wanted.items() <= one.items()), None)
         if ended is None:
             raise NotFound("there is no such grant; `cedargate grant ls` lists those in force")
         api.delete(f"/grants/{ended['id']}")
@@ -72,3 +72,7 @@ def rm(
 
 def grants_text(grants: Iterable[Any]) -> str:
     return "; ".join(f"{one['team']} until {one['expires_at']} ({one['reason']})" for one in grants)
+
+
+def _membership(user: User, team: Team) -> dict[str, str | None]:
+    return {"user": only_value(user, "--user"), "team": only_value(team, "--team")}

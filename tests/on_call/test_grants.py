@@ -111,6 +111,20 @@ def test_a_grant_gives_no_sandbox_that_would_outlast_it(gateway, make_server):
         assert http.post("/sandboxes", json={"name": unique("s")}).json()["teams"] == []
 
 
+def test_a_grant_gives_no_config_value_that_would_outlast_it(gateway, make_server, user):
+    only_oncall = forbid(f'resource.args.contains("prod") && !({IN_ONCALL})', "register")
+    gateway.apply_policy(POLICY + only_oncall)
+    spec = make_server().spec()
+    spec |= {"args": [*spec["args"], "${config:stage}"], "config_keys": {"stage": "dev"}}
+    to_prod = {"server": gateway.add_server(**spec), "config": {"stage": "prod"}}
+    granted = gateway.create_sandbox(user=user).client()
+    member = gateway.create_sandbox(user="bo", teams=["oncall"]).client()
+    grant(gateway, user, "oncall")
+
+    assert "policy denied registering" in granted.call("mcp-config-set", to_prod).text
+    assert '"prod"' in member.call("mcp-config-set", to_prod).text
+
+
 def test_rules_on_register_see_it(gateway, make_server):
     gateway.apply_policy(POLICY + forbid(f"!({IN_ONCALL})", "register"))
     operator, spec = new_token(gateway, "admin"), make_server().spec() | {"name": unique("s")}
@@ -136,3 +150,8 @@ def test_a_slip_is_named(gateway, sandbox, user, changed, status, said):
     flags = {"--user": user, "--team": "oncall", "--for": "1h", "--reason": "r"} | changed
     arguments = [part for pair in flags.items() if pair[1] is not None for part in pair]
     assert said in gateway.cli("grant", *arguments, status=status).stderr
+
+
+def test_a_second_team_is_not_dropped(gateway):
+    flags = "--user", "a", "--team", "b", "--team", "c", "--for", "1h", "--reason", "r"
+    assert "give it once" in gateway.cli("grant", *flags, status=2).stderr
