@@ -26,7 +26,10 @@ def add_pages(pages: Pages, freezes: Freezes) -> None:
             if scope == "all" and name:
                 raise InvalidInput("leave the name empty to freeze all sandboxes", field="name")
             made = await freezes.add(scope, name, request.text("reason"), request.operator.name)
-            return request.redirect("/freezes", f"You have frozen {made.target}.")
+            notice = f"You have frozen {made.target}."
+            if scope in ("user", "team") and not freezes.bound_by(made):
+                notice += f" But no present sandbox has this {scope}, so check the name."
+            return request.redirect("/freezes", notice)
         return page(request)
 
     @pages.post("/freezes/{id}/lift", "freezes.manage")

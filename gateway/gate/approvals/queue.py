@@ -105,17 +105,18 @@ class ApprovalQueue:
         return clock.timestamp(clock.now() + timedelta(seconds=seconds))
 
     async def pending(self) -> list[Approval]:
-        """Those that nobody has answered, the void ones too."""
+        """Those that nobody has answered, and the void ones, which could still be denied."""
 
         def read(connection: Connection) -> list[Approval]:
             found = []
-            for approval in self._live(connection, _column.state.in_(("pending", "void"))):
+            for approval in self._live(connection, _column.state != "denied"):
                 preview = approval.arguments[:_PREVIEW_CHARACTERS]
                 is_cut = preview != approval.arguments
                 found.append(replace(approval, arguments=preview, arguments_cut=is_cut))
             return sorted(found, key=lambda approval: approval.created_at)
 
-        return [await self._as_it_stands(one) for one in await self._database.read(read)]
+        standing = [await self._as_it_stands(one) for one in await self._database.read(read)]
+        return [one for one in standing if one.state != "approved"]
 
     async def pending_ids(self) -> set[str]:
         """The rows are not authenticated, so this can only say when to look at one."""
@@ -156,9 +157,10 @@ class ApprovalQueue:
 
         def store(connection: Connection) -> list[Record]:
             approval = self._by_id(connection, approval_id)
-            if approval.state in ("approved", "denied"):
+            cause = void_because or approval.void_because
+            if approval.state == "denied" or (approval.state == "approved" and not cause):
                 raise Conflict(f"{approval.decided_by} has already {approval.state} this call")
-            if approve and (cause := void_because or approval.void_because):
+            if approve and cause:
                 raise Conflict(f"this approval is void: {cause}")
             if approve and (approval.user or "").casefold() == username.casefold():
                 problem = (
@@ -232,7 +234,7 @@ class ApprovalQueue:
 
     def _put(self, connection: Connection, approval: Approval) -> None:
         authenticator = authenticator_of(connection)
-        if approval.state == "void":  # If it was approved, that row must not be put back.
+        if approval.state in ("void", "denied"):  # An approved row must not be put back.
             authenticator.delete(connection, approvals, approval.id)
         # Sealed, since it holds the arguments.
         sealed = self._keys.state.seal(encode(approval), f"approval\n{approval.id}")
