@@ -195,4 +195,10 @@ def _record(change: str, freeze: Freeze, username: str, reason: str) -> Record:
     details = {"id": freeze.id, "scope": freeze.scope, "name": freeze.name, "reason": reason}
     details = {key: value for key, value in details.items() if value}
     subject = f"{freeze.scope} {freeze.name}".strip()
-    return records.management("freeze_change", username, subject, change=change, **details)
+    entry = records.management("freeze_change", username, subject, change=change, **details)
+    # So that a search for the sandbox or the server finds it.
+    if freeze.scope == "sandbox":
+        entry["sandbox"] = freeze.name
+    elif freeze.scope == "server":
+        entry["freeze_change"]["server"] = freeze.name
+    return entry

@@ -61,7 +61,12 @@ class Interruptible:
         return self
 
     def interrupt(self) -> None:
-        if self._task and not self.interrupted:
+        if self._task is None or self.interrupted:
+            return
+        if self._task is asyncio.current_task():
+            # If the block ended without another wait, the cancellation would hit what follows it.
+            asyncio.get_running_loop().call_soon(self.interrupt)
+        else:
             self.interrupted = True
             self._task.cancel()
 

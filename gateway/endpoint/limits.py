@@ -37,13 +37,14 @@ class Exchange:
     sign_in: str | None = None  # That its access token belongs to.
     held: tuple[Interruptible, ...] = ()  # Its calls that have waited for an operator.
 
-    def hold(self, call: Interruptible) -> bool:
-        """From now on, hanging up cancels the call. False if the client has hung up already."""
+    def hold(self, call: Interruptible) -> None:
+        """The call is cancelled if its client hangs up, or has done so already."""
         if call not in self.held:
             self.held += (call,)
-        if self.reply.is_open and self.reply.expects_stream:
+        if not self.reply.is_open:
+            call.interrupt()
+        elif self.reply.expects_stream:
             self.reply.begin_stream()
-        return self.reply.is_open
 
 
 class SandboxLimiter:

@@ -130,7 +130,7 @@ class Denied(RpcError):
                 "the same call again"
             )
         elif decision.code is DenialCode.FROZEN:
-            text = f"stopped {subject}{reason}, since {why}"
+            text = f"stopped {subject}, since {why}"
         else:
             text = f"policy denied {subject}: {reason or why}"
         data = {"id": authorization.id, "outcome": decision.outcome.value, "rule": decision.rule}
@@ -196,15 +196,25 @@ class Authorizer:
         return (await self._decide(view, asked, request.server, None, NOT_COUNTED)).decision
 
     def stopped(
-        self, context: RequestContext, method: Method, params: Json, freeze: Freeze
+        self,
+        context: RequestContext,
+        method: Method,
+        params: Json,
+        request: ResolvedRequest | None,
+        freeze: Freeze,
     ) -> Authorization:
-        """The denial of a call that a freeze has ended on its way."""
-        decision = freeze.denial("")
-        entry = self.refusal_record(
-            context.record_fields(), method.name, params, decision.reason, None
-        )
+        """The denial of a call that a freeze has ended on its way, maybe before it was resolved."""
+        decision, who = freeze.denial(""), context.record_fields()
+        entry = self.refusal_record(who, method.name, params, decision.reason, None)
         entry |= {"policy_rule": decision.rule, "policy_denial_code": records.FROZEN}
-        return Authorization(decision, entry, entry.get("resource_id", method.name), False)
+        subject = entry.get("resource_id", method.name)
+        if request and request.server:
+            server, name = request.server.name, self.shown_name(request)
+            entry[method.action_type]["server"] = server
+            if method is CALL_TOOL:
+                entry[method.action_type]["tool"] = name
+            entry["resource_id"], subject = f"{server}:{name}", f"{server}/{name}"
+        return Authorization(decision, entry, subject, proceeds=False)
 
     def authorize_server(
         self, view: View, action: str, server: Server, fields: Json, verdict: Verdict | None = None

@@ -43,8 +43,7 @@ class RequestContext:
     in_script: bool = False
     # Given a tool's schema and arguments, raises if the request's headers say something else.
     check_headers: Callable[[Any, Json], None] | None = None
-    # Tells the endpoint that the call waits for an operator. False if the client has hung up.
-    hold: Callable[[], bool] | None = None
+    hold: Callable[[], None] | None = None  # Tells the endpoint that it waits for an operator.
 
     def read_meta(self, params: Json, headers: Mapping[str, str]) -> None:
         """Read the progress token and the trace context from a request."""

@@ -98,7 +98,7 @@ class _Call:
     counted: Counted = field(default_factory=dict)  # The trackers that have counted it.
     running: Interruptible = field(default_factory=Interruptible)
     freeze: Freeze | None = None  # What interrupted it.
-    server: str | None = None  # The name of its server, once that is known.
+    request: ResolvedRequest | None = None  # Once it is resolved.
     waiting: Authorization | None = None  # Its record names the approval that it waits for.
     held_until: float | None = None
     may_have_run: bool = False
@@ -107,6 +107,10 @@ class _Call:
     rounds: int = 1
     may_resend: bool = True
     was_sent: bool = False  # This is a later round, or it is sent again.
+
+    @property
+    def server_name(self) -> str | None:
+        return self.request.server.name if self.request and self.request.server else None
 
 
 class Gate:
@@ -191,7 +195,7 @@ class Gate:
         """Interrupt the calls that a freeze now binds, whichever step they are at."""
         for calls in self._in_flight.values() if self._freezes.all else ():
             for call in calls:
-                if freeze := self._freezes.on(call.context.sandbox, call.server):
+                if freeze := self._freezes.on(call.context.sandbox, call.server_name):
                     call.freeze = freeze
                     call.running.interrupt()
 
@@ -215,8 +219,7 @@ class Gate:
             call.context = call.context.with_sandbox(view.sandbox)
 
             # 1. Resolve. A built-in tool has no server.
-            request = await self._resolve(call, view)
-            call.server = request.server.name if request.server else None
+            request = call.request = await self._resolve(call, view)
 
             # 2. Authorize.
             context = call.context
@@ -248,10 +251,7 @@ class Gate:
 
                     # 6. Forward.
                     with OutcomeRecorder(self._log, authorization.entry) as outcome:
-                        # Another replica may have committed a freeze just ahead of the record.
-                        await self._log.catch_up()
-                        call.may_have_run = True
-                        reply = await self._forward(authorized, call.subscriber)
+                        reply = await self._forward(call, authorized)
                         outcome.returned(reply.result)
             except FiguresChanged:
                 if (recounts := call.recounts + 1) > _MAX_RECOUNTS:
@@ -290,10 +290,10 @@ class Gate:
         self._in_flight.setdefault(sandbox_id, set()).add(call)
 
     def _count_out(self, call: _Call) -> None:
-        calls = self._in_flight[call.context.sandbox.id]
-        calls.remove(call)
+        calls = self._in_flight.get(call.context.sandbox.id, set())
+        calls.discard(call)
         if not calls:
-            del self._in_flight[call.context.sandbox.id]
+            self._in_flight.pop(call.context.sandbox.id, None)
 
     async def _resume(self, call: _Call) -> None:
         """A 2026-07-28 client answers a question by sending its call again, with a sealed state."""
@@ -454,17 +454,22 @@ class Gate:
             problem = f"the call did run, but its result is withheld: {failure.message}"
             raise Unavailable(problem) from None
 
-    async def _forward(self, call: AuthorizedCall, subscriber: Subscriber | None) -> Reply:
-        if call.request.server:
+    async def _forward(self, call: _Call, authorized: AuthorizedCall) -> Reply:
+        # Refused: another replica committed a freeze just ahead of the record.
+        await self._log.catch_up()
+        call.may_have_run = True
+        if authorized.request.server:
             # Refused, with the outcome recorded: the state is from another server of this name,
             # or the client's answers hold a sample that the policy does not let the server have.
-            return await self._forwarder.send(call, subscriber)
+            return await self._forwarder.send(authorized, call.subscriber)
         # A built-in tool. The state of a call that it makes is wrapped like a server's.
         # Refused, as the tool's error: bad arguments, nesting too deep, a server that the sandbox
         # may not have, or the `register` decision on a config value.
         continued = {"inputResponses": call.responses, "requestState": call.state.server_state}
-        name, arguments = call.request.name, call.request.arguments
-        result = await self._built_ins.run(call.context, name, arguments, continued)
+        name, arguments = authorized.request.name, authorized.request.arguments
+        if name == "mcp-exec":  # The call that it makes is what is counted, held or stopped.
+            self._count_out(call)
+        result = await self._built_ins.run(authorized.context, name, arguments, continued)
         return Reply(result, RequestState(server_state=result.pop("requestState", None)))
 
     def _begin_next_round(self, call: _Call) -> None:
@@ -491,9 +496,12 @@ class Gate:
         raise error
 
     async def _record_stop(self, call: _Call, freeze: Freeze) -> Denied:
-        stopped = self._authorizer.stopped(call.context, call.method, call.params, freeze)
+        context, method, params = call.context, call.method, call.params
+        stopped = self._authorizer.stopped(context, method, params, call.request, freeze)
+        if call.may_have_run:
+            stopped.subject += ", which may have taken effect"
         await self._commit(stopped.entry)
-        return Denied(stopped, ", which may have taken effect" if call.may_have_run else "")
+        return Denied(stopped)
 
     async def _reject(self, call: _Call, error: RpcError, view: View | None = None) -> NoReturn:
         who = call.context.record_fields()

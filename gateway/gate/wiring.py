@@ -1,6 +1,5 @@
 """Builds the gate from its parts, and invalidates its caches when the configuration changes."""
 
-import asyncio
 import operator
 from collections.abc import Callable, Mapping, Sequence
 
@@ -143,8 +142,7 @@ class GateParts:
         await self.notifier.close()
 
     def _on_change(self) -> None:
-        # Not at once, since the change may have been loaded by one of those very calls.
-        asyncio.get_running_loop().call_soon(self.gate.end_frozen)
+        self.gate.end_frozen()
         self.views.outdate()
         self.views.forget_removed()
         self._routes.forget(self._is_removed)

@@ -50,6 +50,7 @@ class Snapshot:
     def __init__(self, database: Database) -> None:
         self.generation = -1
         self._loaded: tuple[Any, ...] = ()  # `_VERSIONS`, and the number of refused rows.
+        self._manifest_mac: str | None = None
         self._database = database
         self._followers: list[Follower] = []
         self._listeners: list[Callable[[], None]] = []
@@ -90,7 +91,7 @@ class Snapshot:
 
     async def reach(self, manifest_mac: str) -> None:
         """Load the change that wrote this manifest, if need be. Callers share one refresh."""
-        if manifest_mac != self._loaded[2]:
+        if manifest_mac != self._manifest_mac:
             if self._reaching is None or self._reaching[0] != manifest_mac:
                 self._reaching = manifest_mac, self._tasks.start(self.refresh())
             await asyncio.shield(self._reaching[1])
@@ -113,7 +114,7 @@ class Snapshot:
                 return
             for swap in swaps:  # No await here, so a call sees all of a change or none of it.
                 swap()
-            self.generation, self._loaded = latest[0], latest
+            self.generation, _, self._manifest_mac, _ = self._loaded = latest
             for listener in self._listeners:
                 listener()
 

@@ -25,6 +25,7 @@ from tests.on_call.support import (
     grant,
     hold,
     in_background,
+    lift_all,
     run_script,
 )
 
@@ -88,20 +89,25 @@ def test_a_team_is_what_the_rules_take_it_for(gateway, bank):
 def test_it_ends_calls_in_flight_and_held_ones(gateway, bank, era, scope):
     sandbox = gateway.create_sandbox(bank.name, profile="patient")
     client = sandbox.client(era)
-    held, approval_id = hold(client)
+    held, approval_id = hold(client, "mcp-exec", {"name": "pay", "arguments": {}})
     running = in_background(client.call, "nap")
     nested = in_background(client.call, "mcp-exec", {"name": "nap", "arguments": {}})
-    wait_for(bank.calls, "a call to reach the server")
+    wait_for(lambda: len(bank.calls()) == 2, "the calls to reach the server")
+    name = sandbox.name if scope == "sandbox" else bank.name
 
-    freeze(gateway, "it loops", **{scope: sandbox.name if scope == "sandbox" else bank.name})
+    freeze(gateway, "it loops", **{scope: name})
 
     assert all("it loops" in call.result(20).text for call in (held, running, nested))
     assert "may have taken effect" not in held.result().text
-    assert any("may have taken effect" in call.result().text for call in (running, nested))
+    assert all("may have taken effect" in call.result().text for call in (running, nested))
     wait_for(lambda: not is_running(bank.starts()[-1]), "the server's process to end")
     assert [one["state"] for one in approvals_of(gateway, sandbox)] == ["void"]
     assert gateway.admin.post(f"/approvals/{approval_id}/approve").status_code == 409
-    for record in sandbox.records():
+    found = gateway.api("GET", "/audit/records", **{scope: name})["records"]
+    assert "freeze_change" in [one["action_type"] for one in found]
+    stopped = [one["resource_id"] for one in found if "freeze:" in one.get("policy_rule", "")]
+    assert sorted(stopped) == [f"{bank.name}:{one}" for one in ("nap", "nap", "pay")]
+    for record in found:
         VALIDATOR.validate(record)
 
 
@@ -116,6 +122,26 @@ def test_it_ends_a_call_between_two_rounds(gateway, bank, make_server, scope, se
     freeze(gateway, "it loops", **{scope: sandbox.name if scope == "sandbox" else name})
 
     assert "it loops" in client.call("ask", arguments, **answers).text
+
+
+@pytest.mark.parametrize("is_approved", [False, True])
+def test_an_approval_that_is_denied_meanwhile_does_not_come_back(gateway, bank, is_approved):
+    sandbox, visitor = gateway.create_sandbox(bank.name), Visitor(gateway)
+    approval_id = sandbox.client().call("pay").denial["approval_id"]
+    if is_approved:
+        gateway.api("POST", f"/approvals/{approval_id}/approve")
+        assert approvals_of(gateway, sandbox) == []
+    freeze(gateway, sandbox=sandbox.name)
+    visitor.sign_in(gateway.owner_token)
+
+    assert [one["state"] for one in approvals_of(gateway, sandbox)] == ["void"]
+    page = visitor.read(f"/approvals/{approval_id}")
+    assert ('value="deny"' in page, 'value="approve"' in page) == (True, False)
+    visitor.post(f"/approvals/{approval_id}", answer="deny", comment="not after that")
+
+    lift_all(gateway)
+    assert "not after that" in sandbox.client().call("pay").text
+    assert gateway.api("POST", "/database/check") == {"rows": []}
 
 
 def test_a_shared_server_is_told_to_cancel_and_serves_the_others(gateway, bank, make_server):
@@ -284,6 +310,8 @@ def test_security_freezes_and_lifts_in_the_console(gateway, bank):
     (made,) = gateway.api("GET", "/freezes")["freezes"]
     visitor.post(f"/freezes/{made['id']}/lift")
     assert not is_frozen(client)
+    visitor.post("/freezes", scope="user", name="nobody", reason="r")
+    assert "no present sandbox has this user" in visitor.read("/freezes")
 
 
 def test_unfreeze_lifts_one_freeze_and_names_the_others(gateway, bank):
@@ -299,6 +327,8 @@ def test_unfreeze_lifts_one_freeze_and_names_the_others(gateway, bank):
         (["--all"], 2, "--reason"),
         (["--reason", "r"], 2, "exactly one"),
         (["--all", "--user", "a", "--reason", "r"], 2, "exactly one"),
+        (["--user", "a", "--user", "b", "--reason", "r"], 2, "give it once"),
+        (["--user", "a", "ls"], 2, "before `ls`"),
         (["--all", "--reason", "r", "ls"], 2, "before `ls`"),
         (["--all", "--reason", " "], 1, "give a reason"),
         (["--user", "", "--reason", "r"], 1, "name the user"),

@@ -5,7 +5,7 @@ import time
 import pytest
 
 from tests.audit.test_schema import VALIDATOR
-from tests.gate.support import answering, call_to_end, decisions
+from tests.gate.support import CAPABLE, answering, call_to_end, decisions
 from tests.harness.client import ERAS
 from tests.harness.gateway import ALLOW_ALL
 from tests.harness.official import MODES, official_client
@@ -29,7 +29,7 @@ WATCHED_SECONDS = 0.8  # Held calls are looked at several times within this.
 
 @pytest.fixture(scope="module")
 def gateway_settings():
-    return {"max_held_calls": 3, "max_calls_in_flight": 3, "keep_alive_interval": 0.2}
+    return {"max_held_calls": 3, "max_calls_in_flight": 2, "keep_alive_interval": 0.2}
 
 
 @pytest.fixture
@@ -117,6 +117,18 @@ def test_a_call_whose_client_hung_up_never_runs_by_itself(gateway, bank, sandbox
     assert client.call("pay").denial is None  # The approval is still good for the same call.
 
 
+def test_nor_does_one_whose_client_hung_up_before_it_was_held(gateway, bank, sandbox):
+    client = sandbox.client(**CAPABLE)
+    with unread(client, client.message("tools/call", {"name": "pay"})):
+        wait_for(lambda: decisions(sandbox), "the question to the client")
+    (waiting,) = wait_for(lambda: approvals_of(gateway, sandbox), "the approval")
+
+    answer(gateway, waiting["id"])
+    time.sleep(WATCHED_SECONDS)
+
+    assert bank.calls() == []
+
+
 @pytest.mark.parametrize("how", ["cancel", "end the session"])
 def test_a_cancelled_call_never_runs_by_itself(gateway, bank, sandbox, how):
     call, approval_id = hold(client := sandbox.client())
@@ -145,7 +157,7 @@ def test_one_approval_lets_one_of_two_equal_calls_through(gateway, bank, sandbox
 
 def test_held_calls_have_a_limit_of_their_own(gateway, sandbox):
     client = sandbox.client()
-    held = [hold(client, "pay", {"n": n}) for n in range(3)]
+    held = [hold(client, "mcp-exec", {"name": "pay", "arguments": {"n": n}}) for n in range(3)]
 
     assert client.call("echo").denial is None
     surplus = client.call("pay")
@@ -230,10 +242,10 @@ def test_an_approval_that_is_void_shows_so(gateway, bank, policy, profiles, caus
 
     gateway.apply_policy(policy, {"entities/profiles.yaml": profiles})
 
-    assert gateway.api("GET", f"/approvals/{approved}")["state"] == "void"
-    (listed,) = approvals_of(gateway, sandbox)
-    assert (listed["state"], cause in listed["void_because"]) == ("void", True)
-    assert not {"basis", "rule_digests"} & listed.keys()
+    listed = approvals_of(gateway, sandbox)
+    assert {one["id"]: one["state"] for one in listed} == {approved: "void", pending: "void"}
+    assert all(cause in one["void_because"] for one in listed)
+    assert not {"basis", "rule_digests"} & listed[0].keys()
     assert cause in gateway.admin.post(f"/approvals/{pending}/approve").json()["detail"]
     client.call("pay", {"amount": 5})
     assert len(bank.calls()) == (policy == ALLOW_ALL)

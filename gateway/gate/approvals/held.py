@@ -46,12 +46,11 @@ class HeldCalls:
         """
         sandbox_id, seconds = view.sandbox.id, until - time.monotonic()
         # A script would run out of time first, and lose the approval's id.
-        if seconds <= 0 or self._is_stopping or context.in_script:
+        if seconds <= 0 or self._is_stopping or context.in_script or not context.hold:
             return False
         if self.count(sandbox_id) >= self._settings.max_held_calls:
             raise self._settings.exceeded("max_held_calls", "too many calls are held open")
-        if not (context.hold and context.hold()):
-            return False
+        context.hold()
         call = _HeldCall(approval_id, view)
         self._held.setdefault(sandbox_id, set()).add(call)
         if not len(self._polling):
