@@ -14,6 +14,7 @@ from tests.harness.gateway import Gateway
 from tests.harness.support import free_port, needs, wait_for
 
 CONFIG = Path(__file__).parents[2] / "deploy/nginx/nginx.conf"
+LISTENERS = "FROM pg_stat_activity WHERE query LIKE 'LISTEN%'"
 
 
 @dataclass

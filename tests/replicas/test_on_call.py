@@ -10,16 +10,19 @@ from tests.harness.postgres import Postgres
 from tests.harness.support import wait_for
 from tests.on_call.support import POLICY, PROFILES, TOOLS, Receiver, freeze, hold, in_background
 from tests.on_call.test_freezes import assert_freeze_stops_load
-from tests.replicas.cluster import running_cluster
+from tests.replicas.cluster import LISTENERS, running_cluster
 
 
 @pytest.fixture(scope="module")
-def cluster(tmp_path_factory):
+def postgres():
+    with closing(Postgres()) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory, postgres):
     folder = tmp_path_factory.mktemp("cluster")
-    with (
-        closing(Postgres()) as postgres,
-        running_cluster(folder, postgres.new_database(), webhook_timeout=3) as running,
-    ):
+    with running_cluster(folder, postgres.new_database(), webhook_timeout=3) as running:
         running.replicas[0].apply_policy(POLICY, PROFILES)
         yield running
         assert running.replicas[1].verify()["ok"]
@@ -62,6 +65,18 @@ def test_under_load_no_call_gets_past_a_freeze_on_the_other(cluster, bank):
     serving, other = cluster.replicas
     sandbox = serving.create_sandbox(bank.name)
     assert_freeze_stops_load(serving, other, sandbox, bank, {"sandbox": sandbox.name}, rounds=5)
+
+
+def test_a_replica_that_missed_the_notice_lets_no_call_past(cluster, postgres, bank):
+    serving, other = cluster.replicas
+    for _ in range(3):  # It could learn of one by chance, from its own polling.
+        sandbox = cluster.sandbox_on(serving, bank.name)
+        client = cluster.client(sandbox)
+        assert client.call("echo").denial is None
+        postgres.sql(f"SELECT pg_terminate_backend(pid) {LISTENERS}")
+        freeze(other, "it loops", sandbox=sandbox.name)
+        assert "it loops" in client.call("echo").text
+    assert len(bank.calls()) == 3
 
 
 def test_one_replica_delivers_and_the_other_takes_over_from_it(cluster):

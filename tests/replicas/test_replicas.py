@@ -18,10 +18,9 @@ from tests.harness.scripted import tool
 from tests.harness.support import wait_for
 from tests.oauth.provider import Provider
 from tests.oauth.test_flow import authorize
-from tests.replicas.cluster import running_cluster
+from tests.replicas.cluster import LISTENERS, running_cluster
 
 POLICY = ALLOW_ALL + '@requireApproval permit (principal, action, resource == MCP::Tool::"pay");\n'
-LISTENERS = "FROM pg_stat_activity WHERE query LIKE 'LISTEN%'"
 
 
 @pytest.fixture(scope="module")
