@@ -50,7 +50,7 @@ def freeze(
         note(f"warning: no present sandbox has this {made['scope']}; check `cedargate sandbox ls`")
     bound = count_of(made["sandboxes"], "sandbox")
     lift = f"`cedargate unfreeze {made['id']}` lifts it."
-    return Report(made, [f"Froze {target_text(made)}: {bound} now, and any made later. {lift}"])
+    return Report(made, [f"Froze {target_text(made)}. That binds {bound} so far. {lift}"])
 
 
 @app.command()

@@ -194,8 +194,12 @@ def test_approve_a_call_and_find_it_in_the_audit_page(page, gateway, shop):
     card = page.locator(f"#approval-{approval}")
     expect(card).to_contain_text('"cents": 4500')
     expect(card).to_contain_text("it moves money")
+    card.get_by_label("Comment").fill("ticket 12")
+    later = client.call("refund", {"cents": 1}).denial["approval_id"]
+    expect(page.locator(f"#approval-{later}")).to_be_visible()  # The update keeps what is typed.
     card.get_by_role("button", name="Approve").click()
     expect(page.get_by_role("status")).to_contain_text("is approved")
+    assert gateway.api("GET", f"/approvals/{approval}")["comment"] == "ticket 12"
 
     page.goto(f"/audit?sandbox={sandbox.name}")
     assert client.call("refund", {"cents": 4500}).denial is None
