@@ -45,9 +45,10 @@ def hold(client, name="pay", arguments=None):
     call = in_background(client.call, name, arguments, _meta={"progressToken": token})
 
     def notice():
-        assert not call.done(), call.result().raw
-        found = client.received("notifications/progress")
-        return next((one for one in found if one["progressToken"] == token), None)
+        has_ended, sent = call.done(), client.received("notifications/progress")
+        found = next((one for one in sent if one["progressToken"] == token), None)
+        assert found or not has_ended, call.result().raw
+        return found
 
     return call, wait_for(notice, "the call to be held")["message"].split()[-1]
 

@@ -204,7 +204,6 @@ def assert_freeze_stops_load(serving, freezing, sandbox, server, target, rounds=
     def arrived(after):
         return [one["arguments"] for one in server.calls() if one["arguments"]["began"] > after]
 
-    stopped = []
     with repeating(steps):
         for _ in range(rounds):
             since = time.time()
@@ -214,11 +213,8 @@ def assert_freeze_stops_load(serving, freezing, sandbox, server, target, rounds=
             frozen = freeze(freezing, **target)
             returned = time.time()
             time.sleep(0.5)
-            stopped.append((returned, time.time()))
+            assert arrived(returned) == []
             freezing.api("DELETE", f"/freezes/{frozen['id']}")
-    # A call that began just before the freeze was lifted may be decided after that.
-    late = [one for start, end in stopped for one in arrived(start) if one["began"] < start + 0.2]
-    assert late == []
     assert any(
         one["policy_rule"].startswith("freeze:") for one in sandbox.records("tool_invocation")
     )

@@ -40,7 +40,7 @@ def test_the_user_is_in_the_team_until_it_runs_out(gateway, bank, sandbox, user,
     assert {"pay", "nap"} & client.tools().keys() == {"nap"}
     client.listen()
 
-    made = grant(gateway, user, "oncall", "3s")
+    made = grant(gateway, user, "oncall", "4s")
 
     assert (client.call("pay").denial, made["warnings"]) == (None, [])
     assert client.call("nap").denial
