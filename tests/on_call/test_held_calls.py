@@ -1,9 +1,13 @@
 """A call stays open until an operator answers."""
 
+import asyncio
 import time
+from types import SimpleNamespace
 
 import pytest
 
+from gateway.gate.approvals.held import HeldCalls
+from gateway.settings import Settings
 from tests.audit.test_schema import VALIDATOR
 from tests.gate.support import CAPABLE, answering, call_to_end, decisions
 from tests.harness.client import ERAS
@@ -141,6 +145,22 @@ def test_a_cancelled_call_never_runs_by_itself(gateway, bank, sandbox, how):
     answer(gateway, approval_id)
     time.sleep(WATCHED_SECONDS)
     assert bank.calls() == []
+
+
+@pytest.mark.anyio
+async def test_a_cancellation_counts_also_at_the_moment_that_the_call_is_woken():
+    held = HeldCalls(None, None, Settings())
+    context = SimpleNamespace(in_script=False, hold=lambda: None, progress_token=None)
+    view = SimpleNamespace(sandbox=SimpleNamespace(id="s"))
+    call = asyncio.create_task(held.wait(context, view, "id", time.monotonic() + 60))
+    await asyncio.sleep(0)
+    await held.close()  # With no database to ask, it must not poll.
+
+    held.stop()
+    call.cancel()
+
+    with pytest.raises(asyncio.CancelledError):
+        await call
 
 
 def test_one_approval_lets_one_of_two_equal_calls_through(gateway, bank, sandbox):

@@ -57,7 +57,9 @@ class HeldCalls:
             self._polling.start(self._poll())
         _send_progress(context, {"message": f"waiting for an operator to approve {approval_id}"})
         try:
-            await asyncio.wait_for(call.woken.wait(), seconds)
+            # On Python 3.11, `wait_for` drops a cancellation that comes as the wait ends.
+            async with asyncio.timeout(seconds):
+                await call.woken.wait()
         except TimeoutError:
             return False
         finally:
