@@ -280,6 +280,9 @@ def test_it_shows_in_explain_the_report_and_the_console(gateway, bank):
     assert "it loops" in explained.stdout
     assert "it loops" in gateway.cli("sandbox", "inspect", sandbox.name).stdout
     assert "<td>&lt;b&gt;it loops</td>" in gateway.admin.get("/audit/report").text
+    (visitor := Visitor(gateway)).sign_in(gateway.owner_token)
+    rows = visitor.read(f"/audit?type=freeze_change&sandbox={sandbox.name}")
+    assert ">owner<" in rows.partition("<tbody")[2]
     for role, is_shown in (("auditor", True), ("developer", False)):
         visitor = Visitor(gateway)
         visitor.sign_in(new_token(gateway, role)["token"])
