@@ -19,6 +19,7 @@ from gateway.registry.server import (
     SandboxOverrides,
     Server,
     change_record,
+    names_in_record,
     no_such_server,
     stored_server,
     tools_by_digest,
@@ -177,7 +178,7 @@ class ListingRefresher:
             changed = {
                 new.unreviewed[key]["name"] for key in new.unreviewed.keys() - stored.unreviewed
             }
-            more = {"tools": sorted(name[:128] for name in changed)[:100]} if changed else {}
+            more = {"tools": names_in_record(changed)} if changed else {}
             return [change_record("failed" if failure else "listed", new, username, **more)]
 
         if probed or failure:

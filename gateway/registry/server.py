@@ -262,6 +262,11 @@ def stored_server(servers: Documents[Server], connection: Connection, name: str)
     return server
 
 
+def names_in_record(names: Iterable[str]) -> list[str]:
+    """Bounded, since a server chooses its tools' names and how many there are."""
+    return sorted(name[:128] for name in names)[:100]
+
+
 def change_record(change: str, server: Server, username: str, **more: Any) -> Record:
     return records.management(
         "server_change",

@@ -14,7 +14,13 @@ from gateway.audit.records import Record
 from gateway.errors import GatewayError
 from gateway.protocol import Json
 from gateway.registry.oauth.service import OAuth
-from gateway.registry.server import Failure, SandboxOverrides, Server, tools_by_digest
+from gateway.registry.server import (
+    Failure,
+    SandboxOverrides,
+    Server,
+    names_in_record,
+    tools_by_digest,
+)
 from gateway.registry.targets import cannot_run
 from gateway.secrets.vault import SecretUnusable, Vault
 from gateway.settings import Settings
@@ -119,7 +125,7 @@ class ServerStatusRecorder:
             }
             if not new or known.total() >= self._settings.max_server_tools:
                 return None
-            names = sorted(tool["name"][:128] for tool in new.values())[:100]
+            names = names_in_record(tool["name"] for tool in new.values())
             seen_with = stored.seen_with | (dict.fromkeys(new, overrides) if overrides else {})
             fields = {"unreviewed": stored.unreviewed | new, "seen_with": seen_with}
             return fields, {"change": "changed", "tools": names}
