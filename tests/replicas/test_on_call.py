@@ -6,17 +6,10 @@ import pytest
 
 from tests.gate.support import decisions
 from tests.harness.client import ERAS
-from tests.harness.postgres import Postgres
 from tests.harness.support import wait_for
 from tests.on_call.support import POLICY, PROFILES, TOOLS, Receiver, freeze, hold, in_background
 from tests.on_call.test_freezes import assert_freeze_stops_load
 from tests.replicas.cluster import LISTENERS, running_cluster
-
-
-@pytest.fixture(scope="module")
-def postgres():
-    with closing(Postgres()) as running:
-        yield running
 
 
 @pytest.fixture(scope="module")

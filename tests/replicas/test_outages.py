@@ -18,12 +18,6 @@ from tests.harness.support import is_running, wait_for
 TAKE_THE_LOCK = f"SELECT pg_advisory_xact_lock({_WRITE_LOCK})"
 
 
-@pytest.fixture(scope="module")
-def postgres():
-    with closing(Postgres()) as server:
-        yield server
-
-
 @pytest.fixture
 def server(make_server):
     return make_server(tool("echo"), tool("wait", "sleep"))

@@ -13,7 +13,7 @@ from tests.audit.support import verify_both
 from tests.gate.support import CAPABLE, call_to_end, forbid
 from tests.harness.client import ERAS, http_client
 from tests.harness.gateway import ALLOW_ALL
-from tests.harness.postgres import PASSWORD, Postgres
+from tests.harness.postgres import PASSWORD
 from tests.harness.scripted import tool
 from tests.harness.support import wait_for
 from tests.oauth.provider import Provider
@@ -21,12 +21,6 @@ from tests.oauth.test_flow import authorize
 from tests.replicas.cluster import LISTENERS, running_cluster
 
 POLICY = ALLOW_ALL + '@requireApproval permit (principal, action, resource == MCP::Tool::"pay");\n'
-
-
-@pytest.fixture(scope="module")
-def postgres():
-    with closing(Postgres()) as server:
-        yield server
 
 
 @pytest.fixture(scope="module")

@@ -3,14 +3,12 @@
 import shutil
 import subprocess
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
 from functools import partial
 
 import pytest
 
 from gateway.rows.upgrade import MARKER_FILE
 from tests.harness.gateway import Gateway
-from tests.harness.postgres import Postgres
 from tests.harness.support import needs, wait_for
 from tests.released import stored
 from tests.rows.support import (
@@ -24,12 +22,6 @@ from tests.rows.support import (
     refused_start,
     status_as,
 )
-
-
-@pytest.fixture(scope="module")
-def postgres():
-    with closing(Postgres()) as server:
-        yield server
 
 
 def replicas_of(make_gateway, url, keys, *, read_only):
