@@ -70,6 +70,16 @@ def leaves(condition: Expression) -> list[Expression]:
     return [leaf for child in children(condition) for leaf in leaves(child)]
 
 
+def as_branches(expression: Expression) -> tuple[Expression, Expression, Expression]:
+    """An `&&`, `||` or `if` as three parts: a test, then what follows on true and on false."""
+    operator, body = parts(expression)
+    if operator == "&&":
+        return body["left"], body["right"], {"Value": False}
+    if operator == "||":
+        return body["left"], TRUE, body["right"]
+    return body["if"], body["then"], body["else"]
+
+
 def chain(operator: str, items: Sequence[Expression]) -> Expression:
     """Join operands as a balanced tree. The meaning is the same, and a long chain stays shallow."""
     if len(items) == 1:

@@ -1,9 +1,11 @@
 """A revision as the workbench compares it: rules by their meaning, and the declared entities."""
 
 import json
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from enum import IntEnum
 from functools import cached_property
+from itertools import groupby
 
 from msgspec import structs
 
@@ -32,7 +34,7 @@ class Level(IntEnum):
     DENY = 3
 
 
-Meaning = tuple[Level, frozenset[str], bytes, str]
+Meaning = tuple[Level, frozenset[str], bytes, str, str | None]
 
 
 def level_of(rule: Rule) -> Level:
@@ -96,9 +98,41 @@ class NormalizedRevision:
     def meanings(self) -> dict[Rule, Meaning]:
         """Each rule without its id, location, layout, comments and messages."""
         return {
-            rule: (level_of(rule), rule.actions, canonical(conjuncts(rule)), rule.effect)
+            rule: (
+                level_of(rule),
+                rule.actions,
+                canonical(conjuncts(rule)),
+                rule.effect,
+                rule.tracker.name if rule.tracker else None,
+            )
             for rule in self.policy.rules
         }
+
+    def with_rules(self, rules: Sequence[Rule]) -> "NormalizedRevision":
+        """A copy with only these of its rules."""
+        copy = NormalizedRevision(self.policy.with_rules(list(rules)), {})
+        copy.entities = self.entities
+        return copy
+
+    def members(self, group: Uid) -> dict[str, list[str]]:
+        """The ids of the group itself and of each declared entity that is `in` it, by type."""
+        found, pending = {group}, [group]
+        while pending:
+            new = self._children.get(pending.pop(), set()) - found
+            found |= new
+            pending += new
+        return {
+            kind: [uid.id for uid in own]
+            for kind, own in groupby(sorted(found), lambda uid: uid.type)
+        }
+
+    @cached_property
+    def _children(self) -> dict[Uid, set[Uid]]:
+        found: dict[Uid, set[Uid]] = defaultdict(set)
+        for uid, entity in self.entities.items():
+            for parent in entity["parents"]:
+                found[parent].add(uid)
+        return found
 
     def meanings_of(self, rules: Sequence[Rule]) -> set[Meaning]:
         return {self.meanings[rule] for rule in rules}

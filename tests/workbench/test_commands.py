@@ -155,7 +155,7 @@ def test_diff_as_a_check(gateway, replay, tmp_path):
         (tmp_path / name).write_text(text, encoding="utf-8-sig", newline="\r\n")
     flags = ("--fail-on", "widened", "--replay", "1d")
     out = gateway.cli("policy", "diff", tmp_path, *flags, status=1).stdout
-    assert "may widen  rule cap  permit changed" in out
+    assert "widens  rule cap  permit changed" in out
     assert "Replayed 23 calls: 1 would change" in out  # With the registration.
 
 

@@ -79,7 +79,12 @@ def test_one_way_widens_and_the_way_back_does_not(narrow, wide):
         ("arguments", "s/*: {path: [a]}", "s/*: {path: [a, b]}", "context has path"),
         ("arguments", "s/*: {path: a, base: /a}", "s/*: {path: a, base: /b}", "context has path"),
         ("arguments", "s/*: {argv: a}", "s/*: {command: a}", "context has command"),
-        ("profiles", "default: {tags: {a: b}}", "default: {tags: {a: c}}", 'principal.hasTag("a")'),
+        (
+            "profiles",
+            "default: {tags: {a: b}}",
+            "default: {tags: {a: c}}",
+            'principal.getTag("a") == "c"',
+        ),
     ],
 )
 def test_a_declaration_or_tag_may_widen_only_if_a_rule_reads_it(file, old, new, condition):

@@ -33,7 +33,7 @@ class RuleIndex:
     def __init__(self, rules: Sequence[Rule], types: dict[str, str], *, any_uri: bool) -> None:
         self._types = types
         self._any_uri = any_uri
-        needs = [(rule, list(self._needs(rule))) for rule in rules]
+        needs = [(rule, list(self.needs(rule))) for rule in rules]
         rule_counts = Counter(fact for _, sets in needs for facts in sets for fact in facts)
         self.groups: dict[Fact, list[Rule]] = defaultdict(list)
         for rule, sets in needs:
@@ -53,7 +53,8 @@ class RuleIndex:
                 for length in self._prefix_lengths:
                     yield (variable, "like", name, value[:length])
 
-    def _needs(self, rule: Rule) -> Iterator[frozenset[Fact]]:
+    def needs(self, rule: Rule) -> Iterator[frozenset[Fact]]:
+        """The rule is false unless a fact of each set holds."""
         for conjunct in expressions.operands("&&", rule.condition):
             test = self._test(conjunct)
             if test is None:

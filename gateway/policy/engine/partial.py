@@ -50,6 +50,25 @@ class Unknowns(NamedTuple):
         arguments = ARGUMENT_KEYS if self.arguments else ()
         return self.other_keys.union(arguments, [REQUEST_TIME] if self.time else ())
 
+    def affect(self, expression: Expression) -> bool:
+        """Whether the expression reads any of them."""
+        operator, body = expressions.parts(expression)
+        if operator == "Var":
+            if body == "context":
+                return bool(self.context_keys)
+            return body == "resource" and self.uri
+        variable = body["left"].get("Var") if operator in (".", "has", "is", "in") else None
+        if variable == "context" and operator == ".":
+            return body["attr"] in self.context_keys
+        if variable and operator == "has":
+            return variable == "context" and body["attr"] in OPTIONAL_KEYS & self.context_keys
+        if variable == "resource" and self.uri:
+            if operator == ".":
+                return bool(body["attr"] == "uri")
+            container = body.get("right") or body.get("in")
+            return container is not None and not _names_only_groups(container)
+        return any(map(self.affect, expressions.children(expression)))
+
 
 class _Known(NamedTuple):
     position: int
@@ -81,8 +100,7 @@ class RuleGroup:
     """Rules whose known parts are evaluated together. A part that they share is evaluated once."""
 
     def __init__(self, rules: Sequence[Rule], unknowns: Unknowns) -> None:
-        self._unknown_keys = unknowns.context_keys
-        self._any_uri = unknowns.uri
+        self._unknowns = unknowns
         self._positions: dict[bytes, int] = {}
         self._known: list[Expression] = []
         self._plans = [(rule, self._plan(rule.condition)) for rule in rules]
@@ -114,7 +132,7 @@ class RuleGroup:
 
     def _plan(self, expression: Expression) -> _Plan:
         operator, body = expressions.parts(expression)
-        if not self._is_unknown(expression):
+        if not self._unknowns.affect(expression):
             position = self._positions.setdefault(encode(expression), len(self._known))
             if position == len(self._known):
                 self._known.append(expression)
@@ -125,29 +143,18 @@ class RuleGroup:
             operands = [body["arg"]]
         elif operator == "if-then-else":
             operands = [body["if"], body["then"], body["else"]]
-        elif operator == "has" and expressions.path_of(body["left"]) in (ARGS_PATH, ("context",)):
-            return _Unknown(expression, TRUE | FALSE)
         else:
-            return _Unknown(expression, TRUE | FALSE | ERROR)
+            return _Unknown(expression, possible_results(expression))
         return _Connective(operator, [self._plan(operand) for operand in operands])
 
-    def _is_unknown(self, expression: Expression) -> bool:
-        operator, body = expressions.parts(expression)
-        if operator == "Var":
-            if body == "context":
-                return bool(self._unknown_keys)
-            return body == "resource" and self._any_uri
-        variable = body["left"].get("Var") if operator in (".", "has", "is", "in") else None
-        if variable == "context" and operator == ".":
-            return body["attr"] in self._unknown_keys
-        if variable and operator == "has":
-            return variable == "context" and body["attr"] in OPTIONAL_KEYS & self._unknown_keys
-        if variable == "resource" and self._any_uri:
-            if operator == ".":
-                return bool(body["attr"] == "uri")
-            container = body.get("right") or body.get("in")
-            return container is not None and not _names_only_groups(container)
-        return any(map(self._is_unknown, expressions.children(expression)))
+
+def possible_results(test: Expression) -> int:
+    """Of a test that is unknown."""
+    cannot_raise = "has" in test and expressions.path_of(test["has"]["left"]) in (
+        ARGS_PATH,
+        ("context",),
+    )
+    return TRUE | FALSE if cannot_raise else TRUE | FALSE | ERROR
 
 
 def _names_only_groups(container: Expression) -> bool:

@@ -1,0 +1,20 @@
+"""Proves with z3 that a change of policy does not widen access, or finds a call that it admits.
+
+The encoding keeps two kinds of constraint apart. A *fact* holds for every call, and only facts go
+into a proof. An *assumption* makes a solution look like a real call, and is used only to find an
+example, which the real engine must then confirm. What has no encoding is left unconstrained.
+
+    proof.py         the questions that a change raises, one for each action
+    search.py        the loop: prove, or look for an example, with more rules each round
+    decision.py      the outcome of a request under each revision, as formulas
+    reads.py         which arguments the rules read, since reading one can refuse a call
+    evaluator.py     Cedar's operators
+    values.py        Cedar's values
+    request.py       the request's context, and the call that a solution stands for
+    entities.py      its principal and resource
+    items.py         its paths, URLs and so on
+    declared.py      which of them each revision sees
+    figures.py       its trackers' figures
+    solver.py        the constraints, and the calls to z3
+    texts.py         unknown texts
+"""

@@ -1,0 +1,404 @@
+"""The unknown principal and resource of a request, and what entities/*.json says of them."""
+
+import re
+from collections.abc import Collection, Sequence
+from functools import cached_property, partial
+from itertools import groupby
+from typing import Any
+
+from gateway.builtins import definitions
+from gateway.policy import vocabulary
+from gateway.policy.vocabulary import (
+    PRIMORDIAL,
+    PROFILE,
+    PROMPT,
+    REPOSITORY,
+    RESOURCE,
+    SANDBOX,
+    SERVER,
+    TEAM,
+    TOOL,
+    USER,
+    Entity,
+    Uid,
+)
+from gateway.protocol import canonical
+from gateway.workbench.inventory import Inventory
+from gateway.workbench.normalized import NormalizedRevision
+from gateway.workbench.prover.formulas import (
+    Formula,
+    Term,
+    Unsupported,
+    all_of,
+    any_of,
+    implies,
+    is_constant,
+    negate,
+)
+from gateway.workbench.prover.literals import literal
+from gateway.workbench.prover.solver import PLAIN, Model, Priority, Solver
+from gateway.workbench.prover.texts import given, like, matches, one_of, same
+from gateway.workbench.prover.values import (
+    LONG_LIMIT,
+    Reference,
+    UnknownSet,
+    Value,
+    either,
+    exists,
+    guarded,
+    plain,
+)
+
+BUILT_INS = list(Inventory({}, {}).tools)
+
+_FEW = 8  # Up to so many ids are compared as strings.
+_MAX_VALUES = 256  # Of one attribute, among the entities of one type.
+_NAME = "[a-zA-Z0-9_][a-zA-Z0-9._-]*"
+_URI = f"[a-z]+://{PLAIN}"
+_FOLDER = "(/[a-zA-Z0-9._-]+)+"
+
+
+class Directory:
+    """The declared entities of one type, as one unknown id may be any of them.
+
+    A company's users are too many to compare as strings. So they are numbered, with those that have
+    the same parents side by side, and a team is a few ranges of numbers. The fact that ties a
+    number to its name is stated only once a solution needs it.
+    """
+
+    def __init__(
+        self, solver: Solver, kind: str, name: Term, revisions: Sequence[NormalizedRevision]
+    ) -> None:
+        self._solver, self._kind, self._name, self._revisions = solver, kind, name, revisions
+
+    def is_among(self, ids: Collection[str]) -> Formula:
+        if len(ids) <= _FEW:
+            return one_of(self._name, sorted(ids))
+        numbers = sorted(self._numbers[one] for one in ids)
+        runs = (
+            [n for _, n in run]
+            for _, run in groupby(enumerate(numbers), lambda one: one[1] - one[0])
+        )
+        return any_of(*(all_of(self._number >= run[0], self._number <= run[-1]) for run in runs))
+
+    @cached_property
+    def _ids(self) -> list[str]:
+        uids = {uid for one in self._revisions for uid in one.entities if uid.type == self._kind}
+        parents = {
+            uid: [one.entities.get(uid, {}).get("parents", []) for one in self._revisions]
+            for uid in uids
+        }
+        return [uid.id for uid in sorted(uids, key=lambda uid: (parents[uid], uid))]
+
+    @cached_property
+    def _numbers(self) -> dict[str, int]:
+        return {name: number for number, name in enumerate(self._ids)}
+
+    @cached_property
+    def _number(self) -> Term:
+        """It is -1 for an id that is not declared."""
+        number = self._solver.integer(-1)
+        self._solver.add(number >= -1, number < len(self._ids))
+        self._solver.lazy_checks.append(self._check)
+        return number
+
+    def _check(self, model: Model) -> Formula | None:
+        name, number = model[self._name], model[self._number]
+        if self._numbers.get(name, -1) == number:
+            return None
+        for one in {name, *self._ids[number : number + 1]}:
+            is_named, has_number = same(self._name, one), self._number == self._numbers.get(one, -1)
+            self._solver.add(
+                is_named == has_number if one in self._numbers else implies(is_named, has_number)
+            )
+        return number < 0 or self._number == number
+
+
+class UnknownEntity:
+    """A principal or a resource of one type, with any id, attributes and parents."""
+
+    def __init__(
+        self,
+        solver: Solver,
+        kind: str,
+        revisions: Sequence[NormalizedRevision],
+        *,
+        is_new: bool = False,
+    ) -> None:
+        """With `is_new`, it is a sandbox that is about to be made."""
+        self._solver, self.kind = solver, kind
+        self.id = solver.string(_DEFAULT_IDS[kind], _URI if kind == RESOURCE else PLAIN)
+        is_name = kind in (SANDBOX, SERVER)
+        solver.assume(matches(self.id, _NAME) if is_name else negate(same(self.id, "")))
+        self.attributes: dict[str, Value] = {}
+        self.ids: dict[str, Term] = {kind: self.id}  # Its own, and those of its single parents.
+        self.sets: dict[str, UnknownSet] = {}  # The ids of its other parents, by type.
+        self.tags: dict[str, Value] = {}  # A sandbox's own.
+        self._templates: dict[str, Value] = {}
+        if kind != USER:
+            self.attributes["uri" if kind == RESOURCE else "name"] = plain("String", self.id)
+        if kind in (SANDBOX, USER):
+            self.sets[TEAM] = UnknownSet.of_strings(solver, "team")
+        if kind in (TOOL, RESOURCE, PROMPT):
+            self.ids[SERVER] = self._string("server", "server")
+            solver.assume(matches(self.ids[SERVER], _NAME))
+        if kind == TOOL:
+            for name in (name for name, one in vocabulary.ATTRIBUTES[TOOL].items() if one is bool):
+                self._boolean(name, name in ("destructive", "openWorld", "reviewed"))
+        elif kind == PRIMORDIAL:
+            solver.prefer(one_of(self.id, BUILT_INS), Priority.REALISTIC)
+        elif kind == SERVER:
+            self._add_server_attributes()
+        elif kind == SANDBOX:
+            self._add_sandbox_attributes(
+                [name for one in revisions for name in one.policy.profiles], is_new
+            )
+        if kind == USER:
+            solver.add(negate(same(self.id, "")))
+        self.directories = {
+            one: Directory(solver, one, name, revisions) for one, name in self.ids.items()
+        }
+
+    def own_tag(self, name: str) -> Value:
+        if name not in self.tags:
+            self.tags[name] = plain("String", self._solver.string("/tag"), self._solver.boolean())
+        return self.tags[name]
+
+    def filled_in(self, template: str) -> Value:
+        """A tag of a sandbox's profile, as `Profile.tags_for` gives it."""
+        if template not in self._templates:
+            self._templates[template] = self._fill_in(template)
+        return self._templates[template]
+
+    def _fill_in(self, template: str) -> Value:
+        names = [
+            one if f"{{{key}}}" in template else "unused"
+            for key, one in (("sandbox", self.id), ("user", self.ids[USER]))
+        ]
+        if len(pieces := re.split(r"\{\w+\}", template)) == 1:
+            return plain("String", template)
+        text = self._solver.string("")
+
+        def is_for(sandbox: str, user: str) -> Formula:
+            return same(text, template.format(sandbox=sandbox, user=user))
+
+        self._solver.add(
+            like(text, pieces), given(names[0], lambda one: given(names[1], partial(is_for, one)))
+        )
+        return plain(
+            "String", text, negate(any_of(*(matches(one, r"\.?\.?|.*/.*") for one in names)))
+        )
+
+    def to_entity(self, model: Model) -> Entity:
+        name, own = model[self.id], _values_in(model, self.attributes)
+        teams = self.sets[TEAM].elements(model) if TEAM in self.sets else []
+        if self.kind == USER:
+            return vocabulary.user(name, teams)
+        if self.kind == SANDBOX:
+            tags = _values_in(model, self.tags)
+            sandbox = vocabulary.sandbox(
+                name,
+                own["profile"],
+                own["mode"],
+                agent=own["agent"],
+                user=own["user"],
+                teams=teams,
+                repositories=own["repositories"],
+                tags=tags,
+            )
+            return (
+                vocabulary.new_sandbox(sandbox, own["origin"], own.get("lifetime"))
+                if "origin" in own
+                else sandbox
+            )
+        if self.kind == SERVER:
+            return _server(name, own)
+        if self.kind == PRIMORDIAL:
+            return vocabulary.primordial(name)
+        server = vocabulary.server(own["server"])
+        return Entity(Uid(self.kind, name), tuple(own.items()), (server.uid,), server)
+
+    def _add_sandbox_attributes(self, profiles: list[str], is_new: bool) -> None:
+        solver = self._solver
+        self.ids[PROFILE] = self._choice("profile", *dict.fromkeys(profiles))
+        self.ids[USER] = self._string("user", "")
+        self._choice("mode", "dynamic", "static")
+        self._string("agent", "")
+
+        def is_lower_case(name: Term, is_member: Formula) -> None:
+            solver.add(implies(is_member, not is_constant(name) or name == name.lower()))
+
+        self.sets[REPOSITORY] = self._set("repositories", "owner/repository", is_lower_case)
+        if is_new:
+            self._choice("origin", "operator", "job", "sign-in")
+            lifetime = solver.integer(3600)
+            solver.add(lifetime > 0, lifetime < LONG_LIMIT)
+            solver.prefer(lifetime < 1 << 31, Priority.READABLE)
+            self.attributes["lifetime"] = plain("Long", lifetime, solver.boolean())
+
+    def _add_server_attributes(self) -> None:
+        solver = self._solver
+        kind = self._choice("type", "local-stdio", "container-stdio", "remote-dcr", "remote-no-dcr")
+        is_remote = one_of(kind, ("remote-dcr", "remote-no-dcr"))
+        self.attributes["requiresNetwork"] = plain("Bool", is_remote)
+        url, command = self._string("identityURL", "", _URI), self._string("command", "")
+        solver.prefer(same(command, "") == is_remote, Priority.REALISTIC)
+        solver.prefer(implies(is_remote, like(url, ["https://", ""])), Priority.REALISTIC)
+        self._boolean("requiresOAuth", False)
+        self._set("args", "argument")
+        is_confined = self._boolean("confined", False)
+        solver.assume(implies(is_confined, negate(is_remote)))
+
+        def needs_confinement(_: Term, is_member: Formula) -> None:
+            solver.add(implies(is_member, is_confined))
+
+        for name in ("readFolders", "writeFolders", "foldersWithin"):
+            self._set(name, "/folder", needs_confinement, _FOLDER)
+        self._set("allowedHosts", "example.test", needs_confinement)
+
+    def _string(self, name: str, default: str, readable: str = PLAIN) -> Term:
+        return self._attribute(name, "String", self._solver.string(default, readable))
+
+    def _choice(self, name: str, *options: str) -> Term:
+        return self._attribute(name, "String", self._solver.choice(*options))
+
+    def _boolean(self, name: str, default: bool) -> Formula:
+        return self._attribute(name, "Bool", self._solver.boolean(default))
+
+    def _set(self, name: str, *described: Any) -> Any:
+        return self._attribute(name, "Set", UnknownSet.of_strings(self._solver, *described))
+
+    def _attribute(self, name: str, kind: str, value: Any) -> Any:
+        self.attributes[name] = plain(kind, value)
+        return value
+
+
+_DEFAULT_IDS = {
+    SANDBOX: "sandbox",
+    USER: "user",
+    SERVER: "server",
+    TOOL: "tool",
+    PROMPT: "prompt",
+    RESOURCE: "file:///resource",
+    PRIMORDIAL: definitions.FIND["name"],
+}
+
+
+def _values_in(model: Model, values: dict[str, Value]) -> dict[str, Any]:
+    cases = {name: case for name, (case,) in values.items() if model[case.guard]}
+    return {
+        name: one.value.elements(model) if one.type == "Set" else model[one.value]
+        for name, one in cases.items()
+    }
+
+
+def _server(name: str, own: dict[str, Any]) -> Entity:
+    read, write = own["readFolders"], own["writeFolders"]
+    if holder := max(own["foldersWithin"], key=len, default=""):  # It follows from the folders.
+        read, write = (
+            [one if one.startswith(holder) else holder for one in some] for some in (read, write)
+        )
+        read = read if read or write else [holder]
+    confinement = vocabulary.confinement(read, write, own["allowedHosts"], read + write)
+    return vocabulary.server(
+        name,
+        own["type"],
+        own["identityURL"],
+        requires_oauth=own["requiresOAuth"],
+        command=own["command"],
+        args=own["args"],
+        confinement=confinement if own["confined"] else None,
+    )
+
+
+class Entities:
+    """Answers Cedar's questions about entities under one revision, as `EntityStore` does."""
+
+    def __init__(
+        self,
+        solver: Solver,
+        revision: NormalizedRevision,
+        principal: UnknownEntity,
+        resource: UnknownEntity,
+    ) -> None:
+        self._solver = solver
+        self._revision = revision
+        self._store = revision.policy.entities
+        self._unknown = {one.kind: one for one in (principal, resource)}
+
+    def attribute(self, entity: Reference, name: str) -> Value:
+        if is_constant(entity.id):
+            built = vocabulary.ATTRIBUTES.get(entity.type, {}) | vocabulary.DERIVED_ATTRIBUTES.get(
+                entity.type, {}
+            )
+            if name in built or name in vocabulary.NEW_SANDBOX_ATTRIBUTES:
+                raise Unsupported  # It has these only if it is the request's.
+            return self._declared(entity, "attrs", name)
+        own = self._unknown[entity.type].attributes
+        is_derived = name in vocabulary.DERIVED_ATTRIBUTES.get(entity.type, ())
+        if name in own and not (is_derived and name not in self._store.derived[entity.type]):
+            return own[name]
+        return self._declared(entity, "attrs", name)
+
+    def tag(self, entity: Reference, name: str) -> Value:
+        declared = self._declared(entity, "tags", name)
+        if entity.type != SANDBOX:
+            return declared
+        if is_constant(entity.id):
+            raise Unsupported
+        sandbox = self._unknown[SANDBOX]
+        own = sandbox.own_tag(name)
+        return either(
+            exists(own), own, either(exists(declared), declared, self._profile_tag(sandbox, name))
+        )
+
+    def is_in(self, entity: Reference, group: Reference) -> Formula:
+        if is_constant(entity.id):
+            if entity.type in self._unknown and entity.type != SERVER:
+                raise Unsupported  # It has more parents if it is the request's.
+            ancestors = self._store.ancestors(Entity(Uid(*entity)))
+            return any_of(*(same(uid.id, group.id) for uid in ancestors if uid.type == group.type))
+        unknown = self._unknown[entity.type]
+        if not is_constant(group.id):  # No declared entity is in a principal or a resource.
+            return group.type in unknown.ids and same(unknown.ids[group.type], group.id)
+        members = self._revision.members(Uid(*group))
+        found = [self._is_among(unknown, kind, ids) for kind, ids in members.items()]
+        if unknown.kind == SANDBOX and (maker := self._unknown.get(USER)) and TEAM in members:
+            is_owner = same(maker.id, unknown.ids[USER])  # Then Cedar has that user's teams too.
+            found.append(all_of(is_owner, self._is_among(maker, TEAM, members[TEAM])))
+        return any_of(*found)
+
+    def _is_among(self, entity: UnknownEntity, kind: str, ids: list[str]) -> Formula:
+        """Whether it, or a parent that the gateway gives it, is one of these."""
+        if kind in entity.ids:  # A sandbox with no user has "" for one.
+            return entity.directories[kind].is_among([one for one in ids if one or kind != USER])
+        if kind == REPOSITORY:
+            named = self._store.ids_named(REPOSITORY)
+            ids = [one.lower() if one in named else one for one in ids]
+        return kind in entity.sets and any_of(*map(entity.sets[kind].has, ids))
+
+    def _declared(self, entity: Reference, part: str, name: str) -> Value:
+        if is_constant(entity.id):
+            values = self._revision.entities.get(Uid(*entity), {}).get(part, {})
+            return literal(self._solver, values[name]) if name in values else []
+        by_value: dict[bytes, tuple[Any, list[str]]] = {}
+        for uid, one in self._revision.entities.items():
+            if uid.type == entity.type and name in one[part]:
+                by_value.setdefault(canonical(one[part][name]), (one[part][name], []))[1].append(
+                    uid.id
+                )
+        if len(by_value) > _MAX_VALUES:
+            raise Unsupported
+        is_among = self._unknown[entity.type].directories[entity.type].is_among
+        return [
+            case
+            for value, ids in by_value.values()
+            for case in guarded(is_among(ids), literal(self._solver, value))
+        ]
+
+    def _profile_tag(self, sandbox: UnknownEntity, tag: str) -> Value:
+        found: Value = []
+        for name, profile in self._revision.policy.profiles.items():
+            if (template := dict(profile.tags).get(tag)) is not None:
+                found += guarded(same(sandbox.ids[PROFILE], name), sandbox.filled_in(template))
+        return found

@@ -1,0 +1,124 @@
+"""Asks, for each action that a change bears on, whether it widens."""
+
+import math
+import time
+from collections.abc import Iterable, Sequence
+from functools import cache, cached_property
+
+from gateway.policy.compile.rules import Rule
+from gateway.policy.vocabulary import (
+    ACTIONS,
+    CREATE_SANDBOX,
+    PRIMORDIAL,
+    PROMPT,
+    RECEIVE_RESULT,
+    RESOURCE,
+    TOOL,
+    TRACK,
+    TRACK_RESULT,
+    TRACKING,
+)
+from gateway.workbench.edits import Edit, Edits
+from gateway.workbench.examples import Found, Verdict, label_of
+from gateway.workbench.prover.figures import Drift
+from gateway.workbench.prover.request import NEW, OLD
+from gateway.workbench.prover.search import Query, Search
+
+MAX_SECONDS = 60
+
+_USES = {TOOL: "invokeTool", RESOURCE: "readResource", PROMPT: "getPrompt"}
+_ALONE = ("invokePrimordial", "sample", "listRoots", "register", CREATE_SANDBOX)
+_QUERIES = (
+    *(Query(use, kind, use, TRACK) for kind, use in _USES.items()),
+    *(Query(one, ACTIONS[one].resource_type, one) for one in _ALONE),
+    *(Query(RECEIVE_RESULT, kind, RECEIVE_RESULT, TRACK_RESULT) for kind in _USES),
+    *(Query(TRACK, kind, use, use) for kind, use in _USES.items()),
+    *(Query(TRACK_RESULT, kind, RECEIVE_RESULT, RECEIVE_RESULT) for kind in _USES),
+    Query("subscribeResource", RESOURCE, "subscribeResource", "readResource"),
+    Query("listTools", TOOL, "invokeTool", "invokeTool"),
+    Query("listTools", PRIMORDIAL, "invokePrimordial", "invokePrimordial"),
+    Query("listResources", RESOURCE, "readResource", "readResource"),
+)
+
+
+class Prover:
+    """Judges a change as a whole, and each of its edits."""
+
+    def __init__(self, edits: Edits) -> None:
+        self._edits = edits
+        self._deadline = time.monotonic() + MAX_SECONDS
+        self._changed = [*edits.removed, *edits.added, *edits.affected]
+        self._drift_of = cache(self._drift)
+
+    @cached_property
+    def verdict(self) -> Verdict:
+        return _first_example(verdict for _, verdict in self._open)
+
+    def verdict_on(self, edit: Edit) -> Verdict:
+        if self._edits.all == [edit]:
+            return self.verdict
+        return _first_example(search.widening(edit) for search, _ in self._open)
+
+    @cached_property
+    def _open(self) -> list[tuple[Search, Verdict]]:
+        """The searches that do not end in a proof."""
+        is_anywhere = any(
+            not one.alters and one.direction != "does not widen" for one in self._edits.to_profiles
+        )
+        searches = (
+            Search(
+                self._edits, query, rules, self._drift_of, self._deadline, is_anywhere=is_anywhere
+            )
+            for query in _QUERIES
+            if (rules := _for(query, self._changed)) or is_anywhere
+        )
+        return [(one, verdict) for one in searches if (verdict := one.widening())]
+
+    def _drift(self, name: str) -> Drift:
+        policies = self._edits.old.policy, self._edits.new.policy
+        was, now = (one.trackers.get(name) for one in policies)
+        if was is None or now is None or ("tracker", name) not in self._edits.altered:
+            return Drift()
+        if was.id != now.id:
+            return Drift(*[f'tracker "{name}" starts afresh'] * 2)
+        old, new = (one.window or math.inf for one in (was, now))
+        shorter, longer = (f'tracker "{name}" has a {one} window' for one in ("shorter", "longer"))
+        return Drift(
+            shorter if new < old else self._counts_more(OLD, name),
+            longer if new > old else self._counts_more(NEW, name),
+        )
+
+    def _counts_more(self, side: int, name: str) -> str | None:
+        """Why the tracker can hold more under this revision, as a `Drift` has it."""
+        policies = self._edits.old.policy, self._edits.new.policy
+        rules = [rule for one in policies for rule in one.track_rules[name]]
+
+        def drift_of(other: str) -> Drift:  # Its own rules may read it.
+            return Drift("", "") if ("tracker", other) in self._edits.altered else Drift()
+
+        searches = (
+            Search(self._edits, one, own, drift_of, self._deadline)
+            for one in _QUERIES
+            if one.action in TRACKING and (own := _for(one, rules))
+        )
+        found = _first_example(one.counted_only_by(side, name) for one in searches)
+        if isinstance(found, Found):
+            how = "no longer" if side == OLD else "now"
+            item = label_of(found.call.resource)
+            return f'tracker "{name}" {how} counts some calls, such as one of {item}'
+        return found and ""
+
+
+def _for(query: Query, rules: Sequence[Rule]) -> list[Rule]:
+    covering = (one for one in rules if query.action in one.actions)
+    return [one for one in covering if not one.tracker or one.tracked_type == query.resource_type]
+
+
+def _first_example(verdicts: Iterable[Verdict]) -> Verdict:
+    """Or else the first that is unknown."""
+    unknown = None
+    for verdict in verdicts:
+        if isinstance(verdict, Found):
+            return verdict
+        unknown = unknown or verdict
+    return unknown

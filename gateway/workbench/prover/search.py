@@ -1,0 +1,328 @@
+"""Looks for a request of one action that meets a goal, or proves that there is none.
+
+It starts with the rules that changed. The others are the same under both revisions, so at first
+they are only a few unknowns: "one of them permits it", "one denies it". That proves most safe
+changes at once, however large the policy is. An example needs real rules in their place, so each
+round encodes more of them.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from random import Random
+from typing import Any, NamedTuple
+
+from gateway.policy import expressions
+from gateway.policy.compile.rules import Rule
+from gateway.policy.context.schemas import json_type
+from gateway.policy.engine.index import RuleIndex
+from gateway.policy.source_text import cedar_text
+from gateway.policy.vocabulary import ACTIONS, PROFILE, SERVER, TRACKING
+from gateway.protocol import Json
+from gateway.text import quotable
+from gateway.workbench.edits import Edit, Edits
+from gateway.workbench.examples import Answer, Call, Found, Unknown, Verdict, is_looser
+from gateway.workbench.prover.decision import Decider, Outcomes
+from gateway.workbench.prover.figures import Drift
+from gateway.workbench.prover.formulas import (
+    Formula,
+    GaveUp,
+    all_of,
+    any_of,
+    implies,
+    negate,
+)
+from gateway.workbench.prover.reads import Read, reads_of, values_counted
+from gateway.workbench.prover.request import NEW, UnknownRequest
+from gateway.workbench.prover.solver import Model, Solver
+from gateway.workbench.prover.texts import same
+from gateway.workbench.prover.values import at_path, of_type
+
+_FIRST_BATCH = 32  # Each later round doubles the number of rules.
+_ATTEMPTS = 6  # Solutions that the engine may reject.
+_MAX_QUOTE = 120
+
+
+class Query(NamedTuple):
+    """An action on a type of resource, and how a real call comes to it."""
+
+    action: str
+    resource_type: str
+    call: str  # The action of the call.
+    also: str | None = None  # The call needs this one to let it through as well.
+
+    @property
+    def is_listing(self) -> bool:
+        return ACTIONS[self.call].hidden_by == self.action
+
+
+_Goal = Callable[[Outcomes], Sequence[Formula]]  # The ways to meet it, the most telling first.
+_Confirm = Callable[[Answer, Answer], bool]
+
+
+class Search:
+    """The encoding of one query. Later goals reuse the rules that earlier ones needed."""
+
+    def __init__(
+        self,
+        edits: Edits,
+        query: Query,
+        changed: Sequence[Rule],
+        drift_of: Callable[[str], Drift],
+        deadline: float,
+        *,
+        is_anywhere: bool = False,
+    ) -> None:
+        """Unless `is_anywhere`, outcomes differ only where one of the `changed` rules applies."""
+        self._edits, self._query = edits, query
+        self._actions = (query.action, query.also) if query.also else (query.action,)
+        self._solver = solver = Solver(deadline)
+        self._request = UnknownRequest(solver, edits, query.action, query.resource_type, drift_of)
+        self._deciders = [
+            Decider(solver, edits, self._request, one, is_listing=query.is_listing)
+            for one in self._actions
+        ]
+        self._changed = None if is_anywhere else changed
+        self._chance = Random(0)
+        self._rules = [
+            list(filter(self._covers, [*own, *edits.affected]))
+            for own in (edits.removed, edits.added)
+        ]
+        affected = set(edits.affected)
+        self._unencoded = [one for one in edits.kept if self._covers(one) and one not in affected]
+        self._is_narrowed = False
+        self._current: list[Outcomes] | None = None
+        self._encode(
+            [one for one in self._unencoded if one in changed or one.tracker]
+            + self._comparing_otherwise()
+        )
+
+    def widening(self, edit: Edit | None = None) -> Verdict:
+        """None if it is proved that the edit, or the whole change, does not widen this action."""
+        is_for_rules = edit is not None and bool(edit.rules or edit.alters)
+        rules = self._edits.rules_of(edit) if edit and is_for_rules else None
+        if rules is not None and not any(map(self._deciders[0].covers, rules)):
+            return None
+        condition = self._involves(edit, rules or ()) if edit else True
+        blamed = None if rules is None else set(rules)
+        return self._find(lambda outcomes: outcomes.widening(blamed).only_if(condition), is_looser)
+
+    def counted_only_by(self, side: int, tracker: str) -> Verdict:
+        """A call that the tracker counts under this revision, and not under the other."""
+
+        def goal(outcomes: Outcomes) -> list[Formula]:
+            return [
+                all_of(outcomes.counted(side, tracker), negate(outcomes.counted(1 - side, tracker)))
+            ]
+
+        def confirm(*answers: Answer) -> bool:
+            is_counted = [tracker in one.counted_by and one.outcome != "deny" for one in answers]
+            return is_counted[side] and not is_counted[1 - side]
+
+        return self._find(goal, confirm)
+
+    def _find(self, goal: _Goal, confirm: _Confirm) -> Verdict:
+        rejected: list[Formula] = []
+        try:
+            while True:
+                own, *other = outcomes = self._outcomes()
+                goes_on = all_of(*(negate(one.new.denies) for one in other))
+                # Two actions can read the same arguments differently, so then it is no fact.
+                is_fact = self._query.is_listing or not ACTIONS[self._query.action].takes_arguments
+                ways = [all_of(way, goes_on if is_fact else True) for way in goal(own)]
+                if not self._solver.is_possible(any_of(*ways)):
+                    return None
+                is_real = all_of(
+                    goes_on,
+                    self._request.is_consistent(),
+                    self._gives_values(),
+                    *rejected,
+                    *(negate(one) for each in outcomes for one in each.others),
+                )
+                models = (
+                    self._solver.example(all_of(way, is_real), [own.raises_no_error()])
+                    for way in ways
+                )
+                if (model := next(filter(None, models), None)) is None:
+                    if not self._unencoded:
+                        return Unknown(self._why_unconfirmed())
+                    self._encode_more()
+                    continue
+                for call in self._calls(model, own):
+                    if confirm(*(answers := call.answers(*self._request.policies))):
+                        return Found(call, *answers, self._request.note(model))
+                if not self._encode_those_for(call):
+                    if len(rejected) == _ATTEMPTS:
+                        return Unknown(self._why_unconfirmed())
+                    rejected.append(
+                        negate(all_of(*(same(one, model[one]) for one in own.results())))
+                    )
+        except GaveUp:
+            return Unknown("the solver ran out of time")
+
+    def _outcomes(self) -> list[Outcomes]:
+        if self._current is None:
+            self._current = [Outcomes(one, self._rules, self._unencoded) for one in self._deciders]
+        return self._current
+
+    def _calls(self, model: Model, outcomes: Outcomes) -> Iterator[Call]:
+        for call in self._request.calls(model, self._query.call, self._chance):
+            if self._query.is_listing:
+                yield replace(call, arguments={}, is_listing=True)
+                return
+            for arguments in (call.arguments, *outcomes.lapses.spoiled(model, call.arguments)):
+                # With no schema, a value is unusable unless it has the type that rules expect.
+                for schema in (None, _schema_of(arguments)):
+                    yield replace(call, arguments=arguments, input_schema=schema)
+
+    def _gives_values(self) -> Formula:
+        """A call that a tracker adds up has a number for it."""
+        needs = []
+        for decider in (one for one in self._deciders if one.action in TRACKING):
+            for rule in filter(decider.covers, self._rules[NEW]):
+                for read in values_counted(rule, self._request.policies[NEW]):
+                    if read.use == "number":
+                        value = at_path(self._request.arguments.value, str(read.path[0]).split("."))
+                        is_number = any_of(
+                            *(all_of(one.guard, one.value >= 0) for one in of_type("Long", value))
+                        )
+                        needs.append(implies(decider.result(NEW, rule).true, is_number))
+        return all_of(*needs)
+
+    def _involves(self, edit: Edit, rules: Sequence[Rule]) -> Formula:
+        """That the request is of the user, sandbox, profile or server that the edit is made to."""
+        ids = self._request.principal.ids | self._request.resource.ids
+        if edit.entity is None or any(map(_looks_up_others, rules)):
+            return True
+        if self._request.principal.kind == edit.entity.type:  # The resource can have a user too.
+            return any_of(
+                *(
+                    same(one, edit.entity.id)
+                    for one in (self._request.principal.id, ids[edit.entity.type])
+                )
+            )
+        return (
+            same(ids[edit.entity.type], edit.entity.id)
+            if edit.entity.type in ids
+            else edit.entity.type != PROFILE
+        )
+
+    def _covers(self, rule: Rule) -> bool:
+        return any(one.covers(rule) for one in self._deciders)
+
+    def _encode(self, rules: Sequence[Rule]) -> None:
+        added = dict.fromkeys(rules)
+        self._rules = [[*own, *added] for own in self._rules]
+        self._unencoded = [one for one in self._unencoded if one not in added]
+        self._current = None
+
+    def _encode_more(self) -> None:
+        if not self._is_narrowed and self._changed is not None:
+            self._is_narrowed = True
+            self._unencoded = _that_can_overlap(self._unencoded, self._changed, self._query)
+        # What an example lacks is mostly a permit.
+        ordered = sorted(
+            self._unencoded, key=lambda one: (one.effect != "permit", one.approval is not None)
+        )
+        self._encode(ordered[: max(_FIRST_BATCH, len(self._rules[NEW]))])
+
+    def _encode_those_for(self, call: Call) -> bool:
+        """The rules that the real engine applied to the call. False if all are encoded."""
+        unencoded, policies = set(self._unencoded), self._request.policies
+        missing = [one for one in call.rules_in(policies[NEW], self._actions) if one in unencoded]
+        deciding = {rule for answer in call.answers(*policies) for rule in answer.rules}
+        missing.sort(key=lambda one: one.id not in deciding)
+        self._encode(missing[: max(_FIRST_BATCH, len(self._rules[NEW]))])
+        return bool(missing)
+
+    def _comparing_otherwise(self) -> list[Rule]:
+        """Rules that compare an argument with another type than an encoded rule does."""
+
+        def typed(rule: Rule) -> set[Read]:
+            return {
+                one for one in reads_of(rule.condition, self._request.policies[NEW]) if one.is_typed
+            }
+
+        ours = {read for rule in self._rules[NEW] for read in typed(rule)}
+        places = {read[:2]: {one.use for one in ours if one[:2] == read[:2]} for read in ours}
+        others = self._unencoded if ours else ()
+        return [
+            rule
+            for rule in others
+            if any(places.get(one[:2], set()) - {one.use} for one in typed(rule))
+        ]
+
+    def _why_unconfirmed(self) -> str:
+        for decider in self._deciders:
+            for test in (one for evaluator in decider.evaluators for one in evaluator.unsupported):
+                rules = (
+                    one
+                    for own in self._rules
+                    for one in own
+                    if test in expressions.walk(one.condition)
+                )
+                if rule := next(rules, None):
+                    quoted = quotable(cedar_text(test), _MAX_QUOTE)
+                    return f"the solver cannot evaluate `{quoted}` in rule {rule.id}"
+        return "the solver could not rule it out, but the engine confirmed none of its calls"
+
+
+def _schema_of(value: Any) -> Json:
+    if isinstance(value, dict):
+        return {
+            "type": "object",
+            "properties": {key: _schema_of(one) for key, one in value.items()},
+        }
+    if isinstance(value, list):
+        return {"type": "array", "items": {"type": sorted(set(map(json_type, value)))}}
+    return {"type": json_type(value)}
+
+
+def _looks_up_others(rule: Rule) -> bool:
+    """Whether it reads the parents, attributes or tags of an entity that it names."""
+    for operator, body in map(expressions.parts, expressions.walk(rule.condition)):
+        if operator in ("in", "is", ".", "has", "getTag", "hasTag"):
+            path = expressions.path_of(body["left"])
+            if path is None or (path[0] != "context" and len(path) > 1):
+                return True
+    return False
+
+
+def _that_can_overlap(rules: list[Rule], changed: Sequence[Rule], query: Query) -> list[Rule]:
+    """Without those that are for another item, server or profile than each changed rule is."""
+    index = RuleIndex(
+        [],
+        {"principal": ACTIONS[query.action].principal_type, "resource": query.resource_type},
+        any_uri=False,
+    )
+    attributes = {query.resource_type: "name", SERVER: "server", PROFILE: "profile"} | {
+        query.resource_type: "name"
+    }
+
+    def needs(rule: Rule) -> dict[tuple[str, str], set[str]]:
+        """The values that an attribute must have one of."""
+        found = {}
+        for facts in index.needs(rule):
+            places = {
+                (
+                    one[0],
+                    one[2]
+                    if one[1] == "=="
+                    else attributes.get(one[2], "")
+                    if one[1] == "in"
+                    else "",
+                )
+                for one in facts
+            }
+            if len(places) == 1 and (place := places.pop())[1]:
+                found[place] = {one[3] for one in facts}
+        return found
+
+    wanted = list(map(needs, changed))
+
+    def can_overlap(rule: Rule) -> bool:
+        own = needs(rule)
+        return any(
+            all(own[place] & one[place] for place in own.keys() & one.keys()) for one in wanted
+        )
+
+    return list(filter(can_overlap, rules))
