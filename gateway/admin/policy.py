@@ -7,10 +7,15 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from gateway.admin.long_requests import EncodedJson, while_connected
 from gateway.admin.routing import Caller, admin_router, needs
+from gateway.revisions import provenance
 from gateway.revisions.history import Status
 from gateway.revisions.service import Applied, Revisions
 
 BasedOn = Annotated[str | None, Field(description="Refuse unless this revision is in force.")]
+Message = Annotated[str, Field(description=f"Why, in up to {provenance.MAX_MESSAGE} characters.")]
+Source = Annotated[
+    str, Field(description=f"Such as a commit, in up to {provenance.MAX_SOURCE} characters.")
+]
 
 
 class RevisionFiles(BaseModel):
@@ -25,6 +30,8 @@ class NewRevision(RevisionFiles):
     """The files to apply, and optionally the revision that they are based on."""
 
     revision: BasedOn = None
+    message: Message = ""
+    source: Source = ""
 
 
 class Rollback(BaseModel):
@@ -34,6 +41,8 @@ class Rollback(BaseModel):
 
     to: str = Field(description="A revision's id, or a prefix of one.")
     revision: BasedOn = None
+    message: Message = ""
+    source: Source = ""
 
 
 class FindingView(BaseModel):
@@ -86,6 +95,8 @@ class EventView(BaseModel):
     timestamp: str
     username: str
     findings: list[FindingView]
+    message: str = ""
+    source: str = ""
 
 
 class History(BaseModel):
@@ -112,7 +123,8 @@ def routes(revisions: Revisions) -> APIRouter:
     async def apply_policy(body: NewRevision, caller: Caller) -> AppliedRevision:
         """Check and test the files, and activate them atomically. If they fail, nothing changes."""
         guard = caller.require_to_change_issuers
-        return _view(await revisions.apply(body.files, caller.name, body.revision, guard))
+        stated = provenance.checked(body.message, body.source)
+        return _view(await revisions.apply(body.files, caller.name, body.revision, guard, stated))
 
     @router.post(
         "/policy/check",
@@ -138,7 +150,8 @@ def routes(revisions: Revisions) -> APIRouter:
     @router.post("/policy/rollback", dependencies=[needs("policies.manage")])
     async def roll_back_policy(body: Rollback, caller: Caller) -> AppliedRevision:
         guard = caller.require_to_change_issuers
-        return _view(await revisions.roll_back(body.to, caller.name, body.revision, guard))
+        stated = provenance.checked(body.message, body.source)
+        return _view(await revisions.roll_back(body.to, caller.name, body.revision, guard, stated))
 
     return router
 

@@ -2,16 +2,17 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import msgspec
-from sqlalchemy import Connection, select
+from sqlalchemy import Connection, Row, select
 
 from gateway import clock
 from gateway.errors import InvalidInput, NotFound, Unavailable
 from gateway.policy.compile.findings import Finding
 from gateway.protocol import decode, encode
 from gateway.revisions import folder
+from gateway.revisions.provenance import UNKNOWN, Provenance
 from gateway.store.authentication import authenticator_of
 from gateway.store.snapshot import next_generation
 from gateway.store.tables import policy_events, policy_revisions
@@ -31,22 +32,15 @@ class Event:
     timestamp: str
     username: str
     findings: list[Finding]  # Why it was rejected.
+    message: str = ""
+    source: str = ""
 
 
 def events(connection: Connection, limit: int) -> list[Event]:
     """The newest first, less any that fail authentication."""
     newest = connection.execute(select(policy_events).order_by(_event.stamp.desc()).limit(limit))
     rows = authenticator_of(connection).accepted(connection, policy_events, newest.all())
-    return [
-        Event(
-            row.revision,
-            row.status,
-            row.timestamp,
-            row.username,
-            msgspec.json.decode(row.findings, type=list[Finding]),
-        )
-        for row in rows
-    ]
+    return list(map(_as_event, rows))
 
 
 def active_revision(connection: Connection) -> str | None:
@@ -97,7 +91,13 @@ def add_event(
     status: Status,
     username: str,
     findings: Sequence[Finding] = (),
+    provenance: Provenance = UNKNOWN,
 ) -> None:
+    """`findings` are errors. The provenance is stored among them as the one warning, so that the
+    table keeps its format, and a replica of an earlier release can still read the row.
+    """
+    if provenance:
+        findings = [*findings, Finding(provenance.source, 0, provenance.message, "warning")]
     event = {
         "stamp": next_generation(connection),
         "revision": revision,
@@ -111,3 +111,12 @@ def add_event(
     if status != "rejected":
         with authenticator.changing_manifest(connection) as manifest:
             manifest.revision = revision
+
+
+def _as_event(row: Row[Any]) -> Event:
+    findings = msgspec.json.decode(row.findings, type=list[Finding])
+    message = source = ""
+    if findings and findings[-1].severity == "warning":  # As `add_event` stores them.
+        last = findings.pop()
+        message, source = last.message, last.file
+    return Event(row.revision, row.status, row.timestamp, row.username, findings, message, source)

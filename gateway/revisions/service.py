@@ -23,6 +23,7 @@ from gateway.revisions import child, folder, history
 from gateway.revisions.child import Checked, RevisionRejected, Submission
 from gateway.revisions.compiler import compile_in_child, limits_of, rejecting_crashes
 from gateway.revisions.history import Event, Status, active_revision, stored_files
+from gateway.revisions.provenance import UNKNOWN, Provenance
 from gateway.settings import Settings
 from gateway.store.database import Database
 from gateway.store.snapshot import Snapshot
@@ -135,10 +136,11 @@ class Revisions:
         username: str,
         based_on: str | None = None,
         if_issuers_change: Guard | None = None,
+        provenance: Provenance = UNKNOWN,
     ) -> Applied:
         """Check and test the files, then activate them whole. A failure changes nothing."""
         self.require_unfollowed()
-        return await self.sync(files, username, based_on, if_issuers_change)
+        return await self.sync(files, username, based_on, if_issuers_change, provenance)
 
     async def sync(
         self,
@@ -146,13 +148,18 @@ class Revisions:
         username: str,
         based_on: str | None = None,
         if_issuers_change: Guard | None = None,
+        provenance: Provenance = UNKNOWN,
     ) -> Applied:
         try:
             checked = await self.check(files, run_tests=True)
         except RevisionRejected as rejection:
-            await self.note_rejection(await self.id_of(files), rejection.findings, username)
+            await self.note_rejection(
+                await self.id_of(files), rejection.findings, username, provenance
+            )
             raise
-        return await self._activate(checked, "applied", username, based_on, if_issuers_change)
+        return await self._activate(
+            checked, "applied", username, based_on, if_issuers_change, provenance
+        )
 
     async def roll_back(
         self,
@@ -160,24 +167,32 @@ class Revisions:
         username: str,
         based_on: str | None = None,
         if_issuers_change: Guard | None = None,
+        provenance: Provenance = UNKNOWN,
     ) -> Applied:
         """Activate an earlier revision without checks, which may have become stricter since."""
         self.require_unfollowed()
         revision, files = await self.files_of(start_of_id)
         policy = await asyncio.to_thread(_compiled, revision, files, self._loading)
         checked = Checked(policy, files, [])
-        return await self._activate(checked, "rolled_back", username, based_on, if_issuers_change)
+        return await self._activate(
+            checked, "rolled_back", username, based_on, if_issuers_change, provenance
+        )
 
     async def note_rejection(
-        self, revision: str, findings: Sequence[Finding], username: str
+        self,
+        revision: str,
+        findings: Sequence[Finding],
+        username: str,
+        provenance: Provenance = UNKNOWN,
     ) -> None:
         errors = [finding for finding in findings if finding.severity == "error"][
             :_MAX_STORED_FINDINGS
         ]
 
         def store(connection: Connection) -> list[Record]:
-            history.add_event(connection, revision, "rejected", username, errors)
+            history.add_event(connection, revision, "rejected", username, errors, provenance)
             details = {"status": "rejected", "findings": msgspec.to_builtins(errors)}
+            details |= provenance.in_record()
             return [records.management("policy_sync", username, revision, **details)]
 
         await self._log.change(store)
@@ -205,6 +220,7 @@ class Revisions:
         username: str,
         based_on: str | None = None,
         if_issuers_change: Guard | None = None,
+        provenance: Provenance = UNKNOWN,
         *,
         first: bool = False,
     ) -> Applied:
@@ -230,8 +246,9 @@ class Revisions:
             for callback in self.on_activate if changed else ():
                 callback(connection, policy)
             history.store_files(connection, revision, checked.files)
-            history.add_event(connection, revision, status, username)
+            history.add_event(connection, revision, status, username, provenance=provenance)
             details = {"status": status, "previous": previous, "rules": len(policy.rules)}
+            details |= provenance.in_record()
             entry = records.management("policy_sync", username, revision, **details)
             return [entry | {"policy_id": revision}]
 

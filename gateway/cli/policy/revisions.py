@@ -24,6 +24,12 @@ app.command()(diff.diff)
 Folder = Annotated[
     Path, Argument(metavar="DIR", help="The folder that holds policies/ and entities/.")
 ]
+Message = Annotated[
+    str, Option("--message", "-m", metavar="TEXT", help="Why, for the history and the audit log.")
+]
+Source = Annotated[str, Option(metavar="REF", help="Where it comes from, such as a commit.")]
+
+_SUBJECT_CHARACTERS = 72
 
 
 @reports
@@ -40,14 +46,14 @@ def init(folder: Folder) -> Report:
 
 @app.command()
 @reports
-def apply(folder: Folder) -> Report:
+def apply(folder: Folder, message: Message = "", source: Source = "") -> Report:
     """Check a folder, run its tests, and activate it whole."""
     from gateway.revisions.folder import read_folder
     from gateway.settings import load_settings
 
     files = read_folder(folder, load_settings())
     with connect() as api:
-        applied = api.put("/policy", {"files": files})
+        applied = api.put("/policy", {"files": files} | _provenance(message, source))
     return _in_force(applied)
 
 
@@ -60,27 +66,44 @@ def history(limit: Annotated[int, Option("--limit", "-n", min=1, max=1000)] = 50
     events = found["history"]
     accepted = (event for event in events if event["status"] != "rejected")
     active = next((event for event in accepted if event["revision"] == found["active"]), None)
+    stated = [key for key in ("source", "message") if any(event.get(key) for event in events)]
     rows = (
         (
             event["revision"][:12],
             event["timestamp"],
             event["username"],
             event["status"].replace("_", " "),
+            *(event[key] if key == "source" else _subject(event[key]) for key in stated),
             "in force" if event is active else "".join(finding_lines(event["findings"][:1])),
         )
         for event in events
     )
-    return Report(found, table(("REVISION", "TIME", "BY", "STATUS", "DETAIL"), rows))
+    headings = ("REVISION", "TIME", "BY", "STATUS", *map(str.upper, stated), "DETAIL")
+    return Report(found, table(headings, rows))
 
 
 @app.command()
 @reports
 def rollback(
     revision: Annotated[str, Argument(metavar="REV", help="An id, or the start of one.")],
+    message: Message = "",
+    source: Source = "",
 ) -> Report:
     """Put an earlier revision in force again."""
     with connect() as api:
-        return _in_force(api.post("/policy/rollback", {"to": revision}))
+        applied = api.post("/policy/rollback", {"to": revision} | _provenance(message, source))
+    return _in_force(applied)
+
+
+def _provenance(message: str, source: str) -> dict[str, str]:
+    """Only what was given, since a gateway of an earlier release refuses these keys."""
+    return {key: text for key, text in {"message": message, "source": source}.items() if text}
+
+
+def _subject(message: str) -> str:
+    """The first line. `--json` has the whole message."""
+    subject = message.partition("\n")[0][:_SUBJECT_CHARACTERS]
+    return subject if subject == message else f"{subject}..."
 
 
 def _in_force(applied: dict[str, Any]) -> Report:
