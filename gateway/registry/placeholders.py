@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from itertools import chain, count
 from urllib.parse import quote
 
 from gateway.errors import InvalidInput
@@ -23,9 +24,14 @@ def take_literals(label: str, value: str) -> tuple[str, dict[str, str]]:
     scheme = _SCHEME.match(value)
     template = scheme[0] if scheme else ""
     literals: dict[str, str] = {}
+    # An exported value names its earlier text by these labels. New text must not replace that.
+    taken = secrets_in(value)
+    names = (
+        name for name in chain([label], (f"{label}.{n}" for n in count(2))) if name not in taken
+    )
     for text, placeholder in _pieces(label, value[len(template) :]):
         if text:
-            name = f"{label}.{len(literals) + 1}" if literals else label
+            name = next(names)
             literals[name] = text
             template += f"${{{name}}}"
         template += placeholder
