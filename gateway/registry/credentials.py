@@ -1,5 +1,6 @@
 """Sets, lists and removes servers' secrets. It never returns a value."""
 
+import hmac
 import re
 from collections.abc import Collection
 from contextlib import suppress
@@ -14,7 +15,7 @@ from gateway.errors import InvalidInput, NotFound, did_you_mean
 from gateway.registry import placeholders
 from gateway.registry.drafts import Draft
 from gateway.registry.listings import ListingRefresher
-from gateway.registry.server import Server
+from gateway.registry.server import Definition, Server
 from gateway.registry.targets import address_values, fill_values
 from gateway.secrets.vault import Secret, SecretUnusable, Vault
 from gateway.store.documents import Documents
@@ -48,16 +49,32 @@ class Credentials:
 
     def presence(self, server: Server) -> dict[str, bool]:
         """Each secret that the server uses, by its short name, and whether it is usable."""
-        definition, present = server.definition, {}
-        for name in definition.secret_names():
-            present[name] = False
-            with suppress(SecretUnusable):
-                self._vault.usable(name, self.secrets.get(name), definition.destination)
-                present[name] = True
+        definition, unusable = server.definition, self.unusable(server.definition)
+        present = {name: name not in unusable for name in definition.secret_names()}
         if definition.oauth and definition.oauth.client_id:
             name = definition.secret_name("client_secret")
             present[name] = name in self.secrets
         return {name.rpartition(":")[2]: is_present for name, is_present in present.items()}
+
+    def unusable(self, definition: Definition) -> dict[str, SecretUnusable]:
+        """By name, each of its secrets that is missing, unreadable or bound elsewhere."""
+        stored, found = self._vault.stored.current, {}
+        for name in definition.secret_names():
+            try:
+                self._vault.usable(name, stored.get(name), definition.destination)
+            except SecretUnusable as problem:
+                found[name] = problem
+        return found
+
+    def holds_literals(self, draft: Draft) -> bool:
+        """Whether each of the draft's typed values is sealed already, for its destination."""
+        destination = draft.definition.destination
+        with suppress(SecretUnusable):
+            return all(
+                hmac.compare_digest(self._vault.reveal(name, destination).encode(), text.encode())
+                for name, text in draft.literals.items()
+            )
+        return False
 
     async def set(self, name: str, value: str, username: str) -> None:
         server_name = server_of_secret(name)

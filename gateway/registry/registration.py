@@ -40,9 +40,13 @@ class Registrations:
 
         `masked` is recorded in place of `server`, where an agent supplied some of its arguments.
         """
-        user = in_teams(user, self._granted_to(user))
-        decision = decide(self._revisions.policy, Request(user, "register", server))
+        user, decision = self._decide(server, user)
         return await self._enforce(decision, masked or server, user, who)
+
+    def preview(self, server: Entity, user: Entity) -> None:
+        """Raise if `require_allowed` would. Nothing is recorded, so nothing may follow from it."""
+        _, decision = self._decide(server, user)
+        _raise_unless_allowed(decision, server)
 
     async def require_allowed_for_sandbox(
         self,
@@ -63,6 +67,10 @@ class Registrations:
         recorded = definition.entity(config_in_record(config, masker), tags)
         await self._enforce(decision, recorded, user, who)
 
+    def _decide(self, server: Entity, user: Entity) -> tuple[Entity, Decision]:
+        user = in_teams(user, self._granted_to(user))
+        return user, decide(self._revisions.policy, Request(user, "register", server))
+
     def _granted_to(self, user: Entity) -> list[str]:
         return self._grants.teams_of(user.uid.id) if self._grants else []
 
@@ -79,10 +87,11 @@ class Registrations:
         fields = {"username": user.uid.id, "resource_id": name, **who}
         entry = records.evaluation("server_registration", decision, details, fields)
         await self._log.commit(entry)
-        if decision.outcome is not Outcome.ALLOW:
-            raise Forbidden(
-                f"policy denied registering {name}: {decision.reason}",
-                rule=decision.rule,
-                audit_event_id=entry["audit_event_id"],
-            )
+        _raise_unless_allowed(decision, server, audit_event_id=entry["audit_event_id"])
         return str(entry["audit_event_id"])
+
+
+def _raise_unless_allowed(decision: Decision, server: Entity, **details: str) -> None:
+    if decision.outcome is not Outcome.ALLOW:
+        problem = f"policy denied registering {server.uid.id}: {decision.reason}"
+        raise Forbidden(problem, rule=decision.rule, **details)

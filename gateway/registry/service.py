@@ -1,6 +1,5 @@
 """Adds, edits and removes servers."""
 
-import uuid
 from collections.abc import Callable, Mapping, Sequence
 
 from msgspec import structs
@@ -12,6 +11,15 @@ from gateway.errors import Conflict
 from gateway.policy.vocabulary import Entity
 from gateway.protocol import Json
 from gateway.registry import checks, drafts, pins
+from gateway.registry.changes import (
+    NON_CONNECTION_FIELDS,
+    Addition,
+    Edit,
+    Registration,
+    Removal,
+    ServerChange,
+    Switch,
+)
 from gateway.registry.confinement.service import Confinements
 from gateway.registry.credentials import Credentials
 from gateway.registry.drafts import Draft
@@ -28,8 +36,6 @@ from gateway.text import check_name
 
 # Called with each definition before the policy decides. Raises if the operator lacks a permission.
 PermissionCheck = Callable[[Definition], None]
-# Editing only these needs no new listing, and no OAuth detection.
-_NON_CONNECTION_FIELDS = {"description", "repos", "timeout", "revision", "enabled"}
 
 
 class Registry:
@@ -52,7 +58,7 @@ class Registry:
         self._sources = sources
         self._oauth = oauth
         self._registrations = registrations
-        self._credentials = credentials
+        self.credentials = credentials
         self._refresher = refresher
         self._log = log
         self._confinements = confinements or Confinements(Settings())
@@ -80,104 +86,47 @@ class Registry:
         for position, name in enumerate(names):
             if name in self.servers or name in names[:position]:
                 raise _name_taken(name)
-        decided = []
+        additions = []
         for spec in specs:  # Decide on all of them before starting any.
             draft = Draft(Definition(name=spec.name, identity_url=""))
-            await self._resolve(draft, spec, check_permission, is_new=True)
-            decision = await self._registrations.require_allowed(draft.definition.entity(), user)
-            decided.append((draft, decision, not spec.disabled))
-        ready = []
-        for draft, decision, enabled in decided:
-            server = Server(id=str(uuid.uuid4()), definition=draft.definition, enabled=enabled)
-            probed = await self._refresher.fetch(server, unstored=draft.literals)
-            ready.append((pins.with_listing(server, probed) if probed else server, draft, decision))
-
-        def store(connection: Connection) -> list[Record]:
-            for server, draft, _ in ready:
-                if self._servers.get(connection, server.name):
-                    raise _name_taken(server.name)
-                self._servers.put(connection, server.name, server)
-                self._credentials.adopt(connection, draft)
-            return [
-                change_record("added", server, user.uid.id) | {"parent_event_id": decision}
-                for server, _, decision in ready
-            ]
-
-        await self._log.change(store)
-        return [(server, draft.notes) for server, draft, _ in ready]
+            await self.resolve(draft, spec, check_permission, is_new=True)
+            await self.complete(draft)
+            additions.append(addition := Addition(draft, enabled=not spec.disabled))
+            await self.decide(addition, user)
+        for addition in additions:
+            await self.probe(addition)
+        await self.commit(additions, user.uid.id)
+        return [(addition.server, addition.draft.notes) for addition in additions]
 
     async def edit(
         self, name: str, update: ServerUpdate, user: Entity, check_permission: PermissionCheck
     ) -> tuple[Server, list[str]]:
-        before = self.get(name)
+        before, fields = self.get(name), update.model_fields_set - {"revision"}
         _require_revision(before, update.revision)
-        if not update.model_fields_set - {"revision", "enabled"}:
-            return await self._set_enabled(before, update, user.uid.id), []
+        if not fields - {"enabled"}:
+            await self.commit([Switch(name, update.enabled, update.revision)], user.uid.id)
+            return self.get(name), []
         check_permission(before.definition)
         drafts.check_removals(before.definition, update)
         draft = Draft(before.definition)
-        await self._resolve(draft, update, check_permission, is_new=False)
-        decision = await self._registrations.require_allowed(draft.definition.entity(), user)
+        await self.resolve(draft, update, check_permission, is_new=False)
+        await self.complete(draft, detect_oauth=bool(fields - NON_CONNECTION_FIELDS))
         enabled = before.enabled if update.enabled is None else update.enabled
-        changes = {"definition": draft.definition, "enabled": enabled}
-        reconnects = bool(update.model_fields_set - _NON_CONNECTION_FIELDS) or not before.listings
-        probed = None
-        if reconnects:
-            candidate = structs.replace(before, **changes)
-            probed = await self._refresher.fetch(candidate, unstored=draft.literals)
-
-        def store(connection: Connection) -> list[Record]:
-            stored = stored_server(self._servers, connection, name)
-            _require_revision(stored, before.revision if stored.id == before.id else -1)
-            server = structs.replace(stored, **changes, revision=stored.revision + 1)
-            if reconnects:  # The pins stay, so an edit is no way round a review.
-                server = structs.replace(
-                    server, listings={}, unreviewed={}, seen_with={}, failure=None
-                )
-            self._servers.put(
-                connection, name, pins.with_listing(server, probed) if probed else server
-            )
-            self._credentials.adopt(connection, draft)
-            fields = sorted(update.model_fields_set - {"revision"})
-            entry = change_record("edited", server, user.uid.id, fields=fields)
-            return [entry | {"parent_event_id": decision}]
-
-        await self._log.change(store)
+        edit = Edit(draft, enabled, before, sorted(fields))
+        await self.decide(edit, user)
+        await self.probe(edit)
+        await self.commit([edit], user.uid.id)
         return self.get(name), draft.notes
 
     async def remove(self, name: str, username: str) -> None:
-        def delete(connection: Connection) -> list[Record]:
-            server = stored_server(self._servers, connection, name)
-            self._servers.delete(connection, name)
-            self._credentials.drop_literals(connection, name)
-            self._oauth.forget(connection, server)
-            for hook in self.on_remove:
-                hook(connection, name)
-            return [change_record("removed", server, username)]
+        await self.commit([Removal(name)], username)
 
-        await self._log.change(delete)
+    # The steps of every change, in their order.
 
-    async def _set_enabled(self, before: Server, update: ServerUpdate, username: str) -> Server:
-        """Enable or disable. The definition stays, so there is nothing to decide."""
-
-        def store(connection: Connection) -> list[Record]:
-            stored = stored_server(self._servers, connection, before.name)
-            _require_revision(stored, update.revision)
-            if update.enabled in (None, stored.enabled):
-                return []
-            server = structs.replace(stored, enabled=update.enabled, revision=stored.revision + 1)
-            self._servers.put(connection, before.name, server)
-            return [change_record("enabled" if server.enabled else "disabled", server, username)]
-
-        await self._log.change(store)
-        if not before.listings:
-            await self._refresher.refresh(before.name, username)
-        return self.get(before.name)
-
-    async def _resolve(
+    async def resolve(
         self, draft: Draft, given: ServerFields, check_permission: PermissionCheck, *, is_new: bool
     ) -> None:
-        """Complete the definition. Nothing is started, and no credential is sent."""
+        """Apply the given fields. Nothing is started, and no credential is sent."""
         drafts.check_address(given, is_new=is_new)
         before, given_names = draft.definition, given.model_fields_set
         if given.url:
@@ -195,11 +144,99 @@ class Registry:
         drafts.apply_options(draft, given)
         check_permission(draft.definition)
         self._confinements.apply(draft, given)
+
+    async def complete(self, draft: Draft, *, detect_oauth: bool = True) -> None:
+        """Ask a remote server whether it needs OAuth, and add advice on the definition."""
         # Asked without the secret in its URL, a server would seem to need OAuth.
         may_use_oauth = draft.definition.oauth or not draft.definition.address_secrets
-        if draft.definition.url and may_use_oauth and given_names - _NON_CONNECTION_FIELDS:
+        if draft.definition.url and may_use_oauth and detect_oauth:
             await self._oauth.detect(draft)
         draft.notes += npx_advice(draft.definition) + drafts.config_advice(draft.definition)
+
+    async def decide(self, change: Registration, user: Entity, *, dry_run: bool = False) -> None:
+        """Raise unless the policy allows `register`. After a dry run, no further step works."""
+        entity = change.draft.definition.entity()
+        if dry_run:
+            self._registrations.preview(entity, user)
+        else:
+            change.decision = await self._registrations.require_allowed(entity, user)
+
+    async def probe(self, change: Registration | Switch) -> None:
+        """Start or reach the server as it will be, if it can be used and needs a new listing."""
+        if isinstance(change, Switch):
+            if change.enabled and not (server := self.get(change.name)).listings:
+                await self._refresher.fetch(structs.replace(server, enabled=True))
+        elif change.reconnects:
+            assert change.decision
+            change.probed = await self._refresher.fetch(
+                change.server, unstored=change.draft.literals
+            )
+
+    async def commit(self, changes: Sequence[ServerChange], username: str) -> None:
+        """Store all of these with their records, in one transaction."""
+
+        def store(connection: Connection) -> list[Record]:
+            written = (self._store(connection, change, username) for change in changes)
+            return list(filter(None, written))
+
+        await self._log.change(store)
+        for change in changes:
+            server = self.servers.get(change.name)
+            if isinstance(change, Switch) and server and not server.listings:
+                await self._refresher.refresh(change.name, username)
+
+    def _store(self, connection: Connection, change: ServerChange, username: str) -> Record | None:
+        if isinstance(change, Removal):
+            return self._store_removal(connection, change, username)
+        if isinstance(change, Switch):
+            return self._store_switch(connection, change, username)
+        assert change.decision
+        if isinstance(change, Edit):
+            record = self._store_edit(connection, change, username)
+        else:
+            record = self._store_addition(connection, change, username)
+        self.credentials.adopt(connection, change.draft)
+        return record | {"parent_event_id": change.decision}
+
+    def _store_addition(self, connection: Connection, addition: Addition, username: str) -> Record:
+        if self._servers.get(connection, addition.name):
+            raise _name_taken(addition.name)
+        self._servers.put(connection, addition.name, server := addition.server)
+        return change_record("added", server, username)
+
+    def _store_edit(self, connection: Connection, edit: Edit, username: str) -> Record:
+        stored = stored_server(self._servers, connection, edit.name)
+        _require_revision(stored, edit.before.revision if stored.id == edit.before.id else -1)
+        server = structs.replace(
+            stored,
+            definition=edit.draft.definition,
+            enabled=edit.enabled,
+            revision=stored.revision + 1,
+        )
+        if edit.reconnects:  # The pins stay, so an edit is no way round a review.
+            server = structs.replace(server, listings={}, unreviewed={}, seen_with={}, failure=None)
+        listed = pins.with_listing(server, edit.probed) if edit.probed else server
+        self._servers.put(connection, edit.name, listed)
+        return change_record("edited", server, username, fields=edit.fields)
+
+    def _store_switch(self, connection: Connection, switch: Switch, username: str) -> Record | None:
+        stored = stored_server(self._servers, connection, switch.name)
+        _require_revision(stored, switch.revision)
+        if switch.enabled in (None, stored.enabled):
+            return None
+        server = structs.replace(stored, enabled=switch.enabled, revision=stored.revision + 1)
+        self._servers.put(connection, switch.name, server)
+        return change_record("enabled" if server.enabled else "disabled", server, username)
+
+    def _store_removal(self, connection: Connection, removal: Removal, username: str) -> Record:
+        server = stored_server(self._servers, connection, removal.name)
+        _require_revision(server, removal.revision)
+        self._servers.delete(connection, removal.name)
+        self.credentials.drop_literals(connection, removal.name)
+        self._oauth.forget(connection, server)
+        for hook in self.on_remove:
+            hook(connection, removal.name)
+        return change_record("removed", server, username)
 
 
 def _require_revision(server: Server, revision: int | None) -> None:
