@@ -12,6 +12,7 @@ import msgspec
 from fastapi import APIRouter
 from pydantic import BaseModel, ConfigDict, Field
 
+from gateway.admin import server_file
 from gateway.admin.routing import Caller, admin_router, needs
 from gateway.admin.tools import ToolView, tool_views
 from gateway.errors import InvalidInput
@@ -294,6 +295,7 @@ def import_routes(registry: Registry, sources: Sources, statuses: Statuses) -> A
         )
         return Imported(servers=list(views))
 
+    server_file.add_routes(router, registry, statuses)
     return router
 
 

@@ -1,5 +1,7 @@
 """Pages for registered servers."""
 
+import asyncio
+
 from starlette.responses import Response
 
 from gateway.admin.servers import view_of
@@ -11,6 +13,7 @@ from gateway.registry.credentials import Credentials
 from gateway.registry.listings import ListingRefresher
 from gateway.registry.oauth.service import OAuth
 from gateway.registry.server import Definition
+from gateway.registry.server_file.export import export
 from gateway.registry.service import Registry
 from gateway.registry.spec import ServerUpdate
 from gateway.registry.status import Statuses
@@ -53,6 +56,12 @@ def add_pages(
     async def show_all(request: PageRequest) -> Response:
         views = [view_of(server, statuses.of(server)) for server in registry.servers.values()]
         return request.page("servers.html", servers=views)
+
+    @pages.get("/export-servers", "mcp_servers.read")
+    async def download(request: PageRequest) -> Response:
+        exported = await asyncio.to_thread(export, registry.servers.values())
+        headers = {"Content-Disposition": 'attachment; filename="servers.yaml"'}
+        return Response(exported.text, headers=headers, media_type="application/yaml")
 
     @pages.get("/add-server", "mcp_servers.manage")
     async def show_add(request: PageRequest) -> Response:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from functools import cached_property
+from pathlib import PurePath
 from typing import Any
 
 from msgspec import Struct
@@ -23,6 +24,7 @@ from gateway.upstream.listing import KINDS, Listing
 from gateway.upstream.target import RemoteTransport
 
 NOTHING_LISTED = Listing()
+_MAX_LINKS = 40  # As in Linux. The links of several edits could form a cycle.
 
 
 class OAuthOptions(Struct, frozen=True, kw_only=True, omit_defaults=True):
@@ -53,6 +55,17 @@ class ConfinementOptions(Struct, frozen=True, kw_only=True, omit_defaults=True):
     @property
     def folders(self) -> tuple[str, ...]:
         return (*self.read, *self.write)
+
+    def real_path(self, path: str) -> str:
+        """Where a path led when the server was registered, by the links that were stored then."""
+        real, parts, followed = PurePath(), list(PurePath(path).parts), 0
+        while parts and followed <= _MAX_LINKS:
+            step = real.parent if (part := parts.pop(0)) == ".." else real / part
+            if str(step) in self.links:
+                parts, followed = [*PurePath(self.links[str(step)]).parts, *parts], followed + 1
+            else:
+                real = step
+        return str(real)
 
 
 class Definition(Struct, frozen=True, kw_only=True, omit_defaults=True):

@@ -82,6 +82,12 @@ class ServerSpec(ServerFields):
     disabled: bool = False
 
 
+class CopiedSpec(ServerSpec):
+    """A server from a config or a file, whose URL may not be one that an operator typed."""
+
+    public_only: bool = Field(False, description="A public server named the URL.")
+
+
 class ServerUpdate(ServerFields):
     """An edit of a server. Fields that are left out stay as they are."""
 

@@ -17,7 +17,7 @@ from tests.harness.support import needs, unique
 
 MARKUP = '"><img src=x onerror=alert(1)>'
 CREDENTIAL = "marker-credential"
-DOWNLOADS = {"/audit/export", "/audit/report", "/audit/key"}
+DOWNLOADS = {"/audit/export", "/audit/report", "/audit/key", "/export-servers"}
 POLICY = (
     ALLOW_ALL
     + """@id("refunds") @requireApproval("it moves money") @approver("operator")

@@ -30,7 +30,7 @@ def every_page(admin, world):
 
 def test_markup_shows_as_text(visitor, world):
     pages = {path: page.text for path, page in every_page(visitor("admin"), world).items()}
-    del pages["/audit/export"]  # JSON, and not a page.
+    del pages["/audit/export"], pages["/export-servers"]  # JSON and YAML, and not pages.
 
     assert [path for path, text in pages.items() if "<img src=x" in text] == []
     assert {path for path, text in pages.items() if MARKUP[1:] in html.unescape(text)} >= {

@@ -20,12 +20,13 @@ from gateway.cli.commands import (
     server_path,
     with_flags,
 )
-from gateway.cli.mcp import auth
+from gateway.cli.mcp import auth, server_file
 from gateway.cli.mcp.flags import server_flags, with_own_folder
 from gateway.cli.mcp.installs import showing_installs
+from gateway.cli.mcp.server_file import read_text
 from gateway.cli.output import labelled, note, table
 from gateway.cli.sandbox import sandbox_path
-from gateway.errors import InvalidInput, NotFound, did_you_mean
+from gateway.errors import NotFound, did_you_mean
 from gateway.text import count_of
 
 app = group("Register MCP servers, and see their status.")
@@ -257,7 +258,7 @@ def import_config(
     ] = False,
 ) -> Report:
     """Register the servers of a bundle, or of another client's config in JSON, TOML or YAML."""
-    body: dict[str, Any] = {"url": source} if "://" in source else {"text": _read(Path(source))}
+    body: dict[str, Any] = {"url": source} if "://" in source else {"text": read_text(Path(source))}
     folder = Path(source).absolute().parent
     project = folder.parent if "text" in body and folder.name in _EDITOR_FOLDERS else Path.cwd()
     is_plugin = any(root in body.get("text", "") for root in ("PLUGIN_ROOT}", "{extensionPath}"))
@@ -279,6 +280,8 @@ def import_config(
     return Report(imported, [f"{count_of(len(servers), 'MCP server')} imported", *lines])
 
 
+app.command()(server_file.apply)
+app.command()(server_file.export)
 app.command()(auth.auth)
 
 
@@ -415,12 +418,3 @@ def _json_or_nothing(value: Any) -> str:
 def _summary(description: str) -> str:
     line = " ".join(description.split())
     return line if len(line) <= _SUMMARY_CHARACTERS else line[: _SUMMARY_CHARACTERS - 3] + "..."
-
-
-def _read(path: Path) -> str:
-    try:
-        return path.read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise InvalidInput(f"{path} cannot be read: {error.strerror}") from None
-    except UnicodeDecodeError:
-        raise InvalidInput(f"{path} is not UTF-8 text; save it as UTF-8") from None

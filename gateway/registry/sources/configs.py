@@ -20,16 +20,15 @@ from gateway.registry.sources.documents import read_any, shown, validated
 from gateway.registry.sources.entries import Translation, has_address
 from gateway.registry.sources.layouts import Found, Layout
 from gateway.registry.sources.manifest import is_manifest
-from gateway.registry.spec import ServerSpec
+from gateway.registry.spec import CopiedSpec, ServerSpec
 from gateway.text import check_name
 
 _MAX_ENTRIES = 200
 
 
-class ImportedSpec(ServerSpec):
+class ImportedSpec(CopiedSpec):
     """A server to register that was read from a config."""
 
-    public_only: bool = Field(False, description="The config came from a public server.")
     notes: list[str] = Field(default=[])
 
 

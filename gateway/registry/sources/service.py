@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+from contextlib import nullcontext
 from typing import Any
 
 import httpx2
@@ -16,7 +17,7 @@ from gateway.registry.sources.documents import read_json_or_yaml, text_of
 from gateway.registry.sources.downloads import Downloads
 from gateway.registry.sources.images import HardenedImage
 from gateway.registry.sources.manifest import Manifest, is_manifest, read_manifest
-from gateway.registry.spec import ServerFields
+from gateway.registry.spec import CopiedSpec, ServerFields
 from gateway.settings import Settings
 from gateway.upstream.transports.ssrf import PrivateAddress, Resolver, refuse_private, resolve_host
 
@@ -36,11 +37,9 @@ class Sources:
 
     async def resolve(self, draft: Draft, given: ServerFields) -> None:
         """Point the draft at what `given.url` stands for. Other options are applied after."""
-        if isinstance(given, ImportedSpec):
-            with about_entry(given.name):
-                await self._resolve(draft, given, public=given.public_only)
-        else:
-            await self._resolve(draft, given, public=False)
+        public = isinstance(given, CopiedSpec) and given.public_only
+        with about_entry(given.name) if isinstance(given, ImportedSpec) else nullcontext():
+            await self._resolve(draft, given, public=public)
 
     async def fetch_config(self, url: str, *, skip_check: bool) -> tuple[str, bool]:
         """The config's text, and whether the addresses in it must be public ones."""

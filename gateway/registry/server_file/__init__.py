@@ -1,0 +1,1 @@
+"""The registry as a YAML file, for `mcp export` and `mcp apply`."""
