@@ -19,7 +19,8 @@ ROUTES_BY_ROLES = {
     frozenset({*EVERYONE, "developer"}): """
         GET /servers, GET /servers/{name}, GET /servers/{name}/changes, GET /secrets,
         GET /installs, GET /authorizations, GET /sandboxes, GET /sandboxes/{name},
-        GET /sandboxes/{name}/tools, GET /sandboxes/{name}/config, POST /console-links""",
+        GET /sandboxes/{name}/tools, GET /sandboxes/{name}/config, POST /console-links,
+        GET /server-file""",
     frozenset(EVERYONE): """
         GET /policy, GET /policy/history, GET /policy/revisions/{revision}, GET /policy/matrix,
         POST /policy/check, POST /policy/explain, POST /policy/diff, GET /issuers,
@@ -29,7 +30,7 @@ ROUTES_BY_ROLES = {
         POST /servers, PATCH /servers/{name}, DELETE /servers/{name}, POST /server-imports,
         PUT /secrets/{name}, DELETE /secrets/{name}, POST /servers/{name}/auth,
         POST /servers/{name}/auth/finish, DELETE /servers/{name}/auth,
-        POST /servers/{name}/check""",
+        POST /servers/{name}/check, PUT /server-file""",
     frozenset({"operator", "provisioner", "developer"}): """
         POST /sandboxes, DELETE /sandboxes/{name}, POST /sandboxes/{name}/token,
         PUT /sandboxes/{name}/servers/{server}, DELETE /sandboxes/{name}/servers/{server}""",
