@@ -42,6 +42,7 @@ from gateway.store.authentication import Authenticator
 from gateway.store.database import Database
 from gateway.store.documents import Documents
 from gateway.store.snapshot import Snapshot
+from gateway.suggestions.service import Suggestions
 from gateway.tasks import Tasks
 from gateway.telemetry.steps import Telemetry
 from gateway.trackers.counter import CallCounter
@@ -146,6 +147,7 @@ class Services:
         self.workbench = Workbench(
             self.revisions, registry, self.sandboxes, self.gate.views, self.database, counter
         )
+        self.suggestions = Suggestions(self.revisions, registry, self.database)
         self.sandboxes.on_remove.append(self._forget_sandbox)
         outbox = Outbox(self.database, self.chain, self.keys, settings)
         sender = Sender(self.servers.vault, self.own_url, settings)

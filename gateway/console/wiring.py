@@ -17,6 +17,7 @@ from gateway.console import (
     sandboxes,
     servers,
     sign_in,
+    suggestions,
     trackers,
     webhooks,
 )
@@ -63,6 +64,7 @@ def install_console(app: FastAPI, services: Services, identities: Identities) ->
     )
     policy.add_pages(pages, revisions, services.workbench, services.sandboxes)
     policy_editor.add_pages(pages, revisions, services.workbench)
+    suggestions.add_pages(pages, services.suggestions, revisions)
     trackers.add_pages(pages, services.trackers)
     audit.add_pages(pages, services.reporting, services.log_integrity)
     approvals.add_pages(pages, gate.approvals)
