@@ -9,7 +9,7 @@ from typer import Argument, Option
 from gateway.cli.client import connect
 from gateway.cli.commands import Report, group, reports
 from gateway.cli.output import finding_lines, note, table
-from gateway.cli.policy import check, diff, explain, scan, test
+from gateway.cli.policy import check, diff, explain, scan, suggest, test
 from gateway.text import count_of
 
 app = group("Put rules in force.")
@@ -20,6 +20,7 @@ app.command()(scan.scan)
 app.command()(explain.explain)
 app.command()(explain.matrix)
 app.command()(diff.diff)
+app.command()(suggest.suggest)
 
 Folder = Annotated[
     Path, Argument(metavar="DIR", help="The folder that holds policies/ and entities/.")

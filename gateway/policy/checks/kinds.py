@@ -76,6 +76,16 @@ def kind_by_name(name: str, usual: Mapping[str, str] = _USUAL_NAMES) -> str:
     return next((kind for kind, names in usual.items() if word in names.split()), "")
 
 
+def guessed_kinds(tool: Json) -> dict[str, str]:
+    """By name, the probable kind of a tool's arguments, as entities/arguments.yaml writes it."""
+    guessed = {}
+    for name, shape in _arguments_of(tool).items():
+        if kind := _looks_like(name, shape):
+            is_words = kind == "command" and "string" not in (shape.types or ["string"])
+            guessed[name] = "argv" if is_words else kind
+    return guessed
+
+
 def check(rule: Rule, declarations: Sequence[Declaration]) -> Iterator[Finding]:
     nodes = list(expressions.walk(rule.condition))
     if CONTEXT not in nodes:
