@@ -1,7 +1,7 @@
 """Freezes: an operator stops sandboxes or a server, whatever the policy says."""
 
 import hashlib
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Literal, get_args
 
@@ -14,6 +14,7 @@ from gateway.audit.records import Record
 from gateway.errors import InvalidInput, NotFound, did_you_mean
 from gateway.grants import Grants
 from gateway.policy.decision import Decision, DenialCode, Outcome
+from gateway.policy.engine.policy import Policy
 from gateway.policy.vocabulary import TEAM, USER
 from gateway.registry.server import Server, no_such_server
 from gateway.revisions.service import SYSTEM_USER, Revisions
@@ -86,10 +87,7 @@ class Freezes:
         """A freeze that stops this sandbox, or its use of this server."""
         if not (frozen := self._stored.current):
             return None
-        for key in self._keys_of(sandbox, server):
-            if key in frozen:
-                return frozen[key]
-        return next((one for one in self.all if sandbox and sandbox.id in one.sandbox_ids), None)
+        return freeze_among(frozen, sandbox and self._with_grants(sandbox), server, self._policy)
 
     def binding(self, sandboxes: Collection[Sandbox]) -> list[Freeze]:
         """The freezes that stop any of these sandboxes, or one of their servers."""
@@ -108,8 +106,11 @@ class Freezes:
         def store(connection: Connection) -> list[Record]:
             earlier = self._stored.get(connection, key)
             kept = tuple(sorted(ids.union(earlier.sandbox_ids if earlier else ())))
-            self._stored.put(connection, key, replace(freeze, sandbox_ids=kept))
-            return [_record("created", freeze, username, reason)]
+            self._stored.put(connection, key, stored := replace(freeze, sandbox_ids=kept))
+            entry = _record("created", stored, username, reason)
+            if earlier:
+                entry["freeze_change"]["previous"] = {"sandbox_ids": earlier.sandbox_ids}
+            return [entry]
 
         await self._log.change(store)
         return self._stored.current.get(key, freeze)
@@ -130,7 +131,7 @@ class Freezes:
     def _binds(self, freeze: Freeze, sandbox: Sandbox) -> bool:
         if freeze.scope == "server":
             return freeze.name in sandbox.servers
-        keys = self._keys_of(sandbox, None)
+        keys = _keys_of(self._with_grants(sandbox), None, self._policy)
         return sandbox.id in freeze.sandbox_ids or _key(freeze.scope, freeze.name) in keys
 
     def _checked(self, scope: Scope, name: str) -> str:
@@ -149,23 +150,27 @@ class Freezes:
                 raise NotFound(f'there is no profile "{name}"{did_you_mean(name, known)}')
         return name
 
-    def _keys_of(self, sandbox: Sandbox | None, server: str | None) -> Iterator[str]:
-        """Those of all the freezes that would apply."""
-        yield _key("all", "")
-        if server:
-            yield _key("server", server)
-        if sandbox is None:
-            return
+    @property
+    def _policy(self) -> Policy | None:
+        return self._revisions.policy if self._revisions.has_policy else None
+
+    def _with_grants(self, sandbox: Sandbox) -> Sandbox:
         sandbox = self._sandboxes.by_id(sandbox.id) or sandbox
-        sandbox = sandbox.in_teams(self._grants.teams_of(sandbox.user))
-        yield _key("sandbox", sandbox.name)
-        yield _key("profile", sandbox.profile)
-        yield _key("user", sandbox.who["username"])
-        groups = set(sandbox.entity.parents)
-        if self._revisions.has_policy:  # It can put a user, a profile or a repository in a team.
-            groups = self._revisions.policy.entities.ancestors(sandbox.entity)
-        for scope, kind in _ANY_CASE.items():
-            yield from (_key(scope, uid.id) for uid in groups if uid.type == kind)
+        return sandbox.in_teams(self._grants.teams_of(sandbox.user))
+
+
+def by_key(freezes: Iterable[Freeze]) -> dict[str, Freeze]:
+    return {_key(one.scope, one.name): one for one in freezes}
+
+
+def freeze_among(
+    frozen: Mapping[str, Freeze], sandbox: Sandbox | None, server: str | None, policy: Policy | None
+) -> Freeze | None:
+    """One of these that stops the sandbox or the server. The sandbox has its granted teams."""
+    for key in _keys_of(sandbox, server, policy):
+        if key in frozen:
+            return frozen[key]
+    return next((one for one in frozen.values() if sandbox and sandbox.id in one.sandbox_ids), None)
 
 
 def target_in(given: Mapping[str, object]) -> tuple[Scope, str]:
@@ -174,6 +179,22 @@ def target_in(given: Mapping[str, object]) -> tuple[Scope, str]:
     if len(named) != 1:
         raise InvalidInput(f"give exactly one of {', '.join(SCOPES)}")
     return named[0], str(given[named[0]])
+
+
+def _keys_of(sandbox: Sandbox | None, server: str | None, policy: Policy | None) -> Iterator[str]:
+    """Those of all the freezes that would apply."""
+    yield _key("all", "")
+    if server:
+        yield _key("server", server)
+    if sandbox is None:
+        return
+    yield _key("sandbox", sandbox.name)
+    yield _key("profile", sandbox.profile)
+    yield _key("user", sandbox.who["username"])
+    # The policy can put a user, a profile or a repository in a team.
+    groups = policy.entities.ancestors(sandbox.entity) if policy else set(sandbox.entity.parents)
+    for scope, kind in _ANY_CASE.items():
+        yield from (_key(scope, uid.id) for uid in groups if uid.type == kind)
 
 
 def _key(scope: str, name: str) -> str:
@@ -193,9 +214,10 @@ def _stand_in(key: str) -> Freeze:
 
 def _record(change: str, freeze: Freeze, username: str, reason: str) -> Record:
     details = {"id": freeze.id, "scope": freeze.scope, "name": freeze.name, "reason": reason}
-    details = {key: value for key, value in details.items() if value}
+    held = details | {"sandbox_ids": freeze.sandbox_ids}
+    given = {key: value for key, value in held.items() if value}
     subject = f"{freeze.scope} {freeze.name}".strip()
-    entry = records.management("freeze_change", username, subject, change=change, **details)
+    entry = records.management("freeze_change", username, subject, change=change, **given)
     # So that a search for the sandbox or the server finds it.
     if freeze.scope == "sandbox":
         entry["sandbox"] = freeze.name

@@ -66,6 +66,11 @@ class Grants:
             self._in_force = sorted(lasting, key=lambda one: one.expires_at)
         return self._in_force
 
+    @property
+    def stored(self) -> list[TeamGrant]:
+        """With those that have ended, and whose end is not recorded yet."""
+        return list(self._stored.current.values())
+
     def of(self, user: str | None) -> list[TeamGrant]:
         return [one for one in self.all if one.user == user]
 
@@ -91,8 +96,12 @@ class Grants:
 
         def store(connection: Connection) -> list[Record]:
             expired = self._delete_expired(connection)
+            entry = _record("created", grant, username)
+            if earlier := self._stored.get(connection, grant.id):
+                previous = {"reason": earlier.reason, "expires_at": earlier.expires_at}
+                entry["grant_change"]["previous"] = previous
             self._stored.put(connection, grant.id, grant)
-            return [*expired, _record("created", grant, username)]
+            return [*expired, entry]
 
         await self._log.change(store)
         return grant

@@ -61,7 +61,16 @@ def change_record(change: str, sandbox: Sandbox, who: Json, **more: Any) -> Reco
         details["expires_at"] = sandbox.expires_at
     if sandbox.lease:
         details["lease_seconds"] = sandbox.lease.seconds
-    held = {"teams": sandbox.teams, "repos": sandbox.repos, "tags": sandbox.tags}
+        details["lease_ends_at"] = sandbox.lease.ends_at
+    if sandbox.job:
+        details["entry_version"] = sandbox.job.entry_version
+    details["created_by"] = sandbox.created_by
+    held = {
+        "user": sandbox.user,
+        "teams": sandbox.teams,
+        "repos": sandbox.repos,
+        "tags": sandbox.tags,
+    }
     details |= {key: value for key, value in held.items() if value}
     entry = records.management("sandbox_change", who["username"], sandbox.name, **details)
     return entry | sandbox.who | who

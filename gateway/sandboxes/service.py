@@ -139,7 +139,7 @@ class Sandboxes:
 
         `own_teams` are the operator's.
         """
-        if spec.name == _with_check_digits(spec.name[:-_CHECK_DIGITS]):
+        if is_derived_name(spec.name):
             problem = "this name is kept for a job or for a person who signs in"
             raise InvalidInput(problem, field="name")
         token, lifetime = new_token("cgs"), ttl_seconds(spec.ttl)
@@ -281,6 +281,10 @@ def derived_identity(digest: str, label: str) -> tuple[str, str]:
     readable = re.sub(r"[^A-Za-z0-9._]+", "-", label).strip(".-")[:46].rstrip(".-")
     name = _with_check_digits(f"{readable or 'sandbox'}--{digest[:10]}")
     return str(uuid.UUID(digest[:32])), name
+
+
+def is_derived_name(name: str) -> bool:
+    return name == _with_check_digits(name[:-_CHECK_DIGITS])
 
 
 def _with_check_digits(stem: str) -> str:

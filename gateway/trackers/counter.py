@@ -20,7 +20,7 @@ from gateway.policy.compile.trackers import Tracker
 from gateway.policy.context.past import Past
 from gateway.policy.decision import Outcome
 from gateway.policy.trackers.call import TrackedCall, TrackedDecision
-from gateway.policy.trackers.tally import Figures, Key, Tallies, Tally, Values
+from gateway.policy.trackers.tally import Figures, Key, Tallies, Tally, Values, plain_number
 from gateway.settings import Settings
 from gateway.store import driver
 from gateway.store.database import Database
@@ -86,6 +86,12 @@ class Count:
             details["past"] = call.shown(self.past)
         if self.due:
             details["counted"] = [tracker.name for tracker in self.due]
+        if on_success := [one for one in self.needs_room if one.on == "success"]:
+            details["counted_on_success"] = [tracker.name for tracker in on_success]
+        # Only where a rule reads the sum, whose next record would show the amount anyway.
+        read, names = call.policy.figures_read, [one.name for one in (*self.due, *on_success)]
+        if summed := [name for name in names if "sum" in read.get(name, ())]:
+            details["amounts"] = {name: plain_number(call.values(name).sum) for name in summed}
         return entry | {entry["action_type"]: details}
 
 
