@@ -144,7 +144,14 @@ class Services:
             make_built_ins=self._built_in_tools,
         )
         self.workbench = Workbench(
-            self.revisions, registry, self.sandboxes, self.gate.views, self.database, counter
+            self.revisions,
+            registry,
+            self.sandboxes,
+            self.gate.views,
+            self.database,
+            counter,
+            self.grants,
+            self.freezes,
         )
         self.sandboxes.on_remove.append(self._forget_sandbox)
         outbox = Outbox(self.database, self.chain, self.keys, settings)

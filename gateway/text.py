@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from typing import Any
 from urllib.parse import urlsplit
 
 from gateway.errors import InvalidInput
@@ -10,6 +11,7 @@ _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9._-]{0,63}")
 REPOSITORY = re.compile(r"[A-Za-z0-9_.-]{1,100}(/[A-Za-z0-9_.-]{1,100}){1,21}")  # GitLab nests.
 LOOPBACK_HOSTS = frozenset({"localhost", "127.0.0.1", "::1"})
 MIN_MASKED_LENGTH = 12
+_OPERATOR = 2  # A cell's `loosest`, where only an operator may approve.
 MASK = "[masked]"
 _MAX_LABEL = 256
 _MAX_REASON = 1000
@@ -87,6 +89,23 @@ def figures_text(past: Mapping[str, Mapping[str, object]]) -> str:
     """The figures of trackers, as in `payments.sum = 900, web.count = 2`."""
     pairs = ((name, key, value) for name, one in past.items() for key, value in one.items())
     return ", ".join(f"{name}.{key} = {str(value).lower()}" for name, key, value in pairs)
+
+
+def profile_heading(column: Mapping[str, Any]) -> str:
+    return str(column["profile"]) + (" (not enforced)" if column["enforcement"] == "audit" else "")
+
+
+def cell_text(cell: Mapping[str, Any], max_rules: int | None = 3) -> str:
+    """A cell of the access matrix, as in `depends on time (office-hours)`."""
+    verdict, rules = cell["verdict"], cell["rules"][:max_rules]
+    if verdict == "depends":
+        verdict += " on " + " and ".join(cell["depends_on"])
+    elif cell["loosest"] == _OPERATOR:
+        verdict = "operator's approval"
+    more = len(cell["rules"]) - len(rules)
+    causes = [*rules, f"{more} more" if more else "", cell["note"]]
+    text = f"{verdict} ({', '.join(filter(None, causes))})"
+    return "; ".join(filter(None, (text, cell.get("results"))))
 
 
 def found_text(found: Mapping[str, int]) -> str:

@@ -107,6 +107,13 @@ def newest_seq(connection: Connection) -> int:
     return connection.scalar(select(func.max(_column.seq))) or 0
 
 
+def oldest(connection: Connection) -> Json:
+    first: Json = decode(
+        connection.scalars(select(_column.line).order_by(_column.seq).limit(1)).one()
+    )
+    return first
+
+
 def search(connection: Connection, filters: Filters, limit: int, *, newest: bool) -> list[Json]:
     """The newest or the oldest matches, in order."""
     filters = filters.pinned()
@@ -173,6 +180,20 @@ def _by_kind(
         more = connection.scalars(of_kind, bounds | {"kind": kind}).all()
         best = sorted({*best, *more}, reverse=newest)[:limit]
     return best
+
+
+def of_types(
+    connection: Connection, action_types: Iterable[str], sandbox: str | None = None
+) -> list[Json]:
+    """Every record of these types, in order. Its cost grows with their number, not the log's."""
+    found = list[Json]()
+    for name in action_types:
+        # "0" follows "/". With an ORDER BY, the database might walk the whole log instead.
+        query = select(_column.line).where(_column.kind > f"{name}/", _column.kind < f"{name}0")
+        if sandbox is not None:
+            query = query.where(_column.sandbox == records.searchable(sandbox))
+        found += map(decode, connection.scalars(query))
+    return sorted(found, key=itemgetter("seq"))
 
 
 def outcomes(connection: Connection, entries: Iterable[Json]) -> dict[str, str]:

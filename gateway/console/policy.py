@@ -5,12 +5,13 @@ from starlette.responses import Response
 from gateway import clock, protocol
 from gateway.admin.issuers import issuer_views
 from gateway.admin.long_requests import while_connected
+from gateway.admin.workbench import CsvFile, past_moment
 from gateway.console.routing import Form, PageRequest, Pages, about_field
 from gateway.errors import InvalidInput
 from gateway.protocol import Json
 from gateway.revisions.service import Revisions
 from gateway.sandboxes.service import Sandboxes
-from gateway.workbench.service import Workbench
+from gateway.workbench.service import Explanation, Workbench
 
 _SHOWN_EVENTS = 30
 _SHOWN_TOOLS = 500
@@ -53,11 +54,16 @@ def add_pages(
     @pages.get("/policy/matrix", "policies.read")
     async def show_matrix(request: PageRequest) -> Response:
         request.form = Form(request.query.multi_items())
-        work = workbench.matrix_rows(request.text("tool"), _SHOWN_TOOLS)
-        matrix, total = await while_connected(request.request, work)
-        return await request.large_page(
-            "matrix.html", profiles=matrix.profiles, rows=matrix.rows, total=total
-        )
+        matrix, total, part = None, 0, request.text("tool")
+        with request.attempt(), about_field("at"):
+            at = past_moment(request.text("at") or None, request.operator)
+            if request.text("format") == "csv":
+                return CsvFile(
+                    await while_connected(request.request, workbench.matrix_csv(part, at))
+                )
+            work = workbench.matrix_rows(part, _SHOWN_TOOLS, at)
+            matrix, total = await while_connected(request.request, work)
+        return await request.large_page("matrix.html", matrix=matrix, total=total)
 
     @pages.get("/policy/issuers", "policies.read")
     async def show_issuers(request: PageRequest) -> Response:
@@ -67,27 +73,32 @@ def add_pages(
     @pages.get("/policy/explain", "policies.read")
     @pages.post("/policy/explain", "policies.read")
     async def explain(request: PageRequest) -> Response:
-        explanation, may_see = None, request.operator.may("audit.read")
+        explanation = None
         if request.request.method == "GET":
             request.form = Form(request.query.multi_items())
         else:
             with request.attempt():
-                with about_field("sandbox"):
-                    sandbox = sandboxes.get(request.text("sandbox")).name
-                with about_field("time"):
-                    time = clock.parse_time(request.text("time")) if request.text("time") else None
-                arguments = _arguments(request.text("arguments"))
-                with about_field("tool"):
-                    work = workbench.explain(
-                        sandbox,
-                        request.text("tool"),
-                        arguments,
-                        time,
-                        may_see_figures=may_see,
-                        result=request.text("result") or None,
-                    )
-                    explanation = await while_connected(request.request, work)
+                explanation = await _explained(request, workbench, sandboxes)
         return request.page("explain.html", sandboxes=list(sandboxes.all), explanation=explanation)
+
+
+async def _explained(
+    request: PageRequest, workbench: Workbench, sandboxes: Sandboxes
+) -> Explanation:
+    with about_field("time"):
+        time = clock.parse_time(request.text("time")) if request.text("time") else None
+    with about_field("at"):
+        at = past_moment(request.text("at") or None, request.operator, time)
+    with about_field("sandbox"):
+        sandbox = request.text("sandbox") if at else sandboxes.get(request.text("sandbox")).name
+    call = sandbox, request.text("tool"), _arguments(request.text("arguments"))
+    result, may_see = request.text("result") or None, request.operator.may("audit.read")
+    if at:
+        work = workbench.explain_at(*call, at, result=result)
+    else:
+        work = workbench.explain(*call, time, may_see_figures=may_see, result=result)
+    with about_field("tool"):
+        return await while_connected(request.request, work)
 
 
 def file_order(path: str) -> tuple[bool, bool, str]:

@@ -15,7 +15,7 @@ from gateway.policy.engine.policy import Policy
 from gateway.policy.expressions import CONNECTIVES, CONTEXT, Expression
 from gateway.workbench.normalized import Level, copy_of, level_of
 
-Verdict = Literal["allowed", "approval", "depends", "denied"]
+Verdict = Literal["allowed", "approval", "depends", "denied", "unknown"]
 
 _VERDICTS: tuple[Verdict, ...] = ("allowed", "approval", "approval", "denied")
 # Replaces a test on the sandbox. Partial evaluation takes it as true or false, never an error.

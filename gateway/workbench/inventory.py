@@ -1,6 +1,6 @@
 """The servers, tools and sandboxes known at one moment."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -72,11 +72,14 @@ class Inventory:
         fixed = (definitions.CODE_MODE, definitions.EXEC, *_DYNAMIC)
         items = [_built_in(one) for one in fixed]
         for name, server in self.servers.items():
-            items += items_of(server, "tools").values()
+            items += self.tools_of(server)
             if tool := authorize_tool_of(server):
                 items.append(_built_in(definitions.authorize_tool(tool, name), name))
         items.sort(key=lambda item: (is_built_in(item), label_of(item)))
         return {label_of(item): item for item in items}
+
+    def tools_of(self, server: Server) -> Iterable[Item]:
+        return items_of(server, "tools").values()
 
 
 def _built_in(definition: Json, server: str = "") -> Item:

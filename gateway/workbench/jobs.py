@@ -1,24 +1,17 @@
 """The workbench's long work, as functions that run in a child process."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import Any
 
 from gateway import clock
 from gateway.audit.queries import Filters
 from gateway.children.child import Progress
 from gateway.errors import NotFound, Unavailable, did_you_mean
 from gateway.policy.compile.findings import Finding
-from gateway.policy.content.masking import apply_masks
-from gateway.policy.content.payload import Found
-from gateway.policy.decide import Request
-from gateway.policy.decision import Decision
-from gateway.policy.engine.explain import ItemTrace, RuleTrace, trace, trace_items
 from gateway.policy.engine.policy import Policy
-from gateway.policy.trackers.call import TrackedCall
-from gateway.protocol import decode, encode
+from gateway.protocol import encode
 from gateway.registry.catalog import Item
 from gateway.revisions import child
 from gateway.revisions.child import Submission
@@ -27,9 +20,11 @@ from gateway.store.database import Database
 from gateway.workbench.diff import Comparison, Diff
 from gateway.workbench.evaluator import RecordEvaluator
 from gateway.workbench.inventory import Inventory
-from gateway.workbench.matrix import Grid, Matrix
+from gateway.workbench.matrix import Grid, Matrix, as_csv
 from gateway.workbench.normalized import NormalizedRevision
 from gateway.workbench.replay import Replay, Replayed
+
+MatrixJob = Callable[[str, int | None], tuple[Matrix, int]]  # `matrix`, given what it is of.
 
 
 @dataclass(frozen=True)
@@ -42,19 +37,6 @@ class InForce:
 
 
 @dataclass(frozen=True)
-class Traced:
-    """A call's decision, and how its rules and items evaluated."""
-
-    decision: Decision
-    counted_by: list[str]
-    rules: list[RuleTrace]
-    other_rules: int
-    items: list[ItemTrace]
-    found: Found | None = None
-    masked: Any = None
-
-
-@dataclass(frozen=True)
 class Preview:
     """What the console's editor shows before files are applied."""
 
@@ -63,17 +45,11 @@ class Preview:
     replayed: Replayed | None
 
 
-def trace_call(policy: Policy, request: Request) -> Traced:
-    payload, masked = request.content(), list[bytes]()
-    decided = TrackedCall(policy, [request], is_countable=True).decide(request.past)
-    return Traced(
-        apply_masks(decided.decision, payload, masked.append),
-        [tracker.name for tracker in decided.counted_by],
-        *trace(policy, request),
-        trace_items(policy, request),
-        payload.found,
-        decode(masked[0]) if masked else None,
-    )
+def load_policy(revision: str, files: Mapping[str, str]) -> Policy:
+    """Compiles a stored revision. It was in force once, so it does not crash the parser."""
+    if (compiled := child.compile_files(files)).errors:
+        raise Unavailable(f"revision {revision} cannot be loaded: {compiled.errors[0]}")
+    return Policy(revision, compiled)
 
 
 def find_tool(inventory: Inventory, label: str) -> Item:
@@ -93,8 +69,12 @@ def matrix(
     return Grid(policy, inventory).matrix(labels[:limit]), len(labels)
 
 
-def matrix_json(policy: Policy, inventory: Inventory) -> bytes:
-    return encode(Grid(policy, inventory).matrix())
+def matrix_json(job: MatrixJob) -> bytes:
+    return encode(job("", None)[0])
+
+
+def matrix_csv(job: MatrixJob, part: str) -> bytes:
+    return as_csv(job(part, None)[0]).encode()
 
 
 def diff(current: InForce, candidate: NormalizedRevision) -> Diff:
@@ -139,10 +119,7 @@ def start_replay(
             return NormalizedRevision(current.policy, current.files)
         with database.reading() as connection:
             files = stored_files(connection, revision)
-        # It was in force once, so it does not crash the parser.
-        if (compiled := child.compile_files(files)).errors:
-            raise Unavailable(f"revision {revision} cannot be loaded: {compiled.errors[0]}")
-        return NormalizedRevision(Policy(revision, compiled), files)
+        return NormalizedRevision(load_policy(revision, files), files)
 
     period = Filters(since=since).pinned()
     read = _with_windows(period.since or since, candidate.policy)

@@ -1,13 +1,17 @@
 """The access matrix: what each profile may do with each tool."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
+from gateway.freezes import Freeze
 from gateway.gate.views import action_on
+from gateway.grants import TeamGrant
 from gateway.policy import vocabulary
 from gateway.policy.engine.partial import ResidualRule
 from gateway.policy.engine.policy import Policy
 from gateway.registry.catalog import Item
+from gateway.reporting import spreadsheet
+from gateway.text import cell_text, profile_heading
 from gateway.workbench.cells import Cell, cell_of, for_any_sandbox, results_text
 from gateway.workbench.inventory import Inventory, is_built_in, profile_obstacle
 from gateway.workbench.normalized import Level
@@ -32,12 +36,44 @@ class Row:
 
 
 @dataclass(frozen=True)
+class Member:
+    """A sandbox, whose profile says which column is its own."""
+
+    name: str
+    profile: str
+    user: str | None
+    teams: tuple[str, ...]  # Its own, without those that were granted.
+    servers: tuple[str, ...]
+
+
+@dataclass(frozen=True)
 class Matrix:
     """What each profile may do with each tool under one revision."""
 
     revision: str
     profiles: list[Column]
     rows: list[Row]
+    # The rest is only for a past moment.
+    at: str | None = None
+    sandboxes: list[Member] = field(default_factory=list)
+    grants: list[TeamGrant] = field(default_factory=list)
+    freezes: list[Freeze] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)  # What the audit log does not say.
+
+
+def as_csv(matrix: Matrix) -> str:
+    """Each row names its revision and time, so that it can be sorted or copied on its own."""
+    headings = (profile_heading(vars(one)) for one in matrix.profiles)
+    rows = (
+        (
+            row.tool,
+            *(cell_text(vars(one), None) for one in row.cells.values()),
+            matrix.revision,
+            matrix.at,
+        )
+        for row in matrix.rows
+    )
+    return spreadsheet.BOM + spreadsheet.lines([("tool", *headings, "revision", "at"), *rows])
 
 
 class Grid:

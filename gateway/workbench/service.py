@@ -2,67 +2,46 @@
 
 import asyncio
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from datetime import datetime
 from functools import partial
 from typing import Any
 
 from gateway import clock
 from gateway.children.child import Progress, as_json
-from gateway.errors import InvalidInput
-from gateway.freezes import Freeze
+from gateway.freezes import Freezes
 from gateway.gate.symlinks import resolver_for
-from gateway.gate.views import Views, action_on
-from gateway.grants import TeamGrant
+from gateway.gate.views import Views
+from gateway.grants import Grants
 from gateway.policy.content.payload import Payload
 from gateway.policy.content.samples import Scanned, scan_sample
-from gateway.policy.decide import Request
-from gateway.policy.decision import Decision
-from gateway.policy.engine.explain import ItemTrace, RuleTrace
 from gateway.policy.trackers.call import TrackedCall
 from gateway.policy.trackers.tally import Figures
-from gateway.policy.vocabulary import RECEIVE_RESULT
 from gateway.protocol import Json
 from gateway.registry.catalog import Item
 from gateway.registry.service import Registry
 from gateway.revisions.compiler import rejecting_crashes
 from gateway.revisions.service import Revisions
-from gateway.sandboxes.sandbox import Sandbox, obstacle
+from gateway.sandboxes.sandbox import Sandbox
 from gateway.sandboxes.service import Sandboxes
 from gateway.store.database import Database
 from gateway.trackers.counter import CallCounter
 from gateway.workbench import jobs
 from gateway.workbench.diff import Diff
+from gateway.workbench.explanation import Explanation as Explanation
+from gateway.workbench.explanation import Situation, explain, request_for, why_unavailable
+from gateway.workbench.history.explain import Question, explain_at
+from gateway.workbench.history.matrix import matrix_at
+from gateway.workbench.history.moment import Today
 from gateway.workbench.inventory import Inventory, is_built_in
 from gateway.workbench.matrix import Matrix
 from gateway.workbench.normalized import NormalizedRevision
 from gateway.workbench.replay import Replay, Replayed
 
-
-@dataclass(frozen=True)
-class Explanation:
-    """How a call would be decided, and how each relevant rule evaluated."""
-
-    sandbox: str
-    tool: str
-    time: str
-    decision: Decision
-    enforcement: str
-    unavailable: str | None  # Why the sandbox cannot make this call at all, whatever the decision.
-    listed: bool
-    hidden_because: str | None
-    rules: list[RuleTrace]
-    other_rules: int
-    items: list[ItemTrace] = field(default_factory=list)
-    # By tracker, the figures that were read. Null if they may not be seen: then the call was
-    # decided as if nothing had been counted yet.
-    past: dict[str, Json] | None = field(default_factory=dict)
-    counted_by: list[str] = field(default_factory=list)  # The trackers, if it is forwarded.
-    freeze: Freeze | None = None  # If one binds the call, `decision` is its denial.
-    grants: list[TeamGrant] = field(default_factory=list)  # Those of its user, at that time.
-    action: str = ""  # With a result it is "receiveResult", and all of this is about the result.
-    found: dict[str, int] | None = None  # By detector, its matches. Null if no rule reads them.
-    masked: Any = None  # The result as the agent would get it, if it is masked.
+_ONLY_THE_CLOCK = (
+    "this uses today's rules, servers, sandbox, grants and freezes, and only sets the clock; "
+    "to ask what held at a past time, use --at"
+)
 
 
 class Workbench:
@@ -76,7 +55,11 @@ class Workbench:
         views: Views,
         database: Database,
         counter: CallCounter | None = None,
+        grants: Grants | None = None,
+        freezes: Freezes | None = None,
     ) -> None:
+        self._grants = grants
+        self._freezes = freezes
         self._counter = counter
         self._revisions = revisions
         self._registry = registry
@@ -97,8 +80,10 @@ class Workbench:
     ) -> Explanation:
         """`tool` is `SERVER/TOOL`, or the name of a built-in tool. A `result` is judged instead.
 
+        `time` sets only the clock.
         Without `may_see_figures` trackers are taken as empty, since decisions would betray them.
         """
+        notes = [_ONLY_THE_CLOCK] if time else []
         sandbox, time = self._sandboxes.get(sandbox_name), time or clock.now()
         server, slash, name = tool.partition("/")
         views = [await self._views.of(sandbox.id, era) for era in ("handshake", "stateless")]
@@ -114,47 +99,29 @@ class Workbench:
             available = view.built_ins.get(tool)
         item = available or await self._known_tool(tool)
         unavailable = None if available else self._why_unavailable(sandbox, item)
-        schema = item.definition.get("inputSchema")
-        action = action_on("tools", item) if result is None else RECEIVE_RESULT
-        if result is not None and is_built_in(item):
-            problem = "rules judge the results of servers' tools; name the tool that it calls"
-            raise InvalidInput(problem, field="result")
         grants = [one for one in view.grants if one.expires_at > clock.timestamp(time)]
         principal = sandbox.in_teams([one.team for one in grants]).entity
         freeze = view.freeze_on(None if is_built_in(item) else item.server)
-        request = Request(principal, action, item.entity, arguments, schema, time)
+        request = request_for(principal, item, arguments, time, result)
         request.real_path = resolver_for(self._registry.servers.get(item.server))
-        hidden = unavailable or view.hides("tools", item)
         call = TrackedCall(view.policy, [request], is_countable=True)
         is_hidden = bool(call.reads) and not (may_see_figures and self._counter)
         past = dict.fromkeys(view.policy.trackers, Figures())
         if self._counter and not is_hidden:
             past |= await self._counter.read(call, sandbox.who, now=clock.milliseconds(time))
-        sent = replace(
-            request, arguments=as_json(arguments), input_schema=as_json(schema), past=past
-        )
+        schema = as_json(request.input_schema)
+        sent = replace(request, arguments=as_json(arguments), input_schema=schema, past=past)
         sent.payload = None if result is None else Payload(as_json(result))
-        traced = await self._analyses.run(jobs.trace_call, view.policy, sent)
-        return Explanation(
-            sandbox=sandbox.name,
-            tool=tool,
-            time=clock.timestamp(time),
-            decision=freeze.denial(view.policy.revision) if freeze else traced.decision,
-            enforcement="enforce" if freeze else view.profile.enforcement,
-            unavailable=unavailable,
-            listed=hidden is None,
-            hidden_because=hidden,
-            rules=traced.rules,
-            other_rules=traced.other_rules,
-            items=traced.items,
-            past=None if is_hidden else call.shown(past),
-            counted_by=traced.counted_by,
-            freeze=freeze,
-            grants=grants,
-            action=action,
-            found=traced.found,
-            masked=traced.masked,
-        )
+        situation = Situation(sandbox.name, sandbox.profile, tool, unavailable, freeze, grants)
+        found = await self._analyses.run(explain, view.policy, sent, situation)
+        return replace(found, past=None if is_hidden else found.past, notes=notes)
+
+    async def explain_at(
+        self, sandbox_name: str, tool: str, arguments: Json, at: datetime, *, result: Any = None
+    ) -> Explanation:
+        """As `explain`, with everything as it was then. Raises NotRecorded."""
+        question = Question(sandbox_name, tool, as_json(arguments), as_json(result), at)
+        return await self._analyses.run(explain_at, self._database, self._today(), question)
 
     async def scan(self, text: str) -> Scanned:
         """Where the detectors of the revision in force match."""
@@ -163,13 +130,17 @@ class Workbench:
     async def matrix(self) -> Matrix:
         return (await self.matrix_rows())[0]
 
-    async def matrix_rows(self, part: str = "", limit: int | None = None) -> tuple[Matrix, int]:
+    async def matrix_rows(
+        self, part: str = "", limit: int | None = None, at: datetime | None = None
+    ) -> tuple[Matrix, int]:
         """The first rows whose tool has `part` in its label, and how many have."""
-        policy, inventory = self._revisions.policy, self._inventory()
-        return await self._analyses.run(jobs.matrix, policy, inventory, part, limit)
+        return await self._analyses.run(self._matrix_job(at), part, limit)
 
-    async def matrix_json(self) -> bytes:
-        return await self._analyses.run(jobs.matrix_json, self._revisions.policy, self._inventory())
+    async def matrix_json(self, at: datetime | None = None) -> bytes:
+        return await self._analyses.run(jobs.matrix_json, self._matrix_job(at))
+
+    async def matrix_csv(self, part: str = "", at: datetime | None = None) -> bytes:
+        return await self._analyses.run(jobs.matrix_csv, self._matrix_job(at), part)
 
     async def diff_json(self, files: Mapping[str, str]) -> bytes:
         """Raises RevisionRejected, as do the next two. Nothing is stored."""
@@ -212,6 +183,18 @@ class Workbench:
         _, files = await self._revisions.files_of(policy.revision)
         return jobs.InForce(policy, files, inventory)
 
+    def _matrix_job(self, at: datetime | None) -> jobs.MatrixJob:
+        if at is None:
+            return partial(jobs.matrix, self._revisions.policy, self._inventory())
+        return partial(matrix_at, self._database, self._today(), at)
+
+    def _today(self) -> Today:
+        sandboxes = {one.name: one for one in self._sandboxes.cut_off} | dict(self._sandboxes.all)
+        inventory = Inventory(dict(self._registry.servers), sandboxes)
+        grants = self._grants.stored if self._grants else []
+        freezes = list(self._freezes.all) if self._freezes else []
+        return Today(self._revisions.policy, inventory, grants, freezes)
+
     def _inventory(self) -> Inventory:
         return Inventory(dict(self._registry.servers), dict(self._sandboxes.all))
 
@@ -223,11 +206,5 @@ class Workbench:
         return await self._analyses.run(jobs.find_tool, inventory, label)
 
     def _why_unavailable(self, sandbox: Sandbox, item: Item) -> str:
-        if is_built_in(item) and not item.server:
-            return f"only a dynamic sandbox has {item.name}"
-        server = self._registry.get(item.server)
-        if problem := obstacle(sandbox, self._sandboxes.profile_of(sandbox), server):
-            return problem
-        if server.name not in sandbox.servers:
-            return f'server "{server.name}" is not attached to this sandbox'
-        return f'server "{server.name}" does not list it to this sandbox now'
+        server = self._registry.get(item.server) if item.server else None
+        return why_unavailable(sandbox, self._sandboxes.profile_of(sandbox), server, item)

@@ -1,18 +1,23 @@
-"""`cedargate policy explain` and `matrix`: what the policy in force does."""
+"""`cedargate policy explain` and `matrix`: what the policy does, now or at a past time."""
 
 import json
-from typing import Annotated, Any
+import sys
+from typing import Annotated, Any, Literal
 
 from typer import Argument, BadParameter, Option
 
 from gateway.cli.client import connect
 from gateway.cli.commands import Report, reports
 from gateway.cli.grant import grants_text
-from gateway.cli.output import labelled, table
-from gateway.text import count_of, figures_text, found_text
+from gateway.cli.output import labelled, say, say_json, table
+from gateway.errors import InvalidInput
+from gateway.text import cell_text as cell_text
+from gateway.text import count_of, figures_text, found_text, profile_heading
 
-_OPERATOR = 2  # A cell's `loosest`, where only an operator may approve.
-_MAX_RULES = 3
+_At = Annotated[
+    str | None,
+    Option(metavar="TIME", help="Answer for a past time, such as 7d or 2026-01-31T09:00:00Z."),
+]
 _HIDDEN = "taken as empty, so a real call may fare otherwise; their figures need audit.read"
 
 
@@ -21,14 +26,18 @@ def explain(
     tool: Annotated[str, Argument(metavar="SERVER/TOOL", help="Or a built-in tool's name.")],
     sandbox: Annotated[str, Option(help="The sandbox that would call it.")],
     args: Annotated[str, Option(metavar="JSON", help="The call's arguments.")] = "{}",
-    time: Annotated[str | None, Option(help="Such as 2026-01-31T09:00:00Z. Default: now.")] = None,
+    time: Annotated[
+        str | None, Option(help="Use today's rules with the clock at this time. See also --at.")
+    ] = None,
     result: Annotated[
         str | None, Option(metavar="TEXT", help="Judge this answer of the tool, not the call.")
     ] = None,
+    at: _At = None,
 ) -> Report:
     """Show how a call would be decided, and why. Nothing is called or recorded."""
     body = {"sandbox": sandbox, "tool": tool, "arguments": _arguments(args), "time": time}
     body |= {} if result is None else {"result": result}
+    body |= {} if at is None else {"at": at}
     with connect() as api:
         found = api.post("/policy/explain", body)
     decision = found["decision"]
@@ -38,11 +47,14 @@ def explain(
     freeze = found.get("freeze")
     counters = ", ".join(found.get("counted_by", ()))
     is_result, detected = found.get("action") == "receiveResult", found.get("found")
+    is_refused = decision["reason"] == found["unavailable"]  # No rule was asked.
     summary = {
+        "At": found.get("at"),
         "Unavailable": found["unavailable"],
         "Result" if is_result else "Decision": outcome,
-        "Rule": ", ".join(decision["rules"]) or f"default-{decision['outcome']}",
-        "Reason": decision["reason"],
+        "Rule": not is_refused
+        and (", ".join(decision["rules"]) or f"default-{decision['outcome']}"),
+        "Reason": not is_refused and decision["reason"],
         "Found": detected is not None and (found_text(detected) or "nothing"),
         "The agent gets": found.get("masked"),
         "Frozen": freeze
@@ -59,7 +71,7 @@ def explain(
         (rule["id"], _effect(rule), rule["result"], f"{rule['file']}:{rule['line']}", _why(rule))
         for rule in found["rules"]
     ]
-    lines = labelled(summary)
+    lines = labelled(summary) + _note_lines(found)
     if items := found.get("items"):
         lines += ["", "Items:", *(f"  {line}" for item in items for line in _item_lines(item))]
     for rule in found["rules"]:
@@ -74,29 +86,69 @@ def explain(
     return Report(found, lines)
 
 
-@reports
-def matrix() -> Report:
+def matrix(
+    at: _At = None,
+    as_json: Annotated[bool, Option("--json", help="Print only JSON.")] = False,
+    output_format: Annotated[
+        Literal["table", "json", "csv"],
+        Option("--format", case_sensitive=False, help="json is the same as --json."),
+    ] = "table",
+) -> None:
     """Show what each profile may do with each tool, and the rule that decides."""
+    if output_format == "csv":
+        if as_json:
+            raise BadParameter("give --json or --format csv, not both")
+        with connect() as api, api.stream("GET", "/policy/matrix", at=at, format="csv") as response:
+            sys.stdout.buffer.write(response.read())
+        return
     with connect() as api:
-        found = api.get("/policy/matrix")
-    header = [
-        one["profile"] + (" (not enforced)" if one["enforcement"] == "audit" else "")
-        for one in found["profiles"]
-    ]
+        found = api.get("/policy/matrix", at=at)
+    _require_past(at, found)
+    if as_json or output_format == "json":
+        say_json(found)
+        return
     rows = [(row["tool"], *map(cell_text, row["cells"].values())) for row in found["rows"]]
-    return Report(found, table(("TOOL", *header), rows))
+    lines = table(("TOOL", *map(profile_heading, found["profiles"])), rows)
+    say(*(lines if at is None else _with_moment(found, lines)))
 
 
-def cell_text(cell: Any) -> str:
-    verdict = cell["verdict"]
-    if verdict == "depends":
-        verdict += " on " + " and ".join(cell["depends_on"])
-    elif cell["loosest"] == _OPERATOR:
-        verdict = "operator's approval"
-    more = len(cell["rules"]) - _MAX_RULES
-    causes = [*cell["rules"][:_MAX_RULES], f"{more} more" if more > 0 else "", cell["note"]]
-    text = f"{verdict} ({', '.join(filter(None, causes))})"
-    return "; ".join(filter(None, (text, cell.get("results"))))
+def _require_past(at: str | None, found: Any) -> None:
+    """An earlier release ignores a query that it does not know, and answers for today."""
+    if at is not None and not found.get("at"):
+        raise InvalidInput("this gateway is too old for --at; upgrade it")
+
+
+def _with_moment(found: Any, matrix_lines: list[str]) -> list[str]:
+    lines = [*labelled({"At": found["at"], "Revision": found["revision"]}), "", *matrix_lines]
+    sandboxes = [
+        (
+            one["name"],
+            one["profile"],
+            one["user"],
+            ", ".join(one["teams"]),
+            ", ".join(one["servers"]),
+        )
+        for one in found["sandboxes"]
+    ]
+    grants = [
+        (one["user"], one["team"], one["expires_at"], one["reason"]) for one in found["grants"]
+    ]
+    freezes = [
+        (f"{one['scope']} {one['name']}", one["created_at"], one["reason"])
+        for one in found["freezes"]
+    ]
+    for header, rows in (
+        (("SANDBOX", "PROFILE", "USER", "TEAMS", "SERVERS"), sandboxes),
+        (("GRANTED TO", "TEAM", "UNTIL", "REASON"), grants),
+        (("FROZEN", "SINCE", "REASON"), freezes),
+    ):
+        lines += ["", *table(header, rows)] if rows else []
+    return lines + _note_lines(found)
+
+
+def _note_lines(found: Any) -> list[str]:
+    notes = [f"Note: {text}" for text in found.get("notes", ())]
+    return ["", *notes] if notes else []
 
 
 def _item_lines(item: Any) -> list[str]:
