@@ -8,6 +8,7 @@ from tests.harness.client import http_client
 from tests.harness.databases import sql
 from tests.harness.gateway import ALLOW_ALL
 from tests.harness.scripted import tool
+from tests.harness.support import wait_for
 from tests.history.support import cells, explained, moment, outcome, prune, refusal, wait_until
 from tests.identity.issuer import Issuer, github, issuers_file
 from tests.policy.support import forbid
@@ -107,3 +108,29 @@ def test_changes_are_not_guessed_across_a_clock_that_was_set_back(make_gateway):
     sql(gateway.database, set_back, last["timestamp"], at, last["seq"])
 
     assert "a clock was set back" in refusal(gateway, "any", "mcp-find", at)
+
+
+def test_of_two_definitions_the_stricter_counts_unless_a_record_tells(gateway, make_server):
+    gateway.apply_policy(ALLOW_ALL + forbid("!resource.reviewed"))
+    script = make_server(tool("echo"))
+    server = gateway.add_server(script)
+    sandbox = gateway.create_sandbox(server)
+    script.configure(tools=[tool("echo", description="changed")])
+    assert sandbox.client().call("echo").denial
+    wait_for(lambda: gateway.records("server_status", server=server), "the change's record")
+    called, at = sandbox.records("tool_invocation")[-1]["timestamp"], moment()
+
+    found = explained(gateway, sandbox.name, f"{server}/echo", at)
+    assert (found["decision"]["outcome"], "2 definitions" in found["notes"][0]) == ("deny", True)
+    assert outcome(gateway, sandbox.name, f"{server}/echo", called) == "deny"
+
+
+def test_a_tool_that_code_mode_made_exists_from_then_on(gateway, make_server):
+    gateway.apply_policy(ALLOW_ALL)
+    sandbox = gateway.create_sandbox(gateway.add_server(make_server(tool("echo"))))
+    before = moment()
+    sandbox.client().call("code-mode", {"tools": ["echo"]})
+    made, after = sandbox.records("sandbox_change")[-1]["sandbox_change"]["tool"], moment()
+
+    assert "had no tool" in refusal(gateway, sandbox.name, made, before)
+    assert outcome(gateway, sandbox.name, made, after) == "allow"
