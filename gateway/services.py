@@ -145,7 +145,14 @@ class Services:
             make_built_ins=self._built_in_tools,
         )
         self.workbench = Workbench(
-            self.revisions, registry, self.sandboxes, self.gate.views, self.database, counter
+            self.revisions,
+            registry,
+            self.sandboxes,
+            self.gate.views,
+            self.database,
+            counter,
+            self.grants,
+            self.freezes,
         )
         self.suggestions = Suggestions(self.revisions, registry, self.database)
         self.sandboxes.on_remove.append(self._forget_sandbox)

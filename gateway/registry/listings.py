@@ -24,6 +24,7 @@ from gateway.registry.server import (
     stored_server,
     tools_by_digest,
 )
+from gateway.registry.state import replaced
 from gateway.registry.status import Statuses
 from gateway.registry.targets import Targets
 from gateway.settings import Settings
@@ -130,10 +131,11 @@ class ListingRefresher:
 
         def store(connection: Connection) -> list[Record]:
             stored = stored_server(self._servers, connection, server.name)
-            self._servers.put(connection, server.name, pins.accepted(stored, chosen, listed or {}))
+            new = pins.accepted(stored, chosen, listed or {})
+            self._servers.put(connection, server.name, new)
             shown = [name[:128] for name in names[:100]]
-            seen = pins.digest_of_changes(known)
-            return [change_record("accepted", stored, username, tools=shown, digest=seen)]
+            details = {"digest": pins.digest_of_changes(known), "previous": replaced(stored, new)}
+            return [change_record("accepted", stored, username, tools=shown, **details)]
 
         # What was withdrawn is forgotten, unless the reviewer has yet to see what replaced it.
         if names or (now.withdrawn and not now.unreviewed):
@@ -148,9 +150,11 @@ class ListingRefresher:
         change, pointer = "exempted" if is_exempt else "unexempted", pins.pointer_to(field)
 
         def store(connection: Connection) -> list[Record]:
-            server = edit(stored_server(self._servers, connection, name), tool, pointer)
+            stored = stored_server(self._servers, connection, name)
+            server = edit(stored, tool, pointer)
             self._servers.put(connection, name, server)
-            return [change_record(change, server, username, tools=[tool], fields=[pointer])]
+            details = {"tools": [tool], "fields": [pointer], "previous": replaced(stored, server)}
+            return [change_record(change, server, username, **details)]
 
         await self._log.change(store)
 
@@ -178,7 +182,8 @@ class ListingRefresher:
             changed = {
                 new.unreviewed[key]["name"] for key in new.unreviewed.keys() - stored.unreviewed
             }
-            more = {"tools": names_in_record(changed)} if changed else {}
+            more: Json = {"tools": names_in_record(changed)} if changed else {}
+            more["previous"] = replaced(stored, new)
             return [change_record("failed" if failure else "listed", new, username, **more)]
 
         if probed or failure:

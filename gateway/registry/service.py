@@ -30,6 +30,7 @@ from gateway.registry.registration import Registrations
 from gateway.registry.server import Definition, Server, change_record, no_such_server, stored_server
 from gateway.registry.sources.service import Sources
 from gateway.registry.spec import ServerFields, ServerSpec, ServerUpdate
+from gateway.registry.state import replaced
 from gateway.settings import Settings
 from gateway.store.documents import Documents
 from gateway.text import check_name
@@ -217,7 +218,8 @@ class Registry:
             server = structs.replace(server, listings={}, unreviewed={}, seen_with={}, failure=None)
         listed = pins.with_listing(server, edit.probed) if edit.probed else server
         self._servers.put(connection, edit.name, listed)
-        return change_record("edited", server, username, fields=edit.fields)
+        previous = replaced(stored, listed)
+        return change_record("edited", server, username, fields=edit.fields, previous=previous)
 
     def _store_switch(self, connection: Connection, switch: Switch, username: str) -> Record | None:
         stored = stored_server(self._servers, connection, switch.name)
@@ -236,7 +238,7 @@ class Registry:
         self._oauth.forget(connection, server)
         for hook in self.on_remove:
             hook(connection, removal.name)
-        return change_record("removed", server, username)
+        return change_record("removed", server, username, previous=replaced(server, None))
 
 
 def _require_revision(server: Server, revision: int | None) -> None:

@@ -22,6 +22,7 @@ from gateway.registry.server import (
     names_in_record,
     tools_by_digest,
 )
+from gateway.registry.state import replaced
 from gateway.registry.targets import cannot_run
 from gateway.secrets.vault import SecretUnusable, Vault
 from gateway.settings import Settings
@@ -145,8 +146,10 @@ class ServerStatusRecorder:
             if (found := change(stored)) is None:
                 return []
             fields, details = found
-            self._servers.put(connection, server.name, structs.replace(stored, **fields))
+            self._servers.put(connection, server.name, new := structs.replace(stored, **fields))
             details = {"server": server.name, **details}
+            if "unreviewed" in fields:
+                details["previous"] = replaced(stored, new)
             return [records.management("server_status", "cedargate", server.name, **details)]
 
         if change(server) or len(self._tasks):  # With a write under way, `server` may be stale.
