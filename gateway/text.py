@@ -11,7 +11,7 @@ _NAME = re.compile(r"[A-Za-z0-9_][A-Za-z0-9._-]{0,63}")
 REPOSITORY = re.compile(r"[A-Za-z0-9_.-]{1,100}(/[A-Za-z0-9_.-]{1,100}){1,21}")  # GitLab nests.
 LOOPBACK_HOSTS = frozenset({"localhost", "127.0.0.1", "::1"})
 MIN_MASKED_LENGTH = 12
-_OPERATOR = 2  # A cell's `loosest`, where only an operator may approve.
+_OPERATOR = 2  # The level at which only an operator may approve.
 MASK = "[masked]"
 _MAX_LABEL = 256
 _MAX_REASON = 1000
@@ -106,6 +106,17 @@ def cell_text(cell: Mapping[str, Any], max_rules: int | None = 3) -> str:
     causes = [*rules, f"{more} more" if more else "", cell["note"]]
     text = f"{verdict} ({', '.join(filter(None, causes))})"
     return "; ".join(filter(None, (text, cell.get("results"))))
+
+
+def answer_text(answer: Mapping[str, Any]) -> str:
+    """What one revision says of an example, as in `deny by cap: too much; with spent.sum = 900`."""
+    said = "operator's approval" if answer["level"] == _OPERATOR else str(answer["outcome"])
+    said += f" of {', '.join(answer['masks'])}" if answer["masks"] else ""
+    said += " (not enforced)" if answer["enforcement"] == "audit" and answer["level"] else ""
+    said += f" by {', '.join(answer['rules'][:3])}" if answer["rules"] else ""
+    is_telling = answer["reason"] and not answer["reason"].startswith(("forbidden by", "masked by"))
+    said += f": {answer['reason']}" if is_telling else ""
+    return "; with ".join(filter(None, (said, figures_text(answer["past"]))))
 
 
 def found_text(found: Mapping[str, int]) -> str:

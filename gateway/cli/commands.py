@@ -19,10 +19,8 @@ T = TypeVar("T")
 Force = Annotated[bool, typer.Option("--force", "-f", help="Do not ask for confirmation.")]
 ServerName = Annotated[str, typer.Argument(metavar="NAME", help="The server's name.")]
 _AsJson = Annotated[bool, typer.Option("--json", help="Print only JSON.")]
-_Format = Annotated[
-    Literal["table", "json"],
-    typer.Option("--format", case_sensitive=False, help="json is the same as --json."),
-]
+FORMAT = typer.Option("--format", case_sensitive=False, help="json is the same as --json.")
+_Format = Annotated[Literal["table", "json"], FORMAT]
 
 
 @dataclass(frozen=True)
@@ -47,11 +45,18 @@ def group(description: str) -> typer.Typer:
 
 
 def reports(command: Callable[..., Report]) -> Callable[..., None]:
-    """Give a command `--json` and `--format`, and print the Report that it returns."""
+    """Give a command `--json` and `--format`, and print the Report that it returns.
+
+    A command with more formats declares `output_format` itself, and gives its `lines` in that one.
+    """
+    own = inspect.signature(command).parameters
 
     @functools.wraps(command)
     def run(*, as_json: bool, output_format: str, **arguments: Any) -> None:
-        report = command(**arguments)
+        if as_json and output_format not in ("table", "json"):
+            raise typer.BadParameter(f"give --json or --format {output_format}, not both")
+        chosen = {"output_format": output_format} if "output_format" in own else {}
+        report = command(**arguments, **chosen)
         if as_json or output_format == "json":
             say_json(report.data)
         elif report.lines:
@@ -60,12 +65,11 @@ def reports(command: Callable[..., Report]) -> Callable[..., None]:
             raise typer.Exit(1)
 
     keyword = inspect.Parameter.KEYWORD_ONLY
-    parameters = [
-        *inspect.signature(command).parameters.values(),
+    common = (
         inspect.Parameter("as_json", keyword, default=False, annotation=_AsJson),
         inspect.Parameter("output_format", keyword, default="table", annotation=_Format),
-    ]
-    return _with_parameters(run, parameters)
+    )
+    return _with_parameters(run, [*own.values(), *(one for one in common if one.name not in own)])
 
 
 def with_flags(

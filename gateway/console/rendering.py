@@ -9,7 +9,7 @@ from starlette.responses import HTMLResponse
 
 from gateway import __version__, clock, reporting
 from gateway.audit.records import decider_text, decision_word
-from gateway.text import count_of, figures_text, found_text, printable
+from gateway.text import answer_text, count_of, figures_text, found_text, printable
 
 if TYPE_CHECKING:
     import jinja2
@@ -49,6 +49,7 @@ def _environment() -> "jinja2.Environment":
     environment.filters |= {"figures_text": figures_text, "time_left": _time_left}
     environment.filters |= {"found_text": found_text, "decision_word": decision_word}
     environment.filters |= {"decider_text": decider_text, "duration": clock.duration_text}
+    environment.filters["answer_text"] = lambda answer: answer_text(vars(answer))
     environment.filters["json"] = partial(json.dumps, ensure_ascii=False)
     return environment
 

@@ -94,6 +94,15 @@ class Revisions:
             )
             await self._activate(Checked(policy, files, []), "applied", SYSTEM_USER, first=True)
 
+    async def has_only_starter(self) -> bool:
+        """Whether nobody ever applied a policy. A followed folder is applied by the gateway too."""
+        accepted = [one for one in await self.history(1000) if one.status != "rejected"]
+        if self.followed or [one.username for one in accepted] != [SYSTEM_USER]:
+            return False
+        # By names, since an earlier release wrote another starter.
+        _, files = await self.files_of(accepted[0].revision)
+        return files.keys() <= (await asyncio.to_thread(self.starter_files)).keys()
+
     async def history(self, limit: int) -> list[Event]:
         return await self._database.read(lambda connection: history.events(connection, limit))
 

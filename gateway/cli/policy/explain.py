@@ -7,9 +7,9 @@ from typing import Annotated, Any, Literal
 from typer import Argument, BadParameter, Option
 
 from gateway.cli.client import connect
-from gateway.cli.commands import Report, reports
+from gateway.cli.commands import FORMAT, Report, reports
 from gateway.cli.grant import grants_text
-from gateway.cli.output import labelled, say, say_json, table
+from gateway.cli.output import labelled, table
 from gateway.errors import InvalidInput
 from gateway.text import cell_text as cell_text
 from gateway.text import count_of, figures_text, found_text, profile_heading
@@ -86,30 +86,21 @@ def explain(
     return Report(found, lines)
 
 
+@reports
 def matrix(
-    at: _At = None,
-    as_json: Annotated[bool, Option("--json", help="Print only JSON.")] = False,
-    output_format: Annotated[
-        Literal["table", "json", "csv"],
-        Option("--format", case_sensitive=False, help="json is the same as --json."),
-    ] = "table",
-) -> None:
+    at: _At = None, output_format: Annotated[Literal["table", "json", "csv"], FORMAT] = "table"
+) -> Report:
     """Show what each profile may do with each tool, and the rule that decides."""
     if output_format == "csv":
-        if as_json:
-            raise BadParameter("give --json or --format csv, not both")
         with connect() as api, api.stream("GET", "/policy/matrix", at=at, format="csv") as response:
             sys.stdout.buffer.write(response.read())
-        return
+        return Report(None, [])
     with connect() as api:
         found = api.get("/policy/matrix", at=at)
     _require_past(at, found)
-    if as_json or output_format == "json":
-        say_json(found)
-        return
     rows = [(row["tool"], *map(cell_text, row["cells"].values())) for row in found["rows"]]
     lines = table(("TOOL", *map(profile_heading, found["profiles"])), rows)
-    say(*(lines if at is None else _with_moment(found, lines)))
+    return Report(found, lines if at is None else _with_moment(found, lines))
 
 
 def _require_past(at: str | None, found: Any) -> None:
