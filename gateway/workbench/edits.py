@@ -71,7 +71,10 @@ class Edits:
 
     def rules_of(self, edit: Edit) -> list[Rule]:
         """Those whose result it can change."""
-        return [*edit.rules, *self._reading(self._spread({edit.alters} if edit.alters else set()))]
+        return [*edit.rules, *self._reading(self.altered_by(edit))]
+
+    def altered_by(self, edit: Edit) -> set[Input]:
+        return self._spread({edit.alters} if edit.alters else set())
 
     def affects(self, expression: Expression) -> bool:
         return bool(self.altered) and not self.altered.isdisjoint(inputs_of(expression))

@@ -6,7 +6,8 @@ example, which the real engine must then confirm. What has no encoding is left u
 
     proof.py         the questions that a change raises, one for each action
     search.py        the loop: prove, or look for an example, with more rules each round
-    decision.py      the outcome of a request under each revision, as formulas
+    outcomes.py      what it means to widen
+    decision.py      the outcome of a request under one revision, as formulas
     reads.py         which arguments the rules read, since reading one can refuse a call
     evaluator.py     Cedar's operators
     values.py        Cedar's values

@@ -1,8 +1,7 @@
 """The outcome of an unknown request under each revision, by the steps of policy/decide.py."""
 
-from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Sequence
-from functools import cache, cached_property, partial
+from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 from typing import NamedTuple
 
 from gateway.policy.compile.profiles import Profile
@@ -26,8 +25,8 @@ from gateway.workbench.prover.formulas import (
     any_of,
     negate,
 )
-from gateway.workbench.prover.reads import Lapses, PartialEvaluator, Read
-from gateway.workbench.prover.request import NEW, OLD, SIDES, UnknownRequest
+from gateway.workbench.prover.reads import PartialEvaluator
+from gateway.workbench.prover.request import SIDES, UnknownRequest
 from gateway.workbench.prover.solver import Solver
 from gateway.workbench.prover.texts import one_of, same
 
@@ -46,16 +45,6 @@ class Effects(NamedTuple):
 
     def is_stricter_than(self, other: "Effects") -> Formula:
         return any_of(*(all_of(a, negate(b)) for a, b in zip(self[:3], other[:3], strict=True)))
-
-
-class Widening(NamedTuple):
-    """When the new revision treats a request more loosely."""
-
-    by_rules: Formula
-    by_lapses: Formula  # It no longer refuses an unusable argument, or judges a reading.
-
-    def only_if(self, condition: Formula) -> "Widening":
-        return Widening(*(all_of(condition, one) for one in self))
 
 
 class Decider:
@@ -182,106 +171,3 @@ class Decider:
         if self.request.resource.kind == PRIMORDIAL and not ACTIONS[self.action].needs_permit:
             hides = all_of(hides, negate(error))
         return Effects(hides, hides, hides)
-
-
-class Outcomes:
-    """The old and the new outcome of one action, by the rules that are encoded so far."""
-
-    def __init__(
-        self, decider: Decider, rules: Sequence[Sequence[Rule]], unencoded: Sequence[Rule]
-    ) -> None:
-        """`rules` has those of each side. The `unencoded` ones are the same on both."""
-        self._decider = decider
-        self._rules = [list(filter(decider.covers, own)) for own in rules]
-        effects = {one.effect for one in filter(decider.covers, unencoded)}
-        unknown = partial(decider.solver.boolean, None)
-        self.others = Effects(
-            bool(effects) and unknown(),
-            False,
-            bool(effects) and unknown(),
-            "permit" in effects and unknown(),
-        )
-        self.old, self.new = (
-            decider.outcome(side, self._rules[side], self.others) for side in SIDES
-        )
-
-    @cached_property
-    def lapses(self) -> Lapses:
-        reads: list[dict[Read, list[Formula]]] = [defaultdict(list) for _ in SIDES]
-        for side in SIDES:
-            for rule in self._rules[side]:
-                for read, when in self._decider.reads(side, rule):
-                    reads[side][read].append(when)
-        old, new = ({read: any_of(*when) for read, when in own.items()} for own in reads)
-        return Lapses(self._decider.request, self._decider.action, old, new)
-
-    def widening(self, blamed: Collection[Rule] | None = None) -> Widening:
-        """With `blamed`, only where one of those rules has a part in it."""
-        decider, is_let_in = self._decider, negate(self.new.denies)
-        before, after = (
-            [one for one in own if blamed is None or one in blamed] for own in self._rules
-        )
-        is_unmasked = all_of(is_let_in, self._is_less_masked(before))
-        reads = {
-            read
-            for side, own in enumerate((before, after))
-            for rule in own
-            for read, _ in decider.reads(side, rule)
-        }
-        by_lapses = all_of(
-            is_let_in, any_of(*(when for read, when in self.lapses.when.items() if read in reads))
-        )
-        if blamed is None:
-            return Widening(
-                any_of(self.old.is_stricter_than(self.new), is_unmasked, self._is_unenforced()),
-                by_lapses,
-            )
-        lifts = Effects.of(decider.effects(OLD, one) for one in before).is_stricter_than(self.new)
-        permits = all_of(
-            negate(self.old.permits),
-            *[any_of(*(decider.effects(NEW, one).permits for one in after))],
-        )
-        return Widening(
-            any_of(
-                all_of(self.old.is_stricter_than(self.new), any_of(lifts, permits)), is_unmasked
-            ),
-            by_lapses,
-        )
-
-    def counted(self, side: int, tracker: str) -> Formula:
-        own = (one for one in self._rules[side] if one.tracker and one.tracker.name == tracker)
-        return any_of(*(self._decider.result(side, one).true for one in own))
-
-    def results(self) -> list[Formula]:
-        """Those of each rule. They tell one solution from another."""
-        return [
-            one
-            for side in SIDES
-            for rule in self._rules[side]
-            for one in self._decider.result(side, rule)
-        ]
-
-    def raises_no_error(self) -> Formula:
-        pairs = ((side, rule) for side in SIDES for rule in self._rules[side])
-        return all_of(*(any_of(*self._decider.result(*pair)) for pair in pairs))
-
-    def _is_unenforced(self) -> Formula:
-        decider = self._decider
-        is_audited = [
-            decider.has_profile(side, lambda one: one.enforcement == "audit") for side in SIDES
-        ]
-        is_let_in = negate(any_of(*map(decider.is_obstructed, SIDES)))
-        applies = not ACTIONS[decider.action].is_by_user
-        return all_of(applies, negate(is_audited[OLD]), is_audited[NEW], is_let_in, self.old.stops)
-
-    def _is_less_masked(self, before: Sequence[Rule]) -> Formula:
-        """The new revision masks a detector's matches only if it has the same pattern for it."""
-        decider, found = self._decider, []
-        for name in dict.fromkeys(name for rule in before for name in rule.masks):
-            was, now = (decider.request.found(side).get(name, False) for side in SIDES)
-            masking = [
-                any_of(*(decider.result(side, one).true for one in own if name in one.masks))
-                for side, own in enumerate((before, self._rules[NEW]))
-            ]
-            found.append(all_of(was, masking[OLD], negate(all_of(was is now, masking[NEW]))))
-        return any_of(*found)

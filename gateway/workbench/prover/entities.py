@@ -138,9 +138,9 @@ class UnknownEntity:
         if kind != USER:
             self.attributes["uri" if kind == RESOURCE else "name"] = plain("String", self.id)
         if kind in (SANDBOX, USER):
-            self.sets[TEAM] = UnknownSet.of_strings(solver, "team")
+            self.sets[TEAM] = UnknownSet.of_strings(solver, "some-team")
         if kind in (TOOL, RESOURCE, PROMPT):
-            self.ids[SERVER] = self._string("server", "server")
+            self.ids[SERVER] = self._string("server", "some-server")
             solver.assume(matches(self.ids[SERVER], _NAME))
         if kind == TOOL:
             for name in (name for name, one in vocabulary.ATTRIBUTES[TOOL].items() if one is bool):
@@ -274,11 +274,11 @@ class UnknownEntity:
 
 
 _DEFAULT_IDS = {
-    SANDBOX: "sandbox",
-    USER: "user",
-    SERVER: "server",
-    TOOL: "tool",
-    PROMPT: "prompt",
+    SANDBOX: "some-sandbox",
+    USER: "some-user",
+    SERVER: "some-server",
+    TOOL: "some-tool",
+    PROMPT: "some-prompt",
     RESOURCE: "file:///resource",
     PRIMORDIAL: definitions.FIND["name"],
 }

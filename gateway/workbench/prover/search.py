@@ -6,7 +6,7 @@ changes at once, however large the policy is. An example needs real rules in the
 round encodes more of them.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import replace
 from random import Random
 from typing import Any, NamedTuple
@@ -19,9 +19,9 @@ from gateway.policy.source_text import cedar_text
 from gateway.policy.vocabulary import ACTIONS, PROFILE, SERVER, TRACKING
 from gateway.protocol import Json
 from gateway.text import quotable
-from gateway.workbench.edits import Edit, Edits
+from gateway.workbench.edits import Edit, Edits, Input
 from gateway.workbench.examples import Answer, Call, Found, Unknown, Verdict, is_looser
-from gateway.workbench.prover.decision import Decider, Outcomes
+from gateway.workbench.prover.decision import Decider
 from gateway.workbench.prover.figures import Drift
 from gateway.workbench.prover.formulas import (
     Formula,
@@ -31,6 +31,7 @@ from gateway.workbench.prover.formulas import (
     implies,
     negate,
 )
+from gateway.workbench.prover.outcomes import Outcomes
 from gateway.workbench.prover.reads import Read, reads_of, values_counted
 from gateway.workbench.prover.request import NEW, UnknownRequest
 from gateway.workbench.prover.solver import Model, Solver
@@ -98,13 +99,17 @@ class Search:
 
     def widening(self, edit: Edit | None = None) -> Verdict:
         """None if it is proved that the edit, or the whole change, does not widen this action."""
-        is_for_rules = edit is not None and bool(edit.rules or edit.alters)
-        rules = self._edits.rules_of(edit) if edit and is_for_rules else None
-        if rules is not None and not any(map(self._deciders[0].covers, rules)):
+        if edit is None or not (edit.rules or edit.alters):
+            return self._find(
+                Outcomes.widening, is_looser, self._involves(edit, ()) if edit else True
+            )
+        rules, altered = self._edits.rules_of(edit), self._edits.altered_by(edit)
+        if not any(map(self._deciders[0].covers, rules)):
             return None
-        condition = self._involves(edit, rules or ()) if edit else True
-        blamed = None if rules is None else set(rules)
-        return self._find(lambda outcomes: outcomes.widening(blamed).only_if(condition), is_looser)
+        condition, others = self._involves(edit, rules), self._edits.altered - altered
+        return self._find(
+            lambda outcomes: outcomes.widening_by(rules, altered), is_looser, condition, others
+        )
 
     def counted_only_by(self, side: int, tracker: str) -> Verdict:
         """A call that the tracker counts under this revision, and not under the other."""
@@ -120,28 +125,30 @@ class Search:
 
         return self._find(goal, confirm)
 
-    def _find(self, goal: _Goal, confirm: _Confirm) -> Verdict:
+    def _find(
+        self,
+        goal: _Goal,
+        confirm: _Confirm,
+        condition: Formula = True,
+        aside: Set[Input] = frozenset(),
+    ) -> Verdict:
+        """An example is clearer if the inputs `aside`, which other edits alter, play no part."""
         rejected: list[Formula] = []
         try:
             while True:
-                own, *other = outcomes = self._outcomes()
-                goes_on = all_of(*(negate(one.new.denies) for one in other))
+                own, *also = self._outcomes()
+                goes_on = all_of(*(negate(one.new.denies) for one in also))
                 # Two actions can read the same arguments differently, so then it is no fact.
                 is_fact = self._query.is_listing or not ACTIONS[self._query.action].takes_arguments
-                ways = [all_of(way, goes_on if is_fact else True) for way in goal(own)]
+                ways = [all_of(way, condition, goes_on if is_fact else True) for way in goal(own)]
                 if not self._solver.is_possible(any_of(*ways)):
                     return None
-                is_real = all_of(
-                    goes_on,
-                    self._request.is_consistent(),
-                    self._gives_values(),
-                    *rejected,
-                    *(negate(one) for each in outcomes for one in each.others),
-                )
-                models = (
-                    self._solver.example(all_of(way, is_real), [own.raises_no_error()])
-                    for way in ways
-                )
+                preferred = [
+                    all_of(*(any_of(*one) for one in own.results)),
+                    own.agree_on(set(aside)),
+                ]
+                is_real = all_of(goes_on, self._is_realistic(), *rejected)
+                models = (self._solver.example(all_of(way, is_real), preferred) for way in ways)
                 if (model := next(filter(None, models), None)) is None:
                     if not self._unencoded:
                         return Unknown(self._why_unconfirmed())
@@ -153,11 +160,15 @@ class Search:
                 if not self._encode_those_for(call):
                     if len(rejected) == _ATTEMPTS:
                         return Unknown(self._why_unconfirmed())
-                    rejected.append(
-                        negate(all_of(*(same(one, model[one]) for one in own.results())))
-                    )
+                    results = (one for result in own.results for one in result)
+                    rejected.append(negate(all_of(*(same(one, model[one]) for one in results))))
         except GaveUp:
             return Unknown("the solver ran out of time")
+
+    def _is_realistic(self) -> Formula:
+        """No rule that is not encoded has a part, and the arguments are ones that can be sent."""
+        others = (negate(one) for each in self._outcomes() for one in each.others)
+        return all_of(*others, self._request.is_consistent(), self._gives_values())
 
     def _outcomes(self) -> list[Outcomes]:
         if self._current is None:

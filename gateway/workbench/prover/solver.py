@@ -102,16 +102,17 @@ class Solver:
             return None
         wanted = [one for _, one in sorted(self._preferences, key=lambda pair: pair[0])]
         wanted += map(self._switch, preferred)
-        guesses = 0
+        given_up, guesses = [], 0
         while True:
             if (model := self._check(required + wanted)) is None:
                 conflict = {one.get_id() for one in self._solver.unsat_core()}
-                weakest = next(
-                    (at for at, one in enumerate(wanted) if one.get_id() in conflict), None
-                )
-                if weakest is None:
+                if not (weakest := [at for at, one in enumerate(wanted) if one.get_id() in conflict]):
                     return None
-                del wanted[weakest]
+                given_up.append(wanted.pop(weakest[0]))
+            elif given_up:  # Giving up a later one may have made room for an earlier one.
+                while given_up:
+                    if self._check([*required, *wanted, again := given_up.pop()]) is not None:
+                        wanted.insert(0, again)
             elif guesses < _MAX_GUESSES and (kept := self._texts.write_deferred(model.__getitem__)):
                 wanted += map(self._switch, kept)
                 guesses += 1
