@@ -90,6 +90,7 @@ def _start(module: str, channel: int, lifeline: int, *, watched: Iterable[Any]) 
         os.dup2(nothing, 0)
         os.dup2(nothing, 2)  # A panic's message may quote the job's input.
         os.close(nothing)
+        gc.set_threshold(50_000)  # A job builds a large policy or report, and few cycles.
         gc.enable()
         _run_job(socket.socket(fileno=channel))
     os.close(channel)

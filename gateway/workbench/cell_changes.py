@@ -6,7 +6,7 @@ nothing. Callers that no rule can tell apart are judged once.
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
 from itertools import islice
 
 from gateway.gate.views import action_on
@@ -28,7 +28,7 @@ from gateway.workbench.signatures import Signatures
 MAX_CELLS = 10_000
 # Each of the three lists below stops after so much work, counted in rules that are evaluated.
 _MAX_WORK = 100_000
-_WORK_OF_A_CELL = 30
+_WORK_OF_A_CELL = 60
 
 _Evaluated = tuple[Cell, list[ResidualRule]]
 
@@ -98,6 +98,9 @@ class CellChanges:
             if rule in suspects
         }
         self._varied: set[tuple[str, str]] = set()  # Profiles and tools, where the sandbox matters.
+        self._registrations = [
+            _Target("register", name, one.entity, "") for name, one in inventory.servers.items()
+        ]
         self._work = 0
         self._targets_of = cache(self._targets_for)
 
@@ -175,25 +178,21 @@ class CellChanges:
         users += [
             (f"team {one}", vocabulary.user("", [one])) for one in self._named(vocabulary.TEAM)
         ]
-        targets = [
-            _Target("register", name, one.entity, "")
-            for name, one in self._inventory.servers.items()
-        ]
-        yield from (change for _, _, change in self._of_callers(users, lambda _: targets))
+        yield from (
+            change for _, _, change in self._of_callers(users, lambda _: self._registrations)
+        )
 
     def _of_callers(
         self, callers: Iterable[tuple[str, Entity]], targets_of: Callable[[Entity], list[_Target]]
     ) -> Iterator[tuple[Entity, _Target, CellChange]]:
-        by_changed = Signatures(
-            self._revisions, (rule for one in self._changed for rule in one.policy.rules)
-        )
+        by_changed = self._by_changed("principal")
         touched: dict[Hashable, list[_Target]] = {}
         judged: dict[tuple[Hashable, str, str], CellChange | None] = {}
         for who, principal in callers:
             if not (targets := targets_of(principal)):
                 continue
             if (key := by_changed.of(principal)) not in touched:
-                touched[key] = [one for one in targets if self._is_touched(principal, one)]
+                touched[key] = self._those(targets, partial(self._is_touched, principal))
             signature = self._signatures.of(principal) if touched[key] else None
             for target in touched[key]:
                 self._spend(1)
@@ -204,7 +203,9 @@ class CellChanges:
 
     @cached_property
     def _signatures(self) -> Signatures:
-        return Signatures(self._revisions, (*self._edits.removed, *self._edits.new.policy.rules))
+        return Signatures(
+            self._revisions, (*self._edits.removed, *self._edits.new.policy.rules), "principal"
+        )
 
     @cached_property
     def _grids(self) -> list[Grid]:
@@ -248,12 +249,35 @@ class CellChanges:
                 for action in actions
             )
 
-        return list(filter(can_apply, self._targets))
+        return self._those(self._targets, can_apply) if policies else []
+
+    def _those(self, targets: list[_Target], test: Callable[[_Target], bool]) -> list[_Target]:
+        """Filters by a test of the changed rules, which is run once for items that are alike."""
+        results: dict[int, bool] = {}
+        for target in targets:
+            if (group := self._groups[target]) not in results:
+                results[group] = test(target)
+        self._spend(len(targets) // 100)
+        return [one for one in targets if results[self._groups[one]]]
+
+    @cached_property
+    def _groups(self) -> dict[_Target, int]:
+        signatures, numbers = self._by_changed("resource"), dict[Hashable, int]()
+        keys = {
+            one: (one.action, signatures.of(one.entity))
+            for one in self._targets + self._registrations
+        }
+        return {target: numbers.setdefault(key, len(numbers)) for target, key in keys.items()}
+
+    def _by_changed(self, variable: str) -> Signatures:
+        return Signatures(
+            self._revisions, (rule for one in self._changed for rule in one.policy.rules), variable
+        )
 
     def _is_touched(self, principal: Entity, target: _Target) -> bool:
         if dict(principal.attributes).get("profile") in self._profiles:
             return True
-        self._spend(_WORK_OF_A_CELL // 6)
+        self._spend(_WORK_OF_A_CELL // 2)
         before, after = (
             one.policy.residual_rules(principal, target.action, target.entity)
             for one in self._changed

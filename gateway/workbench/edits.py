@@ -260,7 +260,7 @@ def _admits_more(one: Profile, other: Profile) -> bool:
 
 
 def _entity_edits(old: NormalizedRevision, new: NormalizedRevision) -> Iterator[Edit]:
-    if canonical([*old.entities.items()]) == canonical([*new.entities.items()]):
+    if old.entity_files == new.entity_files:
         return
     for uid in sorted(old.entities | new.entities):
         before, after = (one.policy.entities.ancestors(Entity(uid)) for one in (old, new))

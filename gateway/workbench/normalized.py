@@ -4,7 +4,7 @@ import json
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from enum import IntEnum
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import groupby
 
 from msgspec import structs
@@ -77,22 +77,30 @@ def copy_of(policy: Policy, change: Callable[[Expression], Expression] | None = 
     return policy.with_rules(rules, CACHE_SIZE)
 
 
+@lru_cache(1)  # Two revisions mostly have the same files.
+def _entities_in(texts: tuple[str, ...]) -> dict[Uid, Json]:
+    declared = (one for text in texts for one in json.loads(text.strip() or "[]"))
+    return {
+        uid_of(one["uid"]): {
+            "attrs": one.get("attrs", {}),
+            "tags": one.get("tags", {}),
+            "parents": sorted(set(map(uid_of, one.get("parents", ())))),
+        }
+        for one in declared
+    }
+
+
 class NormalizedRevision:
     """A revision in a form that can be compared, ignoring layout, order and ids."""
 
     def __init__(self, policy: Policy, files: Mapping[str, str]) -> None:
         """`files` are the checked and normalized files that `policy` was compiled from."""
         self.policy = copy_of(policy)
-        texts = files_in_role(files, "entities").values()
-        declared = (one for text in texts for one in json.loads(text.strip() or "[]"))
-        self.entities: dict[Uid, Json] = {
-            uid_of(one["uid"]): {
-                "attrs": one.get("attrs", {}),
-                "tags": one.get("tags", {}),
-                "parents": sorted(set(map(uid_of, one.get("parents", ())))),
-            }
-            for one in declared
-        }
+        self.entity_files = tuple(files_in_role(files, "entities").values())
+
+    @cached_property
+    def entities(self) -> dict[Uid, Json]:
+        return _entities_in(self.entity_files)
 
     @cached_property
     def meanings(self) -> dict[Rule, Meaning]:
@@ -111,7 +119,7 @@ class NormalizedRevision:
     def with_rules(self, rules: Sequence[Rule]) -> "NormalizedRevision":
         """A copy with only these of its rules."""
         copy = NormalizedRevision(self.policy.with_rules(list(rules)), {})
-        copy.entities = self.entities
+        copy.entity_files = self.entity_files
         return copy
 
     def members(self, group: Uid) -> dict[str, list[str]]:

@@ -2,7 +2,7 @@
 
 import sys
 
-from tests.benchmarks import content, fairness, limits, scale, speed, trackers
+from tests.benchmarks import content, diff, fairness, limits, scale, speed, trackers
 
 PARTS = {
     part.__name__: part
@@ -10,6 +10,7 @@ PARTS = {
         *(speed.stdio, speed.http, speed.lists, speed.rules, speed.kinds, speed.start_up),
         *(scale.first_list, scale.large_results, scale.sandboxes, scale.soak),
         trackers.trackers,
+        diff.diff,
         *(content.content, content.false_alarms),
         fairness.fairness,
         limits.limits,

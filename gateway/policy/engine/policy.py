@@ -2,7 +2,7 @@
 
 from collections import OrderedDict
 from collections.abc import Sequence
-from functools import cached_property, lru_cache, partial
+from functools import cache, cached_property, lru_cache, partial
 from typing import Any
 
 import cedarpy
@@ -68,10 +68,8 @@ class Policy:
         self.trackers = {rule.tracker.name: rule.tracker for rule in self.rules if rule.tracker}
         self._own_keys = frozenset([PAST] if self.trackers else ())
         self._declared_for = lru_cache(cache_size)(partial(declared_for, self.declarations))
-        self._literals = {rule: expressions.entity_literals(rule.condition) for rule in self.rules}
+        self._literals = cache(lambda rule: expressions.entity_literals(rule.condition))
         self._positions = {rule: position for position, rule in enumerate(self.rules)}
-        named = frozenset().union(*self._literals.values())
-        self.entities = EntityStore(compiled.entities, named, self.profiles)
         self._indexes: dict[tuple[str, str, bool], _ActionIndex] = {}
         self._cache_size = cache_size
         self._slices: OrderedDict[tuple[Entity, str, Entity], PolicySlice] = OrderedDict()
@@ -80,6 +78,11 @@ class Policy:
         """For child processes. It is pickled without its caches."""
         compiled = self._compiled(self.rules, self._declared_entities)
         return Policy, (self.revision, compiled, self._cache_size)
+
+    @cached_property
+    def entities(self) -> EntityStore:
+        named = frozenset().union(*map(self._literals, self.rules))
+        return EntityStore(self._declared_entities, named, self.profiles)
 
     @cached_property
     def figures_read(self) -> dict[str, set[str]]:
@@ -192,6 +195,7 @@ class Policy:
 
     def prepare(self) -> None:
         """Index the rules for calls now, so that the first call does not wait for it."""
+        _ = self.entities
         for action in ("invokeTool", "listTools"):
             self._index(action, ACTIONS[action].resource_type, False).group(ALWAYS, self._own_keys)
 
@@ -201,7 +205,7 @@ class Policy:
 
     def _select(self, principal: Entity, action: str, resource: Entity) -> "PolicySlice":
         residuals = self.residual_rules(principal, action, resource)
-        literals = [uid for residual in residuals for uid in self._literals[residual.rule]]
+        literals = [uid for residual in residuals for uid in self._literals(residual.rule)]
         text = self.entities.json_for(principal, resource, literals)
         entities = cedarpy.Entities.from_json_str(text)
         request, known = cedar_request(principal, action, resource), None

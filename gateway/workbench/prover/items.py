@@ -149,12 +149,11 @@ class Path(Item):
         return self._used(model, "text", "/file")
 
     def is_given_by(self, argument: Value) -> Formula:
-        def is_spelling(text: str) -> Formula:
-            return same(self.text, text.removeprefix("file://"))
-
         (string,) = of_type("String", argument)
-        is_path = implies(string.guard, matches(string.value, f"(file://)?({_PATH})"))
-        return all_of(string.guard, is_path, given(string.value, is_spelling))
+        is_uri = given(self.text, lambda text: same(string.value, f"file://{text}"))
+        is_uri = all_of(like(string.value, ["file:///", ""]), is_uri)
+        self._solver.prefer(negate(is_uri), Priority.READABLE)
+        return all_of(string.guard, any_of(same(string.value, self.text), is_uri))
 
 
 class Url(Item):

@@ -106,7 +106,9 @@ class Solver:
         while True:
             if (model := self._check(required + wanted)) is None:
                 conflict = {one.get_id() for one in self._solver.unsat_core()}
-                if not (weakest := [at for at, one in enumerate(wanted) if one.get_id() in conflict]):
+                if not (
+                    weakest := [at for at, one in enumerate(wanted) if one.get_id() in conflict]
+                ):
                     return None
                 given_up.append(wanted.pop(weakest[0]))
             elif given_up:  # Giving up a later one may have made room for an earlier one.
