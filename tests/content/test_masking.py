@@ -129,8 +129,9 @@ def test_a_value_that_its_key_gives_away_is_masked():
 
 
 def test_a_key_in_a_list_of_lines_is_found():
-    notebook = {"source": key_block().splitlines(keepends=True)}
-    for value in (notebook, json.dumps(notebook, indent=1)):
+    lines = key_block().splitlines(keepends=True)
+    notebook, in_two = {"source": lines}, ["".join(lines[:3]), "".join(lines[3:])]
+    for value in (notebook, json.dumps(notebook, indent=1), in_two, json.dumps(in_two)):
         with pytest.raises(Unmaskable, match="secret spans several values"):
             mask(value)
 

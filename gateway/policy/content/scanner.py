@@ -26,6 +26,7 @@ MAX_SECONDS = 30  # Of CPU time. Each search is linear, but there may be one for
 MAX_LAYERS = 5  # Of escapes, and of JSON in a string.
 
 # No pattern matches a byte that UTF-8 lacks, and the line breaks let `^` and `$` match.
+_KEY_LINE = re.compile(rb"[A-Za-z0-9+/]{40}")
 _BETWEEN_VALUES = b"\n\xff\n"
 _ONLY_AT_TEXT_EDGES = re.compile(r"\\[Az]|\(\?\w*-\w*m")
 _ANCHOR = re.compile(r"(?<!\[)\^|\$|\\\[\^")
@@ -175,7 +176,10 @@ class _Scan:
                 known = _distinct(one for one in within if one.detector == pattern.detector)
                 for match in _placed(list(self._matches(pattern, regex, plain)), raw, 0):
                     before = bisect_left(known, match.end, key=lambda one: one.start)
-                    if before and known[before - 1].end > match.start:
+                    masked_to = known[before - 1].end if before else 0
+                    # One value can hold the start of a private key, and others the rest.
+                    goes_on = pattern.start and _KEY_LINE.search(raw, masked_to, match.end)
+                    if masked_to > match.start and not goes_on:
                         continue
                     is_maskable = values.is_in_string(match.start, match.end)
                     obstacle = "" if is_maskable else "spans several values of JSON"
