@@ -13,7 +13,7 @@ from tests.harness.scripted import tool
 from tests.harness.support import unique
 from tests.policy.support import approve, forbid, permit, track
 from tests.trackers.support import PAY, SPENT, budget, pay
-from tests.workbench.test_widening import diff
+from tests.workbench.support import diff_of
 
 PROFILES = {"entities/profiles.yaml": "open: {record_arguments: true}"}
 TRIAL = {"entities/profiles.yaml": "open: {record_arguments: true, enforcement: audit}"}
@@ -43,22 +43,22 @@ def rate(limit):
     ],
 )
 def test_one_way_widens_and_the_other_does_not(old, new):
-    assert diff(old, new).widened
-    assert not diff(new, old).widened
+    assert diff_of(old, new).widened
+    assert not diff_of(new, old).widened
 
 
 @pytest.mark.parametrize(
     "change", [('"user"', '"gateway"'), ('"amount"', '"total"'), ("@per", '@on("success") @per')]
 )
 def test_starting_afresh_widens(change):
-    found = diff(budget(), budget(annotations=SPENT.replace(*change)))
+    found = diff_of(budget(), budget(annotations=SPENT.replace(*change)))
     assert found.widened
     assert "so it starts afresh" in str(found.causes)
 
 
 def test_to_remember_more_widens_a_prerequisite():
-    assert diff(look_up(), look_up(counted="true")).widened
-    assert diff(look_up("1h"), look_up("2h")).widened
+    assert diff_of(look_up(), look_up(counted="true")).widened
+    assert diff_of(look_up("1h"), look_up("2h")).widened
 
 
 @pytest.mark.parametrize("test", ["context.args.level > 3", 'principal.getTag("tier") == "free"'])
@@ -67,23 +67,23 @@ def test_to_drop_a_track_rule_whose_errors_deny_may_widen(test):
         return ALLOW_ALL + track('@track("n")', condition)
 
     limit = forbid("context.past.n.count > 5")
-    assert diff(counting(test) + limit, counting("true") + limit).widened
-    assert diff(counting(test), ALLOW_ALL).widened
+    assert diff_of(counting(test) + limit, counting("true") + limit).widened
+    assert diff_of(counting(test), ALLOW_ALL).widened
     plain = counting('resource.name == "pay"')
-    assert not diff(plain + limit, counting("true") + limit).widened
-    assert not diff(plain, ALLOW_ALL).widened
+    assert not diff_of(plain + limit, counting("true") + limit).widened
+    assert not diff_of(plain, ALLOW_ALL).widened
 
 
 def test_to_add_or_remove_a_tracker_that_a_rule_tests_for_may_widen():
     others = track('@track("other")')
     awaiting = others + permit("context.past has n && context.past.n.count < 5")
-    assert diff(awaiting, awaiting + track('@track("n")')).widened
+    assert diff_of(awaiting, awaiting + track('@track("n")')).widened
     needing = ALLOW_ALL + others + forbid("context.past has n")
-    assert diff(needing + track('@track("n")'), needing).widened
+    assert diff_of(needing + track('@track("n")'), needing).widened
 
 
 def test_the_same_window_in_other_words_is_no_change():
-    assert not diff(budget(), budget(annotations=SPENT.replace("24h", "1d"))).causes
+    assert not diff_of(budget(), budget(annotations=SPENT.replace("24h", "1d"))).causes
 
 
 @pytest.fixture(scope="module")

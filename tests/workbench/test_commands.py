@@ -159,6 +159,19 @@ def test_diff_as_a_check(gateway, replay, tmp_path):
     assert "Replayed 23 calls: 1 would change" in out  # With the registration.
 
 
+def test_an_example_uses_a_known_tool_and_an_existing_sandbox(gateway, server):
+    found = gateway.api("POST", "/policy/diff", {"files": files(RULES.replace("500", "5000"))})
+    (example,) = found["examples"]
+    assert (found["verdict"], example["item"]) == ("widens", "shop/pay")
+    asked = {
+        "sandbox": example["sandbox"]["name"],
+        "tool": "shop/pay",
+        "arguments": example["arguments"],
+    }
+    assert gateway.api("POST", "/policy/explain", asked)["decision"]["outcome"] == "deny"
+    assert (example["before"]["outcome"], example["after"]["rules"]) == ("deny", ["cap"])
+
+
 def test_replay_under_the_same_rules_finds_nothing(replay):
     assert replay() == {}
     assert replay("// Reworded.\n" + RULES.replace('"cap"', '"limit"')) == {}

@@ -10,11 +10,9 @@ from gateway.policy import vocabulary
 from gateway.policy.content.payload import Payload
 from gateway.policy.decide import Request, hidden_because
 from gateway.policy.trackers.tally import Figures
-from gateway.workbench.diff import Comparison
-from gateway.workbench.inventory import Inventory
-from gateway.workbench.normalized import NormalizedRevision
 from tests.policy.support import policy_from
 from tests.workbench.pairs import is_looser, looser_calls, random_pair, strictness
+from tests.workbench.support import diff_of
 
 PAIRS, FIRST = int(os.environ.get("PAIRS", "120")), int(os.environ.get("FIRST_PAIR", "0"))
 
@@ -60,13 +58,13 @@ def test_no_proof_is_contradicted_and_every_example_is_real():
     verdicts = Counter()
     for seed in range(FIRST, FIRST + PAIRS):
         pair = random_pair(random.Random(seed))
-        old, new = (NormalizedRevision(policy_from(files), files) for files in pair[:2])
-        diff = Comparison(old, new, Inventory({}, {})).diff()
+        old, new = policy_from(pair.old), policy_from(pair.new)
+        diff = diff_of(pair.old, pair.new)
         verdicts[diff.verdict if diff.changed else "no change"] += 1
         if diff.verdict == "proved":
-            assert not next(looser_calls(old.policy, new.policy, pair.inputs), None), seed
+            assert not next(looser_calls(old, new, pair.inputs), None), seed
         for example in diff.examples:
-            assert is_real(example, old.policy, new.policy), seed
+            assert is_real(example, old, new), seed
     print(dict(verdicts))
     changed = PAIRS - verdicts["no change"]
     assert verdicts["unknown"] < 0.05 * changed

@@ -8,35 +8,26 @@ import pytest
 
 from gateway.policy import vocabulary
 from gateway.policy.source_text import cedar_text
+from gateway.workbench import causes, cell_changes
 from gateway.workbench.cells import cell_of
-from gateway.workbench.diff import Comparison
-from gateway.workbench.inventory import Inventory
-from gateway.workbench.normalized import NormalizedRevision
+from gateway.workbench.coverage import unproven
+from tests.policy.generated import entity
 from tests.policy.support import (
     approve,
     call,
     forbid,
     permit,
-    policy_from,
     policy_of,
     tool,
     unless_approved,
 )
+from tests.workbench.support import diff_of, revision_of
 
 CAP = "context.args.amount <= 500"
+ENV = 'context.args.path like "*.env"'
 OPS = 'principal in MCP::Team::"ops"'
 ANN = {"uid": {"type": "MCP::User", "id": "ann"}, "parents": [{"type": "MCP::Team", "id": "ops"}]}
 JOINED = {"entities/people.json": json.dumps([ANN])}
-
-
-def edition(given):
-    rules, more = given if isinstance(given, tuple) else (given, {})
-    files = {"policies/main.cedar": rules} | more
-    return NormalizedRevision(policy_from(files), files)
-
-
-def diff(old, new):
-    return Comparison(edition(old), edition(new), Inventory({}, {})).diff()
 
 
 def profile(text):
@@ -52,6 +43,13 @@ def profile(text):
         (permit() + forbid("context.args.n > 5"), permit() + forbid("context.args.n > 50")),
         (permit() + forbid(), permit() + forbid(OPS)),
         (approve(), permit()),
+        (permit() + forbid(f'{ENV} || context.args.path like "*.key"'), permit() + forbid(ENV)),
+        (permit(CAP), permit("!(context.args.amount > 501)")),
+        (permit() + forbid(OPS, "listTools"), permit()),
+        (
+            permit(action="readResource") + forbid(OPS, "subscribeResource"),
+            permit(action="readResource"),
+        ),
         (permit() + forbid(OPS), permit() + unless_approved(OPS)),
         (permit() + unless_approved(OPS), permit()),
         ('@approver("operator") ' + approve(), approve()),
@@ -68,9 +66,9 @@ def profile(text):
     ],
 )
 def test_one_way_widens_and_the_way_back_does_not(narrow, wide):
-    assert diff(narrow, wide).widened
-    back = diff(wide, narrow)
-    assert (back.changed, back.widened) == (True, False)
+    assert diff_of(narrow, wide).verdict == "widens"
+    back = diff_of(wide, narrow)
+    assert (back.changed, back.widened, back.verdict) == (True, False, "proved")
 
 
 @pytest.mark.parametrize(
@@ -89,8 +87,144 @@ def test_one_way_widens_and_the_way_back_does_not(narrow, wide):
 )
 def test_a_declaration_or_tag_may_widen_only_if_a_rule_reads_it(file, old, new, condition):
     for rules, is_read in ((permit(condition), True), (permit(), False)):
-        found = diff(*((rules, {f"entities/{file}.yaml": text}) for text in (old, new)))
+        found = diff_of(*((rules, {f"entities/{file}.yaml": text}) for text in (old, new)))
         assert (found.changed, found.widened) == (True, is_read)
+
+
+def test_a_rule_that_is_rewritten_in_other_terms_is_proved_both_ways():
+    one, other = (
+        permit(f"{OPS} && {CAP}"),
+        permit(OPS) + forbid(f"{OPS} && 500 < context.args.amount"),
+    )
+    assert [diff_of(one, other).verdict, diff_of(other, one).verdict] == ["proved", "proved"]
+
+
+def test_an_unknown_names_the_rule_and_the_test():
+    local = "ip(context.args.host).isLoopback()"
+    old, new = ('@id("local") ' + permit(one) for one in (f"{local} && resource.readOnly", local))
+    found = diff_of(old, new)
+    assert (found.verdict, found.widened, found.examples) == ("unknown", True, [])
+    assert found.causes[0].reason == f"the solver cannot evaluate `{local}` in rule local"
+    assert diff_of(new, old).verdict == "proved"
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "arguments"),
+    [
+        (permit() + permit("context has path"), permit(), {"path": "~/file"}),
+        (permit() + permit(CAP), permit() + permit("context.args has amount"), {"amount": 1e30}),
+        (permit() + permit("context.args has n"), permit(), {"N": 1}),
+    ],
+)
+def test_to_stop_reading_an_argument_lets_an_unusable_one_through(old, new, arguments):
+    declared = {"entities/arguments.yaml": "'*': {path: path}"}
+    (example,) = diff_of((old, declared), (new, declared)).examples
+    assert example.arguments == arguments
+    assert example.before.reason.startswith("argument") and example.after.outcome == "allow"
+
+
+def test_to_stop_judging_a_reading_is_not_proved():
+    """Of the values that a rule can see, the new forbid stops more. But "5" is no longer also 5."""
+    old, new = (permit() + forbid(one) for one in ("context.args.n == 5", 'context.args.n != "5"'))
+    schema = {"properties": {"n": {"type": ["string", "integer"]}}}
+    assert [call(policy_of(one), {"n": "5"}, schema).outcome for one in (old, new)] == [
+        "deny",
+        "allow",
+    ]
+    assert diff_of(old, new).widened
+
+
+def test_each_cause_has_its_own_effect_and_example():
+    rules = '@id("cap") ' + permit(f"{OPS} && {CAP}") + '@id("env") ' + forbid(ENV)
+    changed = rules.replace("500", "600").replace("*.env", "*env")
+    leaves = {
+        "entities/people.json": json.dumps([ANN | {"uid": {"type": "MCP::User", "id": "bob"}}])
+    }
+    found = diff_of((rules, leaves), (changed, JOINED))
+    assert {one.subject: one.direction for one in found.causes} == {
+        "rule cap": "widens",
+        "rule env": "does not widen",
+        'MCP::User::"ann"': "widens",
+        'MCP::User::"bob"': "does not widen",
+    }
+    cap, ann = found.examples
+    assert 500 < cap.arguments["amount"] <= 600
+    assert (ann.sandbox["user"], ann.sandbox["teams"]) == ("ann", [])
+
+
+def people(joined=()):
+    users = [
+        entity("User", f"u{n}", [("Team", "ops" if n % 2 or n in joined else "web")])
+        for n in range(600)
+    ]
+    return {"entities/people.json": json.dumps(users)}
+
+
+def test_one_user_among_many_is_found_and_a_team_is_not_taken_for_a_name():
+    (example,) = diff_of((permit(OPS), people()), (permit(OPS), people([412]))).examples
+    assert example.sandbox["user"] == "u412"
+    assert diff_of((permit(OPS), people([412])), (permit(OPS), people())).verdict == "proved"
+    for user, verdict in (("u3", "proved"), ("u4", "widens")):
+        more = permit(OPS) + permit(f'principal.user == "{user}"')
+        assert diff_of((permit(OPS), people()), (more, people())).verdict == verdict
+
+
+def test_users_that_no_rule_tells_apart_are_judged_once(monkeypatch):
+    judged, real = [], cell_changes.cell_of
+    monkeypatch.setattr(cell_changes, "cell_of", lambda *given: judged.append(1) or real(*given))
+    rule = permit(f'{OPS} && resource.name == "mcp-add"', "invokePrimordial")
+    found = diff_of((permit(), people()), (permit() + rule, people()))
+    assert sum(one.who.startswith("user") for one in found.cells) == 300
+    assert len(judged) < 10
+
+
+def test_an_example_finds_its_permit_among_many_rules():
+    others = [
+        permit(f'resource.name == "t{n}"') + forbid(f'resource.server == "s{n}"')
+        for n in range(300)
+    ]
+    rules = "\n".join([*others, permit('resource.name like "p*" && resource.openWorld')])
+    for name, verdict in (("pay", "widens"), ("never", "proved")):
+        assert diff_of(rules + forbid(f'resource.name == "{name}"'), rules).verdict == verdict
+
+
+@pytest.mark.parametrize(
+    "condition",
+    [
+        'datetime("2030-01-01T00:30:00+0100").toDate() == datetime("2029-12-31")',
+        'datetime("1969-12-31T23:00:00Z").toTime() == duration("23h")',
+        'datetime("2030-01-02").durationSince(datetime("2030-01-01")) < duration("1d1ms")',
+        'duration("-1h59m").toHours() == -1',
+        'datetime("2030-02-30") < datetime("2031-01-01")',
+        'decimal("-0.5").lessThan(decimal("0.0"))',
+        'decimal("1.00001").lessThan(decimal("2.0"))',
+        'ip("10.0.0.0/7").isInRange(ip("10.0.0.0/8"))',
+        'ip("::ffff:a00:1").isInRange(ip("10.0.0.0/8"))',
+        'ip("127.0.0.1/4").isLoopback()',
+        'ip("ff02::1").isMulticast() && ip("::1").isIpv6()',
+        "9223372036854775807 + 1 > 0",
+        "-9223372036854775807 - 1 < 2 * -3",
+        '"a*\\n" like "a\\**" && !("ab" like "a\\*") && "[é" like "[*"',
+        '[1, "1"].containsAll([1]) && [1, 2, 2] == [2, 1] && 1 != true',
+        "{a: {b: 1}}.a has b && !({a: 1} has b)",
+        '1 < "2"',
+        'MCP::Team::"a" in [MCP::Team::"a", 1]',
+        '(if 1 == 1 then "x" else 1) like "x"',
+    ],
+)
+def test_a_constant_test_comes_out_as_in_cedar(condition):
+    for test in (condition, f"!({condition})"):
+        holds = call(policy_of(permit(test))).outcome == "allow"
+        assert diff_of(permit("false"), permit(test)).verdict == ("widens" if holds else "proved")
+
+
+def test_the_released_functions_still_answer():
+    old, new = revision_of(permit(CAP)), revision_of((permit(), JOINED))
+    assert [one.direction for one in causes.rule_causes(old, new)] == ["widens"]
+    assert [one.change for one in causes.entity_causes(old, new)] == ['joins MCP::Team::"ops"']
+    assert list(causes.profile_causes(old, new)) == []
+    assert list(unproven(old, old.policy.rules, new, new.policy.rules)) == new.policy.rules
+    assert list(unproven(new, new.policy.rules, old, old.policy.rules)) == []
 
 
 def test_comments_layout_order_and_ids_are_no_change():
@@ -98,10 +232,10 @@ def test_comments_layout_order_and_ids_are_no_change():
     new = (
         forbid("(resource.destructive)") + '// Why.\n@id("b")' + permit(f"{OPS} }} when {{\n{CAP}")
     )
-    assert not diff(old, new).changed
+    assert not diff_of(old, new).changed
 
 
-def test_random_policies_never_widen_unnoticed_or_contradict_their_cell():
+def test_random_policies_never_contradict_their_cell():
     chance = random.Random(6)
     tests = [
         OPS,
@@ -118,23 +252,12 @@ def test_random_policies_never_widen_unnoticed_or_contradict_their_cell():
         condition = " && ".join(chance.sample(tests, chance.randint(0, 2))) or "true"
         return chance.choice([permit, permit, approve, forbid, unless_approved])(condition)
 
-    def outcomes(rules):
-        policy = policy_of(*rules)
+    for _ in range(400):
+        policy = policy_of(*(some_rule() for _ in range(3)))
         for box, item, number in cases:
             outcome = call(policy, {"n": number}, None, item, box).outcome
             cell = cell_of(policy.residual_rules(box, "invokeTool", item), "invokeTool")
             assert cell.loosest <= (0, 1, 3)[outcome.strictness] <= cell.strictest
-            yield outcome.strictness
-
-    proven = 0
-    for _ in range(200):
-        old = [some_rule() for _ in range(3)]
-        new = [*old[1:], some_rule()]
-        looser = [now < was for was, now in zip(outcomes(old), outcomes(new), strict=True)]
-        if not diff("\n".join(old), "\n".join(new)).widened:
-            proven += 1
-            assert not any(looser), (old, new)
-    assert proven > 10
 
 
 @pytest.mark.parametrize(
