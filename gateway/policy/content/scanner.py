@@ -239,7 +239,9 @@ def _distinct(matches: Iterable[Match]) -> list[Match]:
     for match in sorted(matches):
         at = last.get(match.detector)
         if at is not None and match.start < merged[at].end:
-            merged[at] = merged[at]._replace(end=max(match.end, merged[at].end))
+            if match.end > merged[at].end:
+                obstacle = merged[at].obstacle or match.obstacle
+                merged[at] = merged[at]._replace(end=match.end, obstacle=obstacle)
         else:
             last[match.detector] = len(merged)
             merged.append(match)
