@@ -16,7 +16,8 @@ SLOW := tests/children/test_gateway.py tests/confinement tests/conformance \
 	tests/upstream tests/registry/test_odd_definitions.py tests/registry/test_review.py \
 	tests/sandboxes/test_leases.py tests/store/test_full_disk.py \
 	tests/reporting/test_clock_jumps.py tests/faults tests/identity/test_clients.py \
-	tests/on_call/test_webhooks.py
+	tests/on_call/test_webhooks.py tests/suggestions/test_real_servers.py \
+	tests/workbench/test_proofs.py
 # Other people's programs run in a network namespace that has only loopback.
 OFFLINE := $(BIN)/python -m tests.offline
 SERVER_SETS := current sdk-1.12
@@ -46,7 +47,7 @@ test-postgres: $(READY)
 	TEST_DATABASE=postgres $(PYTEST) \
 		tests/store tests/audit tests/reporting tests/end_to_end tests/released \
 		tests/backups/test_earlier_formats.py tests/trackers/test_gate.py \
-		tests/trackers/test_upkeep.py tests/rows tests/on_call $(ARGS)
+		tests/trackers/test_upkeep.py tests/rows tests/on_call tests/history $(ARGS)
 
 bench: $(READY)
 	@$(BIN)/python -m tests.benchmarks $(ARGS)

@@ -11,6 +11,7 @@ from gateway.console.policy import file_order
 from gateway.console.routing import LARGE_FORM_BYTES, Form, PageRequest, Pages, about_field
 from gateway.errors import Conflict, Forbidden, InvalidInput
 from gateway.operators.permissions import PermissionMissing
+from gateway.revisions import provenance
 from gateway.revisions.service import Revisions
 from gateway.workbench.service import Workbench
 
@@ -57,8 +58,9 @@ def add_pages(pages: Pages, revisions: Revisions, workbench: Workbench) -> None:
 
     async def apply(request: PageRequest, files: dict[str, str], based_on: str) -> Response:
         guard = request.operator.require_to_change_issuers
+        why = provenance.checked(request.text("message"))
         try:
-            applied = await revisions.apply(files, request.operator.name, based_on, guard)
+            applied = await revisions.apply(files, request.operator.name, based_on, guard, why)
         except PermissionMissing as refusal:
             pages.note_refusal(request, "authorization", refusal.message)
             raise Forbidden(refusal.message) from None  # Shown in the editor, with the draft.

@@ -2,10 +2,13 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
+import yaml
 
 from tests.harness.gateway import run_cli
 from tests.policy.support import forbid, permit
@@ -67,6 +70,47 @@ def test_markdown_keeps_names_as_text_and_fits_a_comment(diff):
     assert r"| widens | `` rule a\|b `c` <img> @team\n# x `` |" in said
     assert "- Call: `sandbox some-sandbox (profile: default) calls some-server/x|y`" in said
     assert "and 12 more; see --json" in said and len(said) < 65_536
+
+
+def test_the_guides_job_passes_a_tighter_change_and_stops_a_wider_one(tmp_path):
+    guide = (Path(__file__).parents[2] / "docs/policy-guide.md").read_text()
+    workflow = yaml.safe_load(re.search(r"```yaml\n(# .github.*?)```", guide, re.DOTALL)[1])
+    steps = {one.get("name"): one.get("run") for one in workflow["jobs"]["policy"]["steps"]}
+    environment = {
+        "PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}",
+        "HOME": str(tmp_path),
+        "TMPDIR": str(tmp_path),
+    }
+
+    def shell(script, folder):
+        options = {
+            "cwd": tmp_path / folder,
+            "env": environment,
+            "capture_output": True,
+            "text": True,
+        }
+        return subprocess.run(["bash", "-ec", script], check=False, **options)
+
+    commit = "git add -A && git -c user.name=test -c user.email=test@invalid commit -qm rules"
+    (tmp_path / "origin").mkdir()
+    made = shell(
+        f"git init -q && cedargate init rules >&2 && {commit} && git rev-parse HEAD", "origin"
+    )
+    environment["BASE"] = made.stdout.strip()
+    recipe = "rules/policies/examples/no-local-commands/policies/*.cedar"
+    shell(
+        f"cp {recipe} rules/policies && {commit} && git clone -q --depth 1 file://$PWD ../job",
+        "origin",
+    )
+    comment = tmp_path / "job/comment.md"
+    assert shell(steps["Compare"], "job").returncode == 0
+    assert "proved not to widen" in comment.read_text()
+    shell(
+        "rm rules/policies/no-local*; sed -i.old 's/unless { resource.reviewed }/unless { resource.reviewed || resource.server == \"a\" }/' rules/policies/starter.cedar",
+        "job",
+    )
+    assert [shell(steps[name], "job").returncode for name in ("Check", "Compare")] == [0, 1]
+    assert "**Example** for `rule unreviewed-tools`" in comment.read_text()
 
 
 def test_a_gateway_does_not_load_the_solver():
