@@ -8,12 +8,12 @@ from datetime import UTC, datetime
 from gateway import clock
 from gateway.audit.queries import Filters
 from gateway.children.child import Progress
-from gateway.errors import InvalidInput, NotFound, Unavailable, did_you_mean
+from gateway.errors import NotFound, Unavailable, did_you_mean
 from gateway.policy.compile.findings import Finding
 from gateway.policy.engine.policy import Policy
 from gateway.protocol import encode
 from gateway.registry.catalog import Item
-from gateway.revisions import child, folder
+from gateway.revisions import child
 from gateway.revisions.child import Submission
 from gateway.revisions.history import stored_files
 from gateway.store.database import Database
@@ -84,17 +84,6 @@ def diff(current: InForce, candidate: NormalizedRevision) -> Diff:
 
 def diff_json(current: InForce, submission: Submission) -> bytes:
     return encode(diff(current, _candidate(submission)))
-
-
-def diff_folders_json(base: Mapping[str, str], submission: Submission) -> bytes:
-    """Compares two sets of files, with no server or sandbox known."""
-    files = folder.normalized(base)
-    submission.limits.check(files)
-    # As with a stored revision, a mistake that only the checks find must not block its repair.
-    if (compiled := child.compile_files(files)).errors:
-        raise InvalidInput(f"the base cannot be loaded: {compiled.errors[0]}")
-    policy = Policy(folder.revision_id(files), compiled)
-    return diff_json(InForce(policy, files, Inventory({}, {})), submission)
 
 
 def replay(

@@ -11,7 +11,7 @@ from gateway.workbench.normalized import NormalizedRevision
 
 
 class Signatures:
-    """Gives two entities the same signature only if the rules treat them alike in both revisions."""
+    """Two entities get one signature only if the rules treat them alike in both revisions."""
 
     def __init__(
         self, revisions: Sequence[NormalizedRevision], rules: Iterable[Rule], variable: str

@@ -8,16 +8,15 @@ from pathlib import Path
 from tests.benchmarks import rigs
 from tests.benchmarks.rigs import Row
 from tests.policy.generated import entity
+from tests.policy.support import forbid, permit
 
 RULES, USERS, TEAMS, SERVERS, TOOLS, SANDBOXES = 5000, 20_000, 1000, 5, 5000, 200
 
-_CALL = 'action == MCP::Action::"invokeTool"'
-_KEYS = 'context.args has text && (context.args.text like "*.pem"{})'
 _CAP = 'resource.name == "filler0007" && context.args has n && context.args.n <= {}'
 _OWN = {
-    "keys": f'@id("keys") forbid (principal, {_CALL}, resource) when {{ {_KEYS} }};',
-    "cap": f'@id("cap") permit (principal in MCP::Team::"team-5", {_CALL}, resource) when {{ {_CAP} }};',
-    "team": f'@id("team") forbid (principal in MCP::Team::"{{}}", {_CALL}, resource in MCP::Server::"echo-1");',
+    "keys": forbid('context.args has text && (context.args.text like "*.pem"{})'),
+    "cap": permit(f'principal in MCP::Team::"team-5" && {_CAP}'),
+    "team": forbid('principal in MCP::Team::"{}" && resource in MCP::Server::"echo-1"'),
 }
 _BASE = {"keys": "", "cap": "500", "team": "team-2"}
 _CHANGES = (

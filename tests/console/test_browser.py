@@ -161,10 +161,18 @@ def test_change_the_policy(page, gateway, shop):
     with page.expect_navigation():
         page.get_by_label("Replay the calls").press("Enter")
     assert "search" in client.tools()
+    page.get_by_label("Why").fill("Search leaks")
     press(page, "Apply")
 
     expect(page.get_by_role("status")).to_contain_text("is in force")
+    expect(page.get_by_role("main")).to_contain_text("Search leaks")
     assert client.call("search").denial["rule"] == "no-search"
+
+    page.goto("/policy/edit")
+    text.fill(POLICY)
+    press(page, "Check and preview")
+    example = page.get_by_role("row", name="deny by no-search")
+    expect(example).to_contain_text("/search")
 
 
 def test_a_stale_edit_of_the_policy_overwrites_nothing(page, gateway):

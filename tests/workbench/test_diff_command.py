@@ -105,10 +105,9 @@ def test_the_guides_job_passes_a_tighter_change_and_stops_a_wider_one(tmp_path):
     comment = tmp_path / "job/comment.md"
     assert shell(steps["Compare"], "job").returncode == 0
     assert "proved not to widen" in comment.read_text()
-    shell(
-        "rm rules/policies/no-local*; sed -i.old 's/unless { resource.reviewed }/unless { resource.reviewed || resource.server == \"a\" }/' rules/policies/starter.cedar",
-        "job",
-    )
+    (tmp_path / "job/rules/policies/no-local-commands.cedar").unlink()
+    starter, test = tmp_path / "job/rules/policies/starter.cedar", "unless { resource.reviewed"
+    starter.write_text(starter.read_text().replace(test, f'{test} || resource.server == "a"'))
     assert [shell(steps[name], "job").returncode for name in ("Check", "Compare")] == [0, 1]
     assert "**Example** for `rule unreviewed-tools`" in comment.read_text()
 

@@ -11,9 +11,21 @@ from tests.workbench.support import diff_of
 EXAMPLES = Path(__file__).parents[2] / "policies/examples"
 # By recipe: some text in it, a tighter one, and a looser one.
 EDITS = {
-    "approve-writes": ("resource.destructive && !resource.readOnly", "!resource.readOnly", "resource.destructive && !resource.readOnly && resource.openWorld"),
-    "company-mail": ('context.email.domain != "acme.test"', '!(context.email.address like "it-*@acme.test")', '!context.email.domains.contains("acme.test")'),
-    "confined-servers": ('["api.github.com", "*.acme.test"]', '["api.github.com"]', '["api.github.com", "*.acme.test", "*.test"]'),
+    "approve-writes": (
+        "resource.destructive && !resource.readOnly",
+        "!resource.readOnly",
+        "resource.destructive && !resource.readOnly && resource.openWorld",
+    ),
+    "company-mail": (
+        'context.email.domain != "acme.test"',
+        '!(context.email.address like "it-*@acme.test")',
+        '!context.email.domains.contains("acme.test")',
+    ),
+    "confined-servers": (
+        '["api.github.com", "*.acme.test"]',
+        '["api.github.com"]',
+        '["api.github.com", "*.acme.test", "*.test"]',
+    ),
     "customers-a-day": (">= 50", ">= 20", ">= 100"),
     "daily-budget": ("> 1000", "> 500", "> 2000"),
     "folder-limit": ('contains("/srv/work")', 'contains("/srv/work/shop")', 'contains("/srv")'),
@@ -24,20 +36,44 @@ EDITS = {
     "no-key-files": ('"p12", "pfx"', '"p12", "pfx", "jks"', '"pfx"'),
     "no-local-commands": ('like "remote-*"', '== "remote-dcr"', '!= "local-stdio"'),
     "no-secrets-out": ("resource.openWorld || !resource.reviewed", "true", "resource.openWorld"),
-    "no-send-after-cards": ('context.found.contains("card")', 'context.found.containsAny(["card", "iban"])', 'context.found.containsAll(["card", "iban"])'),
-    "no-send-after-reading": ("> 0 && context.past.private", "> 0 || context.past.private", "> 3 && context.past.private"),
+    "no-send-after-cards": (
+        'context.found.contains("card")',
+        'context.found.containsAny(["card", "iban"])',
+        'context.found.containsAll(["card", "iban"])',
+    ),
+    "no-send-after-reading": (
+        "> 0 && context.past.private",
+        "> 0 || context.past.private",
+        "> 3 && context.past.private",
+    ),
     "office-hours": ('duration("17h")', 'duration("16h30m")', 'duration("18h")'),
-    "own-home": ('within.contains(principal.getTag("home"))', 'within.contains(principal.getTag("home")) && resource.readOnly', 'within.contains("/home")'),
+    "own-home": (
+        'within.contains(principal.getTag("home"))',
+        'within.contains(principal.getTag("home")) && resource.readOnly',
+        'within.contains("/home")',
+    ),
     "own-workspace": ('like "*.git/*"', 'like "*.git*"', 'like "*.git/hooks/*"'),
-    "per-team": ('principal in MCP::Team::"engineering"', 'principal in MCP::Team::"platform"', "principal"),
-    "read-only": ("resource.readOnly && resource.reviewed", "resource.readOnly && resource.reviewed && !resource.openWorld", "resource.readOnly"),
+    "per-team": (
+        'principal in MCP::Team::"engineering"',
+        'principal in MCP::Team::"platform"',
+        "principal",
+    ),
+    "read-only": (
+        "resource.readOnly && resource.reviewed",
+        "resource.readOnly && resource.reviewed && !resource.openWorld",
+        "resource.readOnly",
+    ),
     "read-only-sql": ('["orders", "items"]', '["orders"]', '["orders", "items", "users"]'),
     "server-allow-list": ("example.org/*", "example.org/mcp/*", "example.org*"),
     "spending-cap": ("<= 500", "< 500", "<= 501"),
-    "team-repositories": ('["acme/shop", "acme/site"]', '["acme/shop"]', '["acme/shop", "acme/site", "acme/billing"]'),
+    "team-repositories": (
+        '["acme/shop", "acme/site"]',
+        '["acme/shop"]',
+        '["acme/shop", "acme/site", "acme/billing"]',
+    ),
     "tokens-expire": ("604800", "86400", "2592000"),
     "writes-an-hour": (">= 20", ">= 10", "> 20"),
-}  # fmt: skip
+}
 
 
 @pytest.mark.parametrize("name", sorted(path.name for path in EXAMPLES.glob("[!.]*")))

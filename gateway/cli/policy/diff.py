@@ -72,8 +72,8 @@ def _between(base: dict[str, str], files: dict[str, str], settings: "Settings") 
     from gateway.children.pool import ChildPool
     from gateway.revisions.child import Submission
     from gateway.revisions.compiler import limits_of
-    from gateway.workbench import jobs
+    from gateway.workbench import folders
 
     submission = Submission(files, limits_of(settings), known=None)
     pool = ChildPool.for_analysis(settings)
-    return json.loads(pool.run_blocking(jobs.diff_folders_json, base, submission))
+    return json.loads(pool.run_blocking(folders.diff_json, base, submission))

@@ -33,7 +33,7 @@ class RuleIndex:
     def __init__(self, rules: Sequence[Rule], types: dict[str, str], *, any_uri: bool) -> None:
         self._types = types
         self._any_uri = any_uri
-        needs = [(rule, list(self.needs(rule))) for rule in rules]
+        needs = [(rule, list(self._needs(rule))) for rule in rules]
         rule_counts = Counter(fact for _, sets in needs for facts in sets for fact in facts)
         self.groups: dict[Fact, list[Rule]] = defaultdict(list)
         for rule, sets in needs:
@@ -53,14 +53,15 @@ class RuleIndex:
                 for length in self._prefix_lengths:
                     yield (variable, "like", name, value[:length])
 
-    def needs(self, rule: Rule) -> Iterator[frozenset[Fact]]:
-        """The rule is false unless a fact of each set holds."""
+    def leading_tests(self, rule: Rule) -> Iterator[tuple[Expression, frozenset[Fact] | None]]:
+        """Its conditions up to the first that can raise, with the facts that each needs."""
         for conjunct in expressions.operands("&&", rule.condition):
-            test = self._test(conjunct)
-            if test is None:
+            if (test := self._test(conjunct)) is None:
                 return
-            if test.needs is not None:
-                yield test.needs
+            yield conjunct, test.needs
+
+    def _needs(self, rule: Rule) -> Iterator[frozenset[Fact]]:
+        return (needs for _, needs in self.leading_tests(rule) if needs is not None)
 
     def _test(self, expression: Expression) -> _Test | None:
         operator, body = expressions.parts(expression)

@@ -6,6 +6,7 @@ example, which the real engine must then confirm. What has no encoding is left u
 
     proof.py         the questions that a change raises, one for each action
     search.py        the loop: prove, or look for an example, with more rules each round
+    overlap.py       the rules that need never be encoded
     outcomes.py      what it means to widen
     decision.py      the outcome of a request under one revision, as formulas
     reads.py         which arguments the rules read, since reading one can refuse a call

@@ -18,20 +18,22 @@ class GaveUp(Exception):
 
 
 def all_of(*parts: Formula) -> Formula:
-    return _joined(z3.And, parts, neutral=True)
+    return _joined(z3.Z3_mk_and, parts, neutral=True)
 
 
 def any_of(*parts: Formula) -> Formula:
-    return _joined(z3.Or, parts, neutral=False)
+    return _joined(z3.Z3_mk_or, parts, neutral=False)
 
 
-def _joined(
-    join: Callable[[list[Formula]], Formula], parts: Sequence[Formula], neutral: bool
-) -> Formula:
+def _joined(join: Callable[..., Any], parts: Sequence[Formula], neutral: bool) -> Formula:
+    """Through z3's C functions, since `z3.And` spends most of its time on checking types."""
     kept = [one for one in parts if one is not neutral]
     if any(isinstance(one, bool) for one in kept):
         return not neutral
-    return join(kept) if len(kept) > 1 else kept[0] if kept else neutral
+    if len(kept) < 2:
+        return kept[0] if kept else neutral
+    operands = (z3.Ast * len(kept))(*(one.ast for one in kept))
+    return z3.BoolRef(join(z3.main_ctx().ref(), len(kept), operands))
 
 
 def negate(formula: Formula) -> Formula:

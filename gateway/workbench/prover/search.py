@@ -14,9 +14,8 @@ from typing import Any, NamedTuple
 from gateway.policy import expressions
 from gateway.policy.compile.rules import Rule
 from gateway.policy.context.schemas import json_type
-from gateway.policy.engine.index import RuleIndex
 from gateway.policy.source_text import cedar_text
-from gateway.policy.vocabulary import ACTIONS, PROFILE, SERVER, TRACKING
+from gateway.policy.vocabulary import ACTIONS, PROFILE, TRACKING
 from gateway.protocol import Json
 from gateway.text import quotable
 from gateway.workbench.edits import Edit, Edits, Input
@@ -32,6 +31,7 @@ from gateway.workbench.prover.formulas import (
     negate,
 )
 from gateway.workbench.prover.outcomes import Outcomes
+from gateway.workbench.prover.overlap import that_can_overlap
 from gateway.workbench.prover.reads import Read, reads_of, values_counted
 from gateway.workbench.prover.request import NEW, UnknownRequest
 from gateway.workbench.prover.solver import Model, Solver
@@ -229,7 +229,9 @@ class Search:
     def _encode_more(self) -> None:
         if not self._is_narrowed and self._changed is not None:
             self._is_narrowed = True
-            self._unencoded = _that_can_overlap(self._unencoded, self._changed, self._query)
+            self._unencoded = that_can_overlap(
+                self._unencoded, self._changed, self._query.action, self._query.resource_type
+            )
         # What an example lacks is mostly a permit.
         ordered = sorted(
             self._unencoded, key=lambda one: (one.effect != "permit", one.approval is not None)
@@ -296,44 +298,3 @@ def _looks_up_others(rule: Rule) -> bool:
             if path is None or (path[0] != "context" and len(path) > 1):
                 return True
     return False
-
-
-def _that_can_overlap(rules: list[Rule], changed: Sequence[Rule], query: Query) -> list[Rule]:
-    """Without those that are for another item, server or profile than each changed rule is."""
-    index = RuleIndex(
-        [],
-        {"principal": ACTIONS[query.action].principal_type, "resource": query.resource_type},
-        any_uri=False,
-    )
-    attributes = {query.resource_type: "name", SERVER: "server", PROFILE: "profile"} | {
-        query.resource_type: "name"
-    }
-
-    def needs(rule: Rule) -> dict[tuple[str, str], set[str]]:
-        """The values that an attribute must have one of."""
-        found = {}
-        for facts in index.needs(rule):
-            places = {
-                (
-                    one[0],
-                    one[2]
-                    if one[1] == "=="
-                    else attributes.get(one[2], "")
-                    if one[1] == "in"
-                    else "",
-                )
-                for one in facts
-            }
-            if len(places) == 1 and (place := places.pop())[1]:
-                found[place] = {one[3] for one in facts}
-        return found
-
-    wanted = list(map(needs, changed))
-
-    def can_overlap(rule: Rule) -> bool:
-        own = needs(rule)
-        return any(
-            all(own[place] & one[place] for place in own.keys() & one.keys()) for one in wanted
-        )
-
-    return list(filter(can_overlap, rules))

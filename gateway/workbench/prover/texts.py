@@ -35,6 +35,8 @@ class Text:
     texts: "Texts"
     term: Any = field(default_factory=lambda: z3.FreshConst(_SORT))
     tests: dict[str, Formula] = field(default_factory=dict)
+    equals: dict[str, Formula] = field(default_factory=dict)  # By each constant that it has met.
+    tied: set[tuple[str, str]] = field(default_factory=set)  # Constants and tests that z3 knows of.
 
 
 @dataclass(eq=False)
@@ -71,9 +73,13 @@ def same(one: Term, other: Term) -> Formula:
         return True
     if isinstance(one, Excerpt):
         return given(other, lambda text: one.like([text]))
-    if isinstance(one, Text):
-        return one.term == (other.term if isinstance(other, Text) else one.texts.constant(other))
-    return one == other
+    if not isinstance(one, Text):
+        return one == other
+    if isinstance(other, Text):
+        return one.term == other.term
+    if other not in one.equals:
+        one.equals[other] = one.term == one.texts.constant(other)
+    return one.equals[other]
 
 
 def one_of(term: Term, constants: Iterable[Term]) -> Formula:
@@ -161,10 +167,13 @@ class Texts:
         return values if is_consistent else None
 
     def _check(self, text: str, results: list[tuple[Text, str, bool]]) -> str | None:
-        wrong = {one for one, regex, result in results if is_match(text, regex) != result}
-        for one in wrong:
-            facts = (test == is_match(text, regex) for regex, test in one.tests.items())
-            self._add(implies(same(one, text), all_of(*facts)))
+        """If z3 has a test of a constant wrong, it is told the results for the others too."""
+        wrong = [(one, regex) for one, regex, result in results if is_match(text, regex) != result]
+        for one, regex in wrong:
+            for other in dict.fromkeys([text, *one.equals]):
+                if (other, regex) not in one.tied:
+                    one.tied.add((other, regex))
+                    self._add(implies(same(one, other), one.tests[regex] == is_match(other, regex)))
         return None if wrong else text
 
     def _find(
