@@ -7,28 +7,28 @@ nothing. Callers that no rule can tell apart are judged once.
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
-from itertools import islice
+from itertools import chain, islice
+from typing import NamedTuple
 
 from gateway.gate.views import action_on
 from gateway.policy import vocabulary
 from gateway.policy.compile.profiles import Profile
 from gateway.policy.engine.partial import ResidualRule
-from gateway.policy.kinds import KINDS
-from gateway.policy.vocabulary import RECEIVE_RESULT, Entity
+from gateway.policy.vocabulary import RECEIVE_RESULT, TEAM, USER, Entity
 from gateway.registry.catalog import Item
 from gateway.registry.server import Server
 from gateway.sandboxes.sandbox import Sandbox, obstacle
-from gateway.workbench.cells import Cell, cell_of, for_any_sandbox
-from gateway.workbench.edits import Direction, Edit, Edits, inputs_of
+from gateway.workbench.cells import Cell, cell_of
+from gateway.workbench.changed_rules import ChangedRules
+from gateway.workbench.edits import Direction, Edit, Edits
 from gateway.workbench.inventory import Inventory, is_built_in, items_of, profile_obstacle
 from gateway.workbench.matrix import Grid
-from gateway.workbench.normalized import Meaning, NormalizedRevision
+from gateway.workbench.normalized import NormalizedRevision
 from gateway.workbench.signatures import Signatures
 
 MAX_CELLS = 10_000
-# Each of the three lists below stops after so much work, counted in rules that are evaluated.
+# Each of the three lists stops after so much work, which is roughly counted in rules evaluated.
 _MAX_WORK = 100_000
-_WORK_OF_A_CELL = 60
 
 _Evaluated = tuple[Cell, list[ResidualRule]]
 
@@ -56,6 +56,15 @@ class _Target:
     tool: Item | None = None
 
 
+class _Caller(NamedTuple):
+    """A principal, with the items that it may be asked about."""
+
+    who: str
+    entity: Entity
+    targets: list[_Target]
+    sandbox: Sandbox | None = None
+
+
 class _OutOfWork(Exception):
     """A list has cost too much."""
 
@@ -71,38 +80,18 @@ class CellChanges:
 
     def __init__(self, edits: Edits, in_doubt: Sequence[Edit], inventory: Inventory) -> None:
         """`in_doubt` are the edits that are not proved not to widen."""
-        self._edits, self._inventory = edits, inventory
-        self._revisions = edits.old, edits.new
-        rules = [
-            [rule for rule in (*own, *edits.affected) if not rule.tracker]
-            for own in (edits.removed, edits.added)
+        self._revisions, self._inventory = (edits.old, edits.new), inventory
+        self._rules = [*edits.removed, *edits.new.policy.rules]
+        self._changed = ChangedRules(edits, in_doubt)
+        edited = [
+            (one.entity.id, one) for one in edits.to_profiles if one.entity and not one.alters
         ]
-        self._changed = [
-            one.with_rules(own) for one, own in zip(self._revisions, rules, strict=True)
-        ]
-        self._profiles = {
-            one.entity.id for one in edits.to_profiles if one.entity and not one.alters
-        }
-        self._doubted_profiles = {
-            one.entity.id for one in edits.to_profiles if one.entity and one in in_doubt
-        }
-        suspects = {
-            rule
-            for edit in {one.alters or one: one for one in in_doubt}.values()
-            for rule in edits.rules_of(edit)
-        }
-        self._doubted = {
-            meaning
-            for one in self._revisions
-            for rule, meaning in one.meanings.items()
-            if rule in suspects
-        }
+        self._edited_profiles = {name for name, _ in edited}
+        self._profiles_in_doubt = {name for name, edit in edited if edit in in_doubt}
         self._varied: set[tuple[str, str]] = set()  # Profiles and tools, where the sandbox matters.
-        self._registrations = [
-            _Target("register", name, one.entity, "") for name, one in inventory.servers.items()
-        ]
-        self._work = 0
+        self._work, self._work_of_a_cell = 0, 5 + len(self._rules) // 100
         self._targets_of = cache(self._targets_for)
+        self._signature_of = cache(lambda target: self._changed.resources.of(target.entity))
 
     def find(self) -> tuple[list[CellChange], bool]:
         """The rows, and whether there may be more."""
@@ -136,76 +125,65 @@ class CellChanges:
                     self._varied.add((name, target.label))
 
     def _of_sandboxes(self) -> Iterator[CellChange]:
-        servers, compare = self._inventory.servers, cache(self._compare)
-        named = [
-            (f"user {one}", vocabulary.sandbox("", user=one))
-            for one in self._named(vocabulary.USER)
-        ]
-        named += [
-            (f"team {one}", vocabulary.sandbox("", teams=[one]))
-            for one in self._named(vocabulary.TEAM)
-        ]
-        callers = [
-            (f"sandbox {name}", one.entity) for name, one in self._inventory.sandboxes.items()
-        ] + named
+        def caller(who: str, entity: Entity, sandbox: Sandbox | None = None) -> _Caller:
+            return _Caller(who, entity, self._targets_of(_profile_of(entity)), sandbox)
 
-        def differs(principal: Entity, change: CellChange, target: _Target) -> bool:
-            own = dict(principal.attributes)
-            plain = compare("", vocabulary.sandbox("", own["profile"], own["mode"]), target)
-            return (own["profile"], target.label) in self._varied or replace(
-                change, who=""
-            ) != plain
-
-        for principal, target, change in self._of_callers(
-            callers, lambda one: self._targets_of(dict(one.attributes)["profile"])
-        ):
-            sandbox, server = (
-                self._inventory.sandboxes.get(principal.uid.id),
-                servers.get(target.server),
-            )
-            if (not sandbox or not server or can_use(sandbox, server)) and differs(
-                principal, change, target
-            ):
-                yield change
+        sandboxes, compare = self._inventory.sandboxes.items(), cache(self._compare)
+        callers = chain(
+            (caller(f"sandbox {name}", one.entity, one) for name, one in sandboxes),
+            (caller(f"user {one}", vocabulary.sandbox("", user=one)) for one in self._named(USER)),
+            (
+                caller(f"team {one}", vocabulary.sandbox("", teams=[one]))
+                for one in self._named(TEAM)
+            ),
+        )
+        for (who, entity, _, sandbox), target, change in self._of_callers(callers):
+            server, profile = self._inventory.servers.get(target.server), _profile_of(entity)
+            if sandbox and server and not can_use(sandbox, server):
+                continue
+            # The profile's row stands for those that fare as its plainest sandbox does.
+            plain = vocabulary.sandbox("", profile, dict(entity.attributes)["mode"])
+            if (profile, target.label) in self._varied or change != compare("", plain, target):
+                yield replace(change, who=who)
 
     def _of_registration(self) -> Iterator[CellChange]:
-        if not any(
-            "register" in rule.actions for one in self._changed for rule in one.policy.rules
-        ):
+        servers = self._inventory.servers.items() if "register" in self._changed.actions else ()
+        if not (targets := [_Target("register", name, one.entity, "") for name, one in servers]):
             return
-        users = [("other users", vocabulary.user(""))]
-        users += [(f"user {one}", vocabulary.user(one)) for one in self._named(vocabulary.USER)]
-        users += [
-            (f"team {one}", vocabulary.user("", [one])) for one in self._named(vocabulary.TEAM)
-        ]
-        yield from (
-            change for _, _, change in self._of_callers(users, lambda _: self._registrations)
+        callers = chain(
+            [_Caller("other users", vocabulary.user(""), targets)],
+            (_Caller(f"user {one}", vocabulary.user(one), targets) for one in self._named(USER)),
+            (
+                _Caller(f"team {one}", vocabulary.user("", [one]), targets)
+                for one in self._named(TEAM)
+            ),
         )
+        yield from (replace(change, who=one.who) for one, _, change in self._of_callers(callers))
 
     def _of_callers(
-        self, callers: Iterable[tuple[str, Entity]], targets_of: Callable[[Entity], list[_Target]]
-    ) -> Iterator[tuple[Entity, _Target, CellChange]]:
-        by_changed = self._by_changed("principal")
+        self, callers: Iterable[_Caller]
+    ) -> Iterator[tuple[_Caller, _Target, CellChange]]:
         touched: dict[Hashable, list[_Target]] = {}
-        judged: dict[tuple[Hashable, str, str], CellChange | None] = {}
-        for who, principal in callers:
-            if not (targets := targets_of(principal)):
-                continue
-            if (key := by_changed.of(principal)) not in touched:
-                touched[key] = self._those(targets, partial(self._is_touched, principal))
+        judged: dict[tuple[Hashable, _Target], CellChange | None] = {}
+        for caller in (one for one in callers if one.targets):
+            principal = caller.entity
+            if (key := self._changed.principals.of(principal)) not in touched:
+                touched[key] = self._those(
+                    caller.targets,
+                    _profile_of(principal),
+                    partial(self._changed.matter_to, principal),
+                )
             signature = self._signatures.of(principal) if touched[key] else None
             for target in touched[key]:
                 self._spend(1)
-                if (cell := (signature, target.action, target.label)) not in judged:
-                    judged[cell] = self._compare("", principal, target)
-                if change := judged[cell]:
-                    yield principal, target, replace(change, who=who)
+                if (signature, target) not in judged:
+                    judged[signature, target] = self._compare("", principal, target)
+                if change := judged[signature, target]:
+                    yield caller, target, change
 
     @cached_property
     def _signatures(self) -> Signatures:
-        return Signatures(
-            self._revisions, (*self._edits.removed, *self._edits.new.policy.rules), "principal"
-        )
+        return Signatures(self._revisions, self._rules, "principal")
 
     @cached_property
     def _grids(self) -> list[Grid]:
@@ -232,65 +210,28 @@ class CellChanges:
 
     def _targets_for(self, profile: str) -> list[_Target]:
         """Those on which the change can bear, for some sandbox of the profile."""
-        if profile in self._profiles:
-            return self._targets
-        principal = vocabulary.sandbox("", profile)
-        policies = [for_any_sandbox(one.policy) for one in self._changed if one.policy.rules]
+        return self._those(self._targets, profile, partial(self._changed.can_apply, profile))
 
-        def can_apply(target: _Target) -> bool:
-            actions = (
-                (target.action, RECEIVE_RESULT)
-                if target.action == "invokeTool"
-                else (target.action,)
-            )
-            return any(
-                one.residual_rules(principal, action, target.entity)
-                for one in policies
-                for action in actions
-            )
-
-        return self._those(self._targets, can_apply) if policies else []
-
-    def _those(self, targets: list[_Target], test: Callable[[_Target], bool]) -> list[_Target]:
+    def _those(
+        self, targets: list[_Target], profile: str, test: Callable[[str, Entity], bool]
+    ) -> list[_Target]:
         """Filters by a test of the changed rules, which is run once for items that are alike."""
-        results: dict[int, bool] = {}
-        for target in targets:
-            if (group := self._groups[target]) not in results:
-                results[group] = test(target)
-        self._spend(len(targets) // 100)
-        return [one for one in targets if results[self._groups[one]]]
-
-    @cached_property
-    def _groups(self) -> dict[_Target, int]:
-        signatures, numbers = self._by_changed("resource"), dict[Hashable, int]()
-        keys = {
-            one: (one.action, signatures.of(one.entity))
-            for one in self._targets + self._registrations
-        }
-        return {target: numbers.setdefault(key, len(numbers)) for target, key in keys.items()}
-
-    def _by_changed(self, variable: str) -> Signatures:
-        return Signatures(
-            self._revisions, (rule for one in self._changed for rule in one.policy.rules), variable
-        )
-
-    def _is_touched(self, principal: Entity, target: _Target) -> bool:
-        if dict(principal.attributes).get("profile") in self._profiles:
-            return True
-        self._spend(_WORK_OF_A_CELL // 2)
-        before, after = (
-            one.policy.residual_rules(principal, target.action, target.entity)
-            for one in self._changed
-        )
-        return bool(self._differing(target, before, after))
+        if profile in self._edited_profiles:
+            return targets
+        results: dict[Hashable, bool] = {}
+        keys = [(one.action, self._signature_of(one)) for one in targets]
+        for key, target in zip(keys, targets, strict=True):
+            if key not in results:
+                results[key] = test(target.action, target.entity)
+        self._spend(len(results) + len(targets) // 20)
+        return [one for key, one in zip(keys, targets, strict=True) if results[key]]
 
     def _named(self, kind: str) -> list[str]:
-        return sorted(
-            set().union(*(one.policy.entities.ids_named(kind) for one in self._revisions))
-        )
+        old, new = (one.policy.entities.ids_named(kind) for one in self._revisions)
+        return sorted(old | new)
 
     def _compare(self, who: str, principal: Entity, target: _Target) -> CellChange | None:
-        name = dict(principal.attributes).get("profile", "")
+        name = _profile_of(principal)
         built_in = target.label if target.tool and is_built_in(target.tool) else ""
 
         def evaluated(revision: NormalizedRevision) -> _Evaluated:
@@ -305,60 +246,27 @@ class CellChanges:
     def _change(
         self, who: str, profile: str, target: _Target, before: _Evaluated, after: _Evaluated
     ) -> CellChange | None:
-        self._spend(_WORK_OF_A_CELL + len(before[1]) + len(after[1]))
-        was, now = before[0], after[0]
-        direction: Direction = "does not widen"
+        (was, old_rules), (now, new_rules) = before, after
+        self._spend(self._work_of_a_cell + len(old_rules) + len(new_rules))
         if was.loosest == was.strictest == now.loosest == now.strictest:
             return None
-        differing = self._differing(target, before[1], after[1])
+        differing = self._changed.differing(target.entity, old_rules, new_rules)
         if not differing and (was.loosest, was.strictest) == (now.loosest, now.strictest):
             return None
+        is_in_doubt = differing & self._changed.in_doubt or profile in self._profiles_in_doubt
+        direction: Direction = "does not widen"
         if now.strictest < was.loosest:
             direction = "widens"
-        elif now.loosest < was.strictest and (
-            differing & self._doubted or profile in self._doubted_profiles
-        ):
+        elif now.loosest < was.strictest and is_in_doubt:
             direction = "may widen"
         return CellChange(direction, who, target.action, target.label, was, now)
-
-    def _differing(
-        self, target: _Target, before: list[ResidualRule], after: list[ResidualRule]
-    ) -> set[Meaning]:
-        """The rules whose results here can differ between the revisions."""
-        edits = self._edits
-        old, new = (
-            {(self._meanings[one.rule.text, one.rule.profile], one.results) for one in own}
-            for own in (before, after)
-        )
-        found = {meaning for meaning, _ in old ^ new}
-        if altered := edits.altered:
-            if set(edits.old.policy.declared(target.entity)) == set(
-                edits.new.policy.declared(target.entity)
-            ):
-                altered = altered - {("context", kind) for kind in KINDS}
-            for one in (
-                one
-                for one in after
-                if self._meanings[one.rule.text, one.rule.profile] in self._affected
-            ):
-                if any(not altered.isdisjoint(inputs_of(part)) for part in one.unknown_parts):
-                    found.add(self._meanings[one.rule.text, one.rule.profile])
-        return found
-
-    @cached_property
-    def _meanings(self) -> dict[tuple[str, str | None], Meaning]:
-        """By a rule's text and profile, since the matrix works on copies of rules."""
-        return {
-            (rule.text, rule.profile): meaning
-            for one in self._revisions
-            for rule, meaning in one.meanings.items()
-        }
-
-    @cached_property
-    def _affected(self) -> set[Meaning]:
-        return self._edits.new.meanings_of(self._edits.affected)
 
     def _spend(self, work: int) -> None:
         self._work += work
         if self._work > _MAX_WORK:
             raise _OutOfWork
+
+
+def _profile_of(principal: Entity) -> str:
+    """Empty for a user."""
+    return str(dict(principal.attributes).get("profile", ""))

@@ -116,12 +116,6 @@ class NormalizedRevision:
             for rule in self.policy.rules
         }
 
-    def with_rules(self, rules: Sequence[Rule]) -> "NormalizedRevision":
-        """A copy with only these of its rules."""
-        copy = NormalizedRevision(self.policy.with_rules(list(rules)), {})
-        copy.entity_files = self.entity_files
-        return copy
-
     def members(self, group: Uid) -> dict[str, list[str]]:
         """The ids of the group itself and of each declared entity that is `in` it, by type."""
         found, pending = {group}, [group]

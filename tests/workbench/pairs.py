@@ -261,7 +261,8 @@ def random_pair(chance):
             form = ["({}) && ({})", "({}) || ({})", "({1}) && ({0})", "{1}"][kind]
             new[at] = new[at]._replace(condition=form.format(new[at].condition, condition(0)))
         elif kind == 4:
-            new[at] = rule()._replace(condition=new[at].condition)
+            heads = _HEADS[-3:] if new[at].head in _HEADS[-3:] else _HEADS
+            new[at] = Rule(chance.choice(heads), "invokeTool", new[at].condition)
         elif kind < 7:
             new.append(rule())
         else:

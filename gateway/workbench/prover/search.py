@@ -8,6 +8,7 @@ round encodes more of them.
 
 from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import replace
+from functools import partial
 from random import Random
 from typing import Any, NamedTuple
 
@@ -92,24 +93,20 @@ class Search:
         self._unencoded = [one for one in edits.kept if self._covers(one) and one not in affected]
         self._is_narrowed = False
         self._current: list[Outcomes] | None = None
-        self._encode(
-            [one for one in self._unencoded if one in changed or one.tracker]
-            + self._comparing_otherwise()
-        )
+        self._encode([one for one in self._unencoded if one.tracker] + self._comparing_otherwise())
 
     def widening(self, edit: Edit | None = None) -> Verdict:
         """None if it is proved that the edit, or the whole change, does not widen this action."""
-        if edit is None or not (edit.rules or edit.alters):
-            return self._find(
-                Outcomes.widening, is_looser, self._involves(edit, ()) if edit else True
-            )
+        if edit is None:
+            return self._find(Outcomes.widening, is_looser)
         rules, altered = self._edits.rules_of(edit), self._edits.altered_by(edit)
+        condition = self._involves(edit, rules)
+        if not (edit.rules or edit.alters):  # It is to a profile's settings.
+            return self._find(Outcomes.widening, is_looser, condition)
         if not any(map(self._deciders[0].covers, rules)):
             return None
-        condition, others = self._involves(edit, rules), self._edits.altered - altered
-        return self._find(
-            lambda outcomes: outcomes.widening_by(rules, altered), is_looser, condition, others
-        )
+        goal = partial(Outcomes.widening_by, rules=rules, altered=altered)
+        return self._find(goal, is_looser, condition, aside=self._edits.altered - altered)
 
     def counted_only_by(self, side: int, tracker: str) -> Verdict:
         """A call that the tracker counts under this revision, and not under the other."""
@@ -201,21 +198,13 @@ class Search:
 
     def _involves(self, edit: Edit, rules: Sequence[Rule]) -> Formula:
         """That the request is of the user, sandbox, profile or server that the edit is made to."""
-        ids = self._request.principal.ids | self._request.resource.ids
         if edit.entity is None or any(map(_looks_up_others, rules)):
             return True
-        if self._request.principal.kind == edit.entity.type:  # The resource can have a user too.
-            return any_of(
-                *(
-                    same(one, edit.entity.id)
-                    for one in (self._request.principal.id, ids[edit.entity.type])
-                )
-            )
-        return (
-            same(ids[edit.entity.type], edit.entity.id)
-            if edit.entity.type in ids
-            else edit.entity.type != PROFILE
-        )
+        kind, name = edit.entity
+        entities = self._request.principal, self._request.resource
+        ids = [one.ids[kind] for one in entities if kind in one.ids]
+        # A team or a repository has no single id in a request.
+        return any_of(*(same(one, name) for one in ids)) if ids else kind != PROFILE
 
     def _covers(self, rule: Rule) -> bool:
         return any(one.covers(rule) for one in self._deciders)
