@@ -4,9 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from gateway.policy.checks.locations import listed
+from gateway.workbench.calls import Found, Unknown, Verdict
 from gateway.workbench.edits import Direction as Direction
 from gateway.workbench.edits import Edit, Edits
-from gateway.workbench.examples import Found, Unknown, Verdict
 from gateway.workbench.normalized import NormalizedRevision
 
 MAX_EXAMPLES = 20
@@ -52,8 +52,10 @@ def _verdicts(edits: Edits) -> tuple[dict[Edit, Verdict], Verdict]:
         return {}, None
     verdicts: dict[Edit, Verdict] = {}
     for edit in edits.in_doubt:
-        is_examined = len(verdicts) < MAX_EDITS and found < MAX_EXAMPLES
-        verdicts[edit] = prover.verdict_on(edit) if is_examined else _NOT_EXAMINED
+        if len(verdicts) < MAX_EDITS:
+            verdicts[edit] = prover.verdict_on(edit, wants_example=found < MAX_EXAMPLES)
+        else:
+            verdicts[edit] = _NOT_EXAMINED
         found += isinstance(verdicts[edit], Found)
     if not any(verdicts.values()):  # Only the proof of the whole counts.
         verdicts = dict.fromkeys(

@@ -24,6 +24,7 @@ Direction = Literal["widens", "may widen", "does not widen"]
 # With None for the name, it may be any of that sort.
 Input = tuple[str, object]
 
+_PARTS = {"attribute": "attrs", "tag": "tags"}
 _KINDS = ("permit", "approval", "operator's approval", "forbid")
 
 
@@ -59,6 +60,17 @@ class Edits:
         readers = set(self._reading(self.altered))
         # Their text is the same, but their result can differ.
         self.affected = [rule for rule in self.kept if rule in readers]
+
+    @cached_property
+    def retyped(self) -> set[Input]:
+        """The attributes and tags that have a value of another type, on some entity."""
+        found = set()
+        for edit in self.to_entities:
+            if edit.alters and edit.entity and (part := _PARTS.get(edit.alters[0])):
+                entities = (one.entities.get(edit.entity, {}) for one in (self.old, self.new))
+                was, now = (_types_in(one.get(part, {}).get(edit.alters[1])) for one in entities)
+                found |= {edit.alters, (edit.alters[0], None)} if was - now and now else set()
+        return found
 
     @property
     def in_doubt(self) -> list[Edit]:
@@ -267,13 +279,18 @@ def _entity_edits(old: NormalizedRevision, new: NormalizedRevision) -> Iterator[
         for group in sorted(before ^ after):
             change = f"{'joins' if group in after else 'leaves'} {_name(group)}"
             yield Edit(_name(uid), change, alters=("group", group), entity=uid)
-        for part, noun in (("attrs", "attribute"), ("tags", "tag")):
+        for noun, part in _PARTS.items():
             was, now = (one.entities.get(uid, {}).get(part, {}) for one in (old, new))
             for key in was | now:
                 if canonical(was.get(key)) != canonical(now.get(key)):  # In Python, True == 1.
                     yield Edit(
                         _name(uid), f'{noun} "{key}" changed', alters=(noun, key), entity=uid
                     )
+
+
+def _types_in(value: object) -> set[type]:
+    elements = value if isinstance(value, list) else ()
+    return set() if value is None else {type(value), *map(type, elements)}
 
 
 def _name(uid: Uid) -> str:

@@ -1,24 +1,18 @@
-"""A call that two revisions may judge differently, and what the real engine says of it."""
+"""Turns a call that the prover found into an example, with real names where they fit."""
 
 import json
-from collections.abc import Sequence
-from dataclasses import dataclass, field
-from datetime import datetime
-from typing import Any, NamedTuple
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from datetime import timedelta
+from itertools import chain, islice
+from typing import Any
 
 from gateway import clock
 from gateway.policy import vocabulary
-from gateway.policy.compile.rules import Rule
-from gateway.policy.content.masking import apply_masks
-from gateway.policy.content.payload import Payload
-from gateway.policy.context.past import Past
-from gateway.policy.decide import Request, hidden_because
-from gateway.policy.decision import Outcome
+from gateway.policy.decision import DenialCode
 from gateway.policy.engine.policy import Policy
-from gateway.policy.trackers.call import TrackedCall
 from gateway.policy.vocabulary import (
     ACTIONS,
-    PRIMORDIAL,
     RECEIVE_RESULT,
     SANDBOX,
     SERVER,
@@ -27,10 +21,12 @@ from gateway.policy.vocabulary import (
     Entity,
 )
 from gateway.protocol import Json
-from gateway.workbench.inventory import profile_obstacle
-from gateway.workbench.normalized import Level
+from gateway.workbench.calls import Answer, Call, Found, is_looser, label_of
+from gateway.workbench.cell_changes import CellChange, can_use
+from gateway.workbench.inventory import Inventory
 
-COUNTABLE = ("invokeTool", "readResource", "getPrompt", RECEIVE_RESULT)
+_MAX_TRIED = 40  # Known tools, and existing sandboxes, for one example.
+_UNUSABLE = "no rule reads that argument in the same way now, so it is no longer refused"
 _VERBS = {
     **dict.fromkeys(("invokeTool", "invokePrimordial", RECEIVE_RESULT), "calls"),
     "readResource": "reads",
@@ -43,112 +39,6 @@ _VERBS = {
 }
 # The attributes that go without saying, besides those that are empty or false.
 _PLAIN = {"mode": "dynamic", "destructive": True, "openWorld": True, "reviewed": True}
-_LEVELS = {
-    Outcome.ALLOW: Level.ALLOW,
-    Outcome.APPROVAL: Level.APPROVAL,
-    Outcome.MASK: Level.MASK,
-    Outcome.DENY: Level.DENY,
-}
-
-
-@dataclass(frozen=True)
-class Answer:
-    """What one revision says of a call."""
-
-    outcome: str  # A decision's; or "listed" or "hidden".
-    level: Level
-    rules: tuple[str, ...] = ()
-    reason: str = ""
-    masks: tuple[str, ...] = ()  # The detectors whose matches are masked.
-    past: dict[str, Json] = field(default_factory=dict)  # The figures that rules read.
-    counted_by: tuple[str, ...] = ()
-    enforcement: str = "enforce"
-
-
-@dataclass(frozen=True)
-class Call:
-    """A request, with the figures that each revision's trackers would have."""
-
-    principal: Entity
-    action: str
-    resource: Entity
-    time: datetime
-    arguments: Json = field(default_factory=dict)
-    input_schema: Any = None
-    result: Any = None
-    pasts: tuple[Past, Past] = ({}, {})
-    is_listing: bool = False  # The question is whether the item is listed.
-
-    @property
-    def sandbox(self) -> Entity | None:
-        return next(
-            (one for one in (self.principal, self.resource) if one.uid.type == SANDBOX), None
-        )
-
-    def answers(self, old: Policy, new: Policy) -> tuple[Answer, Answer]:
-        return self._answer(old, self.pasts[0]), self._answer(new, self.pasts[1])
-
-    def rules_in(self, policy: Policy, actions: tuple[str, ...]) -> list[Rule]:
-        """Those that can bear on it."""
-        found = (policy.residual_rules(self.principal, one, self.resource) for one in actions)
-        return [one.rule for residuals in found for one in residuals]
-
-    def _answer(self, policy: Policy, past: Past) -> Answer:
-        sandbox = self.sandbox
-        profile = policy.profiles.get(dict(sandbox.attributes)["profile"]) if sandbox else None
-        kind, name = (self.resource.server or self.resource).uid
-        server, built_in = (name if kind == one else "" for one in (SERVER, PRIMORDIAL))
-        if sandbox and (problem := profile_obstacle(profile, server, built_in)):
-            return Answer("hidden" if self.is_listing else Outcome.DENY, Level.DENY, reason=problem)
-        enforcement = profile.enforcement if profile and sandbox is self.principal else "enforce"
-        if self.is_listing:
-            why = hidden_because(policy, self.principal, self.action, self.resource)
-            outcome, level = ("hidden", Level.DENY) if why else ("listed", Level.ALLOW)
-            return Answer(outcome, level, reason=why or "", enforcement=enforcement)
-        payload = Payload(self.result) if self.action == RECEIVE_RESULT else None
-        given = (self.resource, self.arguments, self.input_schema, self.time)
-        # A subscription needs `readResource`, and no forbid on `subscribeResource`.
-        actions = ["readResource"] * (self.action == "subscribeResource") + [self.action]
-        requests = [Request(self.principal, one, *given, payload=payload) for one in actions]
-        call = TrackedCall(policy, requests, is_countable=self.action in COUNTABLE)
-        decided = call.decide({} if ACTIONS[self.action].is_by_user else past)
-        decision = apply_masks(decided.decision, payload) if payload else decided.decision
-        return Answer(
-            decision.outcome,
-            Level.OPERATOR if decision.approver == "operator" else _LEVELS[decision.outcome],
-            decision.rules,
-            decision.reason,
-            tuple(name for name in decision.masks if payload and name in (payload.found or ())),
-            call.shown(past),
-            tuple(tracker.name for tracker in decided.counted_by),
-            enforcement,
-        )
-
-
-def is_looser(before: Answer, after: Answer) -> bool:
-    if (before.enforcement, after.enforcement) == ("enforce", "audit"):
-        return before.level > Level.ALLOW
-    is_less_masked = after.level is not Level.DENY and not set(before.masks) <= set(after.masks)
-    return after.level < before.level or is_less_masked
-
-
-@dataclass(frozen=True)
-class Found:
-    """A call that the real engine has confirmed."""
-
-    call: Call
-    before: Answer
-    after: Answer
-    note: str = ""  # Why the figures of trackers differ between the revisions.
-
-
-class Unknown(NamedTuple):
-    """There is neither a proof nor an example."""
-
-    reason: str
-
-
-Verdict = Found | Unknown | None  # None means that there is a proof.
 
 
 @dataclass(frozen=True)
@@ -170,43 +60,87 @@ class Example:
     after: Answer
     note: str
 
-    @classmethod
-    def of(
-        cls, subject: str, found: Found, policies: Sequence[Policy], *, is_known: bool, exists: bool
-    ) -> "Example":
-        """`is_known` says that the tool is registered, and `exists` that the sandbox does."""
-        call = found.call
-        who, sandbox = call.principal, call.sandbox
-        slices = (one.select(who, call.action, call.resource) for one in policies)
-        has_time = not call.is_listing and any(one.reads_time for one in slices)
-        parts = (
-            _described(who, is_named=exists),
-            "lists" if call.is_listing else _VERBS[call.action],
-            label_of(call.resource) if is_known else _described(call.resource),
-            f"with {_json(call.arguments)}" if call.arguments else "",
-            f"and gets {_json(call.result)}" if call.result else "",
-            f"at {clock.timestamp(call.time)}" if has_time else "",
-        )
-        return cls(
+
+class Examples:
+    """Makes the examples of one comparison."""
+
+    def __init__(
+        self, policies: Sequence[Policy], inventory: Inventory, cells: Iterable[CellChange]
+    ) -> None:
+        self._policies, self._inventory = policies, inventory
+        self._looser = [one for one in cells if one.direction != "does not widen"]
+
+    def of(self, subject: str, found: Found) -> Example:
+        found = self._first_alike(found, self._with_known_tools(found.call)) or found
+        existing = self._first_alike(found, self._from_existing_sandboxes(found.call))
+        call, before, after, note = existing or found
+        sandbox, hidden_by = call.sandbox, ACTIONS[call.action].hidden_by
+        return Example(
             subject,
-            " ".join(filter(None, parts)),
+            self._text(call, exists=existing is not None),
             _fields(sandbox) if sandbox else None,
-            None if who is sandbox else _fields(who),
-            (ACTIONS[call.action].hidden_by if call.is_listing else None) or call.action,
+            None if call.principal is sandbox else _fields(call.principal),
+            hidden_by if call.is_listing and hidden_by else call.action,
             label_of(call.resource),
             dict(call.resource.attributes),
             call.arguments,
             call.input_schema,
             call.result,
             clock.timestamp(call.time),
-            found.before,
-            found.after,
-            found.note,
+            before,
+            after,
+            note or (_UNUSABLE if before.code is DenialCode.INVALID_REQUEST else ""),
         )
 
+    def _with_known_tools(self, call: Call) -> Iterator[Call]:
+        """The likeliest first: those of its name, those whose access changes, then its server's."""
+        tools, label = self._inventory.tools, label_of(call.resource)
+        labels = chain(
+            [label],
+            (one for one, tool in tools.items() if tool.name == call.resource.uid.id),
+            (one.item for one in self._looser),
+            (one for one, tool in tools.items() if label.startswith(f"{tool.server}/")),
+            tools,
+        )
+        for tool in filter(None, map(tools.get, dict.fromkeys(labels))):
+            if tool.entity.uid.type == call.resource.uid.type:
+                schema = tool.definition.get("inputSchema")
+                yield replace(call, resource=tool.entity, input_schema=schema)
 
-def label_of(resource: Entity) -> str:
-    return f"{resource.server.uid.id}/{resource.uid.id}" if resource.server else resource.uid.id
+    def _from_existing_sandboxes(self, call: Call) -> Iterator[Call]:
+        sandboxes, owner = self._inventory.sandboxes, call.resource.server
+        server = self._inventory.servers.get(owner.uid.id) if owner else None
+        changed = {one.who for one in self._looser}
+        for name in sorted(sandboxes, key=lambda one: f"sandbox {one}" not in changed):
+            if call.principal is call.sandbox and (not server or can_use(sandboxes[name], server)):
+                yield replace(call, principal=sandboxes[name].entity)
+
+    def _first_alike(self, found: Found, calls: Iterable[Call]) -> Found | None:
+        """One that is let through, after the same rules had stopped it."""
+        for call in islice(calls, _MAX_TRIED):
+            before, after = call.answers(*self._policies)
+            if is_looser(before, after) and (before.rules, before.code) == (
+                found.before.rules,
+                found.before.code,
+            ):
+                return Found(call, before, after, found.note)
+        return None
+
+    def _text(self, call: Call, *, exists: bool) -> str:
+        who, item = call.principal, call.resource
+        known = self._inventory.tools.get(label_of(item))
+        slices = (one.select(who, call.action, item) for one in self._policies)
+        has_time = not call.is_listing and any(one.reads_time for one in slices)
+        parts = (
+            _described(who, who if exists else None),
+            "lists" if call.is_listing else _VERBS[call.action],
+            _described(item, known.entity if known and known.entity.uid == item.uid else None),
+            f"with {_json(call.arguments)}" if call.arguments else "",
+            f"and gets {_json(call.result)}" if call.result else "",
+            f"at {clock.timestamp(call.time)}" * has_time,
+            "(which has passed)" * (has_time and call.time < clock.now() - timedelta(hours=1)),
+        )
+        return " ".join(filter(None, parts))
 
 
 def _fields(entity: Entity) -> Json:
@@ -227,17 +161,16 @@ def _fields(entity: Entity) -> Json:
     return fields
 
 
-def _described(entity: Entity, *, is_named: bool = False) -> str:
-    """Its name, and what sets it apart from the plainest of its type."""
-    kind, fields = entity.uid.type, _fields(entity)
-    noun = {SANDBOX: "sandbox ", USER: "user ", SERVER: "server "}.get(kind, "")
-    shown = (
+def _described(entity: Entity, real: Entity | None) -> str:
+    """Its name, and what sets it apart from the real one, or else from the plainest of its type."""
+    usual = _fields(real) if real else _PLAIN
+    details = ", ".join(
         f"{key}: {one if isinstance(one, str) else _json(one)}"
-        for key, one in fields.items()
-        if key not in ("name", "server", "uri") and (one != _PLAIN[key] if key in _PLAIN else one)
+        for key, one in _fields(entity).items()
+        if key not in ("name", "server", "uri") and (one != usual[key] if key in usual else one)
     )
-    details = "" if is_named else ", ".join(shown)
-    return noun + label_of(entity) + (f" ({details})" if details else "")
+    noun = {SANDBOX: "sandbox ", USER: "user ", SERVER: "server "}.get(entity.uid.type, "")
+    return noun + label_of(entity) + (f" ({'if it had ' * bool(real)}{details})" if details else "")
 
 
 def _json(value: Any) -> str:

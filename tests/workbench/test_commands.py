@@ -172,6 +172,12 @@ def test_an_example_uses_a_known_tool_and_an_existing_sandbox(gateway, server):
     assert (example["before"]["outcome"], example["after"]["rules"]) == ("deny", ["cap"])
 
 
+def test_an_example_says_how_its_tool_differs_from_the_registered_one(gateway, server):
+    wider = RULES + permit('resource.name == "read" && resource.server == "shop"')
+    (example,) = gateway.api("POST", "/policy/diff", {"files": files(wider)})["examples"]
+    assert "shop/read (if it had readOnly: false" in example["text"]
+
+
 def test_replay_under_the_same_rules_finds_nothing(replay):
     assert replay() == {}
     assert replay("// Reworded.\n" + RULES.replace('"cap"', '"limit"')) == {}

@@ -3,6 +3,7 @@
 import itertools
 import json
 import random
+import re
 
 import pytest
 
@@ -19,6 +20,7 @@ from tests.policy.support import (
     permit,
     policy_of,
     tool,
+    track,
     unless_approved,
 )
 from tests.workbench.support import diff_of, revision_of
@@ -117,8 +119,8 @@ def test_an_unknown_names_the_rule_and_the_test():
     ],
 )
 def test_to_stop_reading_an_argument_lets_an_unusable_one_through(old, new, arguments):
-    declared = {"entities/arguments.yaml": "'*': {path: path}"}
-    (example,) = diff_of((old, declared), (new, declared)).examples
+    (example,) = diff_of(*((one, declared("path: path")) for one in (old, new))).examples
+    assert "no longer refused" in example.note
     assert example.arguments == arguments
     assert example.before.reason.startswith("argument") and example.after.outcome == "allow"
 
@@ -132,6 +134,96 @@ def test_to_stop_judging_a_reading_is_not_proved():
         "allow",
     ]
     assert diff_of(old, new).widened
+
+
+def declared(text):
+    return {"entities/arguments.yaml": f"'*': {{{text}}}"}
+
+
+def team(**attributes):
+    return {"entities/people.json": json.dumps([entity("Team", "t", **attributes)])}
+
+
+IN_A = 'context has path && context.path.within.contains("/a")'
+LOOKED = track('@track("n")', f'resource.name == "look" && !({IN_A})') + permit(
+    'resource.name == "look" || context.past.n.count > 0'
+)
+PROMPTS = permit(action="getPrompt") + track('@track("n") @value("id")')
+READS = permit(action="readResource")
+BY_ID = permit('MCP::Team::"t".ids.contains(context.args.id)')
+
+
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        pytest.param(
+            permit() + forbid("context.args has a && context.args.a has b && context.args.a.b"),
+            permit() + forbid("context.args has a"),
+            id="a default inside an object that is left out",
+        ),
+        pytest.param(
+            (permit() + forbid(IN_A), declared("path: files")),
+            (permit() + forbid(IN_A), declared("path: [files, files.path]")),
+            id="a declaration below another",
+        ),
+        pytest.param(
+            (permit() + forbid(IN_A), declared("path: files, url: files.link")),
+            (
+                permit() + forbid(IN_A) + forbid("context has url"),
+                declared("path: files, url: files.link"),
+            ),
+            id="a rule on a kind that is declared below another",
+        ),
+        pytest.param(
+            (LOOKED, declared("path: p")),
+            (LOOKED, declared("path: [p, q]")),
+            id="a call that counts for any one of its items",
+        ),
+        pytest.param(
+            READS + forbid("true", "listResources"),
+            READS + forbid('resource.uri like "*"', "listResources"),
+            id="a resource template",
+        ),
+        pytest.param(
+            (BY_ID, team(ids=["1", 2])), (BY_ID, team(ids=["1"])), id="an attribute's types"
+        ),
+        pytest.param(
+            PROMPTS + forbid("context.past.n.seen && context.past.n.count < 0", "getPrompt"),
+            PROMPTS,
+            id="a prompt's argument that a tracker reads",
+        ),
+    ],
+)
+def test_what_only_seems_tighter_is_not_proved(old, new):
+    assert diff_of(old, new).widened
+
+
+def test_a_repository_in_an_attribute_matches_in_any_letter_case():
+    rules = permit() + forbid('principal in MCP::Team::"t".repo')
+    files = team(repo={"__entity": {"type": "MCP::Repository", "id": "Acme/Shop"}})
+    sandbox = vocabulary.sandbox("a", repositories=["acme/shop"])
+    assert call(revision_of((rules, files)).policy, principal=sandbox).outcome == "deny"
+    assert diff_of((rules, files), (permit(), files)).examples[0].sandbox["repos"] == ["acme/shop"]
+
+
+@pytest.mark.parametrize("value", [{"__extn": 1}, {"__extn": {"x": 1}}, {"__entity": "x"}])
+def test_an_odd_attribute_breaks_nothing(value):
+    old, new = ((permit(one), team(odd=value)) for one in ('MCP::Team::"t" has odd', "false"))
+    assert diff_of(old, new).verdict == "proved"
+
+
+def test_a_detector_with_a_long_repeat_gives_an_example():
+    files = {"entities/detectors.yaml": "token: 'tk-[a-z]{20,}'"}
+    rules = permit() + forbid('context.found.contains("token")')
+    (example,) = diff_of((rules, files), (permit(), files)).examples
+    assert re.fullmatch("tk-[a-z]{20,}", example.arguments["content"])
+
+
+def test_edits_past_the_last_example_are_still_proved():
+    permits = "\n".join(permit(f'resource.name == "t{n}"') for n in range(22))
+    found = diff_of(permit("false"), f'{permits}\n@id("last") {forbid(OPS)}')
+    assert len(found.examples) == 20
+    assert {one.subject: one.direction for one in found.causes}["rule last"] == "does not widen"
 
 
 def test_each_cause_has_its_own_effect_and_example():

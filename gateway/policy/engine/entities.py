@@ -9,12 +9,19 @@ import cedarpy
 from gateway.policy import vocabulary
 from gateway.policy.compile.profiles import Profile
 from gateway.policy.vocabulary import DERIVED_ATTRIBUTES, REPOSITORY, SANDBOX, Entity, Uid
-from gateway.protocol import Json, encode
+from gateway.protocol import Json, as_object, encode
 
 
 def uid_of(reference: Json) -> Uid:
     reference = reference.get("__entity", reference)
     return Uid(reference["type"], reference["id"])
+
+
+def reference_in(value: Any) -> Uid | None:
+    """The entity that an attribute's value names. Cedar takes any other object for a record."""
+    named = as_object(as_object(value).get("__entity"))
+    is_uid = isinstance(named.get("type"), str) and isinstance(named.get("id"), str)
+    return uid_of(named) if is_uid else None
 
 
 class EntityStore:
@@ -38,7 +45,8 @@ class EntityStore:
         # Repository names ignore letter case, so a sandbox is `in` every spelling of its own.
         self._spellings: dict[Uid, set[Uid]] = defaultdict(set)
         self._named = {*self._declared, *named_in_rules}
-        for uid in self._named:
+        values = [one[part] for one in declared for part in ("attrs", "tags") if one.get(part)]
+        for uid in (*self._named, *_references(values)):
             if uid.type == REPOSITORY:
                 self._spellings[Uid(REPOSITORY, uid.id.lower())].add(uid)
 
@@ -108,8 +116,8 @@ class EntityStore:
 
 
 def _references(value: Any) -> Iterator[Uid]:
-    if isinstance(value, dict) and "__entity" in value:
-        yield uid_of(value)
+    if uid := reference_in(value):
+        yield uid
     elif isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
             yield from _references(item)

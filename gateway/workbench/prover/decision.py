@@ -82,7 +82,8 @@ class Decider:
 
         self.evaluators = [evaluator(side) for side in SIDES]
         self._partial = [
-            PartialEvaluator(request, side, action, self.evaluators[side]) for side in SIDES
+            PartialEvaluator(request, side, action, self.evaluators[side], edits.retyped)
+            for side in SIDES
         ]
         self.result = cache(self._result)
         self.effects = cache(self._effects)

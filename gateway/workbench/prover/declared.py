@@ -66,13 +66,12 @@ class DeclaredItems:
         )
         if policies[0].declarations == policies[1].declarations:
             self.lost, gained = {}, {}
-        self._old = old
+        self._sources_by_side = old, new
         self._items = [(self._item(one), one) for one in (self.lost, kept, gained)]
         only_old, both, only_new = (item for item, _ in self._items)
         self.values: tuple[Value, Value] = _first_of(only_old, both), _first_of(both, only_new)
         if both and only_new:
             solver.assume(negate(all_of(both.is_present, only_new.is_present)))
-        self._declared = [*old.items(), *new.items()]
 
     def arguments(self, model: Model) -> Iterator[tuple[str, Any]]:
         """The name and the value of each argument that gives an item."""
@@ -86,10 +85,19 @@ class DeclaredItems:
                 )
                 yield name, shlex.split(value) if is_argv else value
 
+    def names(self, side: int) -> dict[str, Formula]:
+        """When each argument is declared."""
+        own = self._sources_by_side[side]
+        return {
+            name: any_of(*(when for one, when in own.items() if one.name == name))
+            for name in dict.fromkeys(one.name for one in own)
+        }
+
     def no_longer_read(self, model: Model) -> list[str]:
         """The arguments that only the old revision declares, or else all that it does."""
         names = [
-            [one.name for one, when in own.items() if model[when]] for own in (self.lost, self._old)
+            [one.name for one, when in own.items() if model[when]]
+            for own in (self.lost, self._sources_by_side[0])
         ]
         return names[0] or names[1]
 
@@ -105,7 +113,7 @@ class DeclaredItems:
         """That the items agree with this key of `context.args`, as they do in a real call."""
         items = [item for item, _ in self._items if item]
         if (
-            is_declared := any_of(*(when for one, when in self._declared if one.name == name))
+            is_declared := any_of(*(self.names(side).get(name, False) for side in (0, 1)))
         ) is False:
             return True
         is_from = [all_of(item.is_present, same(item.argument, name)) for item in items]
@@ -144,3 +152,12 @@ class DeclaredItems:
 def _first_of(one: Item | None, other: Item | None) -> Value:
     otherwise = other.value if other else []
     return either(one.is_present, one.value, otherwise) if one else otherwise
+
+
+def are_nested(name: str, other: str) -> bool:
+    return name.startswith(f"{other}.") or other.startswith(f"{name}.")
+
+
+def has_nested_names(declarations: list[Declaration]) -> bool:
+    names = {name for entry in declarations for own in entry.arguments.values() for name in own}
+    return any(are_nested(one, other) for one in names if "." in one for other in names)

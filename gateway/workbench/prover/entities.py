@@ -373,8 +373,7 @@ class Entities:
         if kind in entity.ids:  # A sandbox with no user has "" for one.
             return entity.directories[kind].is_among([one for one in ids if one or kind != USER])
         if kind == REPOSITORY:
-            named = self._store.ids_named(REPOSITORY)
-            ids = [one.lower() if one in named else one for one in ids]
+            ids = [one.lower() for one in ids]
         return kind in entity.sets and any_of(*map(entity.sets[kind].has, ids))
 
     def _declared(self, entity: Reference, part: str, name: str) -> Value:

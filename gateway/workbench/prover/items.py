@@ -4,6 +4,7 @@ Facts tie an item's fields together as its parser in policy/kinds does.
 """
 
 import posixpath
+import re
 import shlex
 from collections.abc import Callable, Iterable
 from contextlib import suppress
@@ -338,7 +339,9 @@ class Sql(Item):
         return self._set("random", readable=f"f_{_WORD}")
 
     def written(self, model: Model) -> Any:
-        tables = self._used(model, "tables", [])
+        tables = [
+            re.sub(r"^.*[^a-z0-9_.].*$", r'"\g<0>"', one) for one in self._used(model, "tables", ())
+        ]
         values = ", ".join(f"{name}(1)" for name in self._used(model, "functions", ())) or "1"
         query = f"select {values}" + (f" from {', '.join(tables)}" if tables else "")
         target = next(iter(tables), "t")

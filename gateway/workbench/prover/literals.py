@@ -8,8 +8,8 @@ from typing import Any
 
 import cedarpy
 
-from gateway.policy.engine.entities import uid_of
-from gateway.protocol import encode
+from gateway.policy.engine.entities import reference_in
+from gateway.protocol import as_object, encode
 from gateway.workbench.prover.formulas import (
     Unsupported,
 )
@@ -29,12 +29,11 @@ def literal(solver: Solver, value: Any) -> Value:
         return plain("Set", KnownSet(solver, [literal(solver, one) for one in value]))
     if not isinstance(value, dict):
         return plain(_TYPES[type(value)], value)
-    if value.keys() == {"__entity"}:
-        return plain("Entity", Reference(*uid_of(value)))
-    if value.keys() == {"__extn"}:
-        return construct(value["__extn"]["fn"], value["__extn"].get("arg"))
     if value.keys() & {"__entity", "__extn"}:
-        raise Unsupported
+        if uid := reference_in(value):
+            return plain("Entity", Reference(*uid))
+        call = as_object(value.get("__extn"))
+        return construct(str(call.get("fn")), call.get("arg"))
     return record({key: literal(solver, one) for key, one in value.items()})
 
 

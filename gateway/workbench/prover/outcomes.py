@@ -12,7 +12,8 @@ from gateway.workbench.edits import Input, inputs_of
 from gateway.workbench.prover.decision import Decider, Effects
 from gateway.workbench.prover.evaluator import Result
 from gateway.workbench.prover.formulas import Formula, all_of, any_of, negate
-from gateway.workbench.prover.reads import Lapses, Read
+from gateway.workbench.prover.lapses import Lapses
+from gateway.workbench.prover.reads import TRACKER, Read
 from gateway.workbench.prover.request import NEW, OLD, SIDES
 from gateway.workbench.prover.texts import same
 
@@ -80,9 +81,17 @@ class Outcomes:
         results = ([one.result(test) for one in self._decider.evaluators] for test in reading)
         return all_of(*(same(a, b) for old, new in results for a, b in zip(old, new, strict=True)))
 
-    def counted(self, side: int, tracker: str) -> Formula:
-        own = (one for one in self._rules[side] if one.tracker and one.tracker.name == tracker)
-        return any_of(*(self._decider.result(side, one).true for one in own))
+    def uncounted(self, tracker: str) -> Formula:
+        """The old revision counts the call, in a reading in which the new one may not."""
+        rules = [
+            [one for one in own if one.tracker and one.tracker.name == tracker]
+            for own in self._rules
+        ]
+        old, new = (
+            any_of(*(self._decider.result(side, one).true for one in rules[side])) for side in SIDES
+        )
+        lapses = (when for read, when in self.lapses.when.items() if read.root != TRACKER)
+        return all_of(any_of(old, *lapses), negate(new))
 
     @cached_property
     def results(self) -> list[Result]:

@@ -7,6 +7,7 @@ from gateway.policy.compile.rules import Rule
 from gateway.policy.engine.index import Fact, RuleIndex
 from gateway.policy.vocabulary import ACTIONS, PROFILE, SERVER
 from gateway.workbench.prover.formulas import Unsupported
+from gateway.workbench.prover.queries import Query
 from gateway.workbench.prover.texts import like
 
 _Attribute = tuple[str, ...]  # Such as ("resource", "name").
@@ -47,11 +48,10 @@ class _Scope:
         return (variable, name) if name else None
 
 
-def that_can_overlap(
-    rules: Sequence[Rule], changed: Sequence[Rule], action: str, resource_type: str
-) -> list[Rule]:
-    types = {"principal": ACTIONS[action].principal_type, "resource": resource_type}
-    index = RuleIndex([], types, any_uri=False)
+def that_can_overlap(rules: Sequence[Rule], changed: Sequence[Rule], query: Query) -> list[Rule]:
+    resource_type = query.resource_type
+    types = {"principal": ACTIONS[query.action].principal_type, "resource": resource_type}
+    index = RuleIndex([], types, any_uri=query.any_uri)
     wanted = [_Scope(one, index, resource_type) for one in changed]
     scopes = ((rule, _Scope(rule, index, resource_type)) for rule in rules)
     return [rule for rule, scope in scopes if not all(one.excludes(scope) for one in wanted)]

@@ -7,38 +7,16 @@ from functools import cache, cached_property
 
 from gateway.policy.compile.rules import Rule
 from gateway.policy.vocabulary import (
-    ACTIONS,
-    CREATE_SANDBOX,
-    PRIMORDIAL,
-    PROMPT,
-    RECEIVE_RESULT,
-    RESOURCE,
-    TOOL,
-    TRACK,
-    TRACK_RESULT,
     TRACKING,
 )
+from gateway.workbench.calls import Found, Verdict, label_of
 from gateway.workbench.edits import Edit, Edits
-from gateway.workbench.examples import Found, Verdict, label_of
 from gateway.workbench.prover.figures import Drift
+from gateway.workbench.prover.queries import QUERIES, Query
 from gateway.workbench.prover.request import NEW, OLD
-from gateway.workbench.prover.search import Query, Search
+from gateway.workbench.prover.search import Search
 
 MAX_SECONDS = 60
-
-_USES = {TOOL: "invokeTool", RESOURCE: "readResource", PROMPT: "getPrompt"}
-_ALONE = ("invokePrimordial", "sample", "listRoots", "register", CREATE_SANDBOX)
-_QUERIES = (
-    *(Query(use, kind, use, TRACK) for kind, use in _USES.items()),
-    *(Query(one, ACTIONS[one].resource_type, one) for one in _ALONE),
-    *(Query(RECEIVE_RESULT, kind, RECEIVE_RESULT, TRACK_RESULT) for kind in _USES),
-    *(Query(TRACK, kind, use, use) for kind, use in _USES.items()),
-    *(Query(TRACK_RESULT, kind, RECEIVE_RESULT, RECEIVE_RESULT) for kind in _USES),
-    Query("subscribeResource", RESOURCE, "subscribeResource", "readResource"),
-    Query("listTools", TOOL, "invokeTool", "invokeTool"),
-    Query("listTools", PRIMORDIAL, "invokePrimordial", "invokePrimordial"),
-    Query("listResources", RESOURCE, "readResource", "readResource"),
-)
 
 
 class Prover:
@@ -54,9 +32,11 @@ class Prover:
     def verdict(self) -> Verdict:
         return _first_example(verdict for _, verdict in self._open)
 
-    def verdict_on(self, edit: Edit) -> Verdict:
+    def verdict_on(self, edit: Edit, *, wants_example: bool = True) -> Verdict:
         if self._edits.all == [edit]:
             return self.verdict
+        for search, _ in self._open:
+            search.wants_examples = wants_example
         return _first_example(search.widening(edit) for search, _ in self._open)
 
     @cached_property
@@ -69,10 +49,14 @@ class Prover:
             Search(
                 self._edits, query, rules, self._drift_of, self._deadline, is_anywhere=is_anywhere
             )
-            for query in _QUERIES
+            for query in QUERIES
             if (rules := _for(query, self._changed)) or is_anywhere
         )
         return [(one, verdict) for one in searches if (verdict := one.widening())]
+
+    @cached_property
+    def _reversed(self) -> Edits:
+        return Edits(self._edits.new, self._edits.old)
 
     def _drift(self, name: str) -> Drift:
         policies = self._edits.old.policy, self._edits.new.policy
@@ -96,12 +80,13 @@ class Prover:
         def drift_of(other: str) -> Drift:  # Its own rules may read it.
             return Drift("", "") if ("tracker", other) in self._edits.altered else Drift()
 
+        edits = self._edits if side == OLD else self._reversed
         searches = (
-            Search(self._edits, one, own, drift_of, self._deadline)
-            for one in _QUERIES
+            Search(edits, one, own, drift_of, self._deadline)
+            for one in QUERIES
             if one.action in TRACKING and (own := _for(one, rules))
         )
-        found = _first_example(one.counted_only_by(side, name) for one in searches)
+        found = _first_example(one.uncounted(name) for one in searches)
         if isinstance(found, Found):
             how = "no longer" if side == OLD else "now"
             item = label_of(found.call.resource)

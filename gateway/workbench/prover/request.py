@@ -18,8 +18,8 @@ from gateway.policy.context.keys import ARGS, DECIMAL_ARGS, FOUND, KEYS, PAST, R
 from gateway.policy.trackers.tally import Figures
 from gateway.policy.vocabulary import ACTION, CREATE_SANDBOX, RECEIVE_RESULT, RESOURCE, TOOL
 from gateway.protocol import Json
+from gateway.workbench.calls import Call
 from gateway.workbench.edits import Edits
-from gateway.workbench.examples import Call
 from gateway.workbench.prover.declared import DeclaredItems
 from gateway.workbench.prover.entities import UnknownEntity
 from gateway.workbench.prover.figures import Drift, TrackerFigures
@@ -28,6 +28,7 @@ from gateway.workbench.prover.formulas import (
     all_of,
 )
 from gateway.workbench.prover.literals import EPOCH
+from gateway.workbench.prover.queries import Query
 from gateway.workbench.prover.solver import Model, Priority, Solver
 from gateway.workbench.prover.values import (
     KnownSet,
@@ -60,10 +61,10 @@ class UnknownRequest:
         self,
         solver: Solver,
         edits: Edits,
-        action: str,
-        resource_type: str,
+        query: Query,
         drift_of: Callable[[str], Drift],
     ) -> None:
+        action, resource_type, self.any_uri = query.action, query.resource_type, query.any_uri
         self._solver = solver
         self._drift_of = drift_of
         revisions = edits.old, edits.new
@@ -197,6 +198,9 @@ def nested(path: Sequence[str], value: Any) -> Any:
 
 
 def _sample(detector: str, pattern: str | None, chance: Random) -> str:
-    with suppress(re.error, KeyError, IndexError):  # RE2 has syntax that Python lacks.
-        return Xeger(chance, star_plus_limit=8).xeger(pattern) if pattern else _SAMPLES[detector]
+    if pattern is None:
+        return _SAMPLES[detector]
+    longest = max([8, *map(int, re.findall(r"\{(\d+)", pattern))])  # A repeat may need so many.
+    with suppress(re.error, LookupError, ValueError):  # RE2 has syntax that Python lacks.
+        return Xeger(chance, star_plus_limit=longest).xeger(pattern)
     return ""

@@ -6,22 +6,26 @@ changes at once, however large the policy is. An example needs real rules in the
 round encodes more of them.
 """
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence, Set
 from dataclasses import replace
 from functools import partial
 from random import Random
-from typing import Any, NamedTuple
+from typing import Any
 
 from gateway.policy import expressions
 from gateway.policy.compile.rules import Rule
+from gateway.policy.context.accessed import keys_read
 from gateway.policy.context.schemas import json_type
+from gateway.policy.kinds import KINDS
 from gateway.policy.source_text import cedar_text
 from gateway.policy.vocabulary import ACTIONS, PROFILE, TRACKING
 from gateway.protocol import Json
 from gateway.text import quotable
+from gateway.workbench.calls import Answer, Call, Found, Unknown, Verdict, is_looser
 from gateway.workbench.edits import Edit, Edits, Input
-from gateway.workbench.examples import Answer, Call, Found, Unknown, Verdict, is_looser
 from gateway.workbench.prover.decision import Decider
+from gateway.workbench.prover.declared import has_nested_names
 from gateway.workbench.prover.figures import Drift
 from gateway.workbench.prover.formulas import (
     Formula,
@@ -33,6 +37,7 @@ from gateway.workbench.prover.formulas import (
 )
 from gateway.workbench.prover.outcomes import Outcomes
 from gateway.workbench.prover.overlap import that_can_overlap
+from gateway.workbench.prover.queries import Query
 from gateway.workbench.prover.reads import Read, reads_of, values_counted
 from gateway.workbench.prover.request import NEW, UnknownRequest
 from gateway.workbench.prover.solver import Model, Solver
@@ -42,19 +47,6 @@ from gateway.workbench.prover.values import at_path, of_type
 _FIRST_BATCH = 32  # Each later round doubles the number of rules.
 _ATTEMPTS = 6  # Solutions that the engine may reject.
 _MAX_QUOTE = 120
-
-
-class Query(NamedTuple):
-    """An action on a type of resource, and how a real call comes to it."""
-
-    action: str
-    resource_type: str
-    call: str  # The action of the call.
-    also: str | None = None  # The call needs this one to let it through as well.
-
-    @property
-    def is_listing(self) -> bool:
-        return ACTIONS[self.call].hidden_by == self.action
 
 
 _Goal = Callable[[Outcomes], Sequence[Formula]]  # The ways to meet it, the most telling first.
@@ -78,7 +70,7 @@ class Search:
         self._edits, self._query = edits, query
         self._actions = (query.action, query.also) if query.also else (query.action,)
         self._solver = solver = Solver(deadline)
-        self._request = UnknownRequest(solver, edits, query.action, query.resource_type, drift_of)
+        self._request = UnknownRequest(solver, edits, query, drift_of)
         self._deciders = [
             Decider(solver, edits, self._request, one, is_listing=query.is_listing)
             for one in self._actions
@@ -92,8 +84,9 @@ class Search:
         affected = set(edits.affected)
         self._unencoded = [one for one in edits.kept if self._covers(one) and one not in affected]
         self._is_narrowed = False
+        self.wants_examples = True
         self._current: list[Outcomes] | None = None
-        self._encode([one for one in self._unencoded if one.tracker] + self._comparing_otherwise())
+        self._encode([one for one in self._unencoded if one.tracker] + self._sharing_arguments())
 
     def widening(self, edit: Edit | None = None) -> Verdict:
         """None if it is proved that the edit, or the whole change, does not widen this action."""
@@ -108,19 +101,16 @@ class Search:
         goal = partial(Outcomes.widening_by, rules=rules, altered=altered)
         return self._find(goal, is_looser, condition, aside=self._edits.altered - altered)
 
-    def counted_only_by(self, side: int, tracker: str) -> Verdict:
-        """A call that the tracker counts under this revision, and not under the other."""
+    def uncounted(self, tracker: str) -> Verdict:
+        """A call that the tracker counts under the old revision, and not under the new."""
 
-        def goal(outcomes: Outcomes) -> list[Formula]:
-            return [
-                all_of(outcomes.counted(side, tracker), negate(outcomes.counted(1 - side, tracker)))
-            ]
+        def confirm(before: Answer, after: Answer) -> bool:
+            return (
+                tracker in set(before.counted_by) - set(after.counted_by)
+                and before.outcome != "deny"
+            )
 
-        def confirm(*answers: Answer) -> bool:
-            is_counted = [tracker in one.counted_by and one.outcome != "deny" for one in answers]
-            return is_counted[side] and not is_counted[1 - side]
-
-        return self._find(goal, confirm)
+        return self._find(lambda outcomes: [outcomes.uncounted(tracker)], confirm)
 
     def _find(
         self,
@@ -140,6 +130,8 @@ class Search:
                 ways = [all_of(way, condition, goes_on if is_fact else True) for way in goal(own)]
                 if not self._solver.is_possible(any_of(*ways)):
                     return None
+                if not self.wants_examples:
+                    return Unknown("it is not proved, and there are enough examples already")
                 preferred = [
                     all_of(*(any_of(*one) for one in own.results)),
                     own.agree_on(set(aside)),
@@ -148,7 +140,7 @@ class Search:
                 models = (self._solver.example(all_of(way, is_real), preferred) for way in ways)
                 if (model := next(filter(None, models), None)) is None:
                     if not self._unencoded:
-                        return Unknown(self._why_unconfirmed())
+                        return Unknown(self._why_unconfirmed(ways))
                     self._encode_more()
                     continue
                 for call in self._calls(model, own):
@@ -156,7 +148,7 @@ class Search:
                         return Found(call, *answers, self._request.note(model))
                 if not self._encode_those_for(call):
                     if len(rejected) == _ATTEMPTS:
-                        return Unknown(self._why_unconfirmed())
+                        return Unknown(self._why_unconfirmed(ways))
                     results = (one for result in own.results for one in result)
                     rejected.append(negate(all_of(*(same(one, model[one]) for one in results))))
         except GaveUp:
@@ -175,12 +167,12 @@ class Search:
     def _calls(self, model: Model, outcomes: Outcomes) -> Iterator[Call]:
         for call in self._request.calls(model, self._query.call, self._chance):
             if self._query.is_listing:
-                yield replace(call, arguments={}, is_listing=True)
+                yield replace(call, arguments={}, is_listing=True, any_uri=self._query.any_uri)
                 return
-            for arguments in (call.arguments, *outcomes.lapses.spoiled(model, call.arguments)):
+            for one in (call, *outcomes.lapses.spoiled(model, call)):
+                yield one
                 # With no schema, a value is unusable unless it has the type that rules expect.
-                for schema in (None, _schema_of(arguments)):
-                    yield replace(call, arguments=arguments, input_schema=schema)
+                yield replace(one, input_schema=_schema_of(one.arguments))
 
     def _gives_values(self) -> Formula:
         """A call that a tracker adds up has a number for it."""
@@ -218,9 +210,7 @@ class Search:
     def _encode_more(self) -> None:
         if not self._is_narrowed and self._changed is not None:
             self._is_narrowed = True
-            self._unencoded = that_can_overlap(
-                self._unencoded, self._changed, self._query.action, self._query.resource_type
-            )
+            self._unencoded = that_can_overlap(self._unencoded, self._changed, self._query)
         # What an example lacks is mostly a permit.
         ordered = sorted(
             self._unencoded, key=lambda one: (one.effect != "permit", one.approval is not None)
@@ -236,35 +226,38 @@ class Search:
         self._encode(missing[: max(_FIRST_BATCH, len(self._rules[NEW]))])
         return bool(missing)
 
-    def _comparing_otherwise(self) -> list[Rule]:
-        """Rules that compare an argument with another type than an encoded rule does."""
+    def _sharing_arguments(self) -> list[Rule]:
+        """The rules whose refusal of an argument can lapse through what an encoded rule reads.
+
+        They compare it with another type, or read a kind that is declared above or below another.
+        """
+        policy = self._request.policies[NEW]
 
         def typed(rule: Rule) -> set[Read]:
-            return {
-                one for one in reads_of(rule.condition, self._request.policies[NEW]) if one.is_typed
-            }
+            return {one for one in reads_of(rule.condition, policy) if one.is_typed}
 
-        ours = {read for rule in self._rules[NEW] for read in typed(rule)}
-        places = {read[:2]: {one.use for one in ours if one[:2] == read[:2]} for read in ours}
-        others = self._unencoded if ours else ()
-        return [
-            rule
-            for rule in others
-            if any(places.get(one[:2], set()) - {one.use} for one in typed(rule))
-        ]
+        def shares(rule: Rule) -> bool:
+            is_retyped = ours and any(ours.get(one[:2], set()) - {one.use} for one in typed(rule))
+            return bool(is_retyped or (is_nested and keys_read(rule.condition) & KINDS.keys()))
 
-    def _why_unconfirmed(self) -> str:
-        for decider in self._deciders:
-            for test in (one for evaluator in decider.evaluators for one in evaluator.unsupported):
-                rules = (
-                    one
-                    for own in self._rules
-                    for one in own
-                    if test in expressions.walk(one.condition)
-                )
-                if rule := next(rules, None):
-                    quoted = quotable(cedar_text(test), _MAX_QUOTE)
-                    return f"the solver cannot evaluate `{quoted}` in rule {rule.id}"
+        ours: dict[object, set[object]] = defaultdict(set)
+        for read in (read for rule in self._rules[NEW] for read in typed(rule)):
+            ours[read[:2]].add(read.use)
+        is_nested = has_nested_names(policy.declarations)
+        return list(filter(shares, self._unencoded))
+
+    def _why_unconfirmed(self, ways: Sequence[Formula]) -> str:
+        rules = dict.fromkeys(one for own in self._rules for one in own)
+        for test in (
+            test for one in self._deciders for each in one.evaluators for test in each.unsupported
+        ):
+            if rule := next(
+                (one for one in rules if test in expressions.walk(one.condition)), None
+            ):
+                quoted = quotable(cedar_text(test), _MAX_QUOTE)
+                return f"the solver cannot evaluate `{quoted}` in rule {rule.id}"
+        if not self._solver.is_possible(ways[0]):
+            return "the rules read an argument in another way, so a value that was refused may pass"
         return "the solver could not rule it out, but the engine confirmed none of its calls"
 
 
