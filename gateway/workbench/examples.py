@@ -135,6 +135,7 @@ class Examples:
             _described(who, who if exists else None),
             "lists" if call.is_listing else _VERBS[call.action],
             _described(item, known.entity if known and known.entity.uid == item.uid else None),
+            f"of schema {_json(call.input_schema)}" if call.input_schema and not known else "",
             f"with {_json(call.arguments)}" if call.arguments else "",
             f"and gets {_json(call.result)}" if call.result else "",
             f"at {clock.timestamp(call.time)}" * has_time,
