@@ -93,3 +93,26 @@ def test_pruned_calls_are_not_taken_for_none(gateway, bank, tmp_path):
     assert "spent.sum" in refusal(gateway, sandbox.name, "bank/pay", pruned, amount=200)
     found = explained(gateway, sandbox.name, "bank/pay", moment(), amount=200)
     assert found["past"] == {"spent": {"sum": 950}}
+
+
+@pytest.mark.parametrize(
+    ("between", "spent"),
+    [('@per("user")\n', 0), ('@on("success")\n', 0), (None, 700)],
+    ids=["per", "on", "removed"],
+)
+def test_another_definition_drops_the_figures_and_a_removal_keeps_them(
+    gateway, bank, between, spent
+):
+    own = '@track("spent") @value("amount")'
+    rules = ALLOW_ALL + forbid(f"{PAYS} && context.past.spent.sum > 500")
+    sandbox = gateway.create_sandbox(bank, user=unique("user"))
+    gateway.apply_policy(rules + track(own, PAYS))
+    pay(sandbox.client(), 700)
+    gateway.apply_policy(rules + between + track(own, PAYS) if between else ALLOW_ALL)
+    pay(sandbox.client(), 50)
+    gateway.apply_policy(rules + track(own, PAYS))
+
+    found = explained(gateway, sandbox.name, "bank/pay", moment(), amount=1)
+
+    assert found["past"] == {"spent": {"sum": spent}}
+    assert bool(pay(sandbox.client(), 1).denial) == bool(spent)

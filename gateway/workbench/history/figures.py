@@ -15,6 +15,9 @@ from gateway import clock
 from gateway.audit import queries
 from gateway.audit.queries import Filters
 from gateway.audit.records import RESULT, Record, searchable
+from gateway.policy.compile.revision import files_in_role
+from gateway.policy.compile.rules import parse_rule
+from gateway.policy.compile.source import statements
 from gateway.policy.compile.trackers import Tracker
 from gateway.policy.engine.policy import Policy
 from gateway.policy.trackers.call import with_recorded
@@ -24,7 +27,6 @@ from gateway.revisions.history import stored_files
 from gateway.sandboxes.service import is_derived_name
 from gateway.store.tables import audit_records
 from gateway.workbench.history.timeline import Timeline, details_of
-from gateway.workbench.jobs import load_policy
 from gateway.workbench.residuals import Bounds
 
 ANY_AMOUNT = 10**14  # More than any budget, and within the range of Cedar's decimals.
@@ -64,7 +66,7 @@ class _Tally:
             self._start, self._sure_from = self._ago(window + margin), self._ago(window - margin)
 
     def bounds(self, read: set[str]) -> tuple[Figures, Figures]:
-        name, reset = self._tracker.name, self._last_reset()
+        name, reset = self._tracker.name, self._last_restart()
         low, high, start = Figures(), Figures(), max(self._start, reset.get("timestamp", ""))
         is_whole = self._timeline.first["seq"] == 1 or start >= self._timeline.first["timestamp"]
         for number, (record, details, is_sure) in enumerate(self._counted(reset.get("seq", 0))):
@@ -135,6 +137,20 @@ class _Tally:
             return [_column.line.contains(who["sandbox_id"])]
         return [_column.sandbox == who["sandbox"]] if per == "sandbox" else []
 
+    def _last_restart(self) -> Record:
+        """A reset, or the end of another definition of its name, which dropped its figures.
+
+        A revision without the tracker keeps them.
+        """
+        reset = self._last_reset()
+        for record in reversed(self._timeline.activations.before):
+            if record["seq"] < reset.get("seq", 0) or record["timestamp"] < self._start:
+                break
+            previous = details_of(record)["previous"]
+            if previous and (then := self._declared_in(previous)) and then.id != self._tracker.id:
+                return record
+        return reset
+
     def _last_reset(self) -> Record:
         owner, found = self._tracker.owner(self._who), Record()
         for record in queries.of_types(self._timeline.connection, ["tracker_reset"]):
@@ -150,13 +166,16 @@ class _Tally:
         return any(one.id == own.id and one.window != own.window for one in declared)
 
     def _load_tracker(self, revision: str) -> Tracker | None:
-        """Most revisions are told by their text, which is much quicker than compiling them."""
-        name, files = self._tracker.name, stored_files(self._timeline.connection, revision)
-        if any(self._policy.track_rules[name][0].text in text for text in files.values()):
-            return self._tracker
-        if not any(name in text for text in files.values()):
-            return None
-        return load_policy(revision, files).trackers.get(name)
+        """Only the rules that may declare one are parsed, since a revision can have thousands."""
+        files = files_in_role(stored_files(self._timeline.connection, revision), "rules")
+        declared = (
+            parse_rule(path, statement, None).tracker
+            for path, text in files.items()
+            if "track" in text
+            for statement in statements(text)
+            if "track" in statement.text
+        )
+        return next((one for one in declared if one and one.name == self._tracker.name), None)
 
     def _ago(self, milliseconds: int) -> str:
         moment = datetime.fromisoformat(self._timeline.at)

@@ -86,7 +86,7 @@ class Timeline:
 
     def revisions_since(self, since: str, today: str) -> list[str]:
         """Those in force at some time from the timestamp `since` to the moment, newest first."""
-        before, after = self._activations.before, self._activations.after
+        before, after = self.activations.before, self.activations.after
         then = details_of(after[0])["previous"] if after else today
         if then is None:
             raise NotFound(f"no policy was in force yet at {self.at}", field="at")
@@ -107,7 +107,7 @@ class Timeline:
         ]
 
     @cached_property
-    def _activations(self) -> Changes:
+    def activations(self) -> Changes:
         offered = queries.of_types(self.connection, ["policy_sync"])
         return self.split(one for one in offered if details_of(one)["status"] != "rejected")
 
