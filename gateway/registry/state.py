@@ -24,10 +24,13 @@ _VALUES = ("const", "default", "enum")
 def state_of(server: Server) -> Json:
     """`tools` has each tool's versions: those that the server lists, then others that were seen."""
     tools: dict[str, list[Json]] = {}
+    listed = {one["name"] for listing in server.listings.values() for one in listing.of("tools")}
+    listed |= server.unreviewed_names
     for item in _tools(server):
         attributes = dict(item.entity.attributes)
         schema = _without_prose(item.definition.get("inputSchema") or {})
         version = {"attributes": attributes, "input_schema": schema}
+        version |= {} if item.name in listed else {"only_pinned": True}
         if version not in (versions := tools.setdefault(item.name, [])):
             versions.append(version)
     definition = server.definition
@@ -68,11 +71,10 @@ def undone(state: Json, previous: Json) -> Json:
 
 
 def _tools(server: Server) -> Iterator[Item]:
-    """A sandbox's connection may list a version that waits for review, or another pinned one."""
+    """A sandbox's connection may list any tool that is pinned, or that waits for review."""
     listed = tools_by_digest(server.listings.values())
-    names = {one["name"] for one in listed.values()}
     pinned = ToolSet(listed, server.exempt).lacking(server.pinned or {}).values()
-    others = [*server.unreviewed.values(), *(one for one in pinned if one["name"] in names)]
+    others = [*server.unreviewed.values(), *pinned]
     for listing in (
         *server.listings.values(),
         *(Listing(items={"tools": [one]}) for one in others),

@@ -1,7 +1,9 @@
 """Where the log does not reach, or lacks a fact, the answer says so."""
 
+import sys
 from contextlib import closing
 from datetime import timedelta
+from pathlib import Path
 
 from gateway import clock
 from tests.harness.client import http_client
@@ -15,6 +17,7 @@ from tests.policy.support import forbid
 from tests.released import stored
 from tests.released.test_data import HERE
 
+SDK_SERVER = Path(__file__).parents[1] / "harness/sdk_server.py"
 OPS_ONLY = ALLOW_ALL + forbid('resource.name == "drop" && !(principal in MCP::Team::"ops")')
 
 
@@ -134,3 +137,20 @@ def test_a_tool_that_code_mode_made_exists_from_then_on(gateway, make_server):
 
     assert "had no tool" in refusal(gateway, sandbox.name, made, before)
     assert outcome(gateway, sandbox.name, made, after) == "allow"
+
+
+def test_a_pinned_tool_that_only_a_sandbox_was_given_existed(gateway):
+    gateway.apply_policy(ALLOW_ALL + forbid("!resource.reviewed"))
+    server = gateway.add_server(command=sys.executable, args=[str(SDK_SERVER)])
+    sandbox = gateway.create_sandbox(server)
+    client = sandbox.client()
+    client.call("grow", {"name": "grown"})
+    wait_for(lambda: client.tools() and gateway.records("server_status", server=server), "the tool")
+    gateway.cli("mcp", "accept", server)
+    wait_for(lambda: "grown" in client.tools(), "the accepted tool")
+    at = moment()
+    gateway.api("DELETE", f"/servers/{server}")
+
+    found = explained(gateway, sandbox.name, f"{server}/grown", at)
+
+    assert (found["decision"]["outcome"], "was pinned" in found["notes"][0]) == ("allow", True)

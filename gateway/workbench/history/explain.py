@@ -87,6 +87,11 @@ class _PastCall:
                 f"the server listed {len(versions)} definitions of this tool, and the log does not "
                 "say which this sandbox had; this is the strictest decision"
             )
+        if (self._server, self._tool) in self._inventory.only_pinned and not self._record:
+            notes.append(
+                "this tool was pinned, but the server did not list it to the gateway itself; the "
+                "log does not say whether this sandbox's connection had it"
+            )
         if record := self._record:
             word = decision_word(record)
             notes.append(

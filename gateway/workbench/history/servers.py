@@ -1,6 +1,6 @@
 """The servers and tools of a past moment."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
 from gateway.policy import vocabulary
@@ -19,15 +19,19 @@ class PastInventory(Inventory):
 
     versions: Mapping[str, Mapping[str, list[Item]]]  # By server and tool. The first is listed.
     unknown: Mapping[str, str]  # By the name of a server that is left out, what the log lacks.
+    # The servers and names of pinned tools that the gateway's own listing lacked.
+    only_pinned: Collection[tuple[str, str]]
 
     def tools_of(self, server: Server) -> Iterable[Item]:
-        return (versions[0] for versions in self.versions[server.name].values())
+        tools = self.versions[server.name]
+        return (tools[name][0] for name in tools if (server.name, name) not in self.only_pinned)
 
 
 def inventory_at(
     timeline: Timeline, today: Mapping[str, Server], only: str | None = None
 ) -> PastInventory:
     servers, versions, unknown = {}, {}, {}
+    only_pinned: set[tuple[str, str]] = set()
     for name in [only] if only else sorted({*today, *timeline.servers}):
         state = _state(timeline.servers.get(name, Changes()), today.get(name))
         if isinstance(state, str):
@@ -38,7 +42,10 @@ def inventory_at(
             versions[name] = {
                 tool: [_item(entity, one) for one in its] for tool, its in state["tools"].items()
             }
-    return PastInventory(servers, {}, versions, unknown)
+            only_pinned |= {
+                (name, tool) for tool, its in state["tools"].items() if "only_pinned" in its[0]
+            }
+    return PastInventory(servers, {}, versions, unknown, only_pinned)
 
 
 def _state(changes: Changes, today: Server | None) -> Json | str:
