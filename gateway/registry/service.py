@@ -34,6 +34,7 @@ from gateway.registry.state import replaced
 from gateway.settings import Settings
 from gateway.store.documents import Documents
 from gateway.text import check_name
+from gateway.upstream.probe import Probed
 
 # Called with each definition before the policy decides. Raises if the operator lacks a permission.
 PermissionCheck = Callable[[Definition], None]
@@ -162,16 +163,18 @@ class Registry:
         else:
             change.decision = await self._registrations.require_allowed(entity, user)
 
-    async def probe(self, change: Registration | Switch) -> None:
+    async def probe(self, change: Registration | Switch) -> Probed | None:
         """Start or reach the server as it will be, if it can be used and needs a new listing."""
         if isinstance(change, Switch):
             if change.enabled and not (server := self.get(change.name)).listings:
-                await self._refresher.fetch(structs.replace(server, enabled=True))
+                return await self._refresher.fetch(structs.replace(server, enabled=True))
         elif change.reconnects:
             assert change.decision
             change.probed = await self._refresher.fetch(
                 change.server, unstored=change.draft.literals
             )
+            return change.probed
+        return None
 
     async def commit(self, changes: Sequence[ServerChange], username: str) -> None:
         """Store all of these with their records, in one transaction."""

@@ -219,6 +219,9 @@ def test_what_the_gateway_drops_or_detects_causes_no_endless_edits(gateway, make
     assert [apply(gateway, servers) for _ in range(2)] == [{"s": "add"}, {}]
     refused = put(gateway.admin, {"s": spec | {"transport": "sse"}})
     assert "the server speaks streamable-http" in refused.text
+    apply(gateway, {"off": spec | {"transport": "sse", "disabled": True}})
+    refused = put(gateway.admin, {"off": spec | {"transport": "sse"}})
+    assert "the server speaks streamable-http" in refused.text
 
 
 def test_an_address_that_must_be_public_is_checked(gateway, make_server):

@@ -10,6 +10,7 @@ from gateway.registry.drafts import Draft
 from gateway.registry.server_file.entries import Entry, FileRejected
 from gateway.registry.server_file.plan import plan
 from gateway.registry.service import PermissionCheck, Registry
+from gateway.upstream.probe import Probed
 
 
 async def apply(
@@ -38,8 +39,7 @@ async def apply(
         return changes
     for change, entry in stated:
         with entry.locating_errors():
-            await registry.probe(change)
-            _require_stated_transport(change, entry)
+            _require_stated_transport(await registry.probe(change), entry)
     await registry.commit(changes, user.uid.id)
     return changes
 
@@ -67,9 +67,8 @@ def _missing_secrets(
             yield entry.finding(unusable.message)
 
 
-def _require_stated_transport(change: Registration | Switch, entry: Entry) -> None:
+def _require_stated_transport(probed: Probed | None, entry: Entry) -> None:
     """The one that works is stored, so with another in the file every run would edit it."""
-    probed, stated = None if isinstance(change, Switch) else change.probed, entry.spec.transport
-    if probed and stated not in (None, probed.transport):
+    if probed and entry.spec.transport not in (None, probed.transport):
         problem = f"the server speaks {probed.transport}; write that, or leave the key out"
         raise InvalidInput(problem, field="transport")
