@@ -11,6 +11,7 @@ from gateway.registry.changes import Addition, Edit, Removal, ServerChange, Swit
 from gateway.registry.server_file.apply import apply
 from gateway.registry.server_file.entries import read_entries
 from gateway.registry.server_file.export import export
+from gateway.registry.server_file.plan import unset_exported_secrets
 from gateway.registry.service import Registry
 from gateway.registry.status import State, Statuses
 from gateway.text import printable
@@ -59,6 +60,7 @@ class AppliedServers(BaseModel):
     changes: list[ServerChangeView]
     unchanged: list[str] = Field(description="The file's servers that matched already.")
     unlisted: list[str] = Field(description="Servers that stay, although the file lacks them.")
+    notes: list[str] = Field(description="What the file says that has no effect yet.")
 
 
 def add_routes(router: APIRouter, registry: Registry, statuses: Statuses) -> None:
@@ -86,6 +88,7 @@ def add_routes(router: APIRouter, registry: Registry, statuses: Statuses) -> Non
             changes=[_view(one) if given.dry_run else with_status(_view(one)) for one in changes],
             unchanged=sorted(listed - changed),
             unlisted=sorted(registry.servers.keys() - listed - changed),
+            notes=list(unset_exported_secrets(registry, entries)),
         )
 
     def with_status(view: ServerChangeView) -> ServerChangeView:

@@ -307,6 +307,20 @@ def test_a_secret_typed_as_plain_text_is_not_exported(gateway, make_server):
         assert visitor.read("/export-servers") == shown.stdout
 
 
+def test_an_exported_placeholder_takes_effect_once_its_secret_is_set(
+    gateway, make_server, tmp_path
+):
+    gateway.add_server(make_server(tool("env", "environment")), name="tk", plain_env={"A": TOKEN})
+    gateway.cli("mcp", "export", file := tmp_path / "servers.yaml")
+    assert "secret set mcp:tk:exported.1" in gateway.cli("mcp", "apply", file).stderr
+
+    set_secret(gateway, "mcp:tk:exported.1")
+
+    assert [apply(gateway, file.read_text()) for _ in range(2)] == [{"tk": ["plain_env"]}, {}]
+    assert TOKEN not in str(gateway.api("GET", "/servers/tk"))
+    assert gateway.cli("mcp", "apply", file).stderr == ""
+
+
 @pytest.mark.parametrize(
     ("text", "problem"),
     [

@@ -50,6 +50,8 @@ def apply(
     for change in result["changes"]:
         for advice in change["notes"]:
             note(f"note: {change['name']}: {advice}")
+    for advice in result["notes"]:
+        note(f"note: {advice}")
     return Report(result, _lines(result))
 
 

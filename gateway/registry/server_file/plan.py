@@ -1,6 +1,6 @@
 """Compares the entries of a file with the registry, and finds the changes that make them match."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from msgspec import structs
 
@@ -44,6 +44,25 @@ async def plan(
     return changes
 
 
+def unset_exported_secrets(registry: Registry, entries: Sequence[Entry]) -> Iterator[str]:
+    """A note for each `${exported.N}` that has no effect yet."""
+    for spec in (entry.spec for entry in entries):
+        server = registry.servers.get(spec.name)
+        if server and _is_as_exported(registry, spec, server.definition):
+            for name in entry_of(server.definition)[1]:
+                yield (
+                    f"{spec.name} keeps the plain text that {name} stands for; to replace it, "
+                    f"run `cedargate secret set {name}`, and apply again"
+                )
+
+
+def _is_as_exported(registry: Registry, spec: CopiedSpec, old: Definition) -> bool:
+    """An export's `${exported.N}` stands for the stored text, until such a secret is set."""
+    exported, secrets = entry_of(old)
+    is_same = spec.model_dump(exclude_defaults=True, exclude={"name", "disabled"}) == exported
+    return is_same and not (secrets and registry.credentials.secrets.keys() & secrets)
+
+
 async def _draft(registry: Registry, spec: CopiedSpec, check_permission: PermissionCheck) -> Draft:
     """Made from the entry alone, so that a key which is left out has its default."""
     _refuse_relative_paths(spec)
@@ -58,8 +77,8 @@ async def _edit(
     registry: Registry, spec: CopiedSpec, before: Server, check_permission: PermissionCheck
 ) -> Edit | None:
     """None if the server has the entry's definition already."""
-    old, (exported, _) = before.definition, entry_of(before.definition)
-    if spec.model_dump(exclude_defaults=True, exclude={"name", "disabled"}) == exported:
+    old = before.definition
+    if _is_as_exported(registry, spec, old):
         return None  # Whatever has become of its program, its folders or its manifest.
     check_permission(old)
     draft = await _draft(registry, spec, check_permission)
