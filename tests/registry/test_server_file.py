@@ -321,6 +321,12 @@ def test_an_exported_placeholder_takes_effect_once_its_secret_is_set(
     assert gateway.cli("mcp", "apply", file).stderr == ""
 
 
+def test_a_secret_where_no_placeholder_works_is_pointed_out(gateway, make_server):
+    gateway.add_server(make_server(tool("a")), name="s", config_keys={"k": TOKEN}, timeout=5)
+    [note] = gateway.api("GET", "/server-file")["notes"]
+    assert note.startswith("servers.s.config_keys seems to hold a secret")
+
+
 @pytest.mark.parametrize(
     ("text", "problem"),
     [

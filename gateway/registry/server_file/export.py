@@ -1,4 +1,4 @@
-"""Writes servers as a file that `mcp apply` takes. It holds no secret."""
+"""Writes servers as a file that `mcp apply` takes. It holds no stored secret."""
 
 import math
 import re
@@ -24,6 +24,7 @@ _HEADING = (
 )
 # Shown as they were typed. A placeholder works in each.
 _UNSEALED = ("url", "args", "plain_env", "plain_headers")
+_TEMPLATES = (*_UNSEALED, "env", "headers")
 _MASKED = re.compile(rf"{re.escape(LABEL_START)}secret\]")
 
 
@@ -42,6 +43,12 @@ def export(servers: Iterable[Server]) -> Export:
         notes += [
             f"{name} stands for what looks like a secret, and was typed as plain text"
             for name in secrets
+        ]
+        notes += [
+            f"servers.{server.name}.{key} seems to hold a secret, and no placeholder works there; "
+            "remove it before you commit this file"
+            for key, value in entry.items()
+            if key not in _TEMPLATES and redacted(Payload(value), SECRETS) != value
         ]
     body = yaml.dump(
         {"servers": entries}, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=math.inf
