@@ -337,7 +337,8 @@ def test_a_secret_where_no_placeholder_works_is_pointed_out(gateway, make_server
         ("servers:\n  a b: {}", 'f.yaml:2: "a b" is not a valid server name'),
         ("servers:\n  a:\n    comand: x", 'f.yaml:3: servers.a: unknown key "comand"; did you'),
         ("servers:\n  a:\n    args: x y", "f.yaml:3: servers.a.args: must be a list"),
-        ("servers:\n  a:\n    env:\n      A:", "f.yaml:4: servers.a.env.A: has no value"),
+        ("servers:\n  a:\n    env:\n      A:", "f.yaml:4: servers.a.env[0]: has no value"),
+        ("servers: {}\n---\nservers: {}", "f.yaml:3: a second YAML document"),
         ("servers:\n  a: {shared: 2}\n  b: {timeout: x}", "(and 1 more error)"),
         ("servers:\n  a:\n\turl: x", "f.yaml:3: not valid YAML"),
         pytest.param("#" * (1 << 21), "f.yaml: has more than", id="large"),
@@ -347,6 +348,33 @@ def test_an_error_names_its_line(text, problem):
     with pytest.raises(FileRejected) as rejection:
         read_entries("f.yaml", text)
     assert problem in rejection.value.message
+
+
+@pytest.mark.parametrize(
+    ("written", "problem"),
+    [
+        ("{A: *hunter2}", 'starts with "*"'),
+        ("{A: !hunter2 x}", 'starts with "!"'),
+        ("{A: !hunter2!x y}", "undefined tag handle"),
+        ("{A=hunter2}", "env[0]: has no value"),
+        ("{A:hunter2}", "put a plain space"),
+        ("{A: x,hunter2}", "env[1]: has no value"),
+        ("{A=hunter2, A=hunter2}", "given twice"),
+    ],
+)
+def test_an_error_repeats_no_value(written, problem):
+    with pytest.raises(FileRejected) as rejection:
+        read_entries("f.yaml", f"servers:\n  a:\n    env: {written}")
+    assert problem in rejection.value.message and "hunter2" not in str(vars(rejection.value))
+
+
+def test_what_the_flags_take_is_taken_and_a_last_separator_is_ignored():
+    text = "servers:\n  a: {transport: http, args: [yes, 0123456, 1_000]}\n---\n"
+    [entry] = read_entries("f.yaml", text)
+    assert (entry.spec.transport, entry.spec.args) == (
+        "streamable-http",
+        ["yes", "0123456", "1_000"],
+    )
 
 
 def test_values_are_read_as_they_are_written():

@@ -15,7 +15,14 @@ from gateway.protocol import MALFORMED, decode
 MAX_VALUES = 200_000
 MAX_DEPTH = 64
 _JSON_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?")
+# The tags that YAML gives a value which has none of its own.
+_UNTAGGED = {
+    f"tag:yaml.org,2002:{name}"
+    for name in ("str", "int", "float", "bool", "timestamp", "value", "merge", "seq", "map")
+}
 _JSON_WORDS = {"true": True, "false": False, "null": None}
+# What YAML takes for the name of an alias or a tag may be a password that lacks its quotes.
+_QUOTED_NAME = re.compile(r"(?:(?<=alias)|(?<=handle)) ['\"].*")
 _SURROGATE = re.compile(r"[\ud800-\udfff]")
 
 
@@ -32,7 +39,7 @@ class Node:
     @classmethod
     def parse(cls, file: str, text: str) -> "Node":
         try:
-            root = yaml.compose(text, yaml.SafeLoader)
+            documents = [one for one in yaml.compose_all(text, yaml.SafeLoader) if one.value != ""]
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else 0
             if (pasted := text.find(":\xa0")) >= 0:
@@ -40,10 +47,14 @@ class Node:
                 raise Rejected(file, line, "retype the no-break space after `:`") from None
             is_alias = "alias" in f"{error.context} {error.problem}"
             advice = '; put quotes around text that starts with "*"' if is_alias else ""
-            raise Rejected(file, line, f"not valid YAML: {error.problem}{advice}") from None
+            problem = _QUOTED_NAME.sub("", str(error.problem))
+            raise Rejected(file, line, f"not valid YAML: {problem}{advice}") from None
         except (yaml.YAMLError, RecursionError, ValueError, OverflowError) as error:
             raise Rejected(file, 0, f"not valid YAML: {str(error).splitlines()[0]}") from None
-        if root:
+        if documents[1:]:
+            problem = "a second YAML document starts here; remove the `---` before it"
+            raise Rejected(file, documents[1].start_mark.line + 1, problem)
+        if root := next(iter(documents), None):
             _check_expanded(file, root)
         return cls(file, root)
 
@@ -58,8 +69,13 @@ class Node:
     def reject(self, problem: str) -> Rejected:
         return Rejected(self.file, self.line, f"{self.key}: {problem}" if self.key else problem)
 
-    def mapping(self, known: Collection[str] | None = None) -> dict[str, "Node"]:
-        """The entries. With `known`, keys match in any letter case, and others are rejected."""
+    def mapping(
+        self, known: Collection[str] | None = None, *, hide_keys: bool = False
+    ) -> dict[str, "Node"]:
+        """The entries. With `known`, keys match in any letter case, and others are rejected.
+
+        With `hide_keys`, errors give an entry's position: a slip can make a secret part of a key.
+        """
         if self._node is None:
             return {}
         if not self.is_mapping:
@@ -69,18 +85,20 @@ class Node:
         for key_node, value_node in self._node.value:
             key = Node(self.file, key_node, self.key)
             name = key.text()
+            shown = "this key" if hide_keys else f'"{name}"'
             if key_node.tag.endswith(":merge"):
                 raise key.reject("`<<` merges are not supported; write the keys out")
             if ":" in name and not key_node.style and value_node.value == "":
-                raise key.reject(f'"{name}" has no value; put a plain space after its colon')
+                raise key.reject(f"{shown} has no value; put a plain space after its colon")
             if known is not None:
                 if name.lower() not in spellings:
                     advice = did_you_mean(name, known) or f"; the keys are {', '.join(known)}"
                     raise key.reject(f'unknown key "{name}"{advice}')
                 name = spellings[name.lower()]
             if name in entries:
-                raise key.reject(f'"{name}" is given twice')
-            entries[name] = Node(self.file, value_node, f"{self.key}.{name}".lstrip("."))
+                raise key.reject(f"{shown} is given twice")
+            step = f"[{len(entries)}]" if hide_keys else f".{name}"
+            entries[name] = Node(self.file, value_node, f"{self.key}{step}".lstrip("."))
             entries[name].line = key.line
         return entries
 
@@ -95,11 +113,20 @@ class Node:
         ]
 
     def text(self) -> str:
+        return self._scalar().strip()
+
+    def verbatim(self) -> str:
+        """As it is written: 1.10 and `yes` are text, and spaces inside quotes are kept."""
+        if self._node and self._node.tag not in _UNTAGGED:
+            raise self.reject('put quotes around text that starts with "!"')
+        return self._scalar()
+
+    def _scalar(self) -> str:
         if self._node is None:
             raise self.reject("has no value")
         if not isinstance(self._node, yaml.ScalarNode):
             raise self.reject("must be a single value")
-        return str(self._node.value).strip()
+        return str(self._node.value)
 
     def texts(self) -> tuple[str, ...]:
         return tuple(item.text() for item in self.items()) if self.is_list else (self.text(),)

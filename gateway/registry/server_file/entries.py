@@ -93,13 +93,8 @@ def _value(key: str, node: Node) -> Any:
     if isinstance(default, bool):
         return node.flag()
     if isinstance(default, dict):
-        return {name: _text(value) for name, value in node.mapping().items()}
+        return {name: one.verbatim() for name, one in node.mapping(hide_keys=True).items()}
     if isinstance(default, list) or key == "scopes":
-        return list(map(_text, node.items()))
-    return _text(node)
-
-
-def _text(node: Node) -> str:
-    """As it is written: 1.10 stays that, and spaces inside quotes are kept."""
-    stripped = node.text()
-    return node.json if isinstance(node.json, str) else stripped
+        return [one.verbatim() for one in node.items()]
+    text = node.verbatim()
+    return "streamable-http" if (key, text) == ("transport", "http") else text
