@@ -9,11 +9,12 @@ from typing import Any
 
 from gateway.gate.authorize import MAX_KEY_CHARACTERS, MAX_KEYS
 from gateway.gate.symlinks import resolver_for
-from gateway.policy.checks.kinds import guessed_kinds
+from gateway.policy.checks.kinds import guessed_kinds, lacks_argument
 from gateway.policy.compile.declarations import (
     DEFAULT_DIALECTS,
     Declaration,
     DeclaredArgument,
+    can_declare,
     declared_for,
     kind_of,
 )
@@ -30,9 +31,8 @@ from gateway.suggestions.values import MASKS, MAX_LENGTH, STAND_IN, Value, Value
 
 _NARROWED = ("path", "url", "email", "command")
 
-# What entities/arguments.yaml can name.
-_TOOL_NAME = re.compile(r"[^\s*]([^*\n]{0,254}[^\s*])?")
-_ARGUMENT_NAME = re.compile(r"[^,\s\[\]*.]+(\.[^,\s\[\]*.]+)*")
+# The parts of a tool's name that entities/arguments.yaml can match only with `*`.
+_UNWRITABLE = re.compile(r"^\s|\s$|\n|(?<=.{256}).+")
 _HEADER = (
     "Which arguments are paths, URLs and so on. What the policy in force does not declare is "
     "guessed from the tools' schemas. Rules do not see an argument that is missing here, so "
@@ -44,20 +44,22 @@ class ToolArguments:
     """The kinds of one tool's arguments. Give it every call to `learn` from, then `settle` it."""
 
     def __init__(self, server: Server, tool: Json, in_force: Sequence[Declaration]) -> None:
-        self.label = f"{server.name}/{tool['name']}"
+        self.label = f"{server.name}/{_UNWRITABLE.sub('*', tool['name'])}"
         self.base: str | None = None
         self.has_guessed_base = False
         self.demoted: list[str] = []  # These look like a kind, and are declared as `item`.
         self._server, self._tool = server, tool
         declared = declared_for(in_force, server.name, tool["name"])
         kinds = guessed_kinds(tool) | {one.name: one.written_as for one in declared}
+        # An entry such as `files/*` also names the arguments of other tools.
+        self._not_in_schema = [one.name for one in declared if lacks_argument(tool, one.name)]
         # By argument, the file's key for its kind.
         self.kinds = {
             name: key
             for name, key in kinds.items()
-            if _ARGUMENT_NAME.fullmatch(name) and _TOOL_NAME.fullmatch(tool["name"])
+            if can_declare(name) and name not in self._not_in_schema
         }
-        self.undeclarable = [name for name in kinds if name not in self.kinds]
+        self.undeclarable = [name for name in kinds if not can_declare(name)]
         if len(bases := {base for one in declared for base in one.bases}) == 1:
             self.base = bases.pop()
         dialects = {one.dialects for one in declared if one.dialects} - {DEFAULT_DIALECTS}
@@ -67,6 +69,11 @@ class ToolArguments:
 
     def learn(self, details: Json) -> None:
         """Notes which arguments of a call that ran cannot be read, and which need a `base`."""
+        self.undeclarable += [
+            name
+            for name in self._not_in_schema
+            if name not in self.undeclarable and _may_have(details, name)
+        ]
         if not self._narrowed or (given := _recorded(details)) is None:
             return
         for name in self._narrowed:
@@ -125,7 +132,7 @@ class ToolArguments:
         for name, key in self.kinds.items():
             keys[key].append(name)
         keys |= {"base": self.base} if self.base and "path" in keys else {}
-        keys |= {"dialect": self._dialect} if self._dialect else {}
+        keys |= {"dialect": self._dialect} if self._dialect and "sql" in keys else {}
         notes = [
             f"Review: {shown(name)} held what is no usable path, URL, address or command, such as "
             "a relative path, so it is an `item`."
@@ -188,7 +195,8 @@ class ToolArguments:
 
 
 def declarations_text(tools: Iterable[ToolArguments]) -> str:
-    entries = (one.entry() for one in sorted(tools, key=lambda one: one.label) if one.kinds)
+    by_label = {one.label: one for one in tools if one.kinds}
+    entries = (by_label[label].entry() for label in sorted(by_label))
     return comment("#", [_HEADER]) + "\n" + "".join(entries)
 
 

@@ -274,3 +274,18 @@ def test_a_changed_tool_stays_forbidden_and_one_that_is_gone_is_left_out(start, 
     day.gateway.api("GET", f"/servers/{other}/changes", fresh=True)
     explained = day.gateway.api("POST", "/policy/explain", old | {"tool": f"{other}/old"})
     assert explained["decision"]["rules"] == ["coder/unreviewed-tools"]
+
+
+def test_names_that_arguments_yaml_cannot_spell_give_a_clean_draft(start, make_server):
+    day = start(files={"entities/arguments.yaml": '"*": {path: [path], sql: [q], dialect: duckdb}'})
+    odd = taking("a*", path=TEXT), taking("b ", path=TEXT), taking("c", **{"paths[]": TEXT})
+    server = day.gateway.add_server(make_server(*odd, tool("free")))
+    day.client = day.gateway.create_sandbox(server, profile="coder").client()
+    starred = next(name for name in day.client.tools() if name.startswith("a"))
+    for name in (starred, "free"):
+        day.call(name, path="/srv/work/a.txt")
+
+    drafted = day.apply_draft()
+
+    assert '"free": no rule limits "path"' in drafted.comments
+    assert [day.call(starred, path=one) for one in ("/srv/work/b", "/srv/b")] == ["allow", "deny"]

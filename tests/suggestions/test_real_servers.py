@@ -4,6 +4,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.harness.support import needs, node_server
 from tests.suggestions.support import PROFILES, WATCHED, outcome, suggest
 
@@ -23,7 +25,9 @@ def make_repository(folder):
         subprocess.run([needs("git"), "-C", folder, *args], check=True)
 
 
-def test_a_day_in_audit_mode_gives_a_policy_for_that_day_alone(gateway, tmp_path):
+@pytest.mark.parametrize("kinds", ["", "files/*: {path: [path, paths, source, destination]}"])
+def test_a_day_in_audit_mode_gives_a_policy_for_that_day_alone(make_gateway, tmp_path, kinds):
+    gateway = make_gateway().start()
     work = tmp_path.resolve() / "work"
     shop, other = work / "shop", work / "other"
     make_repository(shop)
@@ -33,6 +37,7 @@ def test_a_day_in_audit_mode_gives_a_policy_for_that_day_alone(gateway, tmp_path
         (work / folder / "notes.md").write_text("notes")
     (work / "docs/wiki").symlink_to(work / "wiki")
     starter = gateway.api("GET", "/policy")["files"]
+    starter |= {"entities/arguments.yaml": kinds} if kinds else {}
     gateway.api("PUT", "/policy", {"files": starter | {PROFILES: f"coder: {WATCHED}"}})
     gateway.add_server(name="files", **node_server("filesystem", work))
     gateway.add_server(

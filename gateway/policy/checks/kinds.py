@@ -3,7 +3,7 @@
 import json
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from itertools import islice
 from posixpath import normpath
@@ -12,7 +12,7 @@ from gateway.errors import did_you_mean
 from gateway.policy import expressions
 from gateway.policy.checks.locations import finding_at, listed
 from gateway.policy.checks.targets import targets_of
-from gateway.policy.compile.declarations import Declaration, declared_for, kind_of
+from gateway.policy.compile.declarations import Declaration, can_declare, declared_for, kind_of
 from gateway.policy.compile.findings import Finding
 from gateway.policy.compile.rules import Rule
 from gateway.policy.context.accessed import keys_read
@@ -86,6 +86,11 @@ def guessed_kinds(tool: Json) -> dict[str, str]:
     return guessed
 
 
+def lacks_argument(tool: Json, name: str) -> bool:
+    """Whether `check` would report a declaration of it for this tool alone."""
+    return _is_missing(name, _arguments_of(tool))
+
+
 def check(rule: Rule, declarations: Sequence[Declaration]) -> Iterator[Finding]:
     nodes = list(expressions.walk(rule.condition))
     if CONTEXT not in nodes:
@@ -126,7 +131,7 @@ def check_declarations(
     missed: dict[tuple[str, str], dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for (server, tool), shapes in arguments.items():
         declared = {one.name for one in declared_for(declarations, server, tool)}
-        for name in shapes.keys() - declared:
+        for name in filter(can_declare, shapes.keys() - declared):
             if (kind := _looks_like(name, shapes[name])) in readers.get(server, ()):
                 missed[server, kind][name].append(tool)
     for (server, kind), tools_of in missed.items():
@@ -225,9 +230,13 @@ def _matches_nothing(
         return
     names = {name for shapes in covered for name in shapes}
     for name in dict.fromkeys(name for some in entry.arguments.values() for name in some):
-        if name not in names and name.count(".") < _MAX_DEPTH:
+        if _is_missing(name, names):
             advice = did_you_mean(name, names) or f" (they take {listed(sorted(names)) or 'none'})"
             yield f'no tool that "{entry.pattern}" matches has an argument "{name}"{advice}'
+
+
+def _is_missing(name: str, names: Collection[str]) -> bool:
+    return name not in names and name.count(".") < _MAX_DEPTH
 
 
 def _unused_settings(

@@ -57,6 +57,11 @@ def kind_of(key: str) -> str:
     return "command" if key == _ARGV else key
 
 
+def can_declare(argument: str) -> bool:
+    """Whether the file's syntax can name this argument."""
+    return all(re.fullmatch(r"[^,\s\[\]*]+", step) for step in argument.split("."))
+
+
 def declared_for(
     declarations: Iterable[Declaration], server: str, tool: str
 ) -> tuple[DeclaredArgument, ...]:
@@ -107,7 +112,7 @@ def _names(node: Node) -> tuple[str, ...]:
         steps = item.text().split(".")
         if re.search(r"[,\s]", item.text()):
             raise item.reject("write several names as a list, such as [source, destination]")
-        if not all(steps) or re.search(r"[\[\]*]", item.text()):
+        if not can_declare(item.text()):
             raise item.reject('write names with dots between, as in "files.path"; lists are opened')
         if len(steps) > MAX_NAME_STEPS:
             raise item.reject(f"goes more than {MAX_NAME_STEPS} objects deep")
