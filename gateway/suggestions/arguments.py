@@ -185,11 +185,12 @@ class ToolArguments:
         return each_reading(read)
 
     def _value(self, item: Item, call: Call) -> Value:
+        if item.kind == "path" and call.failed:
+            return values.of_failed_path(item.value)
         if item.kind == "path":
             is_local = bool(self._server.definition.command)
             is_file = values.is_file(item.value, self._tool["name"], is_local=is_local)
-            # A call that failed may have been a try at a folder that the agent has no use for.
-            return values.of_path(item.value, as_folder=is_file and not call.failed)
+            return values.of_path(item.value, as_folder=is_file)
         reducers = {"url": values.of_url, "email": values.of_email, "command": values.of_command}
         return reducers[item.kind](item.value)
 
@@ -205,6 +206,8 @@ def _add(read: Values, name: str, item: Item, value: Value) -> None:
         read.unknown[item.kind] = f"argument {shown(name)} was masked"
     elif len(value.group) > MAX_LENGTH:
         read.unknown[item.kind] = f"argument {shown(name)} was too long to write down"
+    elif value.is_alone and value.group.endswith("*"):  # `check` takes a test of it for a slip.
+        read.unknown[item.kind] = f"argument {shown(name)} was a pattern"
     else:
         read.found.setdefault(item.kind, {})[value] = None
         read.links += [value.group] if "links" in item.note else []

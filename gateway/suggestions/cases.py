@@ -65,7 +65,7 @@ def _allowed(
 
 def _beyond(looser: Limit, limit: Limit) -> Iterator[str]:
     """Values that `limit` allows and `looser` does not."""
-    groups = (one for one in limit.groups if not _covers(looser, one))
+    groups = (one for one in limit.allowed if not _covers(looser, one))
     texts = {*map(limit.example, groups), *looser.excluded} - limit.excluded
     return filter(_PLAIN.fullmatch, sorted(texts))
 
@@ -106,7 +106,7 @@ def _examples(scope: Scope) -> dict[str, str] | None:
     """By kind, a value that the scope allows. None if one is needed, and none can be written."""
     texts = {}
     for kind, limit in scope.narrowed.items():
-        plain = filter(_PLAIN.fullmatch, map(limit.example, sorted(limit.groups)))
+        plain = filter(_PLAIN.fullmatch, map(limit.example, sorted(limit.allowed)))
         if text := next((one for one in plain if one not in limit.excluded), None):
             texts[kind] = text
         elif not limit.is_optional:

@@ -29,6 +29,11 @@ class Limit(ABC):
         self.unknown = ""  # If this is set, it says why the kind is not limited.
         self._exact: set[int] = set()  # Hashes, since these can be many and long.
 
+    @property
+    def allowed(self) -> set[str]:
+        """All that its rule names."""
+        return self.groups
+
     def add(self, value: Value) -> None:
         if len(self._exact) < _MAX_REMEMBERED:
             self._exact.add(hash(value.exact))
@@ -48,7 +53,7 @@ class Limit(ABC):
         return has_room and bool(value.exact) and is_new
 
     def condition(self, kind: str) -> str:
-        if not self.groups:
+        if not self.allowed:
             return f"!(context has {kind})"
         test = self._test_with_exclusions()
         if self.is_optional:
@@ -79,21 +84,38 @@ class Limit(ABC):
 
 
 class Folders(Limit):
-    """Folders with all that is in them. None is inside another."""
+    """Folders with all that is in them. None is inside another.
+
+    It also has single paths, of calls that failed. Those are never merged into a folder.
+    """
 
     noun, exact_field = "paths", "context.path.text"
     unused = "/not-used/example"
 
+    def __init__(self) -> None:
+        super().__init__()
+        self._alone: set[str] = set()
+
+    @property
+    def allowed(self) -> set[str]:
+        return self.groups | self._alone
+
     def covers(self, value: Value) -> bool:
-        folder = value.exact or value.group
-        while folder not in self.groups and folder != "/":
-            folder = dirname(folder)
-        return folder in self.groups
+        return value.exact in self._alone or self._is_inside(value.exact or value.group)
+
+    def _is_inside(self, path: str) -> bool:
+        while path not in self.groups and path != "/":
+            path = dirname(path)
+        return path in self.groups
 
     def _include(self, value: Value) -> None:
-        if not self.covers(Value(value.group)):
+        if self._is_inside(value.group):
+            return
+        if not value.is_alone:
             start = f"{value.group.rstrip('/')}/"
             self.groups = {one for one in self.groups if not one.startswith(start)} | {value.group}
+        elif len(self._alone) < MAX_VALUES:
+            self._alone.add(value.group)
 
     def _widen(self) -> None:
         """The deepest folders give way to their parents."""
@@ -104,9 +126,14 @@ class Folders(Limit):
         self.is_widened = True
 
     def _tests(self) -> list[str]:
+        tests = []
         if len(self.groups) == 1:
-            return [f"context.path.within.contains({cedar_string(min(self.groups))})"]
-        return [f"context.path.within.containsAny({cedar_set(self.groups)})"]
+            tests.append(f"context.path.within.contains({cedar_string(min(self.groups))})")
+        elif self.groups:
+            tests.append(f"context.path.within.containsAny({cedar_set(self.groups)})")
+        if alone := [one for one in self._alone if not self._is_inside(one)]:
+            tests.append(is_one_of(self.exact_field, alone))
+        return tests
 
 
 class Origins(Limit):

@@ -134,8 +134,11 @@ class Usage:
         self._waiting.pop(approval, None)
         if call.ran and use.obstacle:
             use.left_out.add(use.obstacle)
-        elif call.failed and values.unusable:  # To allow such a slip, the rule must allow anything.
-            use.left_out.add("an argument is unusable, and the server answered with an error")
+        elif call.failed and values.unknown and "arguments" in call.details:
+            # To allow such a slip, the rule would have to allow anything.
+            use.left_out.add(
+                "an argument is unusable in a rule, and the server answered with an error"
+            )
         elif call.ran:
             self._take_run(call, use, values)
         elif call.was_frozen:  # That says nothing of what the policy should allow.

@@ -36,6 +36,7 @@ class Value(NamedTuple):
     group: str  # Its folder, origin, mail domain, or the start of its command or URI.
     exact: str = ""  # The whole path, address or URI, by which a rule can leave it out.
     flags: frozenset[str] | None = None  # Of a command, if all of them can be written down.
+    is_alone: bool = False  # A path that stands for nothing inside it.
 
 
 @dataclass
@@ -72,6 +73,11 @@ def of_path(path: Json, *, as_folder: bool) -> Value:
         places.pop()
     fitting = (one for one in reversed(places) if len(one) <= MAX_LENGTH)
     return Value(next(fitting), _exact(path["text"]))
+
+
+def of_failed_path(path: Json) -> Value:
+    """The server may have refused it, as it does "/", so it says nothing of what is in it."""
+    return Value(path["text"], _exact(path["text"]), is_alone=True)
 
 
 def of_url(url: Json) -> Value:

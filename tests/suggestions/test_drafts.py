@@ -289,3 +289,15 @@ def test_names_that_arguments_yaml_cannot_spell_give_a_clean_draft(start, make_s
 
     assert '"free": no rule limits "path"' in drafted.comments
     assert [day.call(starred, path=one) for one in ("/srv/work/b", "/srv/b")] == ["allow", "deny"]
+
+
+def test_a_path_that_the_server_refused_stands_only_for_itself(start):
+    day, tried = start(), ["/", "/srv/work"]
+    for path in (*tried, "/srv/*", "/" + "x" * 600, f"/{KEY}"):
+        day.call("broken", path=path)
+    day.gateway.records()  # Waits for the outcomes.
+
+    assert "3 calls ran and got no permit" in day.apply_draft().output
+
+    assert {day.call("broken", path=path) for path in tried} == {"allow"}
+    assert {day.call("broken", path=path) for path in ("/etc", "/srv/work/a")} == {"deny"}
