@@ -23,6 +23,7 @@ from gateway.policy.context.items import Item, ItemReader, Parsed
 from gateway.policy.context.readings import Reading, Unusable, each_reading, shape_of
 from gateway.policy.kinds import Unreadable, path
 from gateway.protocol import Json, decode, encode
+from gateway.registry.placeholders import fill_folder
 from gateway.registry.server import Server
 from gateway.suggestions import values
 from gateway.suggestions.calls import Call
@@ -158,6 +159,20 @@ class ToolArguments:
                     continue
         return None
 
+    def _roots(self, call: Call) -> set[str]:
+        """The folders that the server was given. To permit one would limit nothing."""
+        definition, tags = self._server.definition, call.details["principal"].get("tags", {})
+        given = [
+            *(word.rpartition("=")[2] for word in definition.args),
+            *(definition.confinement.folders if definition.confinement else ()),
+            *(str(tags.get(key, root)) for key, root in definition.tag_roots.items()),
+            definition.dir or "",
+            self.base or "",
+        ]
+        folders = [fill_folder(one, tags) for one in given]
+        forms = os.path.normpath, os.path.realpath
+        return {form(one) for one in folders if one.startswith("/") for form in forms}
+
     def _may_start_at_base(self, name: str) -> bool:
         """Beside an argument such as `repo_path` or `cwd`, a relative path starts there instead."""
         folders = [one for one in self.kinds if values.is_folder_name(one)]
@@ -190,7 +205,8 @@ class ToolArguments:
         if item.kind == "path":
             is_local = bool(self._server.definition.command)
             is_file = values.is_file(item.value, self._tool["name"], is_local=is_local)
-            return values.of_path(item.value, as_folder=is_file)
+            is_in_root = os.path.dirname(item.value["text"]) in self._roots(call)  # noqa: PTH120
+            return values.of_path(item.value, as_folder=is_file and not is_in_root)
         reducers = {"url": values.of_url, "email": values.of_email, "command": values.of_command}
         return reducers[item.kind](item.value)
 

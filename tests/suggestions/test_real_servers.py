@@ -35,6 +35,7 @@ def test_a_day_in_audit_mode_gives_a_policy_for_that_day_alone(make_gateway, tmp
     for folder in ("docs", "wiki", "private"):
         (work / folder).mkdir()
         (work / folder / "notes.md").write_text("notes")
+    (work / "README.md").write_text("read me")
     (work / "docs/wiki").symlink_to(work / "wiki")
     starter = gateway.api("GET", "/policy")["files"]
     starter |= {"entities/arguments.yaml": kinds} if kinds else {}
@@ -51,6 +52,7 @@ def test_a_day_in_audit_mode_gives_a_policy_for_that_day_alone(make_gateway, tmp
         ("read_text_file", {"path": f"{work}/docs/notes.md"}),
         ("read_text_file", {"path": f"{work}/docs/wiki/notes.md"}),
         ("read_text_file", {"path": "shop/src/app.py"}),
+        ("read_text_file", {"path": f"{work}/README.md"}),
         ("read_multiple_files", {"paths": [f"{work}/docs/notes.md", f"{shop}/src/app.py"]}),
         ("search_files", {"path": f"{shop}/src", "pattern": "*.py"}),
         ("write_file", {"path": f"{shop}/src/new.py", "content": BODY}),
