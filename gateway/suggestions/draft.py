@@ -80,7 +80,12 @@ def draft(request: DraftRequest) -> Draft:
     files = _files(usage, planned, profiles, origin, lost)
     files["entities/profiles.yaml"] = _profiles_text(policy.profiles, profiles)
     files |= child.format_rules({path: files[path] for path in files if ".cedar" in path}).files
-    warnings = [CAUTION, *_warnings(usage, planned), *_findings(files, request.submission)]
+    warnings = [
+        CAUTION,
+        *_still_audited(policy.profiles, profiles),
+        *_warnings(usage, planned),
+        *_findings(files, request.submission),
+    ]
     count = len(planned.permits) + len(profiles)
     return Draft(files, period.since or "", profiles, calls, refused, count, warnings, lost)
 
@@ -142,7 +147,8 @@ def _files(
 
 def _profiles_text(profiles: Mapping[str, Profile], drafted: list[str]) -> str:
     """All of them, since a sandbox whose profile is gone can do nothing."""
-    text = comment("#", ["The profiles in force. Those that got rules are now enforced."])
+    notes = [f"Review: {note}" for note in _still_audited(profiles, drafted)]
+    text = comment("#", ["The profiles in force. Those that got rules are now enforced.", *notes])
     defaults = structs.asdict(Profile())
     for name, profile in profiles.items():
         given = structs.asdict(profile) | ({"enforcement": "enforce"} if name in drafted else {})
@@ -155,6 +161,15 @@ def _profiles_text(profiles: Mapping[str, Profile], drafted: list[str]) -> str:
             if value != defaults[key] or key in ("mode", "enforcement"):
                 text += f"  {key}: {yaml_line(written.get(key, value))}\n"
     return text
+
+
+def _still_audited(profiles: Mapping[str, Profile], drafted: list[str]) -> Iterator[str]:
+    audited = (name for name, one in profiles.items() if one.enforcement == "audit")
+    if names := [shown(name) for name in audited if name not in drafted]:
+        yield (
+            "These profiles get no rules and stay in audit mode, so no rule stops their calls: "
+            f"{listed(names)}."
+        )
 
 
 def _warnings(usage: Usage, planned: Plan) -> Iterator[str]:

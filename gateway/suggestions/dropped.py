@@ -25,7 +25,8 @@ def dropped(policy: Policy, files: Mapping[str, str], drafted: Collection[str]) 
     for role, content in _FILES.items():
         if paths := files_in_role(files, role):
             yield f"{content}: {listed(map(shown, paths))}"
-    if others := [shown(name) for name in policy.profiles if name not in drafted]:
+    enforced = (name for name, one in policy.profiles.items() if one.enforcement != "audit")
+    if others := [shown(name) for name in enforced if name not in drafted]:
         yield f"all that these profiles may do, since they get no rules: {listed(others)}"
 
 

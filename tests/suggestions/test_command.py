@@ -48,9 +48,11 @@ def test_one_profile_is_drafted_and_what_would_be_lost_is_named(gateway, tmp_pat
         'masks: "cards"',
         'trackers: "calls"',
         'server groups: "entities/teams.json"',
-        'get no rules: "default", "other"',
+        'get no rules: "default"',
     ):
         assert said in drafted.output and said in drafted.comments
+    assert 'get no rules: "default"\n' in drafted.output
+    assert 'stay in audit mode, so no rule stops their calls: "other"' in drafted.output
     assert [one.name for one in (drafted.folder / "policies/profiles").iterdir()] == ["coder"]
     profiles = parse_profiles(PROFILES, drafted.text(PROFILES))
     enforced = parse_profiles(PROFILES, PROFILES_TEXT.replace("audit", "enforce", 1))
