@@ -17,6 +17,7 @@ _APPROVED = DECISION_PREFIX + "APPROVAL_ALLOW"
 _DECLINED = DECISION_PREFIX + "APPROVAL_DENY"
 _ERRORS = ("tool_error", "protocol_error")
 _MAX_RUNNING = 1000
+_MAX_UNSTORED = 20_000  # One `mcp apply` decides on all of its servers before it stores any.
 
 
 class Target(NamedTuple):
@@ -97,8 +98,12 @@ class Call:
 
 
 def calls_in(database: Database, period: Filters, profile: str | None) -> Iterator[Call]:
-    """Those of one profile or of all, and registrations. Each comes once its outcome is known."""
+    """Those of one profile or of all, and registrations. Each comes once its outcome is known.
+
+    An operator's registration that was allowed counts only if its change was stored.
+    """
     running: dict[str, Record] = {}  # By event id.
+    unstored: dict[str, Record] = {}
     for page in queries.pages_in_period(database, period):
         for record in map(decode, page):
             kind = record["action_type"]
@@ -107,6 +112,13 @@ def calls_in(database: Database, period: Filters, profile: str | None) -> Iterat
             if kind in queries.OUTCOMES:
                 if started := running.pop(record["parent_event_id"], None):
                     yield Call(started, failed=record[kind]["status"] in _ERRORS)
+            elif kind == "server_change":
+                if decided := unstored.pop(record.get("parent_event_id", ""), None):
+                    yield Call(decided)
+            elif kind == "server_registration" and "profile" not in record and Call(record).ran:
+                unstored[record["audit_event_id"]] = record
+                if len(unstored) > _MAX_UNSTORED:
+                    del unstored[next(iter(unstored))]
             elif queries.was_forwarded(record):
                 running[record["audit_event_id"]] = record
                 if len(running) > _MAX_RUNNING:

@@ -66,7 +66,8 @@ def draft(request: DraftRequest) -> Draft:
         period = period.between(1, newest_seq(connection))
     usage = Usage(policy, request.current.inventory, request.submission.known or {})
     usage.read(partial(calls_in, request.database, period, request.profile))
-    planned, uses = plan(usage.uses), usage.uses.values()
+    planned = plan(usage.uses)
+    uses = [use for target, use in usage.uses.items() if target.profile]  # No registrations.
     remarks = [*(use.refusals for use in uses), *usage.unresolved.values()]
     refused = sum(one.calls.total() for one in remarks)
     if not (profiles := sorted({one.profile for one in planned.permits if one.profile})):

@@ -9,6 +9,10 @@ from gateway.suggestions.usage import Use
 from gateway.text import count_of
 
 _APPROVAL = '@requireApproval("calls like this one have needed approval")\n'
+_REGISTER = (
+    "Review: this goes by name alone, whatever the command or URL. These servers were added or "
+    "edited, or are decided again with each sandbox's tags or config."
+)
 
 
 def sections(permits: Sequence[Permit], uses: Mapping[Target, Use]) -> str:
@@ -72,9 +76,8 @@ def _permit(permit: Permit) -> str:
         f"{subject_of(target)} ({count_of(scope.calls, 'call')})"
         for target, scope in permit.scopes.items()
     )
-    notes = [f"Used: {', '.join(counts)}.", *(f"Review: {note}" for note in permit.notes)]
-    if permit.action == "register":
-        notes.append("Review: this goes by name alone, whatever the command or URL.")
+    summary = _REGISTER if permit.action == "register" else f"Used: {', '.join(counts)}."
+    notes = [summary, *(f"Review: {note}" for note in permit.notes)]
     text = comment("//", notes) + f"@id({cedar_string(permit.id)})\n"
     if permit.approver:
         text += _APPROVAL + ('@approver("operator")\n' if permit.approver == "operator" else "")

@@ -120,13 +120,19 @@ class Usage:
             self._take(call)
         for waiting in self._waiting.values():
             _refuse(*waiting)
+        for name in {target.server for target, use in self.uses.items() if use.ran.calls}:
+            if name and self._servers[name].definition.tag_roots:
+                # Each sandbox that starts it needs `register`, and that may predate the period.
+                use = self._use(Target("", "", "register", name))
+                use.ran.add(Values())
+                use.unasked.add(Values())
 
     def _take(self, call: Call) -> None:
         if (target := call.target) is None:
             name = call.record.get("resource_id", "") if "tool" in call.details else ""
             self.unresolved[call.record["profile"]].add(call.objection, filter(None, [name]))
             return
-        use = self.uses.get(target) or self._new_use(target)
+        use = self._use(target)
         values = use.arguments.values_of(call) if use.arguments else Values()
         if target.action == "readResource":
             values.found["uri"] = {of_uri(call.details["resource"]["id"]): None}
@@ -175,7 +181,9 @@ class Usage:
             return any(rule.operator_only for rule in rules)
         return bool(call.approval["method"] == "operator")
 
-    def _new_use(self, target: Target) -> Use:
+    def _use(self, target: Target) -> Use:
+        if target in self.uses:
+            return self.uses[target]
         if len(self.uses) >= MAX_TARGETS:
             raise InvalidInput(
                 f"the period has calls of more than {MAX_TARGETS:,} tools, counted for each "

@@ -6,6 +6,7 @@ from gateway import clock
 from tests.content.made_up import aws_key
 from tests.harness.gateway import ALLOW_ALL
 from tests.harness.scripted import tool
+from tests.history.support import moment
 from tests.suggestions.support import PROFILES, WATCHED, outcome, suggest
 
 KEY = aws_key()
@@ -301,3 +302,26 @@ def test_a_path_that_the_server_refused_stands_only_for_itself(start):
 
     assert {day.call("broken", path=path) for path in tried} == {"allow"}
     assert {day.call("broken", path=path) for path in ("/etc", "/srv/work/a")} == {"deny"}
+
+
+def test_register_is_permitted_for_stored_changes_and_servers_that_take_tags(
+    start, make_server, tmp_path
+):
+    day, spec, work = start(), make_server(tool("a")).spec(), str(tmp_path.resolve())
+    gateway = day.gateway
+    gateway.add_server(name="tagged", plain_env={"W": "${tag:w}"}, tag_roots={"w": work}, **spec)
+
+    def new_client():
+        return gateway.create_sandbox("tagged", profile="coder", tags={"w": work}).client()
+
+    day.client = new_client()
+    day.call("a")
+    day.since = moment()
+    day.call("a")
+    gateway.add_server(name="stored", **spec)
+    assert gateway.admin.post("/servers", json={"name": "failed", "command": "false"}).is_error
+
+    drafted = day.apply_draft()
+
+    assert "for 1 call." in drafted.output and 'edited but "stored", "tagged".' in drafted.output
+    assert not new_client().call("a").result.get("isError")
