@@ -24,11 +24,12 @@ class Drafted:
 
 def suggest(gateway, folder, *flags):
     """The draft must be clean and formatted, and pass its own tests."""
-    output = gateway.cli("policy", "suggest", folder, *flags).stdout
+    done = gateway.cli("policy", "suggest", folder, *flags)
+    assert "warning:" in done.stderr and "warning:" not in done.stdout
     gateway.cli("policy", "check", folder, "--strict")
     gateway.cli("policy", "fmt", folder, "--check")
     gateway.cli("policy", "test", folder)
-    return Drafted(folder, output)
+    return Drafted(folder, done.stdout + done.stderr)
 
 
 def outcome(reply):

@@ -12,6 +12,7 @@ from typer import Argument, Option
 from gateway import clock
 from gateway.cli.client import connect
 from gateway.cli.commands import Report, only_value, reports
+from gateway.cli.output import note
 from gateway.errors import Conflict, InvalidInput
 from gateway.text import count_of
 
@@ -49,13 +50,13 @@ def suggest(
         "",
         f"The draft has {count_of(draft['rules'], 'rule')} for "
         f"{count_of(draft['calls'], 'call')}{refused}. Nothing was applied.",
-        *(f"warning: {warning}" for warning in draft["warnings"]),
         "",
         "The policy in force has these, and the draft does not. Copy what you still need:",
         *(f"  {one}" for one in draft["dropped"]),
         "",
         f'Read the comments that begin with "Review", then run: {shlex.join(compare)}',
     ]
+    note(*(f"warning: {warning}" for warning in draft["warnings"]))
     return Report(draft | {"files": written}, lines)
 
 
