@@ -6,7 +6,7 @@ from datetime import timedelta
 from pathlib import Path
 
 from gateway import clock
-from tests.harness.client import http_client
+from tests.harness.client import STATELESS, http_client
 from tests.harness.databases import sql
 from tests.harness.gateway import ALLOW_ALL
 from tests.harness.scripted import tool
@@ -143,7 +143,7 @@ def test_a_pinned_tool_that_only_a_sandbox_was_given_existed(gateway):
     gateway.apply_policy(ALLOW_ALL + forbid("!resource.reviewed"))
     server = gateway.add_server(command=sys.executable, args=[str(SDK_SERVER)])
     sandbox = gateway.create_sandbox(server)
-    client = sandbox.client()
+    client = sandbox.client(STATELESS)
     client.call("grow", {"name": "grown"})
     wait_for(lambda: client.tools() and gateway.records("server_status", server=server), "the tool")
     gateway.cli("mcp", "accept", server)
