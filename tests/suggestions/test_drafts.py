@@ -6,6 +6,7 @@ from gateway import clock
 from tests.content.made_up import aws_key
 from tests.harness.gateway import ALLOW_ALL
 from tests.harness.scripted import tool
+from tests.history.support import moment
 from tests.suggestions.support import PROFILES, WATCHED, outcome, suggest
 
 KEY = aws_key()
@@ -274,3 +275,53 @@ def test_a_changed_tool_stays_forbidden_and_one_that_is_gone_is_left_out(start, 
     day.gateway.api("GET", f"/servers/{other}/changes", fresh=True)
     explained = day.gateway.api("POST", "/policy/explain", old | {"tool": f"{other}/old"})
     assert explained["decision"]["rules"] == ["coder/unreviewed-tools"]
+
+
+def test_names_that_arguments_yaml_cannot_spell_give_a_clean_draft(start, make_server):
+    day = start(files={"entities/arguments.yaml": '"*": {path: [path], sql: [q], dialect: duckdb}'})
+    odd = taking("a*", path=TEXT), taking("b ", path=TEXT), taking("c", **{"paths[]": TEXT})
+    server = day.gateway.add_server(make_server(*odd, tool("free")))
+    day.client = day.gateway.create_sandbox(server, profile="coder").client()
+    starred = next(name for name in day.client.tools() if name.startswith("a"))
+    for name in (starred, "free"):
+        day.call(name, path="/srv/work/a.txt")
+
+    drafted = day.apply_draft()
+
+    assert '"free": no rule limits "path"' in drafted.comments
+    assert [day.call(starred, path=one) for one in ("/srv/work/b", "/srv/b")] == ["allow", "deny"]
+
+
+def test_a_path_that_the_server_refused_stands_only_for_itself(start):
+    day, tried = start(), ["/", "/srv/work"]
+    for path in (*tried, "/srv/*", "/" + "x" * 600, f"/{KEY}"):
+        day.call("broken", path=path)
+    day.gateway.records()  # Waits for the outcomes.
+
+    assert "3 calls ran and got no permit" in day.apply_draft().output
+
+    assert {day.call("broken", path=path) for path in tried} == {"allow"}
+    assert {day.call("broken", path=path) for path in ("/etc", "/srv/work/a")} == {"deny"}
+
+
+def test_register_is_permitted_for_stored_changes_and_servers_that_take_tags(
+    start, make_server, tmp_path
+):
+    day, spec, work = start(), make_server(tool("a")).spec(), str(tmp_path.resolve())
+    gateway = day.gateway
+    gateway.add_server(name="tagged", plain_env={"W": "${tag:w}"}, tag_roots={"w": work}, **spec)
+
+    def new_client():
+        return gateway.create_sandbox("tagged", profile="coder", tags={"w": work}).client()
+
+    day.client = new_client()
+    day.call("a")
+    day.since = moment()
+    day.call("a")
+    gateway.add_server(name="stored", **spec)
+    assert gateway.admin.post("/servers", json={"name": "failed", "command": "false"}).is_error
+
+    drafted = day.apply_draft()
+
+    assert "for 1 call." in drafted.output and 'edited but "stored", "tagged".' in drafted.output
+    assert not new_client().call("a").result.get("isError")

@@ -4,6 +4,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from tests.harness.support import needs, node_server
 from tests.suggestions.support import PROFILES, WATCHED, outcome, suggest
 
@@ -23,7 +25,9 @@ def make_repository(folder):
         subprocess.run([needs("git"), "-C", folder, *args], check=True)
 
 
-def test_a_day_in_audit_mode_gives_a_policy_for_that_day_alone(gateway, tmp_path):
+@pytest.mark.parametrize("kinds", ["", "files/*: {path: [path, paths, source, destination]}"])
+def test_a_day_in_audit_mode_gives_a_policy_for_that_day_alone(make_gateway, tmp_path, kinds):
+    gateway = make_gateway().start()
     work = tmp_path.resolve() / "work"
     shop, other = work / "shop", work / "other"
     make_repository(shop)
@@ -31,8 +35,10 @@ def test_a_day_in_audit_mode_gives_a_policy_for_that_day_alone(gateway, tmp_path
     for folder in ("docs", "wiki", "private"):
         (work / folder).mkdir()
         (work / folder / "notes.md").write_text("notes")
+    (work / "README.md").write_text("read me")
     (work / "docs/wiki").symlink_to(work / "wiki")
     starter = gateway.api("GET", "/policy")["files"]
+    starter |= {"entities/arguments.yaml": kinds} if kinds else {}
     gateway.api("PUT", "/policy", {"files": starter | {PROFILES: f"coder: {WATCHED}"}})
     gateway.add_server(name="files", **node_server("filesystem", work))
     gateway.add_server(
@@ -46,6 +52,7 @@ def test_a_day_in_audit_mode_gives_a_policy_for_that_day_alone(gateway, tmp_path
         ("read_text_file", {"path": f"{work}/docs/notes.md"}),
         ("read_text_file", {"path": f"{work}/docs/wiki/notes.md"}),
         ("read_text_file", {"path": "shop/src/app.py"}),
+        ("read_text_file", {"path": f"{work}/README.md"}),
         ("read_multiple_files", {"paths": [f"{work}/docs/notes.md", f"{shop}/src/app.py"]}),
         ("search_files", {"path": f"{shop}/src", "pattern": "*.py"}),
         ("write_file", {"path": f"{shop}/src/new.py", "content": BODY}),
