@@ -143,6 +143,11 @@ def tour(page, gateway):
         page.get_by_label("Text of policies/company.cedar").fill(text)
         page.get_by_role("button", name="Check and preview").click()
         yield f"policy-{name}"
+    page.get_by_label("Text of policies/company.cedar").fill(
+        "permit (principal, action, resource);"
+    )
+    page.get_by_role("button", name="Check and preview").click()
+    yield "policy-examples"
     frozen = gateway.api("POST", "/freezes", {"sandbox": "support-bot", "reason": "It loops"})
     for path in ("freezes", "approvals", "sandboxes/support-bot"):
         page.goto(f"{gateway.url}/{path}")
