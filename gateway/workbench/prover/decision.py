@@ -17,7 +17,7 @@ from gateway.policy.vocabulary import (
 )
 from gateway.workbench.edits import Edits
 from gateway.workbench.inventory import profile_obstacle
-from gateway.workbench.prover.entities import BUILT_INS, Entities
+from gateway.workbench.prover.entities import BUILT_INS
 from gateway.workbench.prover.evaluator import Evaluator, Result
 from gateway.workbench.prover.formulas import (
     Formula,
@@ -28,6 +28,7 @@ from gateway.workbench.prover.formulas import (
 from gateway.workbench.prover.reads import PartialEvaluator
 from gateway.workbench.prover.request import SIDES, UnknownRequest
 from gateway.workbench.prover.solver import Solver
+from gateway.workbench.prover.store import Entities
 from gateway.workbench.prover.texts import one_of, same
 
 
@@ -60,12 +61,8 @@ class Decider:
         is_listing: bool,
     ) -> None:
         """With `is_listing`, to deny is to hide, and that goes by partial evaluation."""
-        self.solver, self.request, self.action, self.is_listing = (
-            solver,
-            request,
-            action,
-            is_listing,
-        )
+        self.solver, self.request, self.action = solver, request, action
+        self._is_listing = is_listing
         shared: dict[bytes, Result] = {}
 
         def evaluator(side: int) -> Evaluator:
@@ -118,13 +115,8 @@ class Decider:
         request = self.request
         sandbox = request.principal if request.principal.kind == SANDBOX else request.resource
         profiles = request.policies[side].profiles.items() if sandbox.kind == SANDBOX else ()
-        return any_of(
-            *(
-                all_of(same(sandbox.ids[PROFILE], name), holds)
-                for name, one in profiles
-                if (holds := test(one)) is not False
-            )
-        )
+        passing = ((name, test(one)) for name, one in profiles)
+        return any_of(*(all_of(same(sandbox.ids[PROFILE], name), one) for name, one in passing))
 
     def is_obstructed(self, side: int) -> Formula:
         """As `profile_obstacle` says."""
@@ -132,17 +124,11 @@ class Decider:
 
         def lets_in(profile: Profile) -> Formula:
             if resource.kind == PRIMORDIAL:
-                return negate(
-                    one_of(
-                        resource.id,
-                        (one for one in BUILT_INS if profile_obstacle(profile, "", one)),
-                    )
-                )
-            return (
-                SERVER not in resource.ids
-                or profile.servers is None
-                or one_of(resource.ids[SERVER], profile.servers)
-            )
+                refused = [one for one in BUILT_INS if profile_obstacle(profile, "", one)]
+                return negate(one_of(resource.id, refused))
+            if SERVER not in resource.ids or profile.servers is None:
+                return True
+            return one_of(resource.ids[SERVER], profile.servers)
 
         return self.action != "register" and negate(self.has_profile(side, lets_in))
 
@@ -151,7 +137,7 @@ class Decider:
         return self.evaluators[side].result(rule.condition)
 
     def _effects(self, side: int, rule: Rule) -> Effects:
-        if self.is_listing:
+        if self._is_listing:
             return self._effects_on_listing(side, rule)
         result = self.result(side, rule)
         denies = any_of(all_of(rule.denies, result.true), all_of(rule.errors_deny, result.error))

@@ -1,9 +1,8 @@
-"""The unknown principal and resource of a request, and what entities/*.json says of them."""
+"""The unknown principal and resource of a request."""
 
 import re
-from collections.abc import Collection, Sequence
-from functools import cached_property, partial
-from itertools import groupby
+from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from gateway.builtins import definitions
@@ -22,96 +21,40 @@ from gateway.policy.vocabulary import (
     Entity,
     Uid,
 )
-from gateway.protocol import canonical
 from gateway.workbench.inventory import Inventory
 from gateway.workbench.normalized import NormalizedRevision
+from gateway.workbench.prover.directory import Directory
 from gateway.workbench.prover.formulas import (
     Formula,
     Term,
-    Unsupported,
-    all_of,
     any_of,
     implies,
     is_constant,
     negate,
 )
-from gateway.workbench.prover.literals import literal
 from gateway.workbench.prover.solver import PLAIN, Model, Priority, Solver
 from gateway.workbench.prover.texts import given, like, matches, one_of, same
 from gateway.workbench.prover.values import (
     LONG_LIMIT,
-    Reference,
     UnknownSet,
     Value,
-    either,
-    exists,
-    guarded,
     plain,
 )
 
 BUILT_INS = list(Inventory({}, {}).tools)
 
-_FEW = 8  # Up to so many ids are compared as strings.
-_MAX_VALUES = 256  # Of one attribute, among the entities of one type.
 _NAME = "[a-zA-Z0-9_][a-zA-Z0-9._-]*"
 _URI = f"[a-z]+://{PLAIN}"
 _FOLDER = "(/[a-zA-Z0-9._-]+)+"
-
-
-class Directory:
-    """The declared entities of one type, as one unknown id may be any of them.
-
-    A company's users are too many to compare as strings. So they are numbered, with those that have
-    the same parents side by side, and a team is a few ranges of numbers. The fact that ties a
-    number to its name is stated only once a solution needs it.
-    """
-
-    def __init__(
-        self, solver: Solver, kind: str, name: Term, revisions: Sequence[NormalizedRevision]
-    ) -> None:
-        self._solver, self._kind, self._name, self._revisions = solver, kind, name, revisions
-
-    def is_among(self, ids: Collection[str]) -> Formula:
-        if len(ids) <= _FEW:
-            return one_of(self._name, sorted(ids))
-        numbers = sorted(self._numbers[one] for one in ids)
-        runs = (
-            [n for _, n in run]
-            for _, run in groupby(enumerate(numbers), lambda one: one[1] - one[0])
-        )
-        return any_of(*(all_of(self._number >= run[0], self._number <= run[-1]) for run in runs))
-
-    @cached_property
-    def _ids(self) -> list[str]:
-        uids = {uid for one in self._revisions for uid in one.entities if uid.type == self._kind}
-        parents = {
-            uid: [one.entities.get(uid, {}).get("parents", []) for one in self._revisions]
-            for uid in uids
-        }
-        return [uid.id for uid in sorted(uids, key=lambda uid: (parents[uid], uid))]
-
-    @cached_property
-    def _numbers(self) -> dict[str, int]:
-        return {name: number for number, name in enumerate(self._ids)}
-
-    @cached_property
-    def _number(self) -> Term:
-        """It is -1 for an id that is not declared."""
-        number = self._solver.integer(-1)
-        self._solver.add(number >= -1, number < len(self._ids))
-        self._solver.lazy_checks.append(self._check)
-        return number
-
-    def _check(self, model: Model) -> Formula | None:
-        name, number = model[self._name], model[self._number]
-        if self._numbers.get(name, -1) == number:
-            return None
-        for one in {name, *self._ids[number : number + 1]}:
-            is_named, has_number = same(self._name, one), self._number == self._numbers.get(one, -1)
-            self._solver.add(
-                is_named == has_number if one in self._numbers else implies(is_named, has_number)
-            )
-        return number < 0 or self._number == number
+_DEFAULT_IDS = {
+    SANDBOX: "some-sandbox",
+    USER: "some-user",
+    SERVER: "some-server",
+    TOOL: "some-tool",
+    PROMPT: "some-prompt",
+    RESOURCE: "file:///resource",
+    PRIMORDIAL: definitions.FIND["name"],
+}
 
 
 class UnknownEntity:
@@ -273,17 +216,6 @@ class UnknownEntity:
         return value
 
 
-_DEFAULT_IDS = {
-    SANDBOX: "some-sandbox",
-    USER: "some-user",
-    SERVER: "some-server",
-    TOOL: "some-tool",
-    PROMPT: "some-prompt",
-    RESOURCE: "file:///resource",
-    PRIMORDIAL: definitions.FIND["name"],
-}
-
-
 def _values_in(model: Model, values: dict[str, Value]) -> dict[str, Any]:
     cases = {name: case for name, (case,) in values.items() if model[case.guard]}
     return {
@@ -309,95 +241,3 @@ def _server(name: str, own: dict[str, Any]) -> Entity:
         args=own["args"],
         confinement=confinement if own["confined"] else None,
     )
-
-
-class Entities:
-    """Answers Cedar's questions about entities under one revision, as `EntityStore` does."""
-
-    def __init__(
-        self,
-        solver: Solver,
-        revision: NormalizedRevision,
-        principal: UnknownEntity,
-        resource: UnknownEntity,
-    ) -> None:
-        self._solver = solver
-        self._revision = revision
-        self._store = revision.policy.entities
-        self._unknown = {one.kind: one for one in (principal, resource)}
-
-    def attribute(self, entity: Reference, name: str) -> Value:
-        if is_constant(entity.id):
-            built = vocabulary.ATTRIBUTES.get(entity.type, {}) | vocabulary.DERIVED_ATTRIBUTES.get(
-                entity.type, {}
-            )
-            if name in built or name in vocabulary.NEW_SANDBOX_ATTRIBUTES:
-                raise Unsupported  # It has these only if it is the request's.
-            return self._declared(entity, "attrs", name)
-        own = self._unknown[entity.type].attributes
-        is_derived = name in vocabulary.DERIVED_ATTRIBUTES.get(entity.type, ())
-        if name in own and not (is_derived and name not in self._store.derived[entity.type]):
-            return own[name]
-        return self._declared(entity, "attrs", name)
-
-    def tag(self, entity: Reference, name: str) -> Value:
-        declared = self._declared(entity, "tags", name)
-        if entity.type != SANDBOX:
-            return declared
-        if is_constant(entity.id):
-            raise Unsupported
-        sandbox = self._unknown[SANDBOX]
-        own = sandbox.own_tag(name)
-        return either(
-            exists(own), own, either(exists(declared), declared, self._profile_tag(sandbox, name))
-        )
-
-    def is_in(self, entity: Reference, group: Reference) -> Formula:
-        if is_constant(entity.id):
-            if entity.type in self._unknown and entity.type != SERVER:
-                raise Unsupported  # It has more parents if it is the request's.
-            ancestors = self._store.ancestors(Entity(Uid(*entity)))
-            return any_of(*(same(uid.id, group.id) for uid in ancestors if uid.type == group.type))
-        unknown = self._unknown[entity.type]
-        if not is_constant(group.id):  # No declared entity is in a principal or a resource.
-            return group.type in unknown.ids and same(unknown.ids[group.type], group.id)
-        members = self._revision.members(Uid(*group))
-        found = [self._is_among(unknown, kind, ids) for kind, ids in members.items()]
-        if unknown.kind == SANDBOX and (maker := self._unknown.get(USER)) and TEAM in members:
-            is_owner = same(maker.id, unknown.ids[USER])  # Then Cedar has that user's teams too.
-            found.append(all_of(is_owner, self._is_among(maker, TEAM, members[TEAM])))
-        return any_of(*found)
-
-    def _is_among(self, entity: UnknownEntity, kind: str, ids: list[str]) -> Formula:
-        """Whether it, or a parent that the gateway gives it, is one of these."""
-        if kind in entity.ids:  # A sandbox with no user has "" for one.
-            return entity.directories[kind].is_among([one for one in ids if one or kind != USER])
-        if kind == REPOSITORY:
-            ids = [one.lower() for one in ids]
-        return kind in entity.sets and any_of(*map(entity.sets[kind].has, ids))
-
-    def _declared(self, entity: Reference, part: str, name: str) -> Value:
-        if is_constant(entity.id):
-            values = self._revision.entities.get(Uid(*entity), {}).get(part, {})
-            return literal(self._solver, values[name]) if name in values else []
-        by_value: dict[bytes, tuple[Any, list[str]]] = {}
-        for uid, one in self._revision.entities.items():
-            if uid.type == entity.type and name in one[part]:
-                by_value.setdefault(canonical(one[part][name]), (one[part][name], []))[1].append(
-                    uid.id
-                )
-        if len(by_value) > _MAX_VALUES:
-            raise Unsupported
-        is_among = self._unknown[entity.type].directories[entity.type].is_among
-        return [
-            case
-            for value, ids in by_value.values()
-            for case in guarded(is_among(ids), literal(self._solver, value))
-        ]
-
-    def _profile_tag(self, sandbox: UnknownEntity, tag: str) -> Value:
-        found: Value = []
-        for name, profile in self._revision.policy.profiles.items():
-            if (template := dict(profile.tags).get(tag)) is not None:
-                found += guarded(same(sandbox.ids[PROFILE], name), sandbox.filled_in(template))
-        return found

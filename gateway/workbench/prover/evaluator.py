@@ -11,7 +11,6 @@ from gateway.policy.context import accessed
 from gateway.policy.context.keys import PAST
 from gateway.policy.expressions import CONNECTIVES, Expression
 from gateway.protocol import canonical
-from gateway.workbench.prover.entities import Entities
 from gateway.workbench.prover.formulas import (
     Formula,
     Term,
@@ -30,6 +29,7 @@ from gateway.workbench.prover.literals import (
     literal,
 )
 from gateway.workbench.prover.solver import Solver
+from gateway.workbench.prover.store import Entities
 from gateway.workbench.prover.texts import like
 from gateway.workbench.prover.values import (
     Case,

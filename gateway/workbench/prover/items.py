@@ -6,7 +6,7 @@ Facts tie an item's fields together as its parser in policy/kinds does.
 import posixpath
 import re
 import shlex
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextlib import suppress
 from functools import cached_property
 from ipaddress import IPv4Address, IPv6Address, ip_address
@@ -273,7 +273,10 @@ class Command(Item):
                 if any(a != b for a, b in zip(words, other, strict=False)):
                     self._solver.add(negate(all_of(is_member, is_other)))
             known.append((words, is_member))
-            return self._implies_fields(is_member, words, ("prefixes", "words", "flags"))
+            fields = command.record(words)
+            names = ("prefixes", "words", "flags")
+            implied = (getattr(self, name).has(one) for name in names for one in fields[name])
+            return self._solver.add(implies(is_member, all_of(*implied)))
 
         return self._set("program", describe)
 
@@ -290,15 +293,6 @@ class Command(Item):
                 self._solver.assume(implies(is_member, all_of(*map(self.flags.has, others))))
 
         return self._set("--flag", describe, f"--{_WORD}")
-
-    def _implies_fields(self, condition: Formula, words: list[str], names: Iterable[str]) -> None:
-        fields = command.record(words)
-        self._solver.add(
-            implies(
-                condition,
-                all_of(*(getattr(self, name).has(one) for name in names for one in fields[name])),
-            )
-        )
 
     def written(self, model: Model) -> Any:
         start = max(map(_words_of, self._used(model, "prefixes", ())), key=len, default=None)

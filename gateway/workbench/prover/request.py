@@ -149,23 +149,10 @@ class UnknownRequest:
 
     def calls(self, model: Model, action: str, chance: Random) -> Iterator[Call]:
         """The ways to write a solution as a call."""
-        old, new = (
-            {
-                name: self._figures[name].sides[side].given(model)
-                if name in self._figures
-                else Figures()
-                for name in self.policies[side].trackers
-            }
-            for side in SIDES
-        )
         principal, resource = self.principal.to_entity(model), self.resource.to_entity(model)
-        call = Call(
-            principal,
-            action,
-            resource,
-            EPOCH + timedelta(milliseconds=model[self._time]),
-            pasts=(old, new),
-        )
+        time = EPOCH + timedelta(milliseconds=model[self._time])
+        pasts = self._past_in(model, OLD), self._past_in(model, NEW)
+        call = Call(principal, action, resource, time, pasts=pasts)
         plain_ones = merged(self.arguments.to_json(model), self._decimals.to_json(model))
         of_items: Json = {}
         for name, value in (pair for one in self._items.values() for pair in one.arguments(model)):
@@ -175,15 +162,17 @@ class UnknownRequest:
         )
         if action == RECEIVE_RESULT:
             call = replace(call, result=content or "text")
-        elif content and self.resource.kind == RESOURCE:
-            assert resource.server
-            call = replace(
-                call, resource=vocabulary.resource(resource.server, f"{resource.uid.id}?{content}")
-            )
+        elif content and resource.server and resource.uid.type == RESOURCE:
+            uri = f"{resource.uid.id}?{content}"
+            call = replace(call, resource=vocabulary.resource(resource.server, uri))
         elif content:
             of_items[_CONTENT] = content
         yield replace(call, arguments=merged(plain_ones, of_items))
         yield replace(call, arguments=merged(of_items, plain_ones))
+
+    def _past_in(self, model: Model, side: int) -> dict[str, Figures]:
+        read = {name: one.sides[side].given(model) for name, one in self._figures.items()}
+        return {name: read.get(name, Figures()) for name in self.policies[side].trackers}
 
 
 def merged(one: Any, other: Any) -> Any:

@@ -30,6 +30,7 @@ from gateway.workbench.prover.figures import Drift
 from gateway.workbench.prover.formulas import (
     Formula,
     GaveUp,
+    Unsupported,
     all_of,
     any_of,
     implies,
@@ -153,6 +154,8 @@ class Search:
                     rejected.append(negate(all_of(*(same(one, model[one]) for one in results))))
         except GaveUp:
             return Unknown("the solver ran out of time")
+        except Unsupported:  # Outside a rule, so it cannot be left unconstrained.
+            return Unknown("a name or a pattern is too long for the solver")
 
     def _is_realistic(self) -> Formula:
         """No rule that is not encoded has a part, and the arguments are ones that can be sent."""
