@@ -104,7 +104,6 @@ class History(BaseModel):
 
     active: str | None
     history: list[EventView]
-    has_only_starter: bool = Field(False, description="No policy was ever applied.")
 
 
 def routes(revisions: Revisions) -> APIRouter:
@@ -141,9 +140,7 @@ def routes(revisions: Revisions) -> APIRouter:
         """List applied, rolled-back and rejected revisions, newest first."""
         events = [EventView.model_validate(event) for event in await revisions.history(limit)]
         active = revisions.policy.revision if revisions.has_policy else None
-        return History(
-            active=active, history=events, has_only_starter=await revisions.has_only_starter()
-        )
+        return History(active=active, history=events)
 
     @router.get("/policy/revisions/{revision}", dependencies=read)
     async def read_revision(revision: str) -> StoredRevision:

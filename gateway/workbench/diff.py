@@ -28,6 +28,7 @@ class Diff:
     more_cells: bool  # `cells` is cut short. The verdict does not rest on them.
     verdict: Literal["proved", "widens", "unknown"] = "unknown"
     examples: list[Example] = field(default_factory=list)
+    against_starter: bool = False  # No policy was ever applied, so `current` is the starter.
 
 
 class Comparison:

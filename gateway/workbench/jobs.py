@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 
 from gateway import clock
@@ -34,6 +34,7 @@ class InForce:
     policy: Policy
     files: Mapping[str, str]
     inventory: Inventory
+    is_starter: bool = False  # No policy was ever applied.
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,8 @@ def matrix_csv(job: MatrixJob, part: str) -> bytes:
 
 def diff(current: InForce, candidate: NormalizedRevision) -> Diff:
     old = NormalizedRevision(current.policy, current.files)
-    return Comparison(old, candidate, current.inventory).diff()
+    found = Comparison(old, candidate, current.inventory).diff()
+    return replace(found, against_starter=current.is_starter)
 
 
 def diff_json(current: InForce, submission: Submission) -> bytes:

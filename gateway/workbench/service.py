@@ -181,7 +181,7 @@ class Workbench:
     async def _in_force(self) -> jobs.InForce:
         policy, inventory = self._revisions.policy, self._inventory()
         _, files = await self._revisions.files_of(policy.revision)
-        return jobs.InForce(policy, files, inventory)
+        return jobs.InForce(policy, files, inventory, await self._revisions.has_only_starter())
 
     def _matrix_job(self, at: datetime | None) -> jobs.MatrixJob:
         if at is None:

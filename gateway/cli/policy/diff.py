@@ -47,24 +47,18 @@ def diff(
     if replay is not None:
         clock.parse_time(replay)
     settings = load_settings()
-    files, has_only_starter = read_folder(folder, settings), False
+    files = read_folder(folder, settings)
     found = None if base is None else _between(read_folder(base, settings), files, settings)
     if found is None or replay is not None:
         with connect(settings) as api:
-            if found is None:
-                found = api.post("/policy/diff", {"files": files})
-                if has_only_starter := api.get("/policy/history", limit=1).get(
-                    "has_only_starter", False
-                ):
-                    note(_ONLY_STARTER.format(place=settings.url or f"the home {settings.home}"))
+            found = found or api.post("/policy/diff", {"files": files})
             if replay is not None:
                 body = {"files": files, "since": replay}
                 with api.stream("POST", "/policy/replay", body) as response:
                     found["replay"] = follow_progress("Replaying", response.iter_lines())
-    is_markdown = output_format == "markdown"
-    lines = (
-        diff_layout.markdown(found, has_only_starter) if is_markdown else diff_layout.text(found)
-    )
+    if found.get("against_starter"):
+        note(_ONLY_STARTER.format(place=settings.url or f"the home {settings.home}"))
+    lines = diff_layout.markdown(found) if output_format == "markdown" else diff_layout.text(found)
     return Report(found, lines, failed=bool(fail_on and found[fail_on]))
 
 

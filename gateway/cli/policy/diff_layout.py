@@ -59,11 +59,11 @@ def _short_table(header: tuple[str, ...], rows: list[Any]) -> list[str]:
     return table(header, rows[:_MAX_ROWS]) + _more(rows, _MAX_ROWS) if rows else []
 
 
-def markdown(found: Any, has_only_starter: bool) -> list[str]:
+def markdown(found: Any) -> list[str]:
     """Names come from whoever wrote the files, so each is in a code span."""
     title = _TITLES[_verdict(found)] if found["changed"] else "no change"
     lines = [f"### Policy: {title}", ""]
-    if has_only_starter:
+    if found.get("against_starter"):
         lines += ["> **No policy was ever applied, so this compares with the starter policy.**", ""]
     lines += [f"From revision `{found['current'][:12]}` to `{found['candidate'][:12]}`."]
     lines += _markdown_table(_CAUSES, _causes(found))
