@@ -34,6 +34,12 @@ def new_event_id() -> str:
     return f"{text[:8]}-{text[8:12]}-{text[12:16]}-{text[16:20]}-{text[20:]}"
 
 
+def details_of(entry: Record) -> Json:
+    """The part that is particular to its type."""
+    details: Json = entry[entry["action_type"]]
+    return details
+
+
 def record(category: str, action_type: str, details: Json, fields: Json) -> Record:
     return {
         "audit_event_id": new_event_id(),

@@ -127,6 +127,13 @@ ACTIONS = {
 }
 PUBLIC_ACTIONS = tuple(name for name in ACTIONS if name != TRACK_RESULT)
 RESULT_TYPES = (TOOL, RESOURCE, PROMPT)  # The resource of `receiveResult` can be any of these.
+COUNTABLE = ("invokeTool", "readResource", "getPrompt", RECEIVE_RESULT)  # By a tracker.
+SERVER_TYPES = ("local-stdio", "container-stdio", "remote-dcr", "remote-no-dcr")
+
+
+def actions_for(action: str) -> tuple[str, ...]:
+    """All that must be allowed. A subscription needs `readResource` too."""
+    return ("readResource", action) if action == "subscribeResource" else (action,)
 
 
 class Uid(NamedTuple):

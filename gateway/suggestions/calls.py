@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from gateway.audit import queries
 from gateway.audit.queries import Filters
-from gateway.audit.records import DECISION_PREFIX, FROZEN, Record
+from gateway.audit.records import DECISION_PREFIX, FROZEN, Record, details_of
 from gateway.policy.decision import DEFAULT_DENY
 from gateway.policy.vocabulary import ACTIONS, RESOURCE, SERVER
 from gateway.protocol import Json, decode
@@ -38,8 +38,7 @@ class Call:
 
     @property
     def details(self) -> Json:
-        details: Json = self.record[self.record["action_type"]]
-        return details
+        return details_of(self.record)
 
     @property
     def target(self) -> Target | None:

@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 
+from gateway.policy.testing.cases import SUBJECTS
 from gateway.protocol import Json
 from gateway.suggestions.calls import Target
 from gateway.suggestions.limits import Limit, Scope
@@ -13,15 +14,7 @@ from gateway.suggestions.rules import unreviewed_id
 from gateway.suggestions.usage import Usage
 from gateway.suggestions.values import Value
 
-_KEYS = {
-    "invokeTool": "tool",
-    "invokePrimordial": "builtin",
-    "getPrompt": "prompt",
-    "readResource": "resource",
-    "sample": "sample",
-    "listRoots": "list_roots",
-    "register": "register",
-}
+_KEYS = {action: key for key, action in SUBJECTS.items()}
 _MAX_UNUSED = 20  # Cases for the unused tools of one server.
 _UNUSED = "not-used"
 # A value that a case can hold, and that the parsers read as it is written.

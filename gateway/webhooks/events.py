@@ -7,7 +7,7 @@ from sqlalchemy import ColumnElement
 
 from gateway import clock
 from gateway.audit.queries import DENIED, HELD
-from gateway.audit.records import Record
+from gateway.audit.records import Record, details_of
 from gateway.errors import InvalidInput, did_you_mean
 from gateway.gate.approvals.form import Answer
 from gateway.protocol import Json
@@ -123,7 +123,7 @@ def _names_of(kind: str) -> set[str]:
 
 def _request(record: Record) -> Json:
     """A resource's URI is left out, since the agent fills it in as it does arguments."""
-    details = record[record["action_type"]]
+    details = details_of(record)
     reason = next((one for one in record["deny_reason"] if one not in _CLIENT_ANSWERS), "")
     if record.get("policy_denial_code", "").endswith("EVALUATION_FAILED"):
         reason = "the rule has an error"  # Cedar's text can quote the URI.

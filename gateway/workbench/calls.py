@@ -14,17 +14,18 @@ from gateway.policy.engine.policy import Policy
 from gateway.policy.trackers.call import TrackedCall
 from gateway.policy.vocabulary import (
     ACTIONS,
+    COUNTABLE,
     PRIMORDIAL,
     RECEIVE_RESULT,
     SANDBOX,
     SERVER,
     Entity,
+    actions_for,
 )
 from gateway.protocol import Json
 from gateway.workbench.inventory import profile_obstacle
 from gateway.workbench.normalized import Level
 
-COUNTABLE = ("invokeTool", "readResource", "getPrompt", RECEIVE_RESULT)
 _LEVELS = {
     Outcome.ALLOW: Level.ALLOW,
     Outcome.APPROVAL: Level.APPROVAL,
@@ -96,8 +97,7 @@ class Call:
             return Answer(outcome, level, reason=why or "", enforcement=enforcement)
         payload = Payload(self.result) if self.action == RECEIVE_RESULT else None
         given = (self.resource, self.arguments, self.input_schema, self.time)
-        # A subscription needs `readResource`, and no forbid on `subscribeResource`.
-        actions = ["readResource"] * (self.action == "subscribeResource") + [self.action]
+        actions = actions_for(self.action)
         requests = [Request(self.principal, one, *given, payload=payload) for one in actions]
         call = TrackedCall(policy, requests, is_countable=self.action in COUNTABLE)
         decided = call.decide({} if ACTIONS[self.action].is_by_user else past)

@@ -8,7 +8,7 @@ from datetime import datetime
 from functools import lru_cache
 from typing import Any
 
-from gateway.audit.records import DECISION_PREFIX, RESULT, Record
+from gateway.audit.records import DECISION_PREFIX, RESULT, Record, details_of
 from gateway.builtins import definitions
 from gateway.gate.authorize import MAX_KEY_CHARACTERS, MAX_KEYS
 from gateway.gate.symlinks import resolver_for
@@ -30,6 +30,7 @@ from gateway.policy.vocabulary import (
     TRACK,
     TRACK_RESULT,
     Entity,
+    actions_for,
 )
 from gateway.protocol import Json, canonical, decode, encode
 from gateway.text import MASK
@@ -46,7 +47,7 @@ from gateway.workbench.residuals import Bounds, Reducer, Residual, RuleOutcome, 
 _OUTCOME_CACHE_SIZE = 32
 _MAX_UNKNOWN_TESTS = 7  # Every combination of their three results is tried.
 _ENTITIES = ("principal", "resource")
-_SUBSCRIBING = ("readResource", "subscribeResource")  # A record names only the stricter one.
+_SUBSCRIBING = actions_for("subscribeResource")  # A record names only the stricter one.
 _OF_ITS_CALL = (
     *("seq", "timestamp", "audit_event_id", "policy_id", "enforcement_mode"),
     *("sandbox_id", "sandbox", "profile", "username", "resource_id"),
@@ -60,7 +61,7 @@ ReplayOutcome = tuple[Outcome | None, str]
 
 
 def recorded_outcome(record: Record) -> Outcome:
-    if "masked" in record[record["action_type"]]:
+    if "masked" in details_of(record):
         return Outcome.MASK
     return _OUTCOMES.get(record["decision"], Outcome.APPROVAL)
 
@@ -101,7 +102,7 @@ class RecordEvaluator:
 
     def evaluate(self, record: Record, bounds: Bounds = _NO_TRACKERS) -> ReplayOutcome:
         """`bounds` has the figures of the candidate's trackers. Its track rules are not judged."""
-        details = record[record["action_type"]]
+        details = details_of(record)
         if record["policy_id"] == self._candidate.policy.revision and not bounds.low:
             return recorded_outcome(record), record["policy_rule"]
         if problem := self.obstacle(record):
@@ -116,7 +117,7 @@ class RecordEvaluator:
 
     def obstacle(self, record: Record) -> str | None:
         """Why the candidate's profile refuses the call whatever the rules say, or None."""
-        details = record[record["action_type"]]
+        details = details_of(record)
         if ACTIONS[details["action"]].is_by_user:
             return None
         profile, resource = (
@@ -128,7 +129,7 @@ class RecordEvaluator:
 
     def request_of(self, record: Record) -> tuple[Request, frozenset[str] | None]:
         """The call as far as it was recorded, and the keys whose values are not known."""
-        details = record[record["action_type"]]
+        details = details_of(record)
         principal, resource = (self._entity(encode(details[key])) for key in _ENTITIES)
         schema = self._schema(details, resource)
         is_unknown = record["action_type"] == RESULT or (schema is None and "tool" in details)
@@ -142,7 +143,7 @@ class RecordEvaluator:
 
     def clean_result(self, call: Record, *, has_run: bool = True) -> Record:
         """Stands in for the record that a result does not get if it is delivered as it is."""
-        details = call[call["action_type"]]
+        details = details_of(call)
         kept = {key: details[key] for key in (*_ENTITIES, "server", "tool") if key in details}
         slices = (self._reducers_of(call, one).old for one in (RECEIVE_RESULT, TRACK_RESULT))
         if has_run and any(one.policy_slice.reads_found for one in slices):
@@ -161,7 +162,7 @@ class RecordEvaluator:
 
     def figures_read(self, record: Record) -> dict[str, set[str]]:
         """By tracker, the figures that the candidate can read for the recorded call."""
-        action = record[record["action_type"]]["action"]
+        action = details_of(record)["action"]
         is_subscription = record["action_type"] == "subscription"
         actions = _SUBSCRIBING if is_subscription else (action, tracking_action(record))
         read: dict[str, set[str]] = {}
@@ -187,7 +188,7 @@ class RecordEvaluator:
 
     def _found(self, record: Record) -> Found | None:
         """What the candidate's detectors would find. None if the record does not tell."""
-        details, scanner = record[record["action_type"]], self._candidate.policy.scanner
+        details, scanner = details_of(record), self._candidate.policy.scanner
         then = self._load_revision(record["policy_id"]).policy.scanner
         used = {(one.detector, one.regex) for one in then.own}
         if "found" in details and self._detectors <= used:
@@ -206,7 +207,7 @@ class RecordEvaluator:
             return None
 
     def _reducers_of(self, record: Record, action: str) -> _Reducers:
-        principal, resource = (encode(record[record["action_type"]][key]) for key in _ENTITIES)
+        principal, resource = (encode(details_of(record)[key]) for key in _ENTITIES)
         return self._reducers(record["policy_id"], principal, action, resource)
 
     def _evaluate(

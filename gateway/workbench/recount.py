@@ -15,7 +15,7 @@ from msgspec import structs
 
 from gateway import clock
 from gateway.audit import queries
-from gateway.audit.records import RESULT, Record
+from gateway.audit.records import RESULT, Record, details_of
 from gateway.gate.methods import METHODS
 from gateway.policy.compile.trackers import Tracker
 from gateway.policy.context.readings import Unusable
@@ -92,7 +92,7 @@ class Recount:
             self._reset(record["resource_id"], details.get("owners"))
 
     def _replay(self, record: Record, *, is_before_period: bool) -> ReplayOutcome:
-        details = record[record["action_type"]]
+        details = details_of(record)
         if ACTIONS[details["action"]].is_by_user:
             return self._evaluator.evaluate(record)
         if record["action_type"] == RESULT:
@@ -163,7 +163,7 @@ class Recount:
                 on_success.append(replace(one, is_sure=surely))
             elif not self._counts_alike(record, one.tracker):
                 self._add(replace(one, is_sure=surely), record)
-            elif one.tracker.name in record[record["action_type"]].get("counted", ()):
+            elif one.tracker.name in details_of(record).get("counted", ()):
                 self._add(replace(one, is_sure=is_sure), record)  # The record knows best.
         if on_success:
             remember(self._running, record["audit_event_id"], on_success)
@@ -181,7 +181,7 @@ class Recount:
                 self._diverged[tracker.key(record)] = until
 
     def _bounds(self, record: Record, request: Request, hidden: _Hidden) -> Bounds:
-        recorded, now = record[record["action_type"]].get("past", {}), _time_of(record)
+        recorded, now = details_of(record).get("past", {}), _time_of(record)
         lowest, highest = {}, {}
         for name, read in self._evaluator.figures_read(record).items():
             if (tracker := self._policy.trackers.get(name)) is None:

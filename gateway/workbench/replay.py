@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from gateway.audit import queries
 from gateway.audit.queries import Filters
-from gateway.audit.records import FROZEN, RESULT, Record
+from gateway.audit.records import FROZEN, RESULT, Record, details_of
 from gateway.policy.decision import Outcome
 from gateway.policy.vocabulary import SANDBOX, SERVER
 from gateway.protocol import decode
@@ -105,7 +105,7 @@ class Replay:
                 self._take(result | {"timestamp": record["timestamp"]})
         elif self._judges_results and queries.was_forwarded(record) and "server" in record[kind]:
             remember(self._running, record["audit_event_id"], self._evaluator.clean_result(record))
-        is_decision = "policy_rule" in record and "principal" in record[record["action_type"]]
+        is_decision = "policy_rule" in record and "principal" in details_of(record)
         is_decision &= record.get("policy_denial_code") != FROZEN  # No policy would change that.
         if is_decision and record["seq"] >= self._first and record["timestamp"] >= self._since:
             self._count(record, (self._recount or self._evaluator).evaluate(record))
@@ -128,7 +128,7 @@ class Replay:
 
     def _note_change(self, record: Record, outcome: ReplayOutcome) -> bool:
         """Gives False if the call fares as it did."""
-        result, details = self.result, record[record["action_type"]]
+        result, details = self.result, details_of(record)
         was, (now, rule) = recorded_outcome(record), outcome
         profile = self._profiles.get(record.get("profile", ""))
         # A server or tool that the profile excludes is refused even in audit mode.

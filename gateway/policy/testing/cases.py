@@ -22,7 +22,8 @@ from gateway.protocol import Json
 # A fixed time, so that a folder that passes today is not refused tonight.
 DEFAULT_TIME = datetime(2026, 1, 5, 12, tzinfo=UTC)
 
-_SUBJECTS = {
+# The action of each key that names what a case is about.
+SUBJECTS = {
     "tool": "invokeTool",
     "builtin": "invokePrimordial",
     "resource": "readResource",
@@ -39,7 +40,7 @@ _HINTS = ("readOnly", "destructive", "idempotent", "openWorld")
 _TOOL_KEYS = (*_HINTS, "reviewed", "schema")
 _CREATION_KEYS = ("ttl", "origin")
 _SHARED_KEYS = (
-    *(*_SUBJECTS, *_TOOL_KEYS, *_CREATION_KEYS),
+    *(*SUBJECTS, *_TOOL_KEYS, *_CREATION_KEYS),
     *("sandbox", "server", "args", "time", "past", "result", "expect"),
 )
 _CASE_KEYS = ("name", *_SHARED_KEYS, "rule", "approver", "listed")
@@ -50,7 +51,6 @@ _SERVER_KEYS = (
     *("type", "identityURL", "requiresOAuth", "command", "args", "groups"),
     *("confined", *_CONFINEMENT_KEYS),
 )
-_SERVER_TYPES = ("local-stdio", "container-stdio", "remote-dcr", "remote-no-dcr")
 
 Keys = dict[str, Node]
 
@@ -142,9 +142,9 @@ def _case(
     node: Node, layers: list[Keys], tools: dict[str, Keys], only_rules: tuple[str, ...], step: int
 ) -> Case:
     own, given = layers[-1], {key: one for layer in layers[1:] for key, one in layer.items()}
-    subjects = ([key for key in _SUBJECTS if key in layer] for layer in reversed(layers))
+    subjects = ([key for key in SUBJECTS if key in layer] for layer in reversed(layers))
     if len(named := next(filter(None, subjects), [])) != 1:
-        raise node.reject(f"needs exactly one of {', '.join(_SUBJECTS)}")
+        raise node.reject(f"needs exactly one of {', '.join(SUBJECTS)}")
     kind = named[0]
     subject = (layers[0] | given)[kind]
     keys = layers[0] | (tools.get(subject.text(), {}) if kind == "tool" else {}) | given
@@ -168,7 +168,7 @@ def _case(
         line=node.line,
         name=": ".join(names) or f"{kind} {subject.text()}",
         caller=caller,
-        action=_SUBJECTS[kind],
+        action=SUBJECTS[kind],
         resource=resource,
         arguments=_object(keys, "args"),
         input_schema=_object(keys, "schema") or None,
@@ -201,13 +201,13 @@ def _result(keys: Keys, kind: str, outcome: Outcome) -> Any:
 def _check_relevance(own: Keys, kind: str) -> None:
     """A key that is ignored would make the case seem to test what it does not."""
     applies = dict.fromkeys(_TOOL_KEYS, kind == "tool") | {
-        "schema": ACTIONS[_SUBJECTS[kind]].takes_arguments,
-        "args": ACTIONS[_SUBJECTS[kind]].takes_arguments or kind == "prompt",
+        "schema": ACTIONS[SUBJECTS[kind]].takes_arguments,
+        "args": ACTIONS[SUBJECTS[kind]].takes_arguments or kind == "prompt",
         "result": kind in _ANSWERED,
         **dict.fromkeys(_CREATION_KEYS, kind == "create_sandbox"),
         "server": kind not in ("builtin", "create_sandbox"),
-        "time": _SUBJECTS[kind] in KEYS[REQUEST_TIME].actions,
-        PAST: _SUBJECTS[kind] in KEYS[PAST].actions,
+        "time": SUBJECTS[kind] in KEYS[REQUEST_TIME].actions,
+        PAST: SUBJECTS[kind] in KEYS[PAST].actions,
         "listed": kind in _LISTED,
     }
     for key, node in own.items():
@@ -252,7 +252,7 @@ def _new_sandbox(name: str, caller: CaseSandbox, keys: Keys) -> Entity:
 def _resource(kind: str, subject: Node, keys: Keys, server_keys: Keys) -> Entity:
     if kind == "builtin":
         return vocabulary.primordial(subject.text())
-    if ACTIONS[_SUBJECTS[kind]].resource_type == vocabulary.SERVER:
+    if ACTIONS[SUBJECTS[kind]].resource_type == vocabulary.SERVER:
         return _server(subject.text(), server_keys)
     server_name, name = _split(subject, subject.text())
     server = _server(server_name, server_keys)
@@ -281,7 +281,7 @@ def _server(name: str, keys: Keys) -> Entity:
     confinement = vocabulary.confinement(read, write, hosts, read + write) if is_confined else None
     server = vocabulary.server(
         name,
-        keys["type"].choice(*_SERVER_TYPES) if "type" in keys else implied,
+        keys["type"].choice(*vocabulary.SERVER_TYPES) if "type" in keys else implied,
         url,
         requires_oauth="requiresOAuth" in keys and keys["requiresOAuth"].flag(),
         command=keys["command"].text() if "command" in keys else "",

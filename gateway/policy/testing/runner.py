@@ -23,8 +23,6 @@ from gateway.policy.trackers.call import TrackedCall, TrackedDecision
 from gateway.policy.trackers.tally import Figures, Tallies
 from gateway.policy.vocabulary import ACTIONS, CREATE_SANDBOX, RECEIVE_RESULT, Entity
 
-_COUNTABLE = ("invokeTool", "readResource", "getPrompt")
-
 
 @dataclass(frozen=True)
 class Result:
@@ -151,13 +149,13 @@ def _decide(policy: Policy, case: Case, principal: Entity, tallies: Tallies) -> 
 
     With a result the call is taken as forwarded, and the decision is the one on the result.
     """
-    # A subscription needs `readResource`, and no forbid on `subscribeResource`.
-    actions = ["readResource"] if case.action == "subscribeResource" else []
     given = (_resource(policy, case), case.arguments, case.input_schema, case.time)
-    requests = [Request(principal, action, *given) for action in (*actions, case.action)]
+    requests = [
+        Request(principal, action, *given) for action in vocabulary.actions_for(case.action)
+    ]
     caller, now, past = case.caller, clock.milliseconds(case.time), {}
     who = {"sandbox_id": caller.name, "username": caller.user or "", "profile": caller.profile}
-    calls = [TrackedCall(policy, requests, is_countable=case.action in _COUNTABLE)]
+    calls = [TrackedCall(policy, requests, is_countable=case.action in vocabulary.COUNTABLE)]
     if (payload := None if case.result is None else Payload(case.result)) is not None:
         receiving = replace(requests[0], action=RECEIVE_RESULT, payload=payload)
         calls.append(TrackedCall(policy, [receiving], is_countable=True))

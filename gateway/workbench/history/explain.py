@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 from gateway import clock
 from gateway.audit import queries
 from gateway.audit.queries import Filters
-from gateway.audit.records import RESULT, Record, decision_word
+from gateway.audit.records import RESULT, Record, decision_word, details_of
 from gateway.builtins.service import BuiltInTools
 from gateway.errors import NotFound, did_you_mean
 from gateway.gate.symlinks import resolver_for
@@ -36,7 +36,7 @@ from gateway.workbench.history.figures import bounds_at
 from gateway.workbench.history.moment import Moment, Today
 from gateway.workbench.history.sandboxes import PastSandbox, sandboxes_at
 from gateway.workbench.history.servers import inventory_at
-from gateway.workbench.history.timeline import NotRecorded, Timeline, details_of
+from gateway.workbench.history.timeline import NotRecorded, Timeline
 from gateway.workbench.inventory import is_built_in
 from gateway.workbench.normalized import NormalizedRevision
 from gateway.workbench.residuals import Bounds, Reducer, Residual

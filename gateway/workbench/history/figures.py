@@ -14,7 +14,7 @@ from sqlalchemy import ColumnElement, Select, select
 from gateway import clock
 from gateway.audit import queries
 from gateway.audit.queries import Filters
-from gateway.audit.records import RESULT, Record, searchable
+from gateway.audit.records import RESULT, Record, details_of, searchable
 from gateway.policy.compile.revision import files_in_role
 from gateway.policy.compile.rules import parse_rule
 from gateway.policy.compile.source import statements
@@ -26,7 +26,7 @@ from gateway.protocol import Json, decode
 from gateway.revisions.history import stored_files
 from gateway.sandboxes.service import is_derived_name
 from gateway.store.tables import audit_records
-from gateway.workbench.history.timeline import Timeline, details_of
+from gateway.workbench.history.timeline import Timeline
 from gateway.workbench.residuals import Bounds
 
 ANY_AMOUNT = 10**14  # More than any budget, and within the range of Cedar's decimals.

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Iterable
 from typing import TypeVar
 
-from gateway.audit.records import Record
+from gateway.audit.records import Record, details_of
 from gateway.freezes import Freeze
 from gateway.grants import TeamGrant
 from gateway.protocol import Json
-from gateway.workbench.history.timeline import Timeline, change_of, details_of
+from gateway.workbench.history.timeline import Timeline, change_of
 
 T = TypeVar("T", TeamGrant, Freeze)
 

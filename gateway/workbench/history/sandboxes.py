@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from itertools import takewhile
 
-from gateway.audit.records import Record
+from gateway.audit.records import Record, details_of
 from gateway.policy.engine.policy import Policy
 from gateway.sandboxes.contents import change_record
 from gateway.sandboxes.sandbox import Sandbox
@@ -13,7 +13,6 @@ from gateway.workbench.history.timeline import (
     NotRecorded,
     Timeline,
     change_of,
-    details_of,
 )
 
 

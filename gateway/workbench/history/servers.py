@@ -3,13 +3,14 @@
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 
+from gateway.audit.records import details_of
 from gateway.policy import vocabulary
 from gateway.policy.vocabulary import Entity
 from gateway.protocol import Json
 from gateway.registry.catalog import Item
 from gateway.registry.server import Definition, OAuthOptions, Server
 from gateway.registry.state import state_of, undone
-from gateway.workbench.history.timeline import Changes, Timeline, change_of, details_of
+from gateway.workbench.history.timeline import Changes, Timeline, change_of
 from gateway.workbench.inventory import Inventory
 
 

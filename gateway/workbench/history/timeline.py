@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 
 from gateway import clock
 from gateway.audit import queries
-from gateway.audit.records import Record
+from gateway.audit.records import Record, details_of
 from gateway.errors import InvalidInput, NotFound
 from gateway.store import tables
 
@@ -27,11 +27,6 @@ class Changes:
 
     before: list[Record] = field(default_factory=list)
     after: list[Record] = field(default_factory=list)
-
-
-def details_of(record: Record) -> Record:
-    details: Record = record[record["action_type"]]
-    return details
 
 
 def change_of(record: Record) -> str:

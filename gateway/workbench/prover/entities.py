@@ -3,10 +3,11 @@
 import re
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import Any, get_args
 
 from gateway.builtins import definitions
 from gateway.policy import vocabulary
+from gateway.policy.context.arguments import LONG_LIMIT
 from gateway.policy.vocabulary import (
     PRIMORDIAL,
     PROFILE,
@@ -35,7 +36,6 @@ from gateway.workbench.prover.formulas import (
 from gateway.workbench.prover.solver import PLAIN, Model, Priority, Solver
 from gateway.workbench.prover.texts import given, like, matches, one_of, same
 from gateway.workbench.prover.values import (
-    LONG_LIMIT,
     UnknownSet,
     Value,
     plain,
@@ -173,7 +173,7 @@ class UnknownEntity:
 
         self.sets[REPOSITORY] = self._set("repositories", "owner/repository", is_lower_case)
         if is_new:
-            self._choice("origin", "operator", "job", "sign-in")
+            self._choice("origin", *get_args(vocabulary.Origin))
             lifetime = solver.integer(3600)
             solver.add(lifetime > 0, lifetime < LONG_LIMIT)
             solver.prefer(lifetime < 1 << 31, Priority.READABLE)
@@ -181,7 +181,7 @@ class UnknownEntity:
 
     def _add_server_attributes(self) -> None:
         solver = self._solver
-        kind = self._choice("type", "local-stdio", "container-stdio", "remote-dcr", "remote-no-dcr")
+        kind = self._choice("type", *vocabulary.SERVER_TYPES)
         is_remote = one_of(kind, ("remote-dcr", "remote-no-dcr"))
         self.attributes["requiresNetwork"] = plain("Bool", is_remote)
         url, command = self._string("identityURL", "", _URI), self._string("command", "")

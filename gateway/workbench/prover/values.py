@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
+from gateway.policy.context.arguments import LONG_LIMIT
 from gateway.workbench.prover.formulas import (
     Formula,
     Term,
@@ -15,7 +16,6 @@ from gateway.workbench.prover.formulas import (
 from gateway.workbench.prover.solver import PLAIN, Model, Priority, Solver
 from gateway.workbench.prover.texts import same
 
-LONG_LIMIT = 1 << 63
 DECIMAL_SCALE = 10_000
 OPAQUE = "opaque"  # A set or a record inside a set. Nothing is known of it.
 _SCALARS = ("Bool", "Long", "String", "decimal")
