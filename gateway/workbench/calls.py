@@ -122,7 +122,7 @@ def is_looser(before: Answer, after: Answer) -> bool:
     return after.level < before.level or is_less_masked
 
 
-class Found(NamedTuple):
+class Counterexample(NamedTuple):
     """A call that the real engine has confirmed."""
 
     call: Call
@@ -137,7 +137,7 @@ class Unknown(NamedTuple):
     reason: str
 
 
-Verdict = Found | Unknown | None  # None means that there is a proof.
+Verdict = Counterexample | Unknown | None  # None means that there is a proof.
 
 
 def label_of(resource: Entity) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 from gateway.policy.checks.locations import listed
-from gateway.workbench.calls import Found, Unknown, Verdict
+from gateway.workbench.calls import Counterexample, Unknown, Verdict
 from gateway.workbench.edits import Direction as Direction
 from gateway.workbench.edits import Edit, Edits
 from gateway.workbench.normalized import NormalizedRevision
@@ -33,30 +33,32 @@ class Judged:
     """The cause that each edit is, and the examples with the subject of their causes."""
 
     causes: dict[Edit, Cause]
-    examples: list[tuple[str, Found]]
+    examples: list[tuple[str, Counterexample]]
 
 
 def judge(edits: Edits) -> Judged:
     verdicts, whole = _verdicts(edits) if edits.all else ({}, None)
     causes = {edit: _cause(edits, edit, verdicts.get(edit)) for edit in edits.all}
-    examples = [(edit.subject, one) for edit, one in verdicts.items() if isinstance(one, Found)]
-    return Judged(causes, examples or ([("", whole)] if isinstance(whole, Found) else []))
+    examples = [
+        (edit.subject, one) for edit, one in verdicts.items() if isinstance(one, Counterexample)
+    ]
+    return Judged(causes, examples or ([("", whole)] if isinstance(whole, Counterexample) else []))
 
 
 def _verdicts(edits: Edits) -> tuple[dict[Edit, Verdict], Verdict]:
-    """On each edit that is in doubt, and on the whole change."""
+    """On each edit that is examined, and on the whole change."""
     from gateway.workbench.prover.proof import Prover  # z3 is large, and only a child needs it.
 
     prover, found = Prover(edits), 0
     if prover.verdict is None:
         return {}, None
     verdicts: dict[Edit, Verdict] = {}
-    for edit in edits.in_doubt:
+    for edit in edits.to_examine:
         if len(verdicts) < MAX_EDITS:
             verdicts[edit] = prover.verdict_on(edit, wants_example=found < MAX_EXAMPLES)
         else:
             verdicts[edit] = _NOT_EXAMINED
-        found += isinstance(verdicts[edit], Found)
+        found += isinstance(verdicts[edit], Counterexample)
     if not any(verdicts.values()):  # Only the proof of the whole counts.
         verdicts = dict.fromkeys(
             verdicts, prover.verdict if isinstance(prover.verdict, Unknown) else _NOT_EXAMINED

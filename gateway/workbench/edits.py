@@ -73,7 +73,7 @@ class Edits:
         return found
 
     @property
-    def in_doubt(self) -> list[Edit]:
+    def to_examine(self) -> list[Edit]:
         """Those that the prover is asked about. Of one that surely widens, it gives an example."""
         return [
             one

@@ -21,7 +21,7 @@ from gateway.policy.vocabulary import (
     Entity,
 )
 from gateway.protocol import Json
-from gateway.workbench.calls import Answer, Call, Found, is_looser, label_of
+from gateway.workbench.calls import Answer, Call, Counterexample, is_looser, label_of
 from gateway.workbench.cell_changes import CellChange, can_use
 from gateway.workbench.inventory import Inventory
 
@@ -70,7 +70,7 @@ class Examples:
         self._policies, self._inventory = policies, inventory
         self._looser = [one for one in cells if one.direction != "does not widen"]
 
-    def of(self, subject: str, found: Found) -> Example:
+    def of(self, subject: str, found: Counterexample) -> Example:
         found = self._first_alike(found, self._with_known_tools(found.call)) or found
         existing = self._first_alike(found, self._from_existing_sandboxes(found.call))
         call, before, after, note = existing or found
@@ -115,7 +115,7 @@ class Examples:
             if call.principal is call.sandbox and (not server or can_use(sandboxes[name], server)):
                 yield replace(call, principal=sandboxes[name].entity)
 
-    def _first_alike(self, found: Found, calls: Iterable[Call]) -> Found | None:
+    def _first_alike(self, found: Counterexample, calls: Iterable[Call]) -> Counterexample | None:
         """One that is let through, after the same rules had stopped it."""
         for call in islice(calls, _MAX_TRIED):
             before, after = call.answers(*self._policies)
@@ -123,7 +123,7 @@ class Examples:
                 found.before.rules,
                 found.before.code,
             ):
-                return Found(call, before, after, found.note)
+                return Counterexample(call, before, after, found.note)
         return None
 
     def _text(self, call: Call, *, exists: bool) -> str:

@@ -9,7 +9,7 @@ from gateway.policy.compile.rules import Rule
 from gateway.policy.vocabulary import (
     TRACKING,
 )
-from gateway.workbench.calls import Found, Verdict, label_of
+from gateway.workbench.calls import Counterexample, Verdict, label_of
 from gateway.workbench.edits import Edit, Edits
 from gateway.workbench.prover.figures import Drift
 from gateway.workbench.prover.queries import QUERIES, Query
@@ -35,9 +35,8 @@ class Prover:
     def verdict_on(self, edit: Edit, *, wants_example: bool = True) -> Verdict:
         if self._edits.all == [edit]:
             return self.verdict
-        for search, _ in self._open:
-            search.wants_examples = wants_example
-        return _first_example(search.widening(edit) for search, _ in self._open)
+        searches = (search for search, _ in self._open)
+        return _first_example(one.widening(edit, wants_example=wants_example) for one in searches)
 
     @cached_property
     def _open(self) -> list[tuple[Search, Verdict]]:
@@ -87,7 +86,7 @@ class Prover:
             if one.action in TRACKING and (own := _for(one, rules))
         )
         found = _first_example(one.uncounted(name) for one in searches)
-        if isinstance(found, Found):
+        if isinstance(found, Counterexample):
             how = "no longer" if side == OLD else "now"
             item = label_of(found.call.resource)
             return f'tracker "{name}" {how} counts some calls, such as one of {item}'
@@ -103,7 +102,7 @@ def _first_example(verdicts: Iterable[Verdict]) -> Verdict:
     """Or else the first that is unknown."""
     unknown = None
     for verdict in verdicts:
-        if isinstance(verdict, Found):
+        if isinstance(verdict, Counterexample):
             return verdict
         unknown = unknown or verdict
     return unknown

@@ -22,7 +22,7 @@ from gateway.policy.source_text import cedar_text
 from gateway.policy.vocabulary import ACTIONS, PROFILE, TRACKING
 from gateway.protocol import Json
 from gateway.text import quotable
-from gateway.workbench.calls import Answer, Call, Found, Unknown, Verdict, is_looser
+from gateway.workbench.calls import Answer, Call, Counterexample, Unknown, Verdict, is_looser
 from gateway.workbench.edits import Edit, Edits, Input
 from gateway.workbench.prover.decision import Decider
 from gateway.workbench.prover.declared import has_nested_names
@@ -85,22 +85,22 @@ class Search:
         affected = set(edits.affected)
         self._unencoded = [one for one in edits.kept if self._covers(one) and one not in affected]
         self._is_narrowed = False
-        self.wants_examples = True
         self._current: list[Outcomes] | None = None
         self._encode([one for one in self._unencoded if one.tracker] + self._sharing_arguments())
 
-    def widening(self, edit: Edit | None = None) -> Verdict:
+    def widening(self, edit: Edit | None = None, *, wants_example: bool = True) -> Verdict:
         """None if it is proved that the edit, or the whole change, does not widen this action."""
+        confirm = is_looser if wants_example else None
         if edit is None:
-            return self._find(Outcomes.widening, is_looser)
+            return self._find(Outcomes.widening, confirm)
         rules, altered = self._edits.rules_of(edit), self._edits.altered_by(edit)
         condition = self._involves(edit, rules)
         if not (edit.rules or edit.alters):  # It is to a profile's settings.
-            return self._find(Outcomes.widening, is_looser, condition)
+            return self._find(Outcomes.widening, confirm, condition)
         if not any(map(self._deciders[0].covers, rules)):
             return None
         goal = partial(Outcomes.widening_by, rules=rules, altered=altered)
-        return self._find(goal, is_looser, condition, aside=self._edits.altered - altered)
+        return self._find(goal, confirm, condition, aside=self._edits.altered - altered)
 
     def uncounted(self, tracker: str) -> Verdict:
         """A call that the tracker counts under the old revision, and not under the new."""
@@ -116,11 +116,14 @@ class Search:
     def _find(
         self,
         goal: _Goal,
-        confirm: _Confirm,
+        confirm: _Confirm | None,
         condition: Formula = True,
         aside: Set[Input] = frozenset(),
     ) -> Verdict:
-        """An example is clearer if the inputs `aside`, which other edits alter, play no part."""
+        """Without `confirm`, it only tries for a proof.
+
+        An example is clearer if the inputs `aside`, which other edits alter, play no part.
+        """
         rejected: list[Formula] = []
         try:
             while True:
@@ -131,7 +134,7 @@ class Search:
                 ways = [all_of(way, condition, goes_on if is_fact else True) for way in goal(own)]
                 if not self._solver.is_possible(any_of(*ways)):
                     return None
-                if not self.wants_examples:
+                if confirm is None:
                     return Unknown("it is not proved, and there are enough examples already")
                 preferred = [
                     all_of(*(any_of(*one) for one in own.results)),
@@ -146,7 +149,7 @@ class Search:
                     continue
                 for call in self._calls(model, own):
                     if confirm(*(answers := call.answers(*self._request.policies))):
-                        return Found(call, *answers, self._request.note(model))
+                        return Counterexample(call, *answers, self._request.note(model))
                 if not self._encode_those_for(call):
                     if len(rejected) == _ATTEMPTS:
                         return Unknown(self._why_unconfirmed(ways))
