@@ -144,7 +144,7 @@ class Workbench:
 
     async def diff_json(self, files: Mapping[str, str]) -> bytes:
         """Raises RevisionRejected, as do the next two. Nothing is stored."""
-        current, submission = await self._in_force(), self._revisions.submission(files)
+        current, submission = await self._base(), self._revisions.submission(files)
         async with rejecting_crashes(self._analyses, files):
             return await self._analyses.run(jobs.diff_json, current, submission)
 
@@ -172,7 +172,7 @@ class Workbench:
         return await asyncio.to_thread(NormalizedRevision, checked.policy, checked.files)
 
     async def diff(self, candidate: NormalizedRevision) -> Diff:
-        return await self._analyses.run(jobs.diff, await self._in_force(), candidate)
+        return await self._analyses.run(jobs.diff, await self._base(), candidate)
 
     async def replay(self, candidate: NormalizedRevision, since: str) -> Replay:
         current = await self._in_force()
@@ -181,7 +181,11 @@ class Workbench:
     async def _in_force(self) -> jobs.InForce:
         policy, inventory = self._revisions.policy, self._inventory()
         _, files = await self._revisions.files_of(policy.revision)
-        return jobs.InForce(policy, files, inventory, await self._revisions.has_only_starter())
+        return jobs.InForce(policy, files, inventory)
+
+    async def _base(self) -> jobs.InForce:
+        """For a diff, which says if it is only against the starter policy."""
+        return replace(await self._in_force(), is_starter=await self._revisions.has_only_starter())
 
     def _matrix_job(self, at: datetime | None) -> jobs.MatrixJob:
         if at is None:
