@@ -53,6 +53,8 @@ class DecisionBatcher:
     async def _decision(self, prepared: PreparedRequest | Decision) -> Decision:
         if isinstance(prepared, Decision):
             return prepared
+        if allowed := prepared.allowed_before:
+            return allowed
         loop, policy_slice = asyncio.get_running_loop(), prepared.policy_slice
         if (waiting := self._waiting.get(policy_slice)) is None:
             waiting = self._waiting[policy_slice] = []

@@ -79,12 +79,18 @@ class PreparedRequest:
     policy_slice: PolicySlice
     readings: list[Json]
     contexts: Sequence[Context] = ()  # What each of them was made from.
+    key: str = ""  # If it has one context. Requests with the same key get the same answer.
+
+    @property
+    def allowed_before(self) -> Decision | None:
+        """What `evaluate_batch` would give, if Cedar has allowed a request like it."""
+        return self.policy_slice.allowed.get(self.key)
 
 
 def decide(policy: Policy, request: Request) -> Decision:
     """Decide one request. One that cannot be evaluated is denied."""
     prepared = prepare(policy, request)
-    return prepared if isinstance(prepared, Decision) else evaluate_batch([prepared])[0]
+    return prepared if isinstance(prepared, Decision) else evaluate_one(prepared)
 
 
 def is_costly(policy: Policy, request: Request) -> bool:
@@ -119,12 +125,19 @@ def prepare(policy: Policy, request: Request) -> PreparedRequest | Decision:
         return replace(unusable(policy.revision, problem), counted=_trackers_of(policy_slice.rules))
     except FAILURES:
         return _failed(policy.revision)
-    return PreparedRequest(policy.revision, request.action, policy_slice, readings, contexts)
+    prepared = PreparedRequest(policy.revision, request.action, policy_slice, readings, contexts)
+    if len(contexts) == 1:
+        prepared.key = policy_slice.comparisons.key(contexts[0].values) or readings[0]["context"]
+    return prepared
 
 
 def unusable(revision: str, problem: Unusable) -> Decision:
     code = DenialCode.INVALID_REQUEST
     return Decision(Outcome.DENY, revision, (problem.rule,), str(problem), code=code)
+
+
+def evaluate_one(prepared: PreparedRequest) -> Decision:
+    return prepared.allowed_before or evaluate_batch([prepared])[0]
 
 
 def evaluate_batch(batch: Sequence[PreparedRequest]) -> list[Decision]:
@@ -139,12 +152,8 @@ def evaluate_batch(batch: Sequence[PreparedRequest]) -> list[Decision]:
         if len(batch) > 1:  # Retry singly, so that only the failing request is denied.
             return [evaluate_batch([prepared])[0] for prepared in batch]
         return [replace(_failed(batch[0].revision), counted=_trackers_of(policy_slice.rules))]
-    if not policy_slice.varies:
-        policy_slice.fixed_decision = decisions[0]
-    elif policy_slice.reads_only_found and not batch[0].contexts[0].values[FOUND]:
-        policy_slice.ignores_clean = (
-            decisions[0].outcome is Outcome.ALLOW and not decisions[0].counted
-        )
+    for prepared, decision in zip(batch, decisions, strict=True):
+        _remember(prepared, decision)
     return decisions
 
 
@@ -250,6 +259,18 @@ def _contexts(
     if figures := policy_slice.accessed_paths.keys.get(PAST):
         return with_past(contexts, figures, request.past)
     return contexts
+
+
+def _remember(prepared: PreparedRequest, decision: Decision) -> None:
+    """Of other decisions than a plain allow, the reason may name the call's own items."""
+    policy_slice = prepared.policy_slice
+    is_allowed = decision.outcome is Outcome.ALLOW
+    if not policy_slice.varies:
+        policy_slice.fixed_decision = decision
+    elif policy_slice.reads_only_found and not prepared.contexts[0].values[FOUND]:
+        policy_slice.ignores_clean = is_allowed and not decision.counted
+    if prepared.key and is_allowed and not decision.errors:
+        policy_slice.remember_allowed(prepared.key, decision)
 
 
 def _failed(revision: str) -> Decision:

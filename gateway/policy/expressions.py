@@ -115,6 +115,12 @@ def path_of(expression: Expression) -> tuple[str, ...] | None:
     return (expression["Var"], *reversed(names)) if "Var" in expression else None
 
 
+def context_path(expression: Expression) -> tuple[str, ...] | None:
+    """`context.args.a` as `("args", "a")`; None for anything outside `context`."""
+    path = path_of(expression)
+    return path[1:] if path and path[0] == "context" else None
+
+
 def pieces_of(pattern: list[Any]) -> list[str]:
     """The texts before, between and after the wildcards of a `like`."""
     pieces = [""]

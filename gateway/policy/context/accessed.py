@@ -88,8 +88,8 @@ def collect(
     """Add what `expression` reads to `context`, whose keys are those of Cedar's context."""
 
     def node_at(operand: Expression) -> AccessedPaths | None:
-        path = expressions.path_of(operand)
-        return context.at(path[1:], rule) if path and path[0] == "context" else None
+        path = expressions.context_path(operand)
+        return None if path is None else context.at(path, rule)
 
     operator, body = expressions.parts(expression)
     if expression == CONTEXT:

@@ -1,12 +1,14 @@
 """Builds each `context` that a call is judged in: one for each reading and choice of items."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from gateway.policy.context import arguments
 from gateway.policy.context.accessed import AccessedPaths
 from gateway.policy.context.items import Item, ItemReader, Parsed
+from gateway.policy.context.keys import ARGS
 from gateway.policy.context.known_strings import KnownStrings
 from gateway.policy.context.readings import MAX_COST, Reading, each_reading, shape_of
 from gateway.policy.kinds.path import RealPath
@@ -15,8 +17,7 @@ from gateway.protocol import Json, encode
 MAX_CONTEXTS = 50_000  # Over all readings, and with the places that links lead to.
 
 
-@dataclass(slots=True)
-class Context:
+class Context(Struct):
     """A value for Cedar's `context`, and what it was made from."""
 
     values: Json
@@ -32,7 +33,7 @@ def contexts(
     real_path: RealPath | None,
     known: KnownStrings | None = None,
 ) -> list[Context]:
-    """With `known`, items are reduced to what the rules can tell apart. Raises Unusable."""
+    """With `known`, strings are reduced to what the rules can tell apart. Raises Unusable."""
     found: list[Context] = []
     parsed: Parsed = {}
     size = 0
@@ -40,6 +41,8 @@ def contexts(
     def read(reading: Reading) -> None:
         nonlocal size
         plain = arguments.context_of(reading, accessed, given, input_schema)
+        if known and plain[ARGS]:
+            plain[ARGS] = known.reduced_arguments(plain[ARGS])
         if not reader.declared:
             found.append(Context(plain, (), list(reading.notes)))
             return

@@ -1,15 +1,16 @@
-"""Replaces the strings of an item that no rule can tell apart with one placeholder.
+"""Replaces the strings of a call that no rule can tell apart with one placeholder.
 
 Cedar cannot build a string. So if a field is only compared with values that do not come from the
 call, all that matters is which of the policy's own strings it holds, and which `like` patterns it
-may match. Most paths in a folder then have the same context, and Cedar judges that once.
+may match. Most calls of a tool then have the same context, and Cedar judges that once.
 """
 
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 from gateway.policy import expressions
-from gateway.policy.expressions import CONTEXT, Expression, pieces_of
+from gateway.policy.context.keys import ARGS
+from gateway.policy.expressions import CONTEXT, Expression, context_path, pieces_of
 from gateway.protocol import Json
 
 _COMPARISONS = ("==", "!=", "contains", "containsAny", "containsAll")
@@ -42,6 +43,15 @@ class KnownStrings:
             return item
         return {name: self._reduced((kind, name), value) for name, value in item.items()}
 
+    def reduced_arguments(self, arguments: Json) -> Json:
+        """Only an argument that is a string is replaced. Lists and objects stay whole."""
+        if (ARGS,) in self._exact:
+            return arguments
+        return {
+            name: self._reduced((ARGS, name), value) if isinstance(value, str) else value
+            for name, value in arguments.items()
+        }
+
     def _reduced(self, path: _Path, value: Any) -> Any:
         if path in self._exact or () in self._exact:
             return value
@@ -58,7 +68,7 @@ class KnownStrings:
 
 def _may_match(text: str, pattern: _Pattern) -> bool:
     """False only if the text surely does not match. Cedar has the last word on the rest."""
-    return all(piece in text for piece in pattern)
+    return all(map(text.__contains__, pattern))
 
 
 def _other_uses(node: Expression) -> Iterator[tuple[_Path, _Pattern | None]]:
@@ -67,23 +77,18 @@ def _other_uses(node: Expression) -> Iterator[tuple[_Path, _Pattern | None]]:
     A comparison with a value from elsewhere is left out.
     """
     operator, body = expressions.parts(node)
-    if (path := _in_context(node)) is not None:
+    if (path := context_path(node)) is not None:
         yield path, None
         return
-    if operator in ("has", "like") and (path := _in_context(body["left"])) is not None:
+    if operator in ("has", "like") and (path := context_path(body["left"])) is not None:
         yield from [(path, pieces_of(body["pattern"]))] if operator == "like" else []
         return
     if operator in _COMPARISONS:
         for one, other in ((body["left"], body["right"]), (body["right"], body["left"])):
-            if _in_context(one) and CONTEXT not in expressions.walk(other):
+            if context_path(one) and CONTEXT not in expressions.walk(other):
                 return
     for child in expressions.children(node):
         yield from _other_uses(child)
-
-
-def _in_context(node: Expression) -> _Path | None:
-    path = expressions.path_of(node)
-    return path[1:] if path and path[0] == "context" else None
 
 
 def _strings(value: Any) -> Iterator[str]:

@@ -210,6 +210,8 @@ class Reading:
         self, given: Json, accessed_keys: Iterable[str], shape: Shape, path: Path
     ) -> None:
         # Go servers match keys in any letter case, so they would act on a key that no rule saw.
+        if all(map(shape.declares, given)):
+            return
         spellings: dict[str, set[str]] = defaultdict(set)
         for key in accessed_keys:
             spellings[key.casefold()].add(key)

@@ -3,7 +3,7 @@
 from collections import OrderedDict
 from collections.abc import Sequence
 from functools import cache, cached_property, lru_cache, partial
-from typing import Any
+from typing import Any, TypeVar
 
 import cedarpy
 
@@ -13,6 +13,7 @@ from gateway.policy.compile.revision import Compiled
 from gateway.policy.compile.rules import Rule
 from gateway.policy.content.scanner import Scanner
 from gateway.policy.context import accessed
+from gateway.policy.context.comparisons import Comparisons
 from gateway.policy.context.items import ItemReader
 from gateway.policy.context.keys import (
     COMPUTED_KEYS,
@@ -30,7 +31,6 @@ from gateway.policy.engine.evaluation import Evaluation, evaluate_all
 from gateway.policy.engine.index import ALWAYS, Fact, RuleIndex
 from gateway.policy.engine.partial import ERROR, FALSE, TRUE, ResidualRule, RuleGroup, Unknowns
 from gateway.policy.expressions import CONTEXT
-from gateway.policy.kinds import KINDS
 from gateway.policy.trackers import usage
 from gateway.policy.trackers.tally import FIGURES
 from gateway.policy.trackers.values import ValueReader
@@ -44,6 +44,8 @@ from gateway.policy.vocabulary import (
     Entity,
 )
 from gateway.protocol import Json, decode
+
+T = TypeVar("T")
 
 _SLICE_CACHE_SIZE = 4096
 
@@ -210,7 +212,8 @@ class Policy:
         entities = cedarpy.Entities.from_json_str(text)
         request, known = cedar_request(principal, action, resource), None
         decoded = decode(text)  # As Cedar sees them: an attribute that is a tuple becomes a list.
-        if declared := self.declared(resource):
+        declared = self.declared(resource)
+        if any(residual.unknown_parts for residual in residuals):
             known = KnownStrings([residual.rule.condition for residual in residuals], decoded)
         profile = self.profiles.get(dict(principal.attributes).get("profile", ""))
         operator_only = profile is not None and profile.approver == "operator"
@@ -252,28 +255,30 @@ class PolicySlice:
         self.fixed_decision: Decision | None = None  # Cached if it never varies.
         # Set once it is known that where nothing is found, it allows and counts nothing.
         self.ignores_clean = False
+        self.allowed: dict[str, Decision] = {}  # By the `key` of a PreparedRequest.
         self._evaluations: dict[str, Evaluation] = {}  # By context.
 
     def evaluate(self, requests: list[Json]) -> list[Evaluation]:
         """Cedar's answer to each request, perhaps a cached one. Raises EvaluationFailed."""
-        if not self._reads_only_items:
-            return evaluate_all(requests, self.policies, self.entities)
-        cache, distinct = self._evaluations, {one["context"]: one for one in requests}
-        found = {context: known for context in distinct if (known := cache.get(context))}
-        if new := [context for context in distinct if context not in found]:
-            answers = evaluate_all([distinct[one] for one in new], self.policies, self.entities)
+        cache, found, new = self._evaluations, {}, {}
+        for request in requests:
+            if known := cache.get(context := request["context"]):
+                found[context] = known
+            else:
+                new[context] = request
+        if new:
+            answers = evaluate_all(list(new.values()), self.policies, self.entities)
             for context, answer in zip(new, answers, strict=True):
                 found[context] = answer
-                if len(cache) >= _EVALUATION_CACHE_SIZE:
-                    cache.clear()
-                if len(context) <= _MAX_CACHED_CONTEXT:
-                    cache[context] = answer
+                _keep(cache, context, answer)
         return [found[one["context"]] for one in requests]
 
+    def remember_allowed(self, key: str, decision: Decision) -> None:
+        _keep(self.allowed, key, decision)
+
     @cached_property
-    def _reads_only_items(self) -> bool:
-        """If so, contexts often repeat, since items are reduced to the strings that rules know."""
-        return self.accessed_paths.keys.keys() <= {*KINDS, FOUND} and not self.computed_keys
+    def comparisons(self) -> Comparisons:
+        return Comparisons([rule.condition for rule in self.rules])
 
     @cached_property
     def reads_found(self) -> bool:
@@ -332,6 +337,13 @@ class PolicySlice:
         others = KEYS.keys() - {name}
         of_others = [one for one in steps if one["left"] == CONTEXT and one["attr"] in others]
         return nodes.count(CONTEXT) > len(of_others)
+
+
+def _keep(cache: dict[str, T], context: str, answer: T) -> None:
+    if len(cache) >= _EVALUATION_CACHE_SIZE:
+        cache.clear()
+    if len(context) <= _MAX_CACHED_CONTEXT:
+        cache[context] = answer
 
 
 def cedar_request(principal: Entity, action: str, resource: Entity) -> Json:

@@ -16,7 +16,7 @@ from gateway.policy.decide import (
     FAILURES,
     PreparedRequest,
     Request,
-    evaluate_batch,
+    evaluate_one,
     prepare,
     unusable,
 )
@@ -70,7 +70,7 @@ class TrackedCall:
     def decide(self, past: Past) -> "TrackedDecision":
         """`past` has the figures of each tracker in `reads`."""
         prepared = self.prepare(past)
-        found = [one if isinstance(one, Decision) else evaluate_batch([one])[0] for one in prepared]
+        found = [one if isinstance(one, Decision) else evaluate_one(one) for one in prepared]
         return self.combine(past, prepared, found)
 
     def prepare(self, past: Past) -> list[PreparedRequest | Decision]:
@@ -122,16 +122,17 @@ class TrackedCall:
         return policy_slice
 
     def _read_values(self, name: str, *, is_counted: bool) -> Values | Unusable:
+        if found := self._values.get((name, is_counted)):
+            return found
         if (reader := self.policy.value_readers.get(name)) is None:
             return _NO_VALUES
-        if (key := (name, is_counted)) not in self._values:
-            request = self.requests[0]
-            try:
-                found = reader.read(request.arguments, request.input_schema, is_counted=is_counted)
-                self._values[key] = found
-            except Unusable as problem:
-                self._values[key] = problem
-        return self._values[key]
+        request = self.requests[0]
+        try:
+            found = reader.read(request.arguments, request.input_schema, is_counted=is_counted)
+        except Unusable as problem:
+            found = problem
+        self._values[name, is_counted] = found
+        return found
 
     def _unusable_value(self, counted: Sequence[str]) -> Unusable | None:
         for name in (*counted, *self.reads):
