@@ -40,6 +40,8 @@ _CHECKPOINT_SECONDS = 3.0
 _PROBE_SECONDS = 0.5
 # An outcome waits this long for a decision to share its sync with. The promise is 100 ms.
 _LINGER_SECONDS = 0.02
+# A commit costs as much as two calls, so a batch stays open while calls keep joining it.
+_MAX_GATHER_SECONDS = 0.002
 _OVERDUE = "the audit log cannot be written: the database does not answer"
 _LABELS = {records.DECISION_PREFIX + name: name.lower() for name in records.DECISIONS}
 
@@ -294,7 +296,15 @@ class Batches:
         self._next.is_due = True
         if not self._is_writing:
             self._is_writing = True
-            asyncio.get_running_loop().call_soon(self._write)  # Calls of this loop turn join it.
+            asyncio.get_running_loop().call_soon(self._gather, time.monotonic(), 0, 0)
+
+    def _gather(self, began: float, last_turn: int, turn_before: int) -> None:
+        """Write once no call has joined for two turns: one reads a request, the next decides it."""
+        size = len(self._next.waiters)
+        if size == turn_before or time.monotonic() - began > _MAX_GATHER_SECONDS:
+            self._write()
+        else:
+            asyncio.get_running_loop().call_soon(self._gather, began, size, last_turn)
 
     def _write(self) -> None:
         batch, self._next = self._next, _Batch()

@@ -7,7 +7,7 @@ from functools import partial
 import pytest
 from sqlalchemy import insert
 
-from gateway.audit import refusals
+from gateway.audit import log, refusals
 from gateway.errors import Conflict, InvalidInput, Unavailable
 from gateway.store import tables
 from tests.audit.support import Store, note
@@ -38,14 +38,41 @@ async def until(condition):
             await asyncio.sleep(0.02)
 
 
-async def test_concurrent_commits_share_a_transaction(store):
+async def watch_commits(store):
+    """Writes a first record. Gives a function for the last `seq` of each later transaction."""
     await store.log.commit(note())
     store.sql("CREATE TABLE moves (seq integer)")
     count = "INSERT INTO moves VALUES (new.seq)"
     add_trigger(store, "AFTER UPDATE ON audit_head", count, count)
+    return lambda: [seq for (seq,) in store.sql("SELECT seq FROM moves")]
+
+
+async def test_concurrent_commits_share_a_transaction(store):
+    commits = await watch_commits(store)
     await asyncio.gather(*(store.log.commit(note()) for _ in range(100)))
-    assert store.sql("SELECT seq FROM moves") == [(101,)]
+    assert commits() == [101]
     assert len(store.lines()) == 101
+
+
+async def test_so_do_commits_that_come_in_one_turn_after_another(store, monkeypatch):
+    monkeypatch.setattr(log, "_MAX_GATHER_SECONDS", 60)
+    commits, waiting = await watch_commits(store), []
+    for _ in range(20):
+        waiting.append(asyncio.create_task(store.log.commit(note())))
+        await asyncio.sleep(0)
+    await asyncio.gather(*waiting)
+    assert commits() == [21]
+
+
+async def test_a_commit_ends_though_others_keep_joining_it(store):
+    waiting = [asyncio.create_task(store.log.commit(note()))]
+    while not waiting[0].done():
+        assert len(waiting) < 100_000
+        waiting.append(asyncio.create_task(store.log.commit(note())))
+        time.sleep(0.0001)
+        await asyncio.sleep(0)
+    await asyncio.gather(*waiting)
+    assert len(store.lines()) == len(waiting)
 
 
 async def test_two_writers_make_one_chain(store, tmp_path):
