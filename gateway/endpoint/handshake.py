@@ -146,8 +146,8 @@ class HandshakeEndpoint:
         method = await self._gate.method(context, message.method)
         return await self._handlers[method.name](_Request(context, session, method, message.params))
 
-    async def _call(self, request: _Request) -> Json:
-        return await self._gate.call(request.context, request.method, request.params)
+    def _call(self, request: _Request) -> Awaitable[Json]:
+        return self._gate.call(request.context, request.method, request.params)
 
     async def _list(self, request: _Request) -> Json:
         subscriber = request.session.subscriber

@@ -93,6 +93,7 @@ class Response:
     def release(self) -> None:
         self.writers.discard(self)
         self.is_open = False
+        self.on_disconnect = None  # It refers to this, and a cycle would wait for the collector.
         for helper in (self._pump, self._watcher):
             if helper:
                 helper.cancel()
