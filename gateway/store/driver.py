@@ -6,6 +6,7 @@ Each round trip lets go of the interpreter's lock and then waits for it, so they
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
+from itertools import chain
 from typing import Any
 
 from sqlalchemy import Connection, Table
@@ -22,9 +23,12 @@ def announce_change(connection: Connection) -> None:
 
 def execute(connection: Connection, statement: str, values: Sequence[Any]) -> Any:
     """Run a statement that has `?` for each value, and give its cursor."""
-    cursor = connection.connection.cursor()
-    cursor.execute(statement.replace("?", _mark(connection)), values)
-    return cursor
+    own: Any = connection.connection.driver_connection
+    if connection.dialect.name == "sqlite":
+        return own.execute(statement, values)
+    from psycopg import RawCursor  # The usual cursor parses a long statement anew each time.
+
+    return RawCursor(own).execute(_numbered(statement), values)
 
 
 @contextmanager
@@ -42,30 +46,25 @@ def savepoint(connection: Connection) -> Iterator[None]:
 
 
 def select_all(connection: Connection, table: Table) -> list[tuple[Any, ...]]:
-    cursor = connection.connection.cursor()
-    cursor.execute(_select_sql(table))
-    return list(cursor.fetchall())
+    return list(execute(connection, _select_sql(table), ()).fetchall())
 
 
 def update_all(connection: Connection, table: Table, values: Mapping[str, Any]) -> None:
-    mark = _mark(connection)
-    assignments = ", ".join(f"{name} = {mark}" for name in values)
-    connection.connection.cursor().execute(
-        f"UPDATE {table.name} SET {assignments}", list(values.values())
-    )
+    execute(connection, _update_sql(table, tuple(values)), list(values.values()))
 
 
 def insert_rows(connection: Connection, table: Table, rows: Sequence[Mapping[str, Any]]) -> None:
     """The rows have the same keys, in the same order."""
-    cursor, mark = connection.connection.cursor(), _mark(connection)
     for start in range(0, len(rows), _ROWS_TO_A_STATEMENT):
         some = rows[start : start + _ROWS_TO_A_STATEMENT]
-        statement = _insert_sql(table, tuple(some[0]), len(some), mark)
-        cursor.execute(statement, [value for row in some for value in row.values()])
+        statement = _insert_sql(table, tuple(some[0]), len(some), connection.dialect.name)
+        execute(connection, statement, list(chain.from_iterable(row.values() for row in some)))
 
 
-def _mark(connection: Connection) -> str:
-    return "?" if connection.dialect.name == "sqlite" else "%s"
+@lru_cache(256)
+def _numbered(statement: str) -> bytes:
+    first, *others = statement.split("?")
+    return (first + "".join(f"${at}{part}" for at, part in enumerate(others, 1))).encode()
 
 
 @lru_cache
@@ -74,8 +73,13 @@ def _select_sql(table: Table) -> str:
 
 
 @lru_cache
-def _insert_sql(table: Table, columns: tuple[str, ...], count: int, mark: str) -> str:
+def _update_sql(table: Table, columns: tuple[str, ...]) -> str:
+    return f"UPDATE {table.name} SET {', '.join(f'{name} = ?' for name in columns)}"
+
+
+@lru_cache
+def _insert_sql(table: Table, columns: tuple[str, ...], count: int, dialect: str) -> str:
     # Told that a failure ends the transaction, SQLite keeps no journal of the statement.
-    verb = "INSERT OR ROLLBACK" if mark == "?" else "INSERT"
-    values = ", ".join([f"({', '.join([mark] * len(columns))})"] * count)
+    verb = "INSERT OR ROLLBACK" if dialect == "sqlite" else "INSERT"
+    values = ", ".join([f"({', '.join('?' * len(columns))})"] * count)
     return f"{verb} INTO {table.name} ({', '.join(columns)}) VALUES {values}"
