@@ -9,6 +9,7 @@ import asyncio
 import math
 import threading
 import time
+import types
 from collections import OrderedDict
 from collections.abc import AsyncIterator, Callable, Coroutine, Generator, Iterable
 from typing import Any, TypeVar, TypeVarTuple
@@ -32,12 +33,19 @@ class Scheduler:
         self.share = share
         self.on_held = on_held  # Gets the seconds of each pause.
         self._recent: OrderedDict[Account, float] = OrderedDict()  # When each ran, oldest first.
+        self._latest: Account | None = None
 
     def note_run(self, account: "Account", now: float) -> None:
         self._recent[account] = now
-        self._recent.move_to_end(account)
-        while next(iter(self._recent.values())) < now - _RECENT_SECONDS:
-            self._recent.popitem(last=False)
+        if account is not self._latest:
+            self._latest = account
+            self._recent.move_to_end(account)
+            while next(iter(self._recent.values())) < now - _RECENT_SECONDS:
+                self._recent.popitem(last=False)
+
+    def has_others(self) -> bool:
+        """False if only one account has run lately."""
+        return len(self._recent) > 1
 
     def last_run_below(self, usage: float, now: float) -> float:
         """When an account last ran that has used less than this."""
@@ -66,7 +74,7 @@ class Account:
 
     @property
     def must_queue(self) -> bool:
-        return self._queue.locked() or self._contention(time.monotonic()) is not None
+        return self._queue.locked() or self._contention() is not None
 
     def charge(self, seconds: float) -> None:
         if self._scheduler and seconds > 0:
@@ -77,7 +85,7 @@ class Account:
 
     async def run(self, work: Callable[[*Args], Coroutine[Any, Any, T]], *args: *Args) -> T:
         """Await `work(*args)`, and charge its steps. A task that it starts needs its own `run`."""
-        return await _Metered(self, work(*args))
+        return await _metered(self, work(*args))
 
     async def turn(self, timeout: float | None = None) -> None:
         """Wait until this account may go on. Raises TimeoutError."""
@@ -104,18 +112,19 @@ class Account:
         await asyncio.sleep(seconds)
 
     def _seconds_to_wait(self) -> float:
-        now = time.monotonic()
-        if (contention := self._contention(now)) is None:
+        if (contention := self._contention()) is None:
             return 0
         excess, others_ran_at = contention
         # A short step can make way when a call comes. A long one cannot, so it must leave gaps.
         is_long = self._step_seconds > _LONG_STEP_SECONDS
-        wanted_for = others_ran_at + (_RECENT_SECONDS if is_long else _BUSY_SECONDS) - now
-        return min(wanted_for, _DECAY_SECONDS * math.log(excess))
+        wanted_until = others_ran_at + (_RECENT_SECONDS if is_long else _BUSY_SECONDS)
+        return min(wanted_until - time.monotonic(), _DECAY_SECONDS * math.log(excess))
 
-    def _contention(self, now: float) -> tuple[float, float] | None:
+    def _contention(self) -> tuple[float, float] | None:
         """If it is over its share and has lighter neighbors: how many times, and when one ran."""
-        if self._scheduler is None or (usage := self.usage(now)) <= self._scheduler.share:
+        if self._scheduler is None or not self._scheduler.has_others():
+            return None
+        if (usage := self.usage(now := time.monotonic())) <= self._scheduler.share:
             return None
         # Half, so that two equally busy sandboxes do not hold each other back.
         ran_at = self._scheduler.last_run_below(usage / 2, now)
@@ -138,32 +147,24 @@ def current_account() -> Account:
     return _running.account
 
 
-class _Metered(Generator[Any, Any, T]):
+@types.coroutine
+def _metered(account: Account, work: Coroutine[Any, Any, T]) -> Generator[Any, Any, T]:
     """Passes each step on to a coroutine, and times it."""
-
-    def __init__(self, account: Account, work: Coroutine[Any, Any, T]) -> None:
-        self._account = account
-        self._work = work
-
-    def send(self, value: Any) -> Any:
-        return self._step(self._work.send, value)
-
-    def throw(self, *error: Any) -> Any:
-        return self._step(self._work.throw, *error)
-
-    def close(self) -> None:
-        self._work.close()
-
-    def __await__(self) -> Generator[Any, Any, T]:
-        return self
-
-    def _step(self, resume: Callable[..., Any], *given: Any) -> Any:
-        outer, _running.account, began = _running.account, self._account, time.thread_time()
+    error: BaseException | None = None
+    while True:
+        outer, _running.account, began = _running.account, account, time.thread_time()
         try:
-            return resume(*given)
+            awaited = work.send(None) if error is None else work.throw(error)
+        except StopIteration as stop:
+            result: T = stop.value
+            return result
         finally:
-            _running.account = outer
-            self._account.charge(time.thread_time() - began)
+            _running.account, error = outer, None
+            account.charge(time.thread_time() - began)
+        try:
+            yield awaited
+        except BaseException as thrown:
+            error = thrown
 
 
 async def in_thread(work: Callable[[], T]) -> T:
