@@ -50,6 +50,7 @@ LOG_LEVELS = ("debug", "info", "notice", "warning", "error", "critical", "alert"
 # The most JSON values, as `marks_in` counts them, that are decoded from a server: a 3-byte value
 # takes 70 bytes once decoded. There is no such limit on JSON that is only relayed.
 MAX_SERVER_MARKS = 2_000_000
+_SMALL_BYTES = 4096  # Decoded in less time than a pause of the GC would save.
 
 encode = msgspec.json.Encoder().encode
 decode = msgspec.json.Decoder().decode
@@ -146,6 +147,8 @@ def field(result: Json, key: str) -> Any:
     value = result.get(key)
     if not isinstance(value, msgspec.Raw):
         return value
+    if len(value) < _SMALL_BYTES:
+        return decode(value)
     if is_dense(value):
         raise msgspec.DecodeError(f'"{key}" holds too many values')
     with collector_paused():
@@ -153,7 +156,7 @@ def field(result: Json, key: str) -> Any:
 
 
 def asks_for_input(result: Json) -> bool:
-    return bool(field(result, "resultType") == "input_required")
+    return "resultType" in result and field(result, "resultType") == "input_required"
 
 
 def as_object(value: Any) -> Json:

@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from typing import Any, TypeVar
 
+from msgspec import Struct
+
 from gateway import protocol
 from gateway.audit import records
 from gateway.audit.records import Record
@@ -41,8 +43,7 @@ _SERVER_ACTION_TYPES = {"sample": "sampling", "listRoots": "roots_listing"}
 _described = lru_cache(4096)(Entity.to_record)
 
 
-@dataclass(slots=True)
-class Verdict:
+class Verdict(Struct):
     """The decision on a request, with the action that was judged most strictly."""
 
     action: str

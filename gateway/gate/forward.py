@@ -6,7 +6,9 @@ Only the pipeline and its wiring import this module, which `make lint` enforces.
 import asyncio
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+
+from msgspec import Struct, field
 
 from gateway import protocol
 from gateway.errors import GatewayError
@@ -54,8 +56,7 @@ class AuthorizedCall:
     suspended: SuspendedCall[Connection] | None  # Set if this round resumes it.
 
 
-@dataclass(slots=True)
-class Reply:
+class Reply(Struct):
     """The result of one round, and what the next round will need."""
 
     result: Json

@@ -35,8 +35,9 @@ class OutcomeRecorder:
         self.record(error)
 
     def returned(self, result: Json) -> None:
-        raw = (one if isinstance(one, Raw) else protocol.encode(one) for one in result.values())
-        self._details["size_bytes"] = sum(map(len, raw))
+        for value in result.values():
+            raw = value if isinstance(value, Raw) else protocol.encode(value)
+            self._details["size_bytes"] += len(raw)
         if protocol.field(result, "isError") is True:
             self._details["status"] = "tool_error"
         if asks_for_input(result):

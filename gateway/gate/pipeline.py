@@ -20,11 +20,10 @@ The era "stateless" is MCP 2026-07-28. "handshake" is the earlier versions, whic
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
 from functools import partial
 from typing import NoReturn, Protocol
 
-from msgspec import structs
+from msgspec import Struct, field, structs
 
 from gateway import protocol, sdk
 from gateway.audit import records
@@ -86,8 +85,7 @@ class BuiltIns(Protocol):
         """`continued` holds the `requestState` and `inputResponses` of a later round."""
 
 
-@dataclass(slots=True, eq=False)
-class _Call:
+class _Call(Struct, eq=False):
     """A call in progress. Only this file sees it: the steps are handed values.
 
     A call has more than one round if its server asks for input before it gives a result.

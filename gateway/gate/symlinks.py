@@ -67,11 +67,12 @@ class _Resolver:
         try:
             target = os.readlink(entry)  # noqa: PTH115 (pathlib would take most of the time)
         except OSError as error:
-            if error.errno in _MISSING and (twin := self._equivalent(folder, name)):
-                return self._walk(folder, twin, depth + 1)
-            if error.errno == errno.EINVAL or error.errno in _MISSING:
+            if error.errno == errno.EINVAL:  # It is no link.
                 return entry
-            raise
+            if error.errno not in _MISSING:
+                raise
+            twin = self._equivalent(folder, name)
+            return self._walk(folder, twin, depth + 1) if twin else entry
         if entry.startswith("/proc/"):
             raise OSError(errno.EINVAL, "those in /proc differ for each process")
         if _NOT_UTF8.search(target):

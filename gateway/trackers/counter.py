@@ -82,7 +82,7 @@ class Count:
     def record(self, entry: Record) -> Record:
         """With the figures that the call was counted on, and the trackers that counted it."""
         call, details = self.decided.call, dict(entry[entry["action_type"]])
-        if call.reads:
+        if self.was_mistaken:
             details["past"] = call.shown(self.past)
         if self.due:
             details["counted"] = [tracker.name for tracker in self.due]

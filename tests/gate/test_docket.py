@@ -34,8 +34,8 @@ async def test_each_call_gets_its_own_decision():
 
 async def test_a_cancelled_call_leaves_the_others_their_decisions():
     docket = DecisionBatcher()
-    first, second = (
-        asyncio.create_task(docket.decide(POLICY, request({"n": n}))) for n in (1, 500)
+    first, second = (  # Neither is an allow, which would be known already and need no wait.
+        asyncio.create_task(docket.decide(POLICY, request({"n": n}))) for n in (50, 500)
     )
     await asyncio.sleep(0)
     first.cancel()

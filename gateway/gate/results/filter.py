@@ -117,8 +117,8 @@ class ResultFilter:
 
         `unscanned` is a key whose value does not reach the agent as the server wrote it.
         """
-        kept = {key: message[key] for key in message.keys() & {unscanned}}
-        payload = Payload({key: value for key, value in message.items() if key not in kept})
+        payload = Payload(scanned := dict(message))
+        kept = {unscanned: scanned.pop(unscanned)} if unscanned in scanned else {}
         if self._ignores_clean and not payload.is_large:
             with suppress(Unscannable):
                 if not payload.scan(self._view.policy.scanner):

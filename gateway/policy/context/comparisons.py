@@ -104,4 +104,7 @@ def _add(tree: Json, path: _Path) -> None:
 
 
 def _without(record: Json, tree: Json) -> Json:
-    return record | {name: inner and _without(record[name], inner) for name, inner in tree.items()}
+    copy = record.copy()
+    for name, inner in tree.items():
+        copy[name] = inner and _without(record[name], inner)
+    return copy

@@ -1,6 +1,5 @@
 """Converts the figures of trackers into `context.past`."""
 
-import itertools
 from collections.abc import Mapping
 from decimal import ROUND_CEILING, ROUND_FLOOR, Decimal
 from typing import Any
@@ -36,15 +35,15 @@ def readings_of(accessed: AccessedPaths, past: Past) -> list[Json]:
 
     A tracker that `past` lacks is left out, so a rule that reads it raises an error.
     """
-    options = {
-        name: _records(name, read, past[name])
-        for name, read in accessed.keys.items()
-        if name in past
-    }
-    if sum(len(records) > 1 for records in options.values()) > MAX_AMBIGUITIES:
-        problem = f"is judged on more than {MAX_AMBIGUITIES} sums that are fractions"
-        raise Unusable((), problem, accessed.rule)
-    return [dict(zip(options, one, strict=True)) for one in itertools.product(*options.values())]
+    readings: list[Json] = [{}]
+    for name, read in accessed.keys.items():
+        if name in past:
+            records = _records(name, read, past[name])
+            readings = [reading | {name: record} for reading in readings for record in records]
+        if len(readings) > 2**MAX_AMBIGUITIES:
+            problem = f"is judged on more than {MAX_AMBIGUITIES} sums that are fractions"
+            raise Unusable((), problem, accessed.rule)
+    return readings
 
 
 def _records(name: str, read: AccessedPaths, figures: Figures) -> list[Json]:
@@ -54,7 +53,10 @@ def _records(name: str, read: AccessedPaths, figures: Figures) -> list[Json]:
     if figures.sum >= (LONG_LIMIT // 10_000 if DECIMAL_SUM in read.keys else LONG_LIMIT - 1):
         problem = f'is judged on the sum of "{name}", which is past the range that Cedar supports'
         raise Unusable((), problem, read.rule)
-    down, up = (record | _sums(read, figures.sum, way) for way in (ROUND_FLOOR, ROUND_CEILING))
+    down = record | _sums(read, figures.sum, ROUND_FLOOR)
+    if figures.sum == int(figures.sum):
+        return [down]
+    up = record | _sums(read, figures.sum, ROUND_CEILING)
     return [down] if down == up else [down, up]
 
 

@@ -131,11 +131,16 @@ class Policy:
 
     @cached_property
     def judges_results(self) -> bool:
-        return any(rule.actions & {RECEIVE_RESULT, TRACK_RESULT} for rule in self.rules)
+        return bool(self._result_actions)
+
+    @cached_property
+    def _result_actions(self) -> list[str]:
+        actions = (RECEIVE_RESULT, TRACK_RESULT)
+        return [one for one in actions if any(one in rule.actions for rule in self.rules)]
 
     def result_slices(self, principal: Entity, resource: Entity) -> "list[PolicySlice]":
         """Those with a rule that can apply to what comes back. With none, it is only relayed."""
-        slices = (self.select(principal, one, resource) for one in (RECEIVE_RESULT, TRACK_RESULT))
+        slices = (self.select(principal, one, resource) for one in self._result_actions)
         return [one for one in slices if one.rules]
 
     def compares_values(self, tracker: str) -> bool:
@@ -155,10 +160,13 @@ class Policy:
         return self._declared_for(resource.server.uid.id, resource.uid.id)
 
     def select(self, principal: Entity, action: str, resource: Entity) -> "PolicySlice":
-        # An LRU cache. Unlike `move_to_end`, pop and insert cannot fail if another thread evicts.
         key = (principal, action, resource)
-        known = self._slices.pop(key, None)
-        policy_slice = self._slices[key] = known or self._select(*key)
+        try:  # An LRU cache, from which another thread may evict at any moment.
+            self._slices.move_to_end(key)
+            return self._slices[key]
+        except KeyError:
+            pass
+        policy_slice = self._slices[key] = self._select(*key)
         if len(self._slices) > self._cache_size:
             self._slices.popitem(last=False)
         return policy_slice

@@ -135,7 +135,7 @@ class TrackedCall:
         return found
 
     def _unusable_value(self, counted: Sequence[str]) -> Unusable | None:
-        for name in (*counted, *self.reads):
+        for name in dict.fromkeys((*counted, *self.reads)):
             if name in counted or "seen" in self.reads[name]:
                 found = self._read_values(name, is_counted=name in counted)
                 if isinstance(found, Unusable):

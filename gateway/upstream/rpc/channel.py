@@ -5,10 +5,9 @@ import itertools
 import time
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass
 from typing import Protocol
 
-from msgspec import structs
+from msgspec import Struct, structs
 
 from gateway import protocol
 from gateway.errors import GatewayError
@@ -37,8 +36,7 @@ class Peer(Protocol):
         """Answer the server's request. Raises RpcError."""
 
 
-@dataclass(slots=True)
-class _Pending:
+class _Pending(Struct):
     method: str
     answer: asyncio.Future[Json]
     peer: Peer | None
