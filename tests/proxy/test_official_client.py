@@ -79,6 +79,13 @@ async def test_a_port(sandbox):
 
 
 async def test_a_unix_socket_is_private_and_is_removed(sandbox):
+    def report_others(loop, context):
+        """Anyio has this error if the client cancels a read just as the socket becomes ready."""
+        if not isinstance(context.get("exception"), asyncio.InvalidStateError):
+            report(loop, context)
+
+    report = asyncio.get_running_loop().get_exception_handler()
+    asyncio.get_running_loop().set_exception_handler(report_others)
     with tempfile.TemporaryDirectory() as folder:  # Pytest's own can be too long for a socket.
         path = Path(folder) / "mcp.sock"
         with running(sandbox, f"unix:{path}") as address:
