@@ -5,23 +5,18 @@ import statistics
 import sys
 import sysconfig
 from collections import Counter
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 
 from gateway.policy.content.samples import scan_sample
 from tests.benchmarks import rigs
-from tests.benchmarks.rigs import Row
+from tests.benchmarks.rigs import Row, costs
 from tests.benchmarks.scale import timed
-from tests.benchmarks.speed import costs
 from tests.benchmarks.trials import Trial, bystander
 from tests.content.made_up import card
 from tests.harness.gateway import ALLOW_ALL
 
-_MASK = """
-@mask("secret, card, iban, us-ssn, hidden-text")
-forbid (principal, action == MCP::Action::"receiveResult", resource);
-"""
 _OWN = r"""
 staff: '\bEMP-[0-9]{6}\b'
 project: '(?i)project (falcon|heron)'
@@ -37,7 +32,7 @@ _LOCKS = ("*.lock", "*lock.json", "*lock.yaml", "npm-shrinkwrap.json")
 
 def content():
     rows = json.dumps([_ROW] * 23)
-    with _echo("") as plain, _echo(_MASK) as scanning, _echo(_MASK, _OWN) as with_own:
+    with _echo("") as plain, _echo(rigs.MASK) as scanning, _echo(rigs.MASK, _OWN) as with_own:
         for name, gate, text, limit in (
             ("prose", scanning, _PROSE * 30, 1.2),
             ("JSON in a text", scanning, rows, 1.2),
@@ -45,16 +40,14 @@ def content():
         ):
             both = [replace(one, flags={"prefix": text}) for one in (gate, plain)]
             work = f"a call that scans 2 KB of {name}, against no scan"
-            yield costs(work, *rigs.in_turns(both, 16, split=3), limit)
+            yield costs(work, *rigs.in_turns(both, 16), limit)
     yield from _large("prose", lambda size: _PROSE * (size // len(_PROSE)))
     yield from _large("JSON in a text", lambda size: json.dumps([_ROW] * (size // 90)))
 
 
-@contextmanager
 def _echo(rule, detectors=""):
-    with rigs.running_gateway() as gateway:
-        gateway.apply_policy(rigs.policy(10) + rule, {"entities/detectors.yaml": detectors})
-        yield rigs.endpoint_of(gateway, rigs.add_echo(gateway, rigs.echo_command()))
+    files = {"entities/detectors.yaml": detectors}
+    return rigs.cedargate(rules=rigs.policy(10) + rule, files=files)
 
 
 def _large(name, text_of):
@@ -70,7 +63,7 @@ def _large(name, text_of):
 
     with ExitStack() as running:
         gateway = running.enter_context(rigs.running_gateway())
-        gateway.apply_policy(ALLOW_ALL + _MASK)
+        gateway.apply_policy(ALLOW_ALL + rigs.MASK)
         client = (trial := Trial(gateway)).sandbox().client()
         calls = [caller(10**6), caller(10**7)]
         turns = [[call() for call in calls] for _ in range(15)]

@@ -17,28 +17,44 @@ from tests.harness.gateway import ALLOW_REGISTER, Gateway
 from tests.harness.support import free_port, wait_for
 
 HERE = Path(__file__).parent
-SECONDS = float(os.environ.get("BENCH_SECONDS", "5"))
-TURNS = int(os.environ.get("BENCH_TURNS", "3"))
-PEERS = {"mcp-proxy": "mcp-proxy==0.13.*", "fastmcp": "fastmcp==4.2.*"}
+SECONDS = float(os.environ.get("BENCH_SECONDS", "1"))
+TURNS = int(os.environ.get("BENCH_TURNS", "11"))
+PEERS = {"mcp-proxy": "mcp-proxy==0.13.*", "fastmcp": "fastmcp==4.2.*", "granian": "granian==3.0.*"}
+ANY_RATE = {"max_requests_per_second": 10**6}  # One sandbox makes the calls of many.
 _PEER_FOLDER = Path(os.environ.get("BENCH_PEERS", HERE.parents[1] / ".tools/peers"))
+_UV = [sys.executable, "-m", "uv", "--quiet"]
 _CALL = 'action == MCP::Action::"invokeTool"'
 _FORBIDDEN_TEXT = 'context.args has text && context.args.text like "*forbidden*"'
+OVER_BUDGET = "context.past.spent.sum + context.args.amount > 1000000000000"
+MASK = """
+@mask("secret, card, iban, us-ssn, hidden-text")
+forbid (principal, action == MCP::Action::"receiveResult", resource);
+"""
 
 
 @dataclass(frozen=True)
 class Row:
-    """One target: `value` must be at least, or at most, `limit`."""
+    """One figure. If it has a `limit`, `value` must be at least, or at most, that."""
 
     work: str
     figures: str
     value: float
-    limit: float
+    limit: float | None = None
     at_most: bool = False
     unit: str = "x"
 
     @property
     def holds(self):
+        if self.limit is None:
+            return True
         return self.value <= self.limit if self.at_most else self.value >= self.limit
+
+    def __str__(self):
+        result = f"{self.value:,.{2 if self.value < 20 else 0}f}{self.unit}"
+        result += "" if self.holds else " MISSED"
+        side = "most" if self.at_most else "least"
+        target = "" if self.limit is None else f"at {side} {self.limit:g}{self.unit}"
+        return f"| {self.work} | {self.figures} | {result} | {target} |"
 
 
 @dataclass(frozen=True)
@@ -47,6 +63,19 @@ class Endpoint:
     pid: int
     token: str | None = None
     flags: dict = field(default_factory=dict)  # For the load client.
+
+
+def rates(work, ours, theirs, peer, limit=None):
+    figures = f"{ours['calls_per_s']:,.0f}/s ({ours['cpu_us_per_call']:,.0f} µs CPU each); "
+    figures += f"{peer} {theirs['calls_per_s']:,.0f}/s"
+    return Row(
+        f"{work}, against {peer}", figures, ours["calls_per_s"] / theirs["calls_per_s"], limit
+    )
+
+
+def costs(work, ours, theirs, limit):
+    ours, theirs = ours["cpu_us_per_call"], theirs["cpu_us_per_call"]
+    return Row(work, f"{ours:,.0f} and {theirs:,.0f} µs CPU each", ours / theirs, limit, True)
 
 
 def policy(rules, forbidden=_FORBIDDEN_TEXT):
@@ -69,6 +98,15 @@ def policy(rules, forbidden=_FORBIDDEN_TEXT):
     return "\n".join([*own, *more])
 
 
+def tracking(limit):
+    """Two more rules: one tracks the echo tool's `amount`, and one forbids calls past the limit."""
+    scope = '(principal, action == MCP::Action::"{}", resource == MCP::Tool::"echo")'
+    return f"""
+        @track("spent") @per("user") @within("24h") @value("amount") permit {scope.format("track")};
+        forbid {scope.format("invokeTool")} when {{ {limit} }};
+    """
+
+
 def echo_command(tools=1):
     return [sys.executable, str(HERE / "echo_server.py"), "--tools", str(tools - 1)]
 
@@ -83,11 +121,17 @@ def http_echo():
 @contextmanager
 def running_gateway(rules=10, **settings):
     """As users get it: a new `serve` process with its default settings, on a real disk."""
+    with new_gateway(**settings) as gateway:
+        gateway.start(cold=True).apply_policy(policy(rules))
+        yield gateway
+
+
+@contextmanager
+def new_gateway(**settings):
     with (
         tempfile.TemporaryDirectory(prefix="cedargate-bench-") as folder,
         closing(Gateway(Path(folder), **settings)) as gateway,
     ):
-        gateway.start(cold=True).apply_policy(policy(rules))
         yield gateway
 
 
@@ -98,25 +142,29 @@ def add_echo(gateway, server, **more):
     return gateway.add_server(**spec, **more)
 
 
-def endpoint_of(gateway, server_name):
+def endpoint_of(gateway, server_name, **flags):
     sandbox = gateway.create_sandbox(server_name)
-    return Endpoint(sandbox.url, gateway.process.pid, sandbox.token)
+    return Endpoint(sandbox.url, gateway.process.pid, sandbox.token, flags)
 
 
 @contextmanager
-def cedargate(server, rules=10):
-    with running_gateway(rules) as gateway:
-        yield endpoint_of(gateway, add_echo(gateway, server))
+def cedargate(server=None, rules=None, files=None, **flags):
+    """A gateway to put load on, by default with ten rules and the stdio echo server."""
+    with running_gateway(**ANY_RATE) as gateway:
+        gateway.apply_policy(rules or policy(10), files)
+        yield endpoint_of(gateway, add_echo(gateway, server or echo_command()), **flags)
 
 
 @contextmanager
-def cedargate_reading(kind, allowed):
-    """The rule on the echo tool's argument reads it as this kind, and must let the call through."""
-    with running_gateway() as gateway:
-        rules = policy(10, f"!(context has {kind} && {allowed})")
-        gateway.apply_policy(
-            rules, {"entities/arguments.yaml": f"'*/echo': {{{kind}: [text, more]}}"}
-        )
+def cedargate_on_granian():
+    folder = _PEER_FOLDER / "granian"
+    if not (folder / "granian").exists():
+        install = ["pip", "install", "-p", sys.executable, "--target", folder, PEERS["granian"]]
+        subprocess.run([*_UV, *install], check=True)
+    with new_gateway(**ANY_RATE) as gateway:
+        gateway.command = (sys.executable, HERE / "on_granian.py")
+        gateway.extra_environment = {"PYTHONPATH": str(folder)}
+        gateway.start(cold=True).apply_policy(policy(10))
         yield endpoint_of(gateway, add_echo(gateway, echo_command()))
 
 
@@ -139,7 +187,7 @@ def fastmcp(server):
 
 def load(endpoint, connections, method="tools/call", seconds=SECONDS):
     flags = {"url": endpoint.url, "pid": endpoint.pid, "method": method}
-    flags |= {"connections": connections, "seconds": seconds} | endpoint.flags
+    flags |= {"connections": connections, "seconds": seconds, "warmup": 0.2} | endpoint.flags
     if endpoint.token:
         flags["header"] = f"Authorization: Bearer {endpoint.token}"
     command = [sys.executable, HERE / "load.py", *(f"--{k}={v}" for k, v in flags.items())]
@@ -148,15 +196,9 @@ def load(endpoint, connections, method="tools/call", seconds=SECONDS):
     return report
 
 
-def in_turns(endpoints, connections, method="tools/call", split=1):
-    """For each endpoint, the median of each figure. Taking turns spreads the machine's drift.
-
-    `split` makes that many short turns of each, for figures that lie close together.
-    """
-    turns = [
-        [load(endpoint, connections, method, SECONDS / split) for endpoint in endpoints]
-        for _ in range(TURNS * split)
-    ]
+def in_turns(endpoints, connections, method="tools/call", turns=TURNS):
+    """For each endpoint, the median of each figure. Taking turns spreads the machine's drift."""
+    turns = [[load(one, connections, method) for one in endpoints] for _ in range(turns)]
     keys = ("calls_per_s", "p50_ms", "cpu_us_per_call")
     return [
         {key: statistics.median(report[key] for report in reports) for key in keys}
@@ -168,14 +210,24 @@ def resident_mib(pid):
     return psutil.Process(pid).memory_info().rss / 2**20
 
 
+def peak_mib(pid):
+    """The most resident memory that it has had. Linux only."""
+    status = Path(f"/proc/{pid}/status").read_text()
+    return int(status.partition("VmHWM:")[2].partition("kB")[0]) / 1024
+
+
+def reset_peak(pid):
+    Path(f"/proc/{pid}/clear_refs").write_text("5")
+
+
 def _peer(name):
     """The bin folder of a peer's own virtual environment, which is made on first use."""
-    folder, uv = _PEER_FOLDER / name, [sys.executable, "-m", "uv", "--quiet"]
+    folder = _PEER_FOLDER / name
     if not (folder / "bin" / name).exists():
-        subprocess.run([*uv, "venv", "--allow-existing", "-p", sys.executable, folder], check=True)
+        subprocess.run([*_UV, "venv", "--allow-existing", "-p", sys.executable, folder], check=True)
         packages = [PEERS[name], "uvloop", "httptools"]
         subprocess.run(
-            [*uv, "pip", "install", "--compile-bytecode", "-p", folder, *packages], check=True
+            [*_UV, "pip", "install", "--compile-bytecode", "-p", folder, *packages], check=True
         )
     return folder / "bin"
 

@@ -16,7 +16,6 @@ import cedarpy
 import httpx2
 
 from tests.benchmarks import rigs
-from tests.benchmarks.replay import peak_mib
 from tests.benchmarks.rigs import Row, resident_mib
 from tests.harness.scripted import ScriptedServer, tool
 
@@ -37,7 +36,7 @@ def first_list():
         other.call("echo", {"text": "a"})
         times, waits = [], []
         with ThreadPoolExecutor() as pool:
-            for turn in range(rigs.TURNS):
+            for turn in range(3):
                 gateway.apply_policy(f"{rigs.policy(1000)} // {turn}")
                 listing = pool.submit(timed, client.tools)
                 while not listing.done():
@@ -73,11 +72,11 @@ def large_results():
         server = ScriptedServer(Path(folder), tool("large", "large", read_only=True))
         client = gateway.create_sandbox(gateway.add_server(server)).client()
         client.call("large", {"size": 1})
-        Path(f"/proc/{gateway.process.pid}/clear_refs").write_text("5")  # Resets the peak.
+        rigs.reset_peak(gateway.process.pid)
         before = resident_mib(gateway.process.pid)
         return (
             lambda: timed(client.call, "large", {"size": size}) * 1000,
-            lambda: peak_mib(gateway.process) - before,
+            lambda: rigs.peak_mib(gateway.process.pid) - before,
         )
 
     with ExitStack() as running:

@@ -1,7 +1,6 @@
 """What a tracker costs a call, and whether that grows with the calls that it has counted."""
 
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import replace
 from decimal import Decimal
 
 from gateway import clock
@@ -11,17 +10,13 @@ from gateway.policy.trackers.tally import Tallies, Tally, Values
 from gateway.store.database import Database
 from gateway.trackers.store import TallyStore
 from tests.benchmarks import rigs
-from tests.benchmarks.speed import rates
+from tests.benchmarks.rigs import rates
 
 _AMOUNTS = 1000
-_SPLIT = 7
 _DAY = 24 * 3600 * 1000
 _BUDGET = Tracker("spent", "user", _DAY, ("amount",))
-_ON_ECHO = '(principal, action == MCP::Action::"{}", resource == MCP::Tool::"echo")'
-_TRACK = '@track("spent") @per("user") @within("24h") @value("amount") permit '
-_TRACK += _ON_ECHO.format("track") + ";"
 _LIMITS = {
-    "budget": "context.past.spent.sum + context.args.amount > 1000000000000",
+    "budget": rigs.OVER_BUDGET,
     "rate": "context.past.spent.count >= 1000000000",
     "limit on different values": "!context.past.spent.seen && context.past.spent.distinct > 9000",
 }
@@ -32,25 +27,25 @@ def trackers():
         plain = running.enter_context(_gateway())
         for name, limit in _LIMITS.items():
             with _gateway(limit, 1000) as tracked:
-                found = rigs.in_turns([tracked, plain], 16, split=_SPLIT)
+                found = rigs.in_turns([tracked, plain], 16)
             yield rates(f"calls under a {name}", *found, "no tracker", 0.7)
         few, many = (
             running.enter_context(_gateway(_LIMITS["budget"], calls)) for calls in (1000, 10**6)
         )
-        found = rigs.in_turns([many, few], 16, split=_SPLIT)
+        found = rigs.in_turns([many, few], 16, turns=2 * rigs.TURNS)
         yield rates("calls under a budget that has counted 1,000,000", *found, "1,000", 0.95)
 
 
 @contextmanager
 def _gateway(limit=None, earlier_calls=0):
-    with rigs.running_gateway() as gateway:
+    with rigs.running_gateway(**rigs.ANY_RATE) as gateway:
         if limit:
-            forbid = f"forbid {_ON_ECHO.format('invokeTool')} when {{ {limit} }};"
-            gateway.apply_policy("\n".join([rigs.policy(10), _TRACK, forbid]))
-        endpoint = rigs.endpoint_of(gateway, rigs.add_echo(gateway, rigs.echo_command()))
+            gateway.apply_policy(rigs.policy(10) + rigs.tracking(limit))
+        name = rigs.add_echo(gateway, rigs.echo_command())
+        endpoint = rigs.endpoint_of(gateway, name, amounts=_AMOUNTS)
         if earlier_calls:
             _count_earlier(gateway, earlier_calls)
-        yield replace(endpoint, flags={"amounts": _AMOUNTS})
+        yield endpoint
         if limit:
             (figures,) = gateway.api("GET", "/trackers")["figures"]
             assert figures["count"] > earlier_calls + 100, "the load was not counted"

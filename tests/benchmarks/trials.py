@@ -14,7 +14,6 @@ import psutil
 
 from gateway.settings import MIB
 from tests.benchmarks import rigs
-from tests.benchmarks.replay import peak_mib
 from tests.harness.gateway import ALLOW_ALL
 from tests.harness.support import unique
 
@@ -82,7 +81,7 @@ def row_of(work, attempt, *args, seconds=TIME_CAP):
             with bystander(gateway) as calls_since:
                 attempt(trial, *args)
                 stall = max(calls_since())
-            trial.figures.append(f"peak {peak_mib(gateway.process):.0f} MiB")
+            trial.figures.append(f"peak {rigs.peak_mib(gateway.process.pid):.0f} MiB")
         figures = "; ".join(trial.figures)
     except FAILURES as failure:
         figures, stall = f"failed: {failure!r:.400}", float("inf")

@@ -17,8 +17,10 @@ PASSWORD = "marker-of-the-database"
 
 
 class Postgres:
-    def __init__(self, primary=None):
+    def __init__(self, primary=None, *, syncs=False):
         """With `primary`, it is a standby of that server."""
+        # No test cuts the power, and a killed server's writes are still in the kernel's cache.
+        self._fsync = "on" if syncs else "off"
         # Debian keeps the server's programs off the PATH.
         debian = sorted(map(str, Path("/usr/lib/postgresql").glob("*/bin")), reverse=True)
         self._programs = Path(needs("initdb", *debian)).resolve().parent
@@ -38,8 +40,8 @@ class Postgres:
         self.start()
 
     def start(self):
-        # No test cuts the power, and a killed server's writes are still in the kernel's cache.
-        flags = f"-D data -h 127.0.0.1 -p {self._port} -c unix_socket_directories= -c fsync=off"
+        flags = f"-D data -h 127.0.0.1 -p {self._port} -c unix_socket_directories="
+        flags += f" -c fsync={self._fsync}"
         with (self._folder / "log").open("ab") as log:
             command = [self._programs / "postgres", *flags.split()]
             self._process = subprocess.Popen(command, stderr=log, **self._options)
