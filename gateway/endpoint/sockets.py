@@ -1,45 +1,12 @@
-"""What the HTTP server needs below ASGI: fewer writes, a timeout for stalled clients, and TLS."""
+"""What the HTTP server needs below ASGI: a timeout for clients that stop reading, and TLS."""
 
 import asyncio
 import ssl
-from typing import cast
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from gateway.errors import InvalidInput
 from gateway.settings import Settings
-
-_OK = b"HTTP/1.1 200"
-
-
-class _JoinedWrites:
-    """As much of a transport as uvicorn uses. A response's head goes out with its body.
-
-    Uvicorn writes the two apart, which costs a second packet and wakes the client twice.
-    """
-
-    def __init__(self, transport: asyncio.Transport, loop: asyncio.AbstractEventLoop) -> None:
-        self.is_closing = transport.is_closing
-        self.abort = transport.abort
-        self._transport = transport
-        self._loop = loop
-        self._head = b""
-
-    def write(self, data: bytes) -> None:
-        if not self._head and data[: len(_OK)] == _OK:
-            self._head = data
-            self._loop.call_soon(self._flush)  # The body of a stream may be long in coming.
-        else:
-            data, self._head = self._head + data, b""
-            self._transport.write(data)
-
-    def close(self) -> None:
-        self._flush()
-        self._transport.close()
-
-    def _flush(self) -> None:
-        if self._head and not self.is_closing():
-            self.write(b"")
 
 
 def http_protocol(stall_timeout: float) -> type[asyncio.Protocol]:
@@ -47,10 +14,6 @@ def http_protocol(stall_timeout: float) -> type[asyncio.Protocol]:
 
     class GatewayHttp(HttpToolsProtocol):
         _stall: asyncio.TimerHandle | None = None
-
-        def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-            super().connection_made(transport)
-            self.transport = cast(asyncio.Transport, _JoinedWrites(transport, self.loop))
 
         def pause_writing(self) -> None:
             super().pause_writing()
