@@ -33,15 +33,12 @@ class Scheduler:
         self.share = share
         self.on_held = on_held  # Gets the seconds of each pause.
         self._recent: OrderedDict[Account, float] = OrderedDict()  # When each ran, oldest first.
-        self._latest: Account | None = None
 
     def note_run(self, account: "Account", now: float) -> None:
         self._recent[account] = now
-        if account is not self._latest:
-            self._latest = account
-            self._recent.move_to_end(account)
-            while next(iter(self._recent.values())) < now - _RECENT_SECONDS:
-                self._recent.popitem(last=False)
+        self._recent.move_to_end(account)
+        while next(iter(self._recent.values())) < now - _RECENT_SECONDS:
+            self._recent.popitem(last=False)
 
     def has_others(self) -> bool:
         """False if only one account has run lately."""

@@ -296,15 +296,15 @@ class Batches:
         self._next.is_due = True
         if not self._is_writing:
             self._is_writing = True
-            asyncio.get_running_loop().call_soon(self._gather, time.monotonic(), 0, 0)
+            asyncio.get_running_loop().call_soon(self._gather, time.monotonic())
 
-    def _gather(self, began: float, last_turn: int, turn_before: int) -> None:
+    def _gather(self, began: float, last_size: int = 0, size_before: int = 0) -> None:
         """Write once no call has joined for two turns: one reads a request, the next decides it."""
         size = len(self._next.waiters)
-        if size == turn_before or time.monotonic() - began > _MAX_GATHER_SECONDS:
+        if size == size_before or time.monotonic() - began > _MAX_GATHER_SECONDS:
             self._write()
         else:
-            asyncio.get_running_loop().call_soon(self._gather, began, size, last_turn)
+            asyncio.get_running_loop().call_soon(self._gather, began, size, last_size)
 
     def _write(self) -> None:
         batch, self._next = self._next, _Batch()

@@ -262,7 +262,7 @@ def _contexts(
 
 
 def _remember(prepared: PreparedRequest, decision: Decision) -> None:
-    """Of other decisions than a plain allow, the reason may name the call's own items."""
+    """Cache what holds for later requests. A denial's reason may name its own call's items."""
     policy_slice = prepared.policy_slice
     is_allowed = decision.outcome is Outcome.ALLOW
     if not policy_slice.varies:

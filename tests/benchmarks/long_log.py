@@ -8,12 +8,15 @@ import sys
 import time
 from contextlib import ExitStack, suppress
 
+import psutil
+
 from gateway.revisions.folder import write_starter
 from tests.benchmarks import rigs
 from tests.benchmarks.big_log import make_home
 from tests.benchmarks.rigs import Row, peak_mib
 
 SIZES = (100_000, 1_000_000)
+_IDLE_SECONDS = 35  # By then the children that compiled the policy have ended.
 SEARCHES = (
     {},
     {"sandbox": "box-7"},
@@ -58,6 +61,7 @@ def long_log():
             (folder / "key.pem").write_text(gateway.api("GET", "/audit/key")["pem"])
             write_starter(folder / "candidate")
             (folder / "candidate/policies/stricter.cedar").write_text(STRICTER)
+        time.sleep(_IDLE_SECONDS)
         yield from (_search(gateways, filters) for filters in SEARCHES)
         yield from (_memory(gateways, command) for command in COMMANDS)
 
@@ -81,16 +85,17 @@ def _memory(gateways, command):
 
 
 def _run(gateway, args):
-    """The peak memory of the gateway and the command together, and the seconds."""
+    """The peak memory of the gateway, its children and the command together, and the seconds."""
     rigs.reset_peak(gateway.process.pid)
     options = {"env": gateway.environment(), "cwd": gateway.home.path.parent}
-    began, peaks = time.monotonic(), {}
+    began, peak = time.monotonic(), 0
     command = [sys.executable, "-m", "gateway", *args]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, **options) as cli:
         while cli.poll() is None:  # Polled, since a child's ru_maxrss starts at its parent's size.
-            for pid in (cli.pid, gateway.process.pid):
-                with suppress(ValueError):  # It has just ended.
-                    peaks[pid] = peak_mib(pid)
-            time.sleep(0.02)
+            with suppress(ValueError, OSError, psutil.Error):  # One has just ended.
+                children = psutil.Process(gateway.process.pid).children(recursive=True)
+                pids = [cli.pid, gateway.process.pid, *(child.pid for child in children)]
+                peak = max(peak, sum(map(peak_mib, pids)))
+            time.sleep(0.1)
     assert cli.returncode == 0, args
-    return sum(peaks.values()), time.monotonic() - began
+    return peak, time.monotonic() - began

@@ -34,16 +34,18 @@ def postgres():
 
 
 def _rates(replicas, sqlite):
-    def rate(endpoints):
+    def rate(*endpoints):
+        """Two clients of 16 connections, whether they share a gateway or have one each."""
         with ThreadPoolExecutor() as pool:
-            reports = pool.map(lambda endpoint: rigs.load(endpoint, 16), endpoints)
+            reports = pool.map(lambda one: rigs.load(one, 16, seconds=3 * rigs.SECONDS), endpoints)
         return sum(report["calls_per_s"] for report in reports)
 
-    turns = [list(map(rate, ([sqlite], replicas[:1], replicas))) for _ in range(rigs.TURNS)]
+    first, second = replicas
+    turns = [(rate(sqlite, sqlite), rate(first, first), rate(first, second)) for _ in range(5)]
     base, one, two = map(statistics.median, zip(*turns, strict=True))
     yield Row("one replica, against SQLite", f"{one:,.0f} and {base:,.0f} calls/s", one / base)
     yield Row("two replicas, against one", f"{two:,.0f} and {one:,.0f} calls/s", two / one)
-    ours, base = (one["p50_ms"] for one in rigs.in_turns([replicas[0], sqlite], 1))
+    ours, base = (one["p50_ms"] for one in rigs.in_turns([first, sqlite], 1))
     figures = f"{ours:.2f} and {base:.2f} ms"
     yield Row("median at 1 connection, against SQLite", figures, ours / base)
 

@@ -117,8 +117,9 @@ class ResultFilter:
 
         `unscanned` is a key whose value does not reach the agent as the server wrote it.
         """
-        payload = Payload(scanned := dict(message))
+        scanned = dict(message)
         kept = {unscanned: scanned.pop(unscanned)} if unscanned in scanned else {}
+        payload = Payload(scanned)
         if self._ignores_clean and not payload.is_large:
             with suppress(Unscannable):
                 if not payload.scan(self._view.policy.scanner):

@@ -50,7 +50,7 @@ class Comparisons:
 
 
 def _uses(node: Expression) -> Iterator[tuple[_Path, Expression | None]]:
-    """Each use of a value in `context`, with its comparison if it is in one. `has` is no use."""
+    """Each use of a value in `context`, other than by `has`, with its comparison if it has one."""
     name, body = expressions.parts(node)
     if (path := expressions.context_path(node)) is not None:
         yield path, None
@@ -106,5 +106,5 @@ def _add(tree: Json, path: _Path) -> None:
 def _without(record: Json, tree: Json) -> Json:
     copy = record.copy()
     for name, inner in tree.items():
-        copy[name] = inner and _without(record[name], inner)
+        copy[name] = None if inner is None else _without(record[name], inner)
     return copy

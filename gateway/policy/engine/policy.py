@@ -347,11 +347,11 @@ class PolicySlice:
         return nodes.count(CONTEXT) > len(of_others)
 
 
-def _keep(cache: dict[str, T], context: str, answer: T) -> None:
-    if len(cache) >= _EVALUATION_CACHE_SIZE:
-        cache.clear()
-    if len(context) <= _MAX_CACHED_CONTEXT:
-        cache[context] = answer
+def _keep(cache: dict[str, T], key: str, answer: T) -> None:
+    if len(key) <= _MAX_CACHED_CONTEXT:
+        if len(cache) >= _EVALUATION_CACHE_SIZE:
+            cache.clear()
+        cache[key] = answer
 
 
 def cedar_request(principal: Entity, action: str, resource: Entity) -> Json:

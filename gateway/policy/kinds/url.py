@@ -32,13 +32,19 @@ def parse(text: str) -> Json:
     if not (start := _START.match(text)):
         raise Unreadable("is not a URL of the form scheme://host")
     scheme, authority, path, query = start[1].lower(), start[2], start[3], start[4]
-    host, port = _host_and_port(authority), _PORTS.get(scheme, 0)
-    record = {"scheme": scheme, "port": port, "path": _normal_path(path), "hasQuery": bool(query)}
-    return record | host
+    of_authority = _authority_fields(authority)
+    return {
+        "scheme": scheme,
+        "port": _PORTS.get(scheme, 0),
+        "path": _normal_path(path),
+        "hasQuery": bool(query),
+        **of_authority,
+    }
 
 
 @lru_cache(256)
-def _host_and_port(authority: str) -> Json:
+def _authority_fields(authority: str) -> Json:
+    """Those of the host, and the port if one is given. Calls share them, so none is changed."""
     if "@" in authority:
         raise Unreadable('has "user@" before its host')
     if not (parts := _AUTHORITY.fullmatch(authority)):
