@@ -40,10 +40,6 @@ class Scheduler:
         while next(iter(self._recent.values())) < now - _RECENT_SECONDS:
             self._recent.popitem(last=False)
 
-    def has_others(self) -> bool:
-        """False if only one account has run lately."""
-        return len(self._recent) > 1
-
     def last_run_below(self, usage: float, now: float) -> float:
         """When an account last ran that has used less than this."""
         lighter = (at for one, at in reversed(self._recent.items()) if one.usage(now) < usage)
@@ -71,7 +67,7 @@ class Account:
 
     @property
     def must_queue(self) -> bool:
-        return self._queue.locked() or self._contention() is not None
+        return self._queue.locked() or self._contention(time.monotonic()) is not None
 
     def charge(self, seconds: float) -> None:
         if self._scheduler and seconds > 0:
@@ -109,19 +105,18 @@ class Account:
         await asyncio.sleep(seconds)
 
     def _seconds_to_wait(self) -> float:
-        if (contention := self._contention()) is None:
+        now = time.monotonic()
+        if (contention := self._contention(now)) is None:
             return 0
         excess, others_ran_at = contention
         # A short step can make way when a call comes. A long one cannot, so it must leave gaps.
         is_long = self._step_seconds > _LONG_STEP_SECONDS
-        wanted_until = others_ran_at + (_RECENT_SECONDS if is_long else _BUSY_SECONDS)
-        return min(wanted_until - time.monotonic(), _DECAY_SECONDS * math.log(excess))
+        wanted_for = others_ran_at + (_RECENT_SECONDS if is_long else _BUSY_SECONDS) - now
+        return min(wanted_for, _DECAY_SECONDS * math.log(excess))
 
-    def _contention(self) -> tuple[float, float] | None:
+    def _contention(self, now: float) -> tuple[float, float] | None:
         """If it is over its share and has lighter neighbors: how many times, and when one ran."""
-        if self._scheduler is None or not self._scheduler.has_others():
-            return None
-        if (usage := self.usage(now := time.monotonic())) <= self._scheduler.share:
+        if self._scheduler is None or (usage := self.usage(now)) <= self._scheduler.share:
             return None
         # Half, so that two equally busy sandboxes do not hold each other back.
         ran_at = self._scheduler.last_run_below(usage / 2, now)

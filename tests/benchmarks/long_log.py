@@ -16,7 +16,6 @@ from tests.benchmarks.big_log import make_home
 from tests.benchmarks.rigs import Row, peak_mib
 
 SIZES = (100_000, 1_000_000)
-_IDLE_SECONDS = 35  # By then the children that compiled the policy have ended.
 SEARCHES = (
     {},
     {"sandbox": "box-7"},
@@ -61,7 +60,6 @@ def long_log():
             (folder / "key.pem").write_text(gateway.api("GET", "/audit/key")["pem"])
             write_starter(folder / "candidate")
             (folder / "candidate/policies/stricter.cedar").write_text(STRICTER)
-        time.sleep(_IDLE_SECONDS)
         yield from (_search(gateways, filters) for filters in SEARCHES)
         yield from (_memory(gateways, command) for command in COMMANDS)
 
@@ -85,17 +83,18 @@ def _memory(gateways, command):
 
 
 def _run(gateway, args):
-    """The peak memory of the gateway, its children and the command together, and the seconds."""
-    rigs.reset_peak(gateway.process.pid)
+    """The peak memory of the command, the gateway and its new children together, and the time."""
+    gateway.stop()
+    process = psutil.Process(gateway.start(cold=True).process.pid)
+    earlier = set(process.children(recursive=True))  # They end when idle, at some point on the way.
     options = {"env": gateway.environment(), "cwd": gateway.home.path.parent}
     began, peak = time.monotonic(), 0
     command = [sys.executable, "-m", "gateway", *args]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, **options) as cli:
         while cli.poll() is None:  # Polled, since a child's ru_maxrss starts at its parent's size.
-            with suppress(ValueError, OSError, psutil.Error):  # One has just ended.
-                children = psutil.Process(gateway.process.pid).children(recursive=True)
-                pids = [cli.pid, gateway.process.pid, *(child.pid for child in children)]
-                peak = max(peak, sum(map(peak_mib, pids)))
-            time.sleep(0.1)
+            with suppress(ValueError, OSError):  # One has just ended.
+                working = [cli, process, *set(process.children(recursive=True)) - earlier]
+                peak = max(peak, sum(peak_mib(one.pid) for one in working))
+            time.sleep(0.05)
     assert cli.returncode == 0, args
     return peak, time.monotonic() - began

@@ -216,10 +216,6 @@ def peak_mib(pid):
     return int(status.partition("VmHWM:")[2].partition("kB")[0]) / 1024
 
 
-def reset_peak(pid):
-    Path(f"/proc/{pid}/clear_refs").write_text("5")
-
-
 def _peer(name):
     """The bin folder of a peer's own virtual environment, which is made on first use."""
     folder = _PEER_FOLDER / name

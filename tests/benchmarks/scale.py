@@ -72,7 +72,7 @@ def large_results():
         server = ScriptedServer(Path(folder), tool("large", "large", read_only=True))
         client = gateway.create_sandbox(gateway.add_server(server)).client()
         client.call("large", {"size": 1})
-        rigs.reset_peak(gateway.process.pid)
+        Path(f"/proc/{gateway.process.pid}/clear_refs").write_text("5")  # Resets the peak.
         before = resident_mib(gateway.process.pid)
         return (
             lambda: timed(client.call, "large", {"size": size}) * 1000,

@@ -209,7 +209,7 @@ class Reading:
     def check_letter_case(
         self, given: Json, accessed_keys: Iterable[str], shape: Shape, path: Path
     ) -> None:
-        # Go servers match keys in any letter case, so they would act on a key that no rule saw.
+        """Go servers match keys in any letter case, so they would act on one that no rule saw."""
         if all(map(shape.declares, given)):
             return
         spellings: dict[str, set[str]] = defaultdict(set)
