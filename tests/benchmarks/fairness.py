@@ -28,7 +28,7 @@ from tests.harness.client import STATELESS
 from tests.relay.support import call_message, unread
 
 QUIET_SECONDS = 2
-NOISY_SECONDS = 2 * rigs.SECONDS
+NOISY_SECONDS = 10
 MOST_SLOWDOWN = 3
 
 
