@@ -79,7 +79,7 @@ class PreparedRequest:
     policy_slice: PolicySlice
     readings: list[Json]
     contexts: Sequence[Context] = ()  # What each of them was made from.
-    key: str = ""  # If it has one context. Requests with the same key get the same answer.
+    key: str = ""  # Its key in the cache of allows. Empty unless it has exactly one context.
 
     @property
     def allowed_before(self) -> Decision | None:

@@ -19,7 +19,7 @@ _Compute = Callable[[Json], int]  # Given a context.
 
 _ORDER = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 _ARITHMETIC = {"+": operator.add, "-": operator.sub, "*": operator.mul}
-_MAX_NODES = 200  # In all comparisons. Past that, Cedar is quicker.
+_MAX_NODES = 200  # In all comparisons, which bounds the time that a key takes.
 
 
 class Comparisons:
