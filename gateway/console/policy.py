@@ -1,4 +1,4 @@
-"""Pages that show the policy's revisions, access matrix and issuers, and explain a decision."""
+"""Pages that show the policy's access matrix and issuers, and explain a decision."""
 
 from starlette.responses import Response
 
@@ -13,44 +13,12 @@ from gateway.revisions.service import Revisions
 from gateway.sandboxes.service import Sandboxes
 from gateway.workbench.service import Explanation, Workbench
 
-_SHOWN_EVENTS = 30
 _SHOWN_TOOLS = 500
 
 
 def add_pages(
     pages: Pages, revisions: Revisions, workbench: Workbench, sandboxes: Sandboxes
 ) -> None:
-    @pages.get("/policy", "policies.read")
-    @pages.get("/policy/revisions/{revision}", "policies.read")
-    async def show(request: PageRequest) -> Response:
-        active = revisions.policy.revision
-        revision, files = await revisions.files_of(
-            request.request.path_params.get("revision", active)
-        )
-        return request.page(
-            "policy.html",
-            revision=revision,
-            active=active,
-            files=dict(sorted(files.items(), key=lambda file: file_order(file[0]))),
-            history=await revisions.history(_SHOWN_EVENTS),
-            followed=revisions.followed,
-        )
-
-    @pages.post("/policy/revisions/{revision}", "policies.manage")
-    async def roll_back(request: PageRequest) -> Response:
-        with request.attempt():
-            based_on, operator = request.text("revision"), request.operator
-            applied = await revisions.roll_back(
-                request.path("revision"),
-                operator.name,
-                based_on,
-                operator.require_to_change_issuers,
-            )
-            return request.redirect(
-                "/policy", f"Revision {applied.policy.revision[:12]} is in force again."
-            )
-        return await show(request)
-
     @pages.get("/policy/matrix", "policies.read")
     async def show_matrix(request: PageRequest) -> Response:
         request.form = Form(request.query.multi_items())

@@ -23,7 +23,7 @@ from gateway.console.forms import parse_form
 from gateway.console.rendering import HEADERS, render
 from gateway.console.sessions import SESSION, ConsoleSessions
 from gateway.endpoint.auth import AllowedHosts, base_url
-from gateway.errors import Forbidden, GatewayError, InvalidInput, Unavailable
+from gateway.errors import Conflict, Forbidden, GatewayError, InvalidInput, Unavailable
 from gateway.freezes import Freeze
 from gateway.keys import Keys
 from gateway.operators.permissions import Operator, Permission, PermissionMissing
@@ -78,6 +78,14 @@ class PageRequest:
         """The names in a form field, which commas or line breaks separate."""
         parts = self.text(name).replace(",", "\n").splitlines()
         return [part.strip() for part in parts if part.strip()]
+
+    def require_same(self, identity: str, what: str) -> None:
+        """Refuse a form that was made for an earlier holder of a name, such as `the server x`."""
+        if self.text("identity") not in ("", identity):
+            raise Conflict(
+                f"{what} was replaced by another of that name after this page was opened, "
+                "so nothing was changed"
+            )
 
     @contextmanager
     def attempt(self) -> Iterator[None]:
