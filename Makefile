@@ -10,7 +10,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # would run those with few tests last, and some of those take longest.
 PYTEST := $(BIN)/pytest -n auto --dist loadfile --no-loadscope-reorder
 SLOW := tests/children/test_gateway.py tests/confinement tests/conformance \
-	tests/console/test_browser.py tests/packaging tests/replicas tests/rows \
+	$(wildcard tests/console/test_browser*.py) tests/packaging tests/replicas tests/rows \
 	tests/policy/test_recipes.py tests/primordials/test_scripts.py tests/npx tests/oauth \
 	tests/telemetry tests/admin/test_openapi.py tests/trackers/test_concurrency.py \
 	tests/upstream tests/registry/test_odd_definitions.py tests/registry/test_review.py \
@@ -24,7 +24,7 @@ SERVER_SETS := current sdk-1.12
 COMPILE := $(BIN)/uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate
 
 .PHONY: demo test test-slow test-agents test-servers test-all test-postgres bench faults lint lock \
-	agents servers sqlite-server
+	codemirror agents servers sqlite-server
 
 demo: $(READY)
 	@$(BIN)/cedargate demo
@@ -61,6 +61,10 @@ lint: $(READY)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Rebuilds the editor's library, which is checked in so that installing needs no Node.
+codemirror:
+	cd vendor/codemirror && npm ci --no-audit --no-fund && node build.js
 
 agents:
 	cd tests/agents && npm ci --no-audit --no-fund

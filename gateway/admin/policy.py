@@ -106,6 +106,27 @@ class History(BaseModel):
     history: list[EventView]
 
 
+class FileChangeView(BaseModel):
+    """How one file differs between two revisions, and who changed it on the way."""
+
+    model_config = ConfigDict(from_attributes=True)
+
+    path: str
+    status: Literal["added", "removed", "changed"]
+    lines: list[str] = Field(description="A unified diff, without its header.")
+    events: list[EventView]
+
+
+class ComparisonView(BaseModel):
+    """The files that differ between two revisions."""
+
+    model_config = ConfigDict(from_attributes=True)
+
+    old: str
+    new: str
+    files: list[FileChangeView]
+
+
 def routes(revisions: Revisions) -> APIRouter:
     router = admin_router("policy")
     read = [needs("policies.read")]
@@ -146,6 +167,12 @@ def routes(revisions: Revisions) -> APIRouter:
     async def read_revision(revision: str) -> StoredRevision:
         revision, files = await revisions.files_of(revision)
         return StoredRevision(revision=revision, files=files)
+
+    @router.get("/policy/compare", dependencies=read)
+    async def compare_revisions(request: Request, old: str, new: str = "") -> ComparisonView:
+        """Compare the text of two revisions. `new` is by default the one in force."""
+        work = revisions.compare(old, new or revisions.policy.revision)
+        return ComparisonView.model_validate(await while_connected(request, work))
 
     @router.post("/policy/rollback", dependencies=[needs("policies.manage")])
     async def roll_back_policy(body: Rollback, caller: Caller) -> AppliedRevision:

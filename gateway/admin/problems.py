@@ -41,6 +41,13 @@ def problem(
     return Response(encode({**more, **members}), status, headers, MEDIA_TYPE)
 
 
+def http_problem(request: Request, error: HTTPException) -> Response:
+    detail = error.detail
+    if error.status_code in (404, 405) and not request.scope["path"].startswith("/api/"):
+        detail += "; an MCP client connects to /mcp, by Streamable HTTP"
+    return problem(error.status_code, detail, headers=error.headers)
+
+
 def install_problems(app: FastAPI) -> None:
     @app.exception_handler(GatewayError)
     async def on_gateway_error(_: Request, error: GatewayError) -> Response:
@@ -49,10 +56,7 @@ def install_problems(app: FastAPI) -> None:
 
     @app.exception_handler(HTTPException)
     async def on_http_exception(request: Request, error: HTTPException) -> Response:
-        detail = error.detail
-        if error.status_code in (404, 405) and not request.scope["path"].startswith("/api/"):
-            detail += "; an MCP client connects to /mcp, by Streamable HTTP"
-        return problem(error.status_code, detail, headers=error.headers)
+        return http_problem(request, error)
 
     @app.exception_handler(RequestValidationError)
     async def on_validation_error(_: Request, error: RequestValidationError) -> Response:

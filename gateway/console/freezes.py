@@ -29,6 +29,7 @@ def add_pages(pages: Pages, freezes: Freezes) -> None:
             notice = f"You have frozen {made.target}."
             if scope in ("user", "team") and not freezes.bound_by(made):
                 notice += f" But no present sandbox has this {scope}, so check the name."
+                return request.redirect("/freezes", notice, "warn")
             return request.redirect("/freezes", notice)
         return page(request)
 

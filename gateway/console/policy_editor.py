@@ -1,60 +1,81 @@
-"""The policy editor. Files can be applied only after their preview has been shown."""
+"""The policy editor. Files can be applied only after their preview has been shown.
 
+The form carries the revision that its text is based on. If another is in force by now, the two
+are merged by file, and a file that both changed waits for the user's choice.
+"""
+
+from collections.abc import Mapping
 from itertools import zip_longest
 from typing import Any
 
 from starlette.responses import Response
 
 from gateway import clock
-from gateway.admin.long_requests import while_connected
+from gateway.admin.long_requests import EncodedJson, while_connected
 from gateway.console.policy import file_order
 from gateway.console.routing import LARGE_FORM_BYTES, Form, PageRequest, Pages, about_field
 from gateway.errors import Conflict, Forbidden, InvalidInput
 from gateway.operators.permissions import PermissionMissing
 from gateway.revisions import provenance
+from gateway.revisions.merging import with_files_from
 from gateway.revisions.service import Revisions
 from gateway.workbench.service import Workbench
 
+Shown = dict[str, Any]  # What the page shows besides the form.
+
 
 def add_pages(pages: Pages, revisions: Revisions, workbench: Workbench) -> None:
-    async def editor(request: PageRequest, **preview: Any) -> Response:
-        findings = request.error.details.get("findings", []) if request.error else []
-        shown = {"findings": findings, "diff": None, "replayed": None} | preview
-        files = list(zip_longest(request.texts("path"), request.texts("text"), fillvalue=""))
-        shown |= {"files": files, "active": revisions.policy.revision}
-        if sum(map(len, request.texts("text"))) > LARGE_FORM_BYTES:
+    async def editor(request: PageRequest, shown: Shown) -> Response:
+        shown = {
+            "files": list(zip_longest(request.texts("path"), request.texts("text"), fillvalue="")),
+            "findings": request.error.details.get("findings", []) if request.error else [],
+            **dict.fromkeys(("diff", "replayed", "changes", "taken", "clashes")),
+        } | shown
+        if shown["changes"] or sum(map(len, request.texts("text"))) > LARGE_FORM_BYTES:
             return await request.large_page("policy_editor.html", **shown)
         return request.page("policy_editor.html", **shown)
 
     @pages.get("/policy/edit", "policies.manage")
     async def show(request: PageRequest) -> Response:
-        if revisions.followed:
-            return request.redirect(
-                "/policy"
-            )  # It shows the files, and says why they are read-only.
-        revision, files = await revisions.files_of(revisions.policy.revision)
-        fields = [("revision", revision), ("since", "7d")]
-        for path in sorted(files, key=file_order):
-            fields += [("path", path), ("text", files[path])]
-        request.form = Form(fields)
-        return await editor(request)
+        if revisions.followed:  # That page shows the files, and says why they are read-only.
+            return request.redirect("/policy")
+        request.form = Form(since="7d")
+        _fill(request, *await revisions.files_of(revisions.policy.revision))
+        return await editor(request, {})
+
+    @pages.post("/policy/edit/findings", "policies.manage")
+    async def check(request: PageRequest) -> Response:
+        """For the page's script, which asks while the user types."""
+        work = revisions.findings_json(_files(request))
+        return EncodedJson(await while_connected(request.request, work))
 
     @pages.post("/policy/edit", "policies.manage")
     async def submit(request: PageRequest) -> Response:
         revisions.require_unfollowed()
+        shown: Shown = {}
         with request.attempt():
-            files, based_on = _files(request), request.text("rebase") or request.text("revision")
-            request.form = Form([*request.form.multi_items(), ("revision", based_on)])
-            if based_on != revisions.policy.revision:
-                raise Conflict(
-                    "the policy was changed while you edited it, so nothing was applied",
-                    field="revision",
-                )
-            previewed = request.text("apply")
-            if previewed and previewed == await revisions.id_of(files):
-                return await apply(request, files, based_on)
-            return await editor(request, **await preview_of(request, files))
-        return await editor(request)
+            files, active = _files(request), revisions.policy.revision
+            if request.text("revision") != active:
+                files = await merged(request, files, active, shown)
+                _fill(request, active, files)
+            elif request.text("apply") and request.text("apply") == await revisions.id_of(files):
+                return await apply(request, files, active)
+            shown |= await preview_of(request, files, active)
+        return await editor(request, shown)
+
+    async def merged(
+        request: PageRequest, files: dict[str, str], active: str, shown: Shown
+    ) -> dict[str, str]:
+        """Raises Conflict, unless the user has seen the clashes with this very revision."""
+        work = revisions.merge(files, request.text("revision"), active)
+        merge = await while_connected(request.request, work)
+        if merge.clashes and request.text("rebase") != active:
+            shown |= {"clashes": merge.clashes, "active": active}
+            raise Conflict("the policy was changed while you edited it, so nothing was applied")
+        shown["taken"] = merge.taken
+        paths = (clash.mine.path for clash in merge.clashes)
+        given_up = [path for path in paths if request.text(f"keep {path}") == "theirs"]
+        return with_files_from(merge.files, (await revisions.files_of(active))[1], given_up)
 
     async def apply(request: PageRequest, files: dict[str, str], based_on: str) -> Response:
         guard = request.operator.require_to_change_issuers
@@ -66,12 +87,23 @@ def add_pages(pages: Pages, revisions: Revisions, workbench: Workbench) -> None:
             raise Forbidden(refusal.message) from None  # Shown in the editor, with the draft.
         return request.redirect("/policy", f"Revision {applied.policy.revision[:12]} is in force.")
 
-    async def preview_of(request: PageRequest, files: dict[str, str]) -> dict[str, Any]:
+    async def preview_of(request: PageRequest, files: dict[str, str], active: str) -> Shown:
         since = request.text("since") if request.operator.may("audit.read") else None
         if since:
             with about_field("since"):
                 clock.parse_time(since)
-        return vars(await while_connected(request.request, workbench.preview(files, since)))
+        preview = await while_connected(request.request, workbench.preview(files, since))
+        return vars(preview) | {"changes": await revisions.changes_from(active, files)}
+
+
+def _fill(request: PageRequest, revision: str, files: Mapping[str, str]) -> None:
+    """Put these files into the form, with the revision that they are based on."""
+    replaced = ("revision", "path", "text")
+    fields = [field for field in request.form.multi_items() if field[0] not in replaced]
+    fields.append(("revision", revision))
+    for path in sorted(files, key=file_order):
+        fields += [("path", path), ("text", files[path])]
+    request.form = Form(fields)
 
 
 def _files(request: PageRequest) -> dict[str, str]:

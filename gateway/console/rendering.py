@@ -1,11 +1,13 @@
-"""Templates, and the headers that every page carries."""
+"""Templates, static files, and the headers that every page carries."""
 
 import json
 from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from starlette.responses import HTMLResponse
+from starlette.responses import HTMLResponse, Response
+from starlette.staticfiles import StaticFiles
+from starlette.types import Scope
 
 from gateway import __version__, clock, reporting
 from gateway.audit.records import decider_text, decision_word
@@ -26,6 +28,15 @@ HEADERS = {
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
 }
+
+
+class StaticAssets(StaticFiles):
+    """Scripts and styles. A browser revalidates them, so it never mixes those of two releases."""
+
+    async def get_response(self, path: str, scope: Scope) -> Response:
+        response = await super().get_response(path, scope)
+        response.headers["Cache-Control"] = "no-cache"
+        return response
 
 
 def render(template: str, status: int, values: dict[str, Any]) -> HTMLResponse:

@@ -4,6 +4,7 @@ from starlette.responses import Response
 
 from gateway.console.routing import PageRequest, Pages
 from gateway.gate.views import Views
+from gateway.keys import token_hash
 from gateway.registry.service import Registry
 from gateway.revisions.service import Revisions
 from gateway.sandboxes.agents import AGENTS, agent_config
@@ -32,6 +33,7 @@ def add_pages(
     def managed(request: PageRequest) -> Sandbox:
         sandbox = sandboxes.get(request.path("name"), request.operator.may_see)
         request.operator.require_to_manage(sandbox)
+        request.require_same(sandbox.id, f"the sandbox {sandbox.name}")
         return sandbox
 
     def token_page(request: PageRequest, sandbox: Sandbox, token: str) -> Response:
@@ -41,6 +43,11 @@ def add_pages(
         return request.page(
             "sandbox_token.html", sandbox=sandbox, url=url, token=token, configs=configs
         )
+
+    def to_token_page(request: PageRequest, sandbox: Sandbox, token: str) -> Response:
+        if request.is_from_program:
+            return token_page(request, sandbox, token)
+        return request.redirect_with_secret(f"/sandboxes/{sandbox.name}/connect", token)
 
     @pages.get("/sandboxes", "sandboxes.read")
     async def show_all(request: PageRequest) -> Response:
@@ -74,8 +81,16 @@ def add_pages(
             sandbox, token, _ = await sandboxes.create_with_lease(
                 operator.with_own_user(spec), operator.name, operator.teams
             )
-            return token_page(request, sandbox, token)
+            return to_token_page(request, sandbox, token)
         return await show_create(request)
+
+    @pages.get("/sandboxes/{name}/connect", "sandboxes.manage")
+    async def show_token(request: PageRequest) -> Response:
+        sandbox, token = managed(request), request.secret()
+        if token_hash(token) != sandbox.token_hash:
+            notice = "The token can no longer be shown. If it was not copied, make a new one."
+            return request.redirect(f"/sandboxes/{sandbox.name}", notice, "info")
+        return token_page(request, sandbox, token)
 
     @pages.get("/sandboxes/{name}", "sandboxes.read")
     async def show(request: PageRequest) -> Response:
@@ -119,13 +134,14 @@ def add_pages(
 
     @pages.get("/sandboxes/{name}/token", "sandboxes.manage")
     async def ask_to_rotate(request: PageRequest) -> Response:
-        name = managed(request).name
+        sandbox = managed(request)
         return request.page(
             "confirm.html",
-            question=f"Give the sandbox {name} a new token?",
+            identity=sandbox.id,
+            question=f"Give the sandbox {sandbox.name} a new token?",
             consequence="Its present token stops working at once.",
             verb="Replace token",
-            back=f"/sandboxes/{name}",
+            back=f"/sandboxes/{sandbox.name}",
         )
 
     @pages.post("/sandboxes/{name}/token", "sandboxes.manage")
@@ -134,13 +150,14 @@ def add_pages(
         rotated = await sandboxes.rotate_token(
             managed(request), None, operator.name, operator.teams
         )
-        return token_page(request, *rotated)
+        return to_token_page(request, *rotated)
 
     @pages.get("/sandboxes/{name}/revoke", "sandboxes.manage")
     async def ask_to_revoke(request: PageRequest) -> Response:
         sandbox = managed(request)
         return request.page(
             "confirm.html",
+            identity=sandbox.id,
             question=f"Revoke the sandbox {sandbox.name}?",
             consequence=f"{_REVOKING[sandbox.origin]} Its records stay.",
             verb="Revoke",

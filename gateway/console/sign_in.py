@@ -69,6 +69,9 @@ def add_pages(
 
     @pages.get("/sign-in", None)
     async def show(request: PageRequest) -> Response:
+        back, cookie = request.query.get("next", ""), request.cookies.get(SESSION_COOKIE, "")
+        if _OWN_PATH.fullmatch(back) and await sessions.open(cookie, SESSION):
+            return request.redirect(back)  # The user has signed in since, in another tab.
         return form(request)
 
     @pages.post("/sign-in", None)
@@ -111,7 +114,7 @@ def add_pages(
             return await start_session(request, operator, "oidc", back)
         return form(request)
 
-    @pages.post("/sign-out", "sandboxes.read")
+    @pages.post("/sign-out", "session")
     async def sign_out(request: PageRequest) -> Response:
         if opened := await sessions.open(request.cookies[SESSION_COOKIE], SESSION):
             await sessions.end(opened[0])

@@ -2,10 +2,11 @@
 
 from functools import partial
 
-from fastapi import FastAPI
-from starlette.responses import FileResponse
-from starlette.staticfiles import StaticFiles
+from fastapi import FastAPI, Request
+from starlette.exceptions import HTTPException
+from starlette.responses import FileResponse, Response
 
+from gateway.admin.problems import http_problem
 from gateway.console import (
     approvals,
     audit,
@@ -24,9 +25,10 @@ from gateway.console import (
 )
 from gateway.console.code_flow import CodeFlow
 from gateway.console.consent import Consent
-from gateway.console.rendering import REPORTING, STATIC
-from gateway.console.routing import Pages
+from gateway.console.rendering import REPORTING, STATIC, StaticAssets
+from gateway.console.routing import SESSION_COOKIE, Pages
 from gateway.console.sessions import ConsoleSessions
+from gateway.console.submissions import Submissions
 from gateway.operators.identities import Identities
 from gateway.services import Services
 from gateway.store.once import OnceOnly
@@ -35,9 +37,18 @@ from gateway.store.once import OnceOnly
 def install_console(app: FastAPI, services: Services, identities: Identities) -> None:
     settings, parts, gate = services.settings, services.servers, services.gate
     registry, revisions = parts.registry, services.revisions
-    sessions = ConsoleSessions(identities, services.keys, OnceOnly(services.database))
+    once = OnceOnly(services.database)
+    sessions = ConsoleSessions(identities, services.keys, once)
     banner = partial(freezes.shown_to, services.freezes, services.sandboxes)
-    pages = Pages(sessions, services.snapshot, services.refusals, services.keys, settings, banner)
+    pages = Pages(
+        sessions,
+        services.snapshot,
+        services.refusals,
+        services.keys,
+        settings,
+        banner,
+        Submissions(once),
+    )
     oidc, client_id = identities.oidc, settings.oidc_client_id
     flow = CodeFlow(oidc, client_id, settings) if oidc and client_id else None
     consent = None
@@ -64,7 +75,7 @@ def install_console(app: FastAPI, services: Services, identities: Identities) ->
         pages, services.sandboxes, gate.views, registry, revisions, services.trackers
     )
     policy.add_pages(pages, revisions, services.workbench, services.sandboxes)
-    policy_history.add_pages(pages, revisions)
+    policy_history.add_pages(pages, revisions, services.workbench)
     policy_editor.add_pages(pages, revisions, services.workbench)
     suggestions.add_pages(pages, services.suggestions, revisions)
     trackers.add_pages(pages, services.trackers)
@@ -81,4 +92,17 @@ def install_console(app: FastAPI, services: Services, identities: Identities) ->
         lambda _: FileResponse(REPORTING / "activity.css"),
         include_in_schema=False,
     )
-    app.mount("/static", StaticFiles(directory=STATIC))
+    app.mount("/static", StaticAssets(directory=STATIC))
+
+    @app.exception_handler(HTTPException)
+    async def on_http_exception(request: Request, error: HTTPException) -> Response:
+        if error.status_code in (404, 405) and _wants_a_page(request):
+            return await pages.not_found(request)
+        return http_problem(request, error)
+
+
+def _wants_a_page(request: Request) -> bool:
+    """Programs, such as an MCP client with a wrong URL, are answered in JSON."""
+    accepted = request.headers.get("accept", "")
+    is_browser = "text/html" in accepted or SESSION_COOKIE in request.cookies
+    return is_browser and request.method == "GET" and not request.url.path.startswith("/api/")

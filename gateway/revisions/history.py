@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import msgspec
-from sqlalchemy import Connection, Row, select
+from sqlalchemy import ColumnElement, Connection, Row, func, select
 
 from gateway import clock
 from gateway.errors import InvalidInput, NotFound, Unavailable
@@ -34,13 +34,30 @@ class Event:
     findings: list[Finding]  # Why it was rejected.
     message: str = ""
     source: str = ""
+    stamp: int = 0  # Orders the events.
 
 
-def events(connection: Connection, limit: int) -> list[Event]:
-    """The newest first, less any that fail authentication."""
-    newest = connection.execute(select(policy_events).order_by(_event.stamp.desc()).limit(limit))
-    rows = authenticator_of(connection).accepted(connection, policy_events, newest.all())
-    return list(map(_as_event, rows))
+def events(connection: Connection, limit: int, before: int | None = None) -> list[Event]:
+    """The newest first, or those older than the stamp `before`."""
+    return _newest(connection, limit, *([] if before is None else [_event.stamp < before]))
+
+
+def events_between(connection: Connection, old: str, new: str, limit: int) -> list[Event]:
+    """What led from one revision to the other, in whichever order they came, with both ends.
+
+    A revision can be in force more than once, so this takes the latest such stretch.
+    """
+    in_force = _event.status != "rejected"
+
+    def last(revision: str, *conditions: ColumnElement[bool]) -> int:
+        query = select(func.max(_event.stamp)).where(in_force, _event.revision == revision)
+        return connection.scalar(query.where(*conditions)) or 0
+
+    end = last(new)
+    start = last(old, _event.stamp <= end)
+    if not start:
+        start, end = end, last(old)
+    return _newest(connection, limit, in_force, _event.stamp.between(start, end))
 
 
 def active_revision(connection: Connection) -> str | None:
@@ -113,10 +130,20 @@ def add_event(
             manifest.revision = revision
 
 
+def _newest(connection: Connection, limit: int, *conditions: ColumnElement[bool]) -> list[Event]:
+    """Less any that fail authentication."""
+    query = select(policy_events).where(*conditions).order_by(_event.stamp.desc()).limit(limit)
+    rows = connection.execute(query).all()
+    accepted = authenticator_of(connection).accepted(connection, policy_events, rows)
+    return list(map(_as_event, accepted))
+
+
 def _as_event(row: Row[Any]) -> Event:
     findings = msgspec.json.decode(row.findings, type=list[Finding])
     message = source = ""
     if findings and findings[-1].severity == "warning":  # As `add_event` stores them.
         last = findings.pop()
         message, source = last.message, last.file
-    return Event(row.revision, row.status, row.timestamp, row.username, findings, message, source)
+    return Event(
+        row.revision, row.status, row.timestamp, row.username, findings, message, source, row.stamp
+    )

@@ -19,10 +19,12 @@ from gateway.policy.compile.findings import Finding
 from gateway.policy.compile.revision import files_in_role
 from gateway.policy.engine.policy import Policy
 from gateway.protocol import Json, encode
-from gateway.revisions import child, folder, history
+from gateway.revisions import child, comparison, folder, history, merging
 from gateway.revisions.child import Checked, RevisionRejected, Submission
+from gateway.revisions.comparison import FileChange, TextComparison
 from gateway.revisions.compiler import compile_in_child, limits_of, rejecting_crashes
 from gateway.revisions.history import Event, Status, active_revision, stored_files
+from gateway.revisions.merging import Merge
 from gateway.revisions.provenance import UNKNOWN, Provenance
 from gateway.settings import Settings
 from gateway.store.database import Database
@@ -103,8 +105,10 @@ class Revisions:
         _, files = await self.files_of(accepted[0].revision)
         return files.keys() <= (await asyncio.to_thread(self.starter_files)).keys()
 
-    async def history(self, limit: int) -> list[Event]:
-        return await self._database.read(lambda connection: history.events(connection, limit))
+    async def history(self, limit: int, before: int | None = None) -> list[Event]:
+        return await self._database.read(
+            lambda connection: history.events(connection, limit, before)
+        )
 
     async def files_of(self, start_of_id: str) -> tuple[str, dict[str, str]]:
         def read(connection: Connection) -> tuple[str, dict[str, str]]:
@@ -112,6 +116,17 @@ class Revisions:
             return revision, stored_files(connection, revision)
 
         return await self._database.read(read)
+
+    async def compare(self, old: str, new: str) -> TextComparison:
+        return await self.analyses.run(comparison.compare, self._database, old, new)
+
+    async def changes_from(self, revision: str, files: Mapping[str, str]) -> list[FileChange]:
+        """How files that are not stored differ from a revision."""
+        _, stored = await self.files_of(revision)
+        return await self.analyses.run(comparison.file_changes, stored, dict(files))
+
+    async def merge(self, files: Mapping[str, str], based_on: str, active: str) -> Merge:
+        return await self.analyses.run(merging.merge, self._database, files, based_on, active)
 
     def submission(self, files: Mapping[str, str], *, run_tests: bool = False) -> Submission:
         """What a child process needs to check these files."""

@@ -28,6 +28,11 @@ class OnceOnly:
 
         return await self._database.write(store)
 
+    async def release(self, nonce: str) -> None:
+        """Let it be spent again, since what it was spent on did not happen."""
+        spent = delete(spent_states).where(_column.nonce == nonce)
+        await self._database.write(lambda connection: connection.execute(spent))
+
     async def is_spent(self, nonce: str) -> bool:
         return await self._database.read(lambda connection: _is_spent(connection, nonce))
 

@@ -29,6 +29,9 @@ class Diff:
     verdict: Literal["proved", "widens", "unknown"] = "unknown"
     examples: list[Example] = field(default_factory=list)
     against_starter: bool = False  # No policy was ever applied, so `current` is the starter.
+    cut_off: dict[str, str] = field(
+        default_factory=dict
+    )  # Sandboxes that lose every tool, and why.
 
 
 class Comparison:
@@ -62,4 +65,14 @@ class Comparison:
             more_cells=more_cells,
             verdict="widens" if widens else "unknown" if in_doubt else "proved",
             examples=[examples.of(subject, found) for subject, found in judged.examples],
+            cut_off=self._cut_off(),
         )
+
+    def _cut_off(self) -> dict[str, str]:
+        old, new, found = self._old.policy, self._new.policy, {}
+        for name, sandbox in sorted(self._inventory.sandboxes.items()):
+            if sandbox.profile in old.profiles and sandbox.profile not in new.profiles:
+                found[name] = f"its profile {sandbox.profile} would no longer exist"
+            elif sandbox.job and sandbox.job.entry_version not in new.issuer_versions:
+                found[name] = "its entry in entities/issuers.yaml would change or go"
+        return found

@@ -84,6 +84,11 @@ def diff(current: InForce, candidate: NormalizedRevision) -> Diff:
     return replace(found, against_starter=current.is_starter)
 
 
+def diff_stored(current: InForce, revision: str, files: Mapping[str, str]) -> Diff:
+    """Without the checks, which a rollback skips too."""
+    return diff(current, NormalizedRevision(load_policy(revision, files), files))
+
+
 def diff_json(current: InForce, submission: Submission) -> bytes:
     return encode(diff(current, _candidate(submission)))
 

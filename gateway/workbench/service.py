@@ -142,6 +142,11 @@ class Workbench:
     async def matrix_csv(self, part: str = "", at: datetime | None = None) -> bytes:
         return await self._analyses.run(jobs.matrix_csv, self._matrix_job(at), part)
 
+    async def diff_stored(self, start_of_id: str) -> Diff:
+        """What a rollback to this revision would change."""
+        revision, files = await self._revisions.files_of(start_of_id)
+        return await self._analyses.run(jobs.diff_stored, await self._in_force(), revision, files)
+
     async def diff_json(self, files: Mapping[str, str]) -> bytes:
         """Raises RevisionRejected, as do the next two. Nothing is stored."""
         current, submission = await self._base(), self._revisions.submission(files)

@@ -2,10 +2,58 @@ from contextlib import ExitStack, closing
 from types import SimpleNamespace
 
 import pytest
+from playwright.sync_api import expect
 
-from tests.console.support import CREDENTIAL, MARKUP, POLICY, Visitor, new_token
+from tests.console.support import (
+    CREDENTIAL,
+    MARKUP,
+    POLICY,
+    Visitor,
+    new_token,
+    running_browser,
+    sign_in_link,
+)
 from tests.harness.scripted import tool
 from tests.policy.support import forbid, track
+
+REFUSALS = (403, 404, 409, 422)
+expect.set_options(timeout=20_000)
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with running_browser() as running:
+        yield running
+
+
+@pytest.fixture
+def open_page(browser, gateway):
+    """Opens a browser of its own, signed in as the owner or with `token`."""
+    errors = []
+
+    def note(message):  # A CSP violation is logged as an error. So is a refused form's status.
+        if message.type == "error" and not any(f"status of {n}" in message.text for n in REFUSALS):
+            errors.append(message.text)
+
+    with ExitStack() as made:
+
+        def make(token=None, **options):
+            context = made.enter_context(browser.new_context(base_url=gateway.url, **options))
+            page = context.new_page()
+            page.on("console", note)
+            page.on("pageerror", lambda error: errors.append(error.message))
+            if token:
+                context.request.post("/sign-in", form={"token": token})
+            page.goto("/" if token else sign_in_link(gateway))
+            return page
+
+        yield make
+    assert not errors
+
+
+@pytest.fixture
+def page(open_page):
+    return open_page()
 
 
 @pytest.fixture

@@ -68,6 +68,19 @@ def sign_in_link(gateway):
     return gateway.api("POST", "/console-links")["url"]
 
 
+def press(page, name):
+    page.get_by_role("button", name=name, exact=True).click()
+
+
+def editor_of(page, path="policies/test.cedar"):
+    return page.locator(f'.cm-content[aria-label="Text of {path}"]')
+
+
+def write(page, text, path="policies/test.cedar"):
+    editor_of(page, path).press("Control+a")
+    page.keyboard.insert_text(text)
+
+
 def scrolls_sideways(page):
     return page.evaluate("document.documentElement.scrollWidth > innerWidth")
 
@@ -96,6 +109,21 @@ class Visitor:
     def post(self, path, /, **fields):
         csrf = value_of("csrf", self.read("/sandboxes"))
         return self.http.post(path, data={"csrf": csrf, **fields})
+
+    def submit(self, page, action, /, **typed):
+        """Posts the form of a page as it stands there, with `typed` in place of its values."""
+        return self.http.post(action, data=fields_of(page, action) | typed)
+
+
+def fields_of(page, action):
+    """The inputs and text boxes of a form, less its choices and its templates for new rows."""
+    form = re.search(rf'(?s)<form[^>]* method="post" action="{re.escape(action)}".*?</form>', page)
+    text, fields = re.sub(r"(?s)<template.*?</template>", "", form[0]), {}
+    inputs = r'<input(?![^>]*type="(?:radio|checkbox)")[^>]* name="([^"]+)" value="([^"]*)"'
+    boxes = r'(?s)<textarea[^>]* name="(\w+)"[^>]*>\n?(.*?)</textarea>'
+    for name, value in re.findall(inputs, text) + re.findall(boxes, text):
+        fields.setdefault(name, []).append(html.unescape(value))
+    return fields
 
 
 def value_of(field, page):

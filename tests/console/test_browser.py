@@ -11,47 +11,17 @@ from tests.console.support import (
     MARKUP,
     POLICY,
     paths,
-    running_browser,
+    press,
     scrolls_sideways,
-    sign_in_link,
 )
 from tests.harness.scripted import tool
 from tests.harness.support import unique
-
-REFUSALS = (409, 422)
-expect.set_options(timeout=20_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with running_browser() as running:
-        yield running
-
-
-@pytest.fixture
-def page(browser, gateway):
-    page, errors = browser.new_page(base_url=gateway.url), []
-
-    def note(message):  # A CSP violation is logged as an error. So is a refused form's status.
-        if message.type == "error" and not any(f"status of {n}" in message.text for n in REFUSALS):
-            errors.append(message.text)
-
-    page.on("console", note)
-    page.on("pageerror", lambda error: errors.append(error.message))
-    page.goto(sign_in_link(gateway))
-    yield page
-    page.close()
-    assert not errors
 
 
 @pytest.fixture
 def shop(gateway, make_server):
     gateway.apply_policy(POLICY)
     return gateway.add_server(make_server(tool("refund"), tool("search")))
-
-
-def press(page, name):
-    page.get_by_role("button", name=name, exact=True).click()
 
 
 def test_add_a_server_after_a_mistake(page, gateway, make_server, tmp_path):
@@ -139,59 +109,6 @@ def test_create_a_sandbox_and_copy_its_token(page, gateway, shop):
     page.get_by_role("link", name="Go to the sandbox").click()
     expect(page.get_by_role("row", name="refund")).to_contain_text("listed")
     assert token not in page.content()
-
-
-def test_change_the_policy(page, gateway, shop):
-    sandbox = gateway.create_sandbox(shop)
-    client = sandbox.client()
-    client.call("search")
-    rule = '@id("no-search") forbid (principal, action, resource == MCP::Tool::"search");'
-    mistake = rule.replace("forbid", "forbid forbid")
-    page.goto("/policy/edit")
-    text = page.get_by_label("Text of policies/test.cedar")
-    text.fill(POLICY + mistake)
-    press(page, "Check and preview")
-    press(page, "Line 5")
-    assert text.evaluate("t => t.value.slice(t.selectionStart, t.selectionEnd)") == mistake
-
-    text.fill(POLICY + rule)
-    press(page, "Check and preview")
-    expect(page.locator("#preview")).to_contain_text("rule no-search: forbid added")
-    expect(page.get_by_role("row", name=sandbox.name)).to_contain_text("no-search")
-    with page.expect_navigation():
-        page.get_by_label("Replay the calls").press("Enter")
-    assert "search" in client.tools()
-    page.get_by_label("Why").fill("Search leaks")
-    press(page, "Apply")
-
-    expect(page.get_by_role("status")).to_contain_text("is in force")
-    expect(page.get_by_role("main")).to_contain_text("Search leaks")
-    assert client.call("search").denial["rule"] == "no-search"
-
-    page.goto("/policy/edit")
-    text.fill(POLICY)
-    press(page, "Check and preview")
-    example = page.get_by_role("row", name="deny by no-search")
-    expect(example).to_contain_text("/search")
-
-
-def test_a_stale_edit_of_the_policy_overwrites_nothing(page, gateway):
-    gateway.apply_policy(POLICY)
-    page.goto("/policy/edit")
-    text = page.get_by_label("Text of policies/test.cedar")
-    text.fill(POLICY + "// mine")
-    press(page, "Check and preview")
-    expect(page.locator("#preview")).to_be_visible()
-    theirs = gateway.apply_policy(POLICY + "// theirs")["revision"]
-    press(page, "Apply")
-
-    expect(page.get_by_role("alert")).to_contain_text("changed while you edited it")
-    expect(text).to_have_value(POLICY + "// mine")
-    press(page, "Compare my text with the revision in force")
-    expect(page.locator("#preview")).to_be_visible()
-    assert gateway.api("GET", "/policy")["revision"] == theirs
-    press(page, "Apply")
-    expect(page.locator("main")).to_contain_text("is in force.")
 
 
 def test_approve_a_call_and_find_it_in_the_audit_page(page, gateway, shop):

@@ -15,7 +15,7 @@ def changes(gateway):
 
 
 def every_page(admin, world):
-    found = {path: admin.get(path) for path in paths("GET", world)}
+    found = {path: admin.get(path, follow_redirects=True) for path in paths("GET", world)}
     for path in (f"/servers/{world.remote}", f"/servers/{world.remote}/edit"):
         found[path] = admin.get(path)
     call = {"sandbox": world.sandbox.name, "tool": f"{world.server}/{world.tool}"}
