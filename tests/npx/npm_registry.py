@@ -41,8 +41,12 @@ class NpmRegistry(ThreadingHTTPServer):
                 entry = tarfile.TarInfo(f"package/{file}")
                 entry.size = len(text)
                 archive.addfile(entry, io.BytesIO(text.encode()))
+        self.add(manifest, packed.getvalue())
+
+    def add(self, manifest, tarball):
+        name, version = manifest["name"], manifest["version"]
         path = f"/{name}/-/{version}.tgz"
-        self.files[path] = packed.getvalue()
+        self.files[path] = tarball
         versions = json.loads(self.files.get(f"/{name}", "{}")).get("versions", {})
         versions[version] = manifest | {"dist": {"tarball": self.url + path}}
         listing = {"name": name, "dist-tags": {"latest": version}, "versions": versions}
