@@ -104,7 +104,7 @@ def test_the_recipe_admits_only_confined_servers(gateway, work):
     for change, rule in (
         ({"confine": False}, "confined-servers-only"),
         ({"write_folders": [str(work.parent / "private")]}, "folders-in-work"),
-        ({"allowed_hosts": ["*.test"]}, "known-hosts"),
+        ({"allowed_hosts": ["*.test"]}, "known-server-hosts"),
     ):
         assert gateway.admin.patch(f"/servers/{server}", json=change).json()["rule"] == rule
 

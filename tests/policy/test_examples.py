@@ -1,3 +1,4 @@
+import re
 from pathlib import Path
 
 import cedarpy
@@ -25,3 +26,9 @@ def test_an_example_is_clean_formatted_fully_tested_and_in_the_guide(name):
     assert (run.findings, run.unreached) == ([], [])
     assert {result.status for result in run.results} == {"passed"}
     assert f"(../policies/examples/{name})" in (ROOT / "docs/policy-guide.md").read_text()
+
+
+def test_no_rule_id_clashes_when_recipes_are_copied_beside_the_starter():
+    text = "".join(path.read_text() for path in ROOT.glob("policies/**/*.cedar"))
+    ids = re.findall(r'@id\("(.+?)"\)', text)
+    assert {one for one in ids if ids.count(one) > 1} == set()

@@ -22,7 +22,7 @@ unless
   resource.foldersWithin.contains("/srv/work")
 };
 
-@id("known-hosts")
+@id("known-server-hosts")
 @reason("a server may be allowed only api.github.com and *.acme.test")
 forbid (
   principal,
@@ -31,7 +31,7 @@ forbid (
 )
 unless { ["api.github.com", "*.acme.test"].containsAll(resource.allowedHosts) };
 
-@id("register-servers")
+@id("register-confined-servers")
 permit (
   principal,
   action == MCP::Action::"register",

@@ -1,5 +1,5 @@
 // The agent may use the CRM, but sees no card, account, social security or customer number in it.
-@id("all-tools")
+@id("tools-with-masking")
 permit (
   principal,
   action == MCP::Action::"invokeTool",

@@ -1,12 +1,12 @@
 // No key, token or password goes to a tool that reaches the outside world, read-only or not.
-@id("all-tools")
+@id("tools-without-secrets")
 permit (
   principal,
   action == MCP::Action::"invokeTool",
   resource
 );
 
-@id("resources-and-prompts")
+@id("all-resources-and-prompts")
 permit (
   principal,
   action in [MCP::Action::"readResource", MCP::Action::"getPrompt"],

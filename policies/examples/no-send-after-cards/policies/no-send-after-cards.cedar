@@ -1,5 +1,5 @@
 // Once a card number has come back to a sandbox, an operator approves all that it sends outside.
-@id("all-tools")
+@id("tools-until-cards")
 permit (
   principal,
   action == MCP::Action::"invokeTool",
@@ -38,7 +38,7 @@ permit (
 )
 when { context.found.contains("card") };
 
-@id("no-sending")
+@id("no-sending-after-cards")
 @unlessApproved("this sandbox has seen a card number")
 @approver("operator")
 forbid (

@@ -1,6 +1,6 @@
 // Only known endpoints may be registered. Whoever registers a server picks its name, so the rules
 // test its identityURL. End the host with "/" before any "*", or a longer host matches too.
-@id("register")
+@id("register-listed-servers")
 permit (
   principal,
   action == MCP::Action::"register",

@@ -24,4 +24,4 @@ cases:
   - register: fetch
     server: {allowedHosts: [api.github.com, "*.example.com"]}
     expect: deny
-    rule: known-hosts
+    rule: known-server-hosts

@@ -2,7 +2,7 @@ defaults:
   tool: crm/get_customer
 
 cases:
-  - {name: the call itself, expect: allow, rule: all-tools}
+  - {name: the call itself, expect: allow, rule: tools-with-masking}
   - {result: "Ann pays by 4111 1111 1111 1111", expect: mask, rule: mask-personal-data}
   - {result: {customer: CUST-004217}, expect: mask}
   - {resource: "crm/customers://all", result: "Ann, 123-45-6789", expect: mask}

@@ -5,9 +5,9 @@ cases:
   - name: from a tool
     steps:
       - {tool: crm/get_customer, result: "Ann pays by invoice", expect: allow}
-      - {tool: mail/send, expect: allow, rule: all-tools}
+      - {tool: mail/send, expect: allow, rule: tools-until-cards}
       - {tool: crm/get_customer, result: "Bob pays by 4111 1111 1111 1111", expect: allow}
-      - {tool: mail/send, expect: approval, rule: no-sending, approver: operator}
+      - {tool: mail/send, expect: approval, rule: no-sending-after-cards, approver: operator}
       - {name: work inside goes on, tool: crm/get_customer, expect: allow}
       - {name: another sandbox, tool: mail/send, sandbox: {name: other}, expect: allow}
 
