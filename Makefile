@@ -17,7 +17,7 @@ SLOW := tests/children/test_gateway.py tests/confinement tests/conformance \
 	tests/sandboxes/test_leases.py tests/store/test_full_disk.py \
 	tests/reporting/test_clock_jumps.py tests/faults tests/identity/test_clients.py \
 	tests/on_call/test_webhooks.py tests/suggestions/test_real_servers.py \
-	tests/workbench/test_proofs.py
+	tests/workbench/test_proofs.py tests/manual
 # Other people's programs run in a network namespace that has only loopback.
 OFFLINE := $(BIN)/python -m tests.offline
 SERVER_SETS := current sdk-1.12

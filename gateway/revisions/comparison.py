@@ -42,7 +42,7 @@ class TextComparison:
 def file_changes(old: Mapping[str, str], new: Mapping[str, str]) -> list[FileChange]:
     changes, new = [], folder.normalized(new)
     for path in _differing(old, new):
-        before, after = (files[path].split("\n") if path in files else [] for files in (old, new))
+        before, after = _lines(old.get(path, "")), _lines(new.get(path, ""))
         lines = list(difflib.unified_diff(before, after, lineterm=""))[2:]
         if path not in old or path not in new:
             changes.append(FileChange(path, "added" if path in new else "removed", lines))
@@ -70,6 +70,10 @@ def _events_by_path(connection: Connection, events: list[Event]) -> dict[str, li
             for path in _differing(before, after):
                 by_path.setdefault(path, []).append(event)
     return by_path
+
+
+def _lines(text: str) -> list[str]:
+    return text.removesuffix("\n").split("\n") if text else []
 
 
 def _differing(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:

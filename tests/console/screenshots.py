@@ -15,7 +15,7 @@ from tests.harness.support import node_server, unique
 from tests.oauth.provider import Provider
 
 LOOKS = list(product(("light", "dark"), (1280, 400)))
-LONG = "customer-support-escalations-europe-middle-east-and-africa-tier3"  # As long as a name gets.
+LONG = "customersupportescalationseuropemiddleeastandafricatierthree2027"  # As long as a name gets.
 STARTER = Path(__file__).parents[2] / "policies/starter.cedar"
 RULES = """@id("no-secrets")
 @reason("files that hold secrets may not be read")
@@ -118,7 +118,9 @@ def fill(gateway, folder, made):
 def tour(page, gateway):
     """Yields a name whenever a page is ready to be photographed."""
     record = gateway.records("tool_invocation", sandbox="nightly-build")[0]["audit_event_id"]
-    denied = next(one for one in gateway.records("tool_invocation") if one["decision"] == "deny")
+    denied = next(
+        one for one in gateway.records("tool_invocation") if one["decision"].endswith("DENY")
+    )
     first = gateway.api("GET", "/policy/history")["history"][-1]["revision"][:8]
     paths = f"""servers add-server servers/files servers/tickets servers/metrics servers/calendar
         servers/memory/edit servers/memory/delete sandboxes sandboxes/code-review policy
