@@ -7,8 +7,7 @@ from gateway.admin.routing import Caller, admin_router, needs
 from gateway.operators.permissions import Operator
 from gateway.registry.credentials import Credentials, server_of_secret
 from gateway.registry.service import Registry
-
-MAX_SECRET_CHARACTERS = 65_536
+from gateway.registry.spec import MAX_SECRET_CHARACTERS
 
 
 class SecretValue(BaseModel):

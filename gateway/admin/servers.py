@@ -20,6 +20,7 @@ from gateway.policy.compile.declarations import Declaration
 from gateway.registry import pins
 from gateway.registry.listings import ListingRefresher
 from gateway.registry.npx.cache import NpxCache
+from gateway.registry.scanning import warnings_for_tool
 from gateway.registry.server import ConfinementOptions, Server
 from gateway.registry.service import Registry
 from gateway.registry.sources.configs import precheck, read_config
@@ -44,6 +45,7 @@ class ServerSummary(BaseModel):
 class ServerView(ServerSummary):
     """A server's definition, status and tools. It holds no secret."""
 
+    id: str = Field("", description="Another server of the same name has another id.")
     description: str
     enabled: bool
     url: str | None
@@ -55,6 +57,7 @@ class ServerView(ServerSummary):
     timeout: float | None
     requires_oauth: bool
     oauth_options: dict[str, Any] = Field({}, description="Those that an operator gave.")
+    wants_key: bool = Field(False, description="It wants credentials, and offers no OAuth.")
     uses_sse: bool = Field(False, description="It speaks the older HTTP+SSE transport.")
     has_env: bool
     has_headers: bool
@@ -102,6 +105,7 @@ class ChangeView(BaseModel):
     seen: dict[str, Any]
     diff: list[str]
     exemptable_field: str | None = Field(None, description="Set if only this field differs.")
+    warnings: list[str] = Field([], description="Hidden text and suspect wording in `seen`.")
 
 
 class ToolChanges(BaseModel):
@@ -128,6 +132,7 @@ class Accepted(BaseModel):
     name: str
     accepted: list[str]
     unreviewed: list[str] = Field([], description="Tools that have changed again meanwhile.")
+    dismissed: list[str] = Field([], description="Tools whose withdrawn text was forgotten.")
 
 
 class Exemption(BaseModel):
@@ -216,9 +221,12 @@ def routes(registry: Registry, statuses: Statuses, revisions: Revisions | None =
         return view_of(server, statuses.of(server), notes)
 
     @router.delete("/servers/{name}", status_code=204, dependencies=[needs("mcp_servers.manage")])
-    async def remove_server(name: str, caller: Caller) -> None:
-        """Remove the server, detach it from every sandbox, and delete its OAuth tokens."""
-        await registry.remove(name, caller.name)
+    async def remove_server(name: str, caller: Caller, id: str | None = None) -> None:
+        """Remove the server, detach it from every sandbox, and delete its OAuth tokens.
+
+        With `id`, it gets 409 if the name is another server's now.
+        """
+        await registry.remove(name, caller.name, id)
 
     return router
 
@@ -237,18 +245,16 @@ def review_routes(registry: Registry, refresher: ListingRefresher) -> APIRouter:
         return ToolChanges(
             name=name,
             digest=pins.digest_of_changes(server),
-            changes=[_change_view(server, one) for one in pins.changes(server)],
-            withdrawn=[_change_view(server, one) for one in pins.withdrawn_changes(server)],
+            changes=[change_view(server, one) for one in pins.changes(server)],
+            withdrawn=[change_view(server, one) for one in pins.withdrawn_changes(server)],
             warnings=server.warnings,
         )
 
     @router.post("/servers/{name}/accept", dependencies=[needs("policies.manage")])
     async def accept_changes(name: str, caller: Caller, body: Acceptance | None = None) -> Accepted:
         """List the server again, and pin those of the known changes that it still lists."""
-        digest = body.digest if body else None
-        accepted = await refresher.accept(registry.get(name), digest, caller.name)
-        return Accepted(
-            name=name, accepted=accepted, unreviewed=sorted(registry.get(name).unreviewed_names)
+        return await accept(
+            registry, refresher, registry.get(name), body.digest if body else None, caller.name
         )
 
     @router.post("/servers/{name}/exemptions", dependencies=[needs("policies.manage")])
@@ -319,12 +325,30 @@ def install_routes(npx: NpxCache) -> APIRouter:
     return router
 
 
-def _change_view(server: Server, change: pins.Change) -> ChangeView:
+async def accept(
+    registry: Registry,
+    refresher: ListingRefresher,
+    server: Server,
+    digest: str | None,
+    username: str,
+) -> Accepted:
+    names = await refresher.accept(server, digest, username)
+    after = registry.get(server.name)
+    return Accepted(
+        name=server.name,
+        accepted=names,
+        unreviewed=sorted(after.unreviewed_names),
+        dismissed=pins.dismissed(server, after),
+    )
+
+
+def change_view(server: Server, change: pins.Change) -> ChangeView:
     return ChangeView(
         **change._asdict(),
         change="changed" if change.pinned else "new",
         diff=change.diff(),
         exemptable_field=change.exemptable_field(server),
+        warnings=warnings_for_tool(change.seen, server.name),
     )
 
 
@@ -349,6 +373,7 @@ def view_of(
     confinement = definition.confinement or ConfinementOptions()
     return ServerView(
         **summary_of(server, status).model_dump(),
+        id=server.id,
         description=definition.description,
         enabled=server.enabled,
         url=definition.url,
@@ -360,6 +385,7 @@ def view_of(
         timeout=definition.timeout,
         requires_oauth=definition.oauth is not None,
         oauth_options=msgspec.to_builtins(definition.oauth or {}),
+        wants_key=definition.wants_key,
         uses_sse=definition.url is not None and definition.transport == "sse",
         has_env=bool(definition.all_env),
         has_headers=bool(definition.all_headers),

@@ -11,7 +11,7 @@ from gateway.policy.compile.declarations import Declaration, DeclaredArgument, d
 from gateway.policy.context.schemas import SchemaTooComplex, Shape
 from gateway.protocol import Json, as_object
 from gateway.registry.mending import Mended
-from gateway.registry.scanning import revealed
+from gateway.registry.scanning import revealed, warnings_for_tool
 from gateway.registry.server import Server, tools_by_digest
 
 _MAX_DEPTH = 4
@@ -39,6 +39,7 @@ class ToolView(BaseModel):
     arguments: list[ArgumentView] = []
     exempt: list[str] = Field([], description="The fields that may differ from the pinned ones.")
     note: str = Field("", description="Why clients do not get it, or get only a part of it.")
+    warnings: list[str] = Field([], description="Hidden text and suspect wording in it.")
 
 
 def tool_views(server: Server, declarations: Sequence[Declaration] | None) -> list[ToolView]:
@@ -53,6 +54,7 @@ def tool_views(server: Server, declarations: Sequence[Declaration] | None) -> li
             reviewed=name not in unreviewed,
             exempt=list(server.exempt.get(name, ())),
             note=server.mending_notes.get(("tools", name), Mended(tool)).note,
+            warnings=warnings_for_tool(tool, server.name) if server.warnings else [],
             arguments=[]
             if declarations is None
             else _arguments(tool, declared_for(declarations, server.name, name)),

@@ -51,6 +51,16 @@ class Edit(_Drafted):
         return bool(set(self.fields) - NON_CONNECTION_FIELDS) or not self.before.listings
 
     @property
+    def keeps_connections(self) -> bool:
+        """Whether it changes nothing that a connection is opened with."""
+        old, new = self.before.definition, self.draft.definition
+        return (
+            set(self.fields) <= NON_CONNECTION_FIELDS
+            and self.enabled == self.before.enabled
+            and structs.replace(new, description=old.description, repos=old.repos) == old
+        )
+
+    @property
     def server(self) -> Server:
         return structs.replace(self.before, definition=self.draft.definition, enabled=self.enabled)
 
@@ -62,6 +72,7 @@ class Switch:
     name: str
     enabled: bool | None
     revision: int | None = None  # If given, the server must still be at it.
+    id: str | None = None  # If given, the name must still be this server's.
 
 
 @dataclass(frozen=True)
@@ -70,6 +81,7 @@ class Removal:
 
     name: str
     revision: int | None = None
+    id: str | None = None
 
 
 Registration = Addition | Edit  # These need the policy's `register` decision.

@@ -2,7 +2,7 @@
 
 import hmac
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 
 from msgspec import structs
@@ -15,9 +15,9 @@ from gateway.errors import InvalidInput, NotFound, did_you_mean
 from gateway.registry import placeholders
 from gateway.registry.drafts import Draft
 from gateway.registry.listings import ListingRefresher
-from gateway.registry.server import Definition, Server
+from gateway.registry.server import Definition, Server, require_unchanged, stored_server
 from gateway.registry.targets import address_values, fill_values
-from gateway.secrets.vault import Secret, SecretUnusable, Vault
+from gateway.secrets.vault import Kind, Secret, SecretUnusable, Vault
 from gateway.store.documents import Documents
 from gateway.text import check_name
 
@@ -29,6 +29,21 @@ def server_of_secret(name: str) -> str:
         problem = "a secret's name must be like mcp:SERVER:x, which ${x} stands for in SERVER"
         raise InvalidInput(problem, field="name")
     return check_name("server", match[1])
+
+
+class SecretsNeeded(InvalidInput):
+    """An edit gives a server a new destination, and does not give these of its secrets again."""
+
+    def __init__(self, definition: Definition, names: Collection[str]) -> None:
+        typed = definition.typed_secrets()
+        # The headers or variables that hold typed text, and the short names of the other secrets.
+        self.typed = list(dict.fromkeys(typed[name] for name in names if name in typed))
+        self.named = [name.rpartition(":")[2] for name in names if name not in typed]
+        wanted = ", ".join([*self.typed, *(f"${{{name}}}" for name in self.named)])
+        super().__init__(
+            "nothing was saved, because stored values do not follow a server to another URL, "
+            f"command or folder; give these again: {wanted}"
+        )
 
 
 class Credentials:
@@ -56,6 +71,17 @@ class Credentials:
             present[name] = name in self.secrets
         return {name.rpartition(":")[2]: is_present for name, is_present in present.items()}
 
+    def named_for(self, definition: Definition) -> list[str]:
+        """The stored secrets that stay when this server is removed."""
+        typed = definition.typed_secrets()
+        return [
+            name
+            for name, secret in self.secrets.items()
+            if secret.kind == "named"
+            and name not in typed
+            and server_of_secret(name) == definition.name
+        ]
+
     def unusable(self, definition: Definition) -> dict[str, SecretUnusable]:
         """By name, each of its secrets that is missing, unreadable or bound elsewhere."""
         stored, found = self._vault.stored.current, {}
@@ -65,6 +91,11 @@ class Credentials:
             except SecretUnusable as problem:
                 found[name] = problem
         return found
+
+    def left_behind(self, before: Definition, draft: Draft) -> list[str]:
+        """The secrets that the server can use now, and could not after this edit."""
+        usable = {*before.secret_names()} - self.unusable(before).keys() - draft.literals.keys()
+        return [name for name in self.unusable(draft.definition) if name in usable]
 
     def holds_literals(self, draft: Draft) -> bool:
         """Whether each of the draft's typed values is sealed already, for its destination."""
@@ -76,14 +107,17 @@ class Credentials:
             )
         return False
 
-    async def set(self, name: str, value: str, username: str) -> None:
+    async def set(self, name: str, value: str, username: str, seen: Server | None = None) -> None:
+        """With `seen`, only if the server is still that one, since that is where the value goes."""
         server_name = server_of_secret(name)
 
         def store(connection: Connection) -> list[Record]:
+            if seen:
+                stored = stored_server(self._servers, connection, server_name)
+                require_unchanged(stored, seen.id, seen.revision)
             server, destination = self._invalidate_connections(connection, server_name), None
             if server and name in server.definition.secret_names():
-                fill_values(server.definition, {name: value}, {})
-                address_values(server.definition, {name: value})
+                _check_values(server.definition, {name: value})
                 destination = server.definition.destination
             self._vault.put(connection, name, value, "named", destination)
             return [_change_record("set", name, username)]
@@ -128,18 +162,32 @@ class Credentials:
         await self._log.change(drop_old_keys)  # The write lock excludes other rotations.
         return counts
 
-    def adopt(self, connection: Connection, draft: Draft) -> None:
-        """Seal the draft's typed values, and bind all of its secrets to its destination."""
-        definition = draft.definition
+    def adopt(self, connection: Connection, draft: Draft, username: str = "") -> list[Record]:
+        """Seal the draft's values, and bind all of its secrets to its destination.
+
+        Returns the records of the named secrets that it set.
+        """
+        definition, typed = draft.definition, draft.definition.typed_secrets()
+        named = {name: value for name, value in draft.literals.items() if name not in typed}
+        _check_values(definition, named)
         self.drop_literals(connection, definition.name, but=definition.secret_names())
         for name, value in draft.literals.items():
-            self._vault.put(connection, name, value, "literal", definition.destination)
+            kind: Kind = "named" if name in named else "literal"
+            self._vault.put(connection, name, value, kind, definition.destination)
         for name in definition.secret_names():
             self._vault.bind(connection, name, definition.destination)
+        return [_change_record("set", name, username) for name in named]
 
     def drop_literals(self, connection: Connection, server: str, but: Collection[str] = ()) -> None:
+        """Delete the values of a server's headers and variables, also those that `set` replaced.
+
+        Call this while the server is still stored as it was.
+        """
+        stored = self._servers.get(connection, server)
+        typed = stored.definition.typed_secrets() if stored else {}
         for name, secret in self._vault.stored.all(connection).items():
-            if secret.kind == "literal" and name not in but and server_of_secret(name) == server:
+            is_literal = secret.kind == "literal" and server_of_secret(name) == server
+            if (is_literal or name in typed) and name not in but:
                 self._vault.stored.delete(connection, name)
 
     def _invalidate_connections(self, connection: Connection, name: str) -> Server | None:
@@ -148,6 +196,13 @@ class Credentials:
             changes = server.credential_changes + 1
             self._servers.put(connection, name, structs.replace(server, credential_changes=changes))
         return server
+
+
+def _check_values(definition: Definition, secrets: Mapping[str, str]) -> None:
+    """Raise if one would break the header, variable or argument that it stands in."""
+    if secrets:
+        fill_values(definition, secrets, {})
+        address_values(definition, secrets)
 
 
 def _change_record(change: str, name: str, username: str) -> Record:

@@ -79,7 +79,7 @@ class Draft:
             checks.check_header_name(name)
             if value is None:
                 continue
-            label = "header." + re.sub(r"[^A-Za-z0-9_.-]", _in_hex, name)
+            label = placeholders.header_label(name)
             text = checks.check_header_value(name, value)
             if not plain:
                 sealed_headers[name] = self._template(label, text)
@@ -100,11 +100,12 @@ class Draft:
             if value is None:
                 continue
             checks.check_variable_value(name, value)
+            label = placeholders.variable_label(name)
             if plain:
-                placeholders.check_template(f"env.{name}", value)
+                placeholders.check_template(label, value)
                 plain_env[name] = value
             else:
-                sealed_env[name] = self._template(f"env.{name}", value)
+                sealed_env[name] = self._template(label, value)
         self.change(env=sealed_env, plain_env=plain_env)
 
     def _template(self, label: str, value: str) -> str:
@@ -116,6 +117,7 @@ class Draft:
     def _clear_address(self) -> None:
         self.change(url=None, transport="streamable-http", public_only=False, source=None)
         self.change(command="", executable="", args=(), dir=None, image=None, address_secrets=())
+        self.change(lacks_oauth_metadata=False)
 
 
 def check_address(given: ServerFields, *, is_new: bool) -> None:
@@ -168,6 +170,16 @@ def apply_options(draft: Draft, given: ServerFields) -> None:
     _check_config_keys(draft.definition)
     used = draft.definition.secret_names()
     draft.literals = {name: value for name, value in draft.literals.items() if name in used}
+
+
+def apply_secrets(draft: Draft, values: Mapping[str, str]) -> None:
+    """Take values for secrets that the definition names, to be sealed with it."""
+    for short_name, value in values.items():
+        name = draft.definition.secret_name(short_name)
+        if name not in draft.definition.secret_names():
+            problem = f'server "{draft.definition.name}" uses no secret "{short_name[:128]}"'
+            raise InvalidInput(f"{problem}; leave its value out", field="secrets")
+        draft.literals.setdefault(name, value)
 
 
 def _refuse_misplaced(definition: Definition, given: ServerFields) -> None:
@@ -299,7 +311,3 @@ def _without(
 ) -> dict[str, _Value]:
     dropped = set(map(fold, names))
     return {name: value for name, value in values.items() if fold(name) not in dropped}
-
-
-def _in_hex(match: re.Match[str]) -> str:
-    return f"_{ord(match[0]):02x}"

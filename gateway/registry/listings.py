@@ -21,6 +21,7 @@ from gateway.registry.server import (
     change_record,
     names_in_record,
     no_such_server,
+    require_unchanged,
     stored_server,
     tools_by_digest,
 )
@@ -99,6 +100,7 @@ class ListingRefresher:
 
         def store(connection: Connection) -> list[Record]:
             stored = stored_server(self._servers, connection, server.name)
+            require_unchanged(stored, server.id)
             self._servers.put(connection, server.name, structs.replace(stored, shown=shown))
             return []
 
@@ -131,6 +133,7 @@ class ListingRefresher:
 
         def store(connection: Connection) -> list[Record]:
             stored = stored_server(self._servers, connection, server.name)
+            require_unchanged(stored, server.id)
             new = pins.accepted(stored, chosen, listed or {})
             self._servers.put(connection, server.name, new)
             shown = [name[:128] for name in names[:100]]
@@ -143,7 +146,13 @@ class ListingRefresher:
         return names
 
     async def set_exempt(
-        self, name: str, tool: str, field: str, is_exempt: bool, username: str
+        self,
+        name: str,
+        tool: str,
+        field: str,
+        is_exempt: bool,
+        username: str,
+        id: str | None = None,
     ) -> None:
         """Let one field of one tool differ from the pinned definition, or stop that."""
         edit = pins.with_exemption if is_exempt else pins.without_exemption
@@ -151,6 +160,7 @@ class ListingRefresher:
 
         def store(connection: Connection) -> list[Record]:
             stored = stored_server(self._servers, connection, name)
+            require_unchanged(stored, id)
             server = edit(stored, tool, pointer)
             self._servers.put(connection, name, server)
             details = {"tools": [tool], "fields": [pointer], "previous": replaced(stored, server)}

@@ -83,6 +83,13 @@ def withdrawn_changes(server: Server) -> list[Change]:
     return _changes(server, [one for one in server.withdrawn.values() if one not in server.known])
 
 
+def dismissed(before: Server, after: Server) -> list[str]:
+    """The names of the tools with a text that was shown for review, and is now forgotten."""
+    shown = [change.seen for change in (*changes(before), *withdrawn_changes(before))]
+    gone = (tool for tool in shown if tool not in after.known)
+    return sorted({tool["name"] for tool in gone} - after.withdrawn.keys())
+
+
 def digest_of_changes(server: Server) -> str:
     """Identifies the set of unreviewed changes, so that a reviewer accepts only what they saw."""
     return hashlib.sha256(" ".join(sorted(server.unreviewed)).encode()).hexdigest()[:12]
@@ -114,16 +121,16 @@ def with_exemption(server: Server, name: str, field: str) -> Server:
     known = [*(server.pinned or {}).values(), *server.unreviewed.values()]
     if not (versions := [tool for tool in known if tool["name"] == name]):
         advice = did_you_mean(name, [tool["name"] for tool in known])
-        raise NotFound(f'server "{server.name}" has no tool "{name[:128]}"{advice}')
+        raise NotFound(f'there is no tool "{server.name}/{name[:128]}"{advice}')
     if all(problems := [_why_not_exemptable(tool, field) for tool in versions]):
-        raise InvalidInput(f'{field[:200]} of "{name}" {problems[-1]}', field="field")
+        raise InvalidInput(f'{field[:200]} of "{server.name}/{name}" {problems[-1]}', field="field")
     return _with_exempt(server, name, {*server.exempt.get(name, ()), field})
 
 
 def without_exemption(server: Server, name: str, field: str) -> Server:
     if field not in server.exempt.get(name, ()):
         advice = f"`cedargate mcp inspect {server.name}` shows what is"
-        raise NotFound(f'{field[:200]} of "{name[:128]}" is not exempt; {advice}')
+        raise NotFound(f'{field[:200]} of "{server.name}/{name[:128]}" is not exempt; {advice}')
     return _with_exempt(server, name, set(server.exempt[name]) - {field})
 
 

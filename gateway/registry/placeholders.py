@@ -6,6 +6,7 @@ from itertools import chain, count
 from urllib.parse import quote
 
 from gateway.errors import InvalidInput
+from gateway.secrets.masking import AUTH_SCHEME
 
 NAME = r"[A-Za-z0-9_][A-Za-z0-9._-]{0,127}"
 _ANY = re.compile(rf"\$\{{(?:config:(?P<key>{NAME})|tag:(?P<tag>{NAME})|(?P<secret>{NAME}))\}}")
@@ -15,14 +16,23 @@ _CONFIG = re.compile(rf"\$\{{config:({NAME})\}}")
 # In an argument or URL, any other `${` is text, since it may be meant for a shell.
 _NAMED = re.compile(rf"\$\{{(?P<secret>{NAME})\}}")
 _NAMED_OR_ESCAPED = re.compile(rf"(?P<escape>\$)?{_NAMED.pattern}")
-# An auth scheme is no secret, so it stays in the definition, and the bare token is masked.
-_SCHEME = re.compile(r"(?:Bearer|Basic|Token) +", re.IGNORECASE)
+
+
+def header_label(name: str) -> str:
+    """The short name of the secret that holds a header's typed text."""
+    return "header." + re.sub(r"[^A-Za-z0-9_.-]", lambda match: f"_{ord(match[0]):02x}", name)
+
+
+def variable_label(name: str) -> str:
+    """The short name of the secret that holds a variable's typed text."""
+    return f"env.{name}"
 
 
 def take_literals(label: str, value: str) -> tuple[str, dict[str, str]]:
     """Replace each run of typed text by a secret. Returns the template, and those secrets."""
-    scheme = _SCHEME.match(value)
-    template = scheme[0] if scheme else ""
+    template = ""
+    while scheme := AUTH_SCHEME.match(value, len(template)):  # It is no secret.
+        template += scheme[0]
     literals: dict[str, str] = {}
     # An exported value names its earlier text by these labels. New text must not replace that.
     taken = secrets_in(value)
@@ -36,6 +46,12 @@ def take_literals(label: str, value: str) -> tuple[str, dict[str, str]]:
             template += f"${{{name}}}"
         template += placeholder
     return template, literals
+
+
+def literals_in(label: str, template: str) -> list[str]:
+    """The secrets in a template that have the names which `take_literals` gives."""
+    own = re.compile(rf"{re.escape(label)}(?:\.\d+)?")
+    return list(filter(own.fullmatch, secrets_in(template)))
 
 
 def check_template(label: str, value: str) -> None:
@@ -66,7 +82,14 @@ def fill(
     config: Callable[[str], str],
     tags: Mapping[str, str] = {},
 ) -> str:
-    """Expand the placeholders in one pass, so that an inserted value is never expanded itself."""
+    """Expand the placeholders in one pass, so that an inserted value is never expanded itself.
+
+    In `Bearer ${x}`, a secret that has an auth scheme of its own replaces the template's.
+    """
+    scheme = AUTH_SCHEME.match(template)
+    first = scheme and _NAMED.match(template, scheme.end())
+    if first and AUTH_SCHEME.match(secret(first["secret"])):
+        template = template[first.start() :]
 
     def value_of(match: re.Match[str]) -> str:
         if match["secret"]:

@@ -9,7 +9,7 @@ from typing import Any
 
 from gateway.policy.content.detectors import BUILT_IN, HIDDEN_TEXT
 from gateway.policy.content.scanner import Match, Scanner, Unscannable, compile_regex
-from gateway.protocol import encode
+from gateway.protocol import Json, encode
 from gateway.registry.schemas import strings_in
 from gateway.upstream.listing import KINDS, Listing
 
@@ -58,16 +58,26 @@ def revealed(text: str) -> str:
     return "".join([*pieces, raw[position:].decode()])
 
 
-def warnings_for(listings: Iterable[Listing]) -> list[str]:
-    found = (text for listing in listings for text in _warnings(listing))
+def item_label(server: str, kind: str, name: str) -> str:
+    """How a message names an item of a list, such as `tool "shop/refund"`."""
+    prefix = f"{server}/" if kind == "tools" else ""
+    return f'{kind.removesuffix("s")} "{prefix}{name[:80]}"'
+
+
+def warnings_for_tool(tool: Json, server: str) -> list[str]:
+    return warnings_for([Listing(items={"tools": [tool]})], server)
+
+
+def warnings_for(listings: Iterable[Listing], server: str) -> list[str]:
+    found = (text for listing in listings for text in _warnings(listing, server))
     return list(dict.fromkeys(islice(found, _MAX_WARNINGS)))
 
 
-def _warnings(listing: Listing) -> Iterator[str]:
+def _warnings(listing: Listing, server: str) -> Iterator[str]:
     """Those of hidden text come first, so that the limit never cuts one for the other kind."""
     parts: list[tuple[str, Any]] = [("the text of its instructions", listing.instructions)]
     for kind, (_, _, key) in KINDS.items():
-        parts += ((f'{kind[:-1]} "{item[key][:80]}"', item) for item in listing.of(kind))
+        parts += ((item_label(server, kind, item[key]), item) for item in listing.of(kind))
     for name, value in parts:
         for pointer, text in strings_in(value) if has_hidden_text(value) else ():
             if has_hidden_text(text):

@@ -10,7 +10,7 @@ from sqlalchemy import Connection
 
 from gateway.audit import records
 from gateway.audit.records import Record
-from gateway.errors import NotFound, did_you_mean
+from gateway.errors import Conflict, NotFound, did_you_mean
 from gateway.policy import vocabulary
 from gateway.policy.content.detectors import HIDDEN_TEXT
 from gateway.policy.vocabulary import Entity
@@ -90,6 +90,7 @@ class Definition(Struct, frozen=True, kw_only=True, omit_defaults=True):
     headers: dict[str, str] = {}  # Templates. Their typed text is sealed in the vault.
     plain_headers: dict[str, str] = {}  # Templates, as typed. No name is also in `headers`.
     oauth: OAuthOptions | None = None
+    lacks_oauth_metadata: bool = False  # It answered 401, and named no authorization server.
 
     command: str = ""
     executable: str = ""
@@ -141,6 +142,23 @@ class Definition(Struct, frozen=True, kw_only=True, omit_defaults=True):
         templates = self.templates.values()
         found = (name for template in templates for name in placeholders.secrets_in(template))
         return list(map(self.secret_name, dict.fromkeys((*self.address_secrets, *found))))
+
+    def typed_secrets(self) -> dict[str, str]:
+        """The secrets that hold typed text, each with the name of its header or variable."""
+        return {
+            self.secret_name(short_name): name
+            for label_of, templates in (
+                (placeholders.header_label, self.headers),
+                (placeholders.variable_label, self.env),
+            )
+            for name, template in templates.items()
+            for short_name in placeholders.literals_in(label_of(name), template)
+        }
+
+    @property
+    def wants_key(self) -> bool:
+        """Whether it asks for credentials that OAuth cannot give, as far as is known."""
+        return self.oauth is not None and self.lacks_oauth_metadata
 
     @property
     def has_credentials(self) -> bool:
@@ -199,6 +217,7 @@ class Server(Struct, frozen=True, kw_only=True, eq=False, dict=True, weakref=Tru
     definition: Definition
     revision: int = 1
     credential_changes: int = 0
+    edits_in_place: int = 0  # How many of its revisions kept its connections open.
     enabled: bool = True
     # What the server listed when last probed, in each protocol era that it supports.
     listings: dict[Era, Listing] = {}
@@ -223,8 +242,8 @@ class Server(Struct, frozen=True, kw_only=True, eq=False, dict=True, weakref=Tru
 
     @property
     def version(self) -> tuple[str, int, int]:
-        """Changes with each edit or new credential. A connection for another version is stale."""
-        return self.id, self.revision, self.credential_changes
+        """Changes with what it is connected with. A connection for another version is stale."""
+        return self.id, self.revision - self.edits_in_place, self.credential_changes
 
     @cached_property
     def entity(self) -> Entity:
@@ -258,7 +277,7 @@ class Server(Struct, frozen=True, kw_only=True, eq=False, dict=True, weakref=Tru
     def warnings(self) -> list[str]:
         """Hidden text and suspect wording, in what it lists and in what waits for review."""
         waiting = Listing(items={"tools": list(self.unreviewed.values())})
-        return warnings_for([*self.listings.values(), waiting])
+        return warnings_for([*self.listings.values(), waiting], self.name)
 
     def era_for(self, client_era: Era) -> Era:
         """The client's own era where the server speaks it, since then nothing is translated."""
@@ -281,6 +300,20 @@ def stored_server(servers: Documents[Server], connection: Connection, name: str)
     if (server := servers.get(connection, name)) is None:
         raise no_such_server(name, servers.current)
     return server
+
+
+def require_unchanged(server: Server, id: str | None, revision: int | None = None) -> None:
+    """Refuse a change that was based on another server of this name, or on another revision."""
+    if id not in (None, server.id):
+        raise Conflict(
+            f'server "{server.name}" was replaced by another of that name, so nothing was changed'
+        )
+    if revision not in (None, server.revision):
+        raise Conflict(
+            f'server "{server.name}" was changed meanwhile, and is now at revision '
+            f"{server.revision}; review it, and try again",
+            field="revision",
+        )
 
 
 def names_in_record(names: Iterable[str]) -> list[str]:

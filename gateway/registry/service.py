@@ -21,13 +21,20 @@ from gateway.registry.changes import (
     Switch,
 )
 from gateway.registry.confinement.service import Confinements
-from gateway.registry.credentials import Credentials
+from gateway.registry.credentials import Credentials, SecretsNeeded
 from gateway.registry.drafts import Draft
 from gateway.registry.listings import ListingRefresher
 from gateway.registry.npx.cache import npx_advice
 from gateway.registry.oauth.service import OAuth
 from gateway.registry.registration import Registrations
-from gateway.registry.server import Definition, Server, change_record, no_such_server, stored_server
+from gateway.registry.server import (
+    Definition,
+    Server,
+    change_record,
+    no_such_server,
+    require_unchanged,
+    stored_server,
+)
 from gateway.registry.sources.service import Sources
 from gateway.registry.spec import ServerFields, ServerSpec, ServerUpdate
 from gateway.registry.state import replaced
@@ -101,17 +108,36 @@ class Registry:
         return [(addition.server, addition.draft.notes) for addition in additions]
 
     async def edit(
-        self, name: str, update: ServerUpdate, user: Entity, check_permission: PermissionCheck
+        self,
+        name: str,
+        update: ServerUpdate,
+        user: Entity,
+        check_permission: PermissionCheck,
+        *,
+        allow_missing_secrets: bool = True,
     ) -> tuple[Server, list[str]]:
-        before, fields = self.get(name), update.model_fields_set - {"revision"}
-        _require_revision(before, update.revision)
+        """Secrets do not follow a server to a new destination, so an edit must give them again.
+
+        One that does not is stored with a note, or raises SecretsNeeded if that is not allowed.
+        """
+        before, fields = self.get(name), update.model_fields_set - {"revision", "id"}
+        require_unchanged(before, update.id, update.revision)
         if not fields - {"enabled"}:
-            await self.commit([Switch(name, update.enabled, update.revision)], user.uid.id)
+            switch = Switch(name, update.enabled, update.revision, before.id)
+            await self.commit([switch], user.uid.id)
             return self.get(name), []
         check_permission(before.definition)
         drafts.check_removals(before.definition, update)
         draft = Draft(before.definition)
         await self.resolve(draft, update, check_permission, is_new=False)
+        drafts.apply_secrets(draft, update.secrets)
+        if lost := self.credentials.left_behind(before.definition, draft):
+            if not allow_missing_secrets:
+                raise SecretsNeeded(draft.definition, lost)
+            draft.notes.append(
+                "secrets do not follow a server to another URL, command or folder, so it cannot "
+                f"be used until `cedargate secret set` has stored these again: {', '.join(lost)}"
+            )
         await self.complete(draft, detect_oauth=bool(fields - NON_CONNECTION_FIELDS))
         enabled = before.enabled if update.enabled is None else update.enabled
         edit = Edit(draft, enabled, before, sorted(fields))
@@ -120,8 +146,8 @@ class Registry:
         await self.commit([edit], user.uid.id)
         return self.get(name), draft.notes
 
-    async def remove(self, name: str, username: str) -> None:
-        await self.commit([Removal(name)], username)
+    async def remove(self, name: str, username: str, id: str | None = None) -> None:
+        await self.commit([Removal(name, id=id)], username)
 
     # The steps of every change, in their order.
 
@@ -180,8 +206,7 @@ class Registry:
         """Store all of these with their records, in one transaction."""
 
         def store(connection: Connection) -> list[Record]:
-            written = (self._store(connection, change, username) for change in changes)
-            return list(filter(None, written))
+            return [one for change in changes for one in self._store(connection, change, username)]
 
         await self._log.change(store)
         for change in changes:
@@ -189,18 +214,18 @@ class Registry:
             if isinstance(change, Switch) and server and not server.listings:
                 await self._refresher.refresh(change.name, username)
 
-    def _store(self, connection: Connection, change: ServerChange, username: str) -> Record | None:
+    def _store(self, connection: Connection, change: ServerChange, username: str) -> list[Record]:
         if isinstance(change, Removal):
-            return self._store_removal(connection, change, username)
+            return [self._store_removal(connection, change, username)]
         if isinstance(change, Switch):
             return self._store_switch(connection, change, username)
         assert change.decision
+        of_secrets = self.credentials.adopt(connection, change.draft, username)
         if isinstance(change, Edit):
             record = self._store_edit(connection, change, username)
         else:
             record = self._store_addition(connection, change, username)
-        self.credentials.adopt(connection, change.draft)
-        return record | {"parent_event_id": change.decision}
+        return [record | {"parent_event_id": change.decision}, *of_secrets]
 
     def _store_addition(self, connection: Connection, addition: Addition, username: str) -> Record:
         if self._servers.get(connection, addition.name):
@@ -210,12 +235,13 @@ class Registry:
 
     def _store_edit(self, connection: Connection, edit: Edit, username: str) -> Record:
         stored = stored_server(self._servers, connection, edit.name)
-        _require_revision(stored, edit.before.revision if stored.id == edit.before.id else -1)
+        require_unchanged(stored, edit.before.id, edit.before.revision)
         server = structs.replace(
             stored,
             definition=edit.draft.definition,
             enabled=edit.enabled,
             revision=stored.revision + 1,
+            edits_in_place=stored.edits_in_place + edit.keeps_connections,
         )
         if edit.reconnects:  # The pins stay, so an edit is no way round a review.
             server = structs.replace(server, listings={}, unreviewed={}, seen_with={}, failure=None)
@@ -224,33 +250,24 @@ class Registry:
         previous = replaced(stored, listed)
         return change_record("edited", server, username, fields=edit.fields, previous=previous)
 
-    def _store_switch(self, connection: Connection, switch: Switch, username: str) -> Record | None:
+    def _store_switch(self, connection: Connection, switch: Switch, username: str) -> list[Record]:
         stored = stored_server(self._servers, connection, switch.name)
-        _require_revision(stored, switch.revision)
+        require_unchanged(stored, switch.id, switch.revision)
         if switch.enabled in (None, stored.enabled):
-            return None
+            return []
         server = structs.replace(stored, enabled=switch.enabled, revision=stored.revision + 1)
         self._servers.put(connection, switch.name, server)
-        return change_record("enabled" if server.enabled else "disabled", server, username)
+        return [change_record("enabled" if server.enabled else "disabled", server, username)]
 
     def _store_removal(self, connection: Connection, removal: Removal, username: str) -> Record:
         server = stored_server(self._servers, connection, removal.name)
-        _require_revision(server, removal.revision)
-        self._servers.delete(connection, removal.name)
+        require_unchanged(server, removal.id, removal.revision)
         self.credentials.drop_literals(connection, removal.name)
+        self._servers.delete(connection, removal.name)
         self._oauth.forget(connection, server)
         for hook in self.on_remove:
             hook(connection, removal.name)
         return change_record("removed", server, username, previous=replaced(server, None))
-
-
-def _require_revision(server: Server, revision: int | None) -> None:
-    if revision not in (None, server.revision):
-        raise Conflict(
-            f'server "{server.name}" was changed meanwhile, and is now at revision '
-            f"{server.revision}; review it, and edit again",
-            field="revision",
-        )
 
 
 def _name_taken(name: str) -> Conflict:

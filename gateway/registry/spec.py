@@ -7,6 +7,8 @@ from pydantic import BaseModel, ConfigDict, Field
 from gateway.upstream.target import RemoteTransport
 
 MAX_DESCRIPTION = 2000
+MAX_SECRET_CHARACTERS = 65_536
+SecretText = Annotated[str, Field(min_length=1, max_length=MAX_SECRET_CHARACTERS)]
 Description = Annotated[str, Field(max_length=MAX_DESCRIPTION)]
 Timeout = Annotated[float, Field(gt=0, le=86400)]
 Port = Annotated[int, Field(ge=1, le=65535)]
@@ -93,3 +95,10 @@ class ServerUpdate(ServerFields):
 
     revision: int | None = Field(default=None, description="The revision that this is based on.")
     enabled: bool | None = None
+    id: str | None = Field(default=None, description="The id of the server that this is based on.")
+    secrets: dict[str, SecretText] = Field(
+        default={},
+        max_length=200,
+        repr=False,
+        description="For each ${x} that it names, a value to store with the edit.",
+    )

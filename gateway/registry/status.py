@@ -14,6 +14,7 @@ from gateway.audit.records import Record
 from gateway.errors import GatewayError
 from gateway.protocol import Json
 from gateway.registry.oauth.service import OAuth
+from gateway.registry.scanning import item_label
 from gateway.registry.server import (
     Failure,
     SandboxOverrides,
@@ -87,6 +88,9 @@ class Statuses:
                 if secret not in unstored:
                     self._vault.usable(secret, stored.get(secret), definition.destination)
             if definition.oauth and not self._oauth.is_authorized(server, token_owner):
+                if definition.wants_key:
+                    fix = f"cedargate mcp edit {name} --header 'Authorization: Bearer ${{key}}'"
+                    return Status("needs-auth", "it wants a key, and offers no OAuth", fix)
                 return Status("needs-auth", "it needs authorization", f"cedargate mcp auth {name}")
         except SecretUnusable as unusable:
             return Status("needs-secret", unusable.problem, unusable.next_step)
@@ -161,7 +165,7 @@ def _notes(server: Server) -> list[str]:
     problems = {text for listing in server.listings.values() for text in listing.problems.values()}
     noted = sorted(server.mending_notes.items(), key=lambda one: one[1].definition is not None)
     notes = [
-        f'{kind.removesuffix("s")} "{name[:80]}" {mended.note}'
+        f"{item_label(server.name, kind, name)} {mended.note}"
         for (kind, name), mended in noted[:_MAX_NOTES]
     ]
     if more := noted[_MAX_NOTES:]:

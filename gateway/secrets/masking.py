@@ -15,6 +15,7 @@ from gateway.text import MASK, MIN_MASKED_LENGTH, mask
 
 T = TypeVar("T")
 
+AUTH_SCHEME = re.compile(r"(?:Bearer|Basic|Token) +", re.IGNORECASE)
 _MAX_KEPT_NAMES = 10_000
 # MCP's own words that are long enough to hold a secret. A message means something else without.
 _PROTOCOL_WORDS = frozenset(
@@ -65,10 +66,12 @@ class Masker:
         return bool(self._in_json)
 
     def add(self, secret: str) -> None:
-        """Mask it as it is, escaped for JSON, and percent-encoded for a URL."""
+        """Mask it as it is, escaped for JSON, percent-encoded, and without its auth scheme."""
         if secret not in self._secrets:
-            for form in (secret, *_percent_encoded(secret)):
-                self._add(form)
+            scheme = AUTH_SCHEME.match(secret)
+            for text in (secret, secret[scheme.end() :]) if scheme else (secret,):
+                for form in (text, *_percent_encoded(text)):
+                    self._add(form)
 
     def _add(self, secret: str) -> None:
         if not secret or secret in self._secrets:

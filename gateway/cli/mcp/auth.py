@@ -60,7 +60,8 @@ def auth(
 
 def after_add(api: Api, server: dict[str, Any], skip_auth: bool) -> dict[str, Any]:
     """Authorize a new server if it needs that and stdin is a terminal. Returns its new view."""
-    if skip_auth or server["status"] != "needs-auth" or not sys.stdin.isatty():
+    needs_oauth = server["status"] == "needs-auth" and not server.get("wants_key")
+    if skip_auth or not needs_oauth or not sys.stdin.isatty():
         return server
     name = server["name"]
     try:

@@ -1,7 +1,9 @@
 """The `cedargate mcp` commands, in the order that `--help` lists them."""
 
 import json
+import re
 import shlex
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -82,6 +84,7 @@ def edit(
         list[str] | None, Option(help="An --oauth-param to remove.")
     ] = None,
     unset_tag_root: Annotated[list[str] | None, Option(help="A --tag-root to remove.")] = None,
+    id: Annotated[str | None, Option(help="Refuse unless it has this id.")] = None,
 ) -> Report:
     """Change a server. What is not given stays, credentials included.
 
@@ -101,6 +104,8 @@ def edit(
         fields["repos"] = []
     if not fields:
         raise typer.BadParameter("give something to change")
+    if id:
+        fields["id"] = id
     with connect() as api, showing_installs(api, name):
         fields = auth.with_metadata_file(fields)
         fields = with_own_folder(fields) if api.is_local else fields
@@ -173,15 +178,20 @@ def inspect(
     name: ServerName,
     tool: Annotated[str | None, Argument(metavar="[TOOL]", help="Show only this tool.")] = None,
 ) -> Report:
-    """Show a server, and each tool's description, arguments and declared kinds."""
+    """Show a server, and each tool's description, arguments and declared kinds.
+
+    Give SERVER/TOOL to show only that tool.
+    """
+    if tool is None:
+        name, tool = _server_and_tool(name)
     with connect() as api:
         server = api.get(server_path(name))
     if tool is not None:
         tools = {one["name"]: one for one in server["tools"]}
         if tool not in tools:
             advice = did_you_mean(tool, tools) or f"; `cedargate mcp inspect {name}` lists them"
-            raise NotFound(f'server "{name}" has no tool "{tool}"{advice}')
-        return Report(tools[tool], _tool_lines(tools[tool]))
+            raise NotFound(f'there is no tool "{name}/{tool}"{advice}')
+        return Report(tools[tool], _tool_lines(name, tools[tool]))
     lines = labelled(
         {
             "Name": server["name"],
@@ -206,14 +216,15 @@ def inspect(
             "Status": f"{server['status']} ({server['detail']})",
             "Next step": server["next_step"],
             "Revision": server["revision"],
+            "Id": server.get("id"),
         }
     )
     rows = [
-        (one["name"], "yes" if one["read_only"] else "no", _summary(one["description"]))
+        (f"{name}/{one['name']}", "yes" if one["read_only"] else "no", _summary(one["description"]))
         for one in server["tools"]
     ]
     lines += [*_warnings(server), "", *table(("TOOL", "READ-ONLY", "DESCRIPTION"), rows)]
-    lines += [line for one in server["tools"] for line in ("", *_tool_lines(one))]
+    lines += [line for one in server["tools"] for line in ("", *_tool_lines(name, one))]
     if stderr := server["stderr"]:
         lines += ["", f"Stderr ({count_of(len(stderr), 'line')}):", *(f"  {s}" for s in stderr)]
     return Report(server, lines)
@@ -223,9 +234,11 @@ def inspect(
 @reports
 def rm(name: ServerName, force: Force = False) -> Report:
     """Remove a server, and detach it from every sandbox."""
-    confirm(f'Remove MCP server "{name}" and detach it from every sandbox?', force)
     with connect() as api:
-        api.delete(server_path(name))
+        # Someone may give the name to another server while the question waits.
+        asked_about = api.get(server_path(name)).get("id")
+        confirm(f'Remove MCP server "{name}" and detach it from every sandbox?', force)
+        api.delete(server_path(name), id=asked_about)
     return Report({"name": name, "removed": True}, [f'MCP server "{name}" removed'])
 
 
@@ -293,13 +306,18 @@ def diff(name: ServerName) -> Report:
         found = api.get(f"{server_path(name)}/changes", fresh=True)
     lines = _warnings(found)
     for change in found.get("withdrawn", ()):
-        lines += [f"{change['tool']} (no longer listed, so never accepted)", *change["diff"], ""]
+        heading = f"{name}/{change['tool']} (no longer listed, so never accepted)"
+        lines += [heading, *change["diff"], ""]
     if not found["changes"]:
-        return Report(found, [*lines, f'No tool of "{name}" is new or changed'])
+        lines.append(f'No tool of "{name}" is new or changed')
+        if found.get("withdrawn"):
+            command = f"cedargate mcp accept {name} --digest {found['digest']}"
+            lines.append(f"To dismiss what is no longer listed: {command}")
+        return Report(found, lines)
     for change in found["changes"]:
-        lines += [f"{change['tool']} ({change['change']})", *change["diff"]]
+        lines += [f"{name}/{change['tool']} ({change['change']})", *change["diff"]]
         if field := change.get("exemptable_field"):
-            command = shlex.join(["cedargate", "mcp", "exempt", name, change["tool"], field])
+            command = shlex.join(["cedargate", "mcp", "exempt", f"{name}/{change['tool']}", field])
             lines.append(f"If this field changes by itself, as a date does: {command}")
         lines.append("")
     next_step = f"To accept exactly this: cedargate mcp accept {name} --digest {found['digest']}"
@@ -314,14 +332,18 @@ def accept(
         str | None, Option(help="From `mcp diff`. Refuse if the changes now differ.")
     ] = None,
 ) -> Report:
-    """Pin the new and changed tools that the server still lists, so they count as reviewed."""
+    """Pin the new and changed tools that the server still lists, and dismiss the others."""
     with connect() as api:
         done = api.post(f"{server_path(name)}/accept", {"digest": digest})
     lines = []
     if tools := done["accepted"]:
-        lines.append(f'{count_of(len(tools), "tool")} of "{name}" accepted: {", ".join(tools)}')
+        lines.append(f"{count_of(len(tools), 'tool')} accepted: {_full_names(name, tools)}")
+    if gone := done.get("dismissed"):
+        lines.append(f"Dismissed a text that is no longer listed: {_full_names(name, gone)}")
     if left := done.get("unreviewed"):
-        lines.append(f"Not accepted, since the server has changed them again: {', '.join(left)}")
+        lines.append(
+            f"Not accepted, since the server has changed them again: {_full_names(name, left)}"
+        )
         lines.append(f"Next: cedargate mcp diff {name}")
     return Report(done, lines or [f'No tool of "{name}" is new or changed'])
 
@@ -332,16 +354,24 @@ def exempt(
     name: ServerName,
     tool: Annotated[str, Argument(metavar="TOOL", help="The server's own name for the tool.")],
     field: Annotated[
-        str, Argument(metavar="FIELD", help="Such as description, or a JSON pointer.")
-    ],
+        str | None, Argument(metavar="FIELD", help="Such as description, or a JSON pointer.")
+    ] = None,
     remove: Annotated[bool, Option("--remove", help="End the exemption.")] = False,
 ) -> Report:
-    """Let one field of one tool vary, such as a description that holds today's date."""
+    """Let one field of one tool vary, such as a description that holds today's date.
+
+    NAME and TOOL can be given as one: cedargate mcp exempt SERVER/TOOL FIELD
+    """
+    if field is None:
+        name, own_name = _server_and_tool(name)
+        if own_name is None:
+            raise typer.BadParameter("give SERVER/TOOL and a FIELD")
+        tool, field = own_name, tool
     with connect() as api:
         body = {"tool": tool, "field": field, "exempt": not remove}
         done = api.post(f"{server_path(name)}/exemptions", body)
     fields = ", ".join(done["exempt"].get(tool, ())) or "none"
-    lines = [f'Fields of "{tool}" that may change without review: {fields}']
+    lines = [f'Fields of "{name}/{tool}" that may change without review: {fields}']
     if tool in done["unreviewed"]:
         lines.append(f"The tool is still unreviewed. Next: cedargate mcp diff {name}")
     return Report(done, lines)
@@ -357,6 +387,16 @@ def _report(server: dict[str, Any], what: str) -> Report:
     if server["next_step"]:
         lines.append(f"Its status is {server['status']}. Next: {server['next_step']}")
     return Report(server, lines)
+
+
+def _server_and_tool(typed: str) -> tuple[str, str | None]:
+    """Splits `server/tool` or `server:tool`. A server's name holds neither character."""
+    server, *tool = re.split("[/:]", typed, maxsplit=1)
+    return server, tool[0] if tool else None
+
+
+def _full_names(server: str, tools: Iterable[str]) -> str:
+    return ", ".join(f"{server}/{tool}" for tool in tools)
 
 
 def _warnings(server: dict[str, Any]) -> list[str]:
@@ -391,7 +431,7 @@ def _with_values(names: list[str], plain: dict[str, str], separator: str) -> str
     )
 
 
-def _tool_lines(tool: dict[str, Any]) -> list[str]:
+def _tool_lines(server: str, tool: dict[str, Any]) -> list[str]:
     traits = ["read-only" if tool["read_only"] else "may write"]
     traits += [] if tool["reviewed"] else ["not reviewed"]
     rows = [
@@ -408,7 +448,8 @@ def _tool_lines(tool: dict[str, Any]) -> list[str]:
     body += [f"Exempt from review: {field}" for field in tool.get("exempt", ())]
     body += tool["description"].strip().splitlines()
     body += table(("ARGUMENT", "TYPE", "KIND", "DEFAULT", "DESCRIPTION"), rows) if rows else []
-    return [f"Tool {tool['name']} ({', '.join(traits)})", *(f"  {line}" for line in body)]
+    heading = f"Tool {server}/{tool['name']} ({', '.join(traits)})"
+    return [heading, *(f"  {line}" for line in body)]
 
 
 def _json_or_nothing(value: Any) -> str:

@@ -63,20 +63,23 @@ class OAuth:
         if has_options:
             await self._check_options(definition, options)
         if options.client_id or options.authorization_server:
+            draft.change(lacks_oauth_metadata=False)
             return  # Trust the operator's flags: some servers send a 401 only at the first call.
         network = await self._network.towards_server(definition)
         try:
             challenge = await network.challenge(url)
         except NO_ANSWER:
             return  # The probe will report the failure.
+        draft.change(lacks_oauth_metadata=False)
         if challenge is None:
             needed = has_options and await network.offers_metadata(url, None)
         elif not (needed := await network.offers_metadata(url, challenge)):
             needed = not definition.all_headers  # Its headers may be the credentials it wants.
             if needed:
+                draft.change(lacks_oauth_metadata=True)
                 draft.notes.append(
-                    "the server wants credentials but offers no OAuth metadata; if `mcp auth` "
-                    "fails, give --oauth-authorization-server, or a key with --header"
+                    "the server wants credentials but offers no OAuth metadata; give a key with "
+                    "--header, or, if it does use OAuth, give --oauth-authorization-server"
                 )
         if has_options and not needed:
             draft.notes.append(

@@ -38,9 +38,9 @@ async def plan(
             elif edit := await _edit(registry, spec, before, check_permission):
                 changes.append(edit)
             elif before.enabled == spec.disabled:
-                changes.append(Switch(spec.name, not spec.disabled, before.revision))
+                changes.append(Switch(spec.name, not spec.disabled, before.revision, before.id))
     if prune:
-        changes += [Removal(name, server.revision) for name, server in stored.items()]
+        changes += [Removal(name, server.revision, server.id) for name, server in stored.items()]
     return changes
 
 
