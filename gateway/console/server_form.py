@@ -13,6 +13,7 @@ from gateway.registry.checks import is_credential_header
 from gateway.registry.server import Definition, OAuthOptions, Server
 from gateway.registry.spec import ServerSpec, ServerUpdate
 
+ROW_FIELDS = ("env", "plain_env", "headers", "plain_headers")
 _EMPTY_DEFINITION = Definition(name="", identity_url="")
 
 
@@ -21,6 +22,7 @@ def filled_from(server: Server) -> Form:
     definition = server.definition
     return Form(
         [
+            ("identity", server.id),
             ("revision", str(server.revision)),
             ("description", definition.description),
             ("kind", "local" if definition.command else "remote"),
@@ -44,10 +46,10 @@ def filled_from(server: Server) -> Form:
 def plain_rows_of(form: Form) -> dict[str, list[tuple[str, str]]]:
     """The rows to show in each plain field. A credential typed there is not sent back."""
     return {
-        "plain_env": _pairs(form, "plain_env"),
+        "plain_env": rows_of(form, "plain_env"),
         "plain_headers": [
             (name, "" if is_credential_header(name) else value)
-            for name, value in _pairs(form, "plain_headers")
+            for name, value in rows_of(form, "plain_headers")
         ],
     }
 
@@ -58,12 +60,25 @@ def new_server(request: PageRequest) -> ServerSpec:
 
 def update_of(request: PageRequest, stored: Definition) -> ServerUpdate:
     fields = _changes(request, stored) | {"revision": request.text("revision")}
+    if named := {name: secret_text(text) for name, text in rows_of(request.form, "secret") if text}:
+        fields["secrets"] = named
     return ServerUpdate.model_validate(fields)
 
 
+def secret_text(typed: str) -> str:
+    """Several lines are kept whole. A single line loses a line break that was pasted with it."""
+    text = with_line_feeds(typed)
+    return text if "\n" in text.strip("\n") else text.strip("\n")
+
+
 def _changes(request: PageRequest, stored: Definition) -> dict[str, Any]:
-    """Only the fields that differ, so that an edit of the description restarts nothing."""
-    fields: dict[str, Any] = {"description": request.text("description"), "repos": _repos(request)}
+    """Only the fields that differ, so that an edit restarts no more than it must."""
+    fields: dict[str, Any] = {}
+    description = with_line_feeds(request.text("description"))
+    if description != with_line_feeds(stored.description).strip():
+        fields["description"] = description
+    if (repos := _repos(request)) != list(stored.repos):
+        fields["repos"] = repos
     if request.text("kind") == "remote":
         if not (url := request.text("url")):
             raise InvalidInput("give the server's URL", field="url")
@@ -79,8 +94,8 @@ def _changes(request: PageRequest, stored: Definition) -> dict[str, Any]:
             "env": _rows(request, "env", stored.env),
             "plain_env": _plain_rows(request, "plain_env", stored.plain_env),
         }
-        line = request.text("command").replace("\r\n", "\n")  # Browsers send CRLF.
-        if not line or line != command_line_of(stored):
+        line = with_line_feeds(request.text("command"))
+        if not line or line != with_line_feeds(command_line_of(stored)):
             words = _words(line)
             fields |= {"command": words[0], "args": words[1:]}
         if (folder := request.text("dir") or None) != stored.dir:
@@ -111,7 +126,7 @@ def _repos(request: PageRequest) -> list[str]:
 
 def _rows(request: PageRequest, field: str, stored: Collection[str]) -> dict[str, str | None]:
     """The changes to sealed values. A stored row with no new value is kept."""
-    rows = _pairs(request.form, field)
+    rows = [(name, secret_text(value)) for name, value in rows_of(request.form, field)]
     _refuse_repeats(rows, field)
     if any(bool(name) != bool(value) and name not in stored for name, value in rows):
         raise InvalidInput("each row needs both a name and a value", field=field)
@@ -122,20 +137,20 @@ def _plain_rows(
     request: PageRequest, field: str, stored: Mapping[str, str]
 ) -> dict[str, str | None]:
     """The changes to plain values. The form holds every value, so an empty one means empty."""
-    rows = _pairs(request.form, field)
+    rows = rows_of(request.form, field)
     _refuse_repeats(rows, field)
     if any(value and not name for name, value in rows):
         raise InvalidInput("each row needs a name", field=field)
     changed = {
-        name: _with_line_feeds(value)
+        name: with_line_feeds(value)
         for name, value in rows
-        if name
-        and (name not in stored or _with_line_feeds(value) != _with_line_feeds(stored[name]))
+        if name and (name not in stored or with_line_feeds(value) != with_line_feeds(stored[name]))
     }
     return _with_removals(changed, rows, stored, field)
 
 
-def _pairs(form: Form, field: str) -> list[tuple[str, str]]:
+def rows_of(form: Form, field: str) -> list[tuple[str, str]]:
+    """Each row's name and value, as they were posted."""
     names = (name.strip() for name in form.getlist(f"{field}_name"))
     return list(zip_longest(names, form.getlist(f"{field}_value"), fillvalue=""))
 
@@ -156,7 +171,7 @@ def _with_removals(
     return {**dict.fromkeys(gone), **changed}
 
 
-def _with_line_feeds(text: str) -> str:
+def with_line_feeds(text: str) -> str:
     """Browsers send every line break as CRLF."""
     return text.replace("\r\n", "\n").replace("\r", "\n")
 
