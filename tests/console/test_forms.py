@@ -66,7 +66,7 @@ def test_a_bad_server_form_marks_the_field(admin, make_server, mistake, field):
     url = make_server(tool("a"), http=True).url
     good = {"name": unique("s"), "kind": "remote", "url": url, "description": "typed"}
     page = admin.post("/add-server", **good | mistake)
-    assert marked(page) == {field} and value_of("description", page.text) == "typed"
+    assert marked(page) == {field} and "\ntyped</textarea>" in page.text
 
 
 def test_an_edit_keeps_replaces_and_removes_stored_headers(gateway, admin, make_server):
@@ -105,7 +105,7 @@ def test_set_a_missing_secret(gateway, admin, make_server):
 def test_authorize_a_server(gateway, admin):
     with closing(Provider()) as provider:
         name = gateway.add_server(url=provider.url)
-        offer = admin.post(f"/servers/{name}/authorize").text
+        offer = admin.read(admin.post(f"/servers/{name}/authorize").headers["location"])
         callback = consent(html.unescape(re.search(r'href="(http[^"]+)"', offer)[1]))
         page = admin.get(callback, follow_redirects=True).text
 

@@ -33,7 +33,7 @@ def test_a_tool_with_hidden_text_starts_unreviewed_until_it_is_accepted(gateway,
     plain = tool("plain", description=f"Wales {flag('gbwls')}, and how to write \\u202e")
     tools = plain, tool("top", description=f"Adds.{HIDDEN}"), tool("deep", inputSchema=DEEP)
     name, said = add(gateway, make_server(*tools))
-    assert f'tool "top" has hidden text in /description: Adds.{SHOWN}' in said
+    assert f'tool "{name}/top" has hidden text in /description: Adds.{SHOWN}' in said
     assert f"in /inputSchema/properties/a/items/anyOf/0/description: {SHOWN}" in said
     assert unreviewed(gateway, name) == ["top", "deep"]
     client = gateway.create_sandbox(name).client()

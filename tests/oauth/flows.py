@@ -37,7 +37,7 @@ def by_operator(gateway, name):
 
 def by_console(gateway, name):
     with closing((admin := signed_in(gateway)).http):
-        offer = admin.post(f"/servers/{name}/authorize").text
+        offer = admin.read(admin.post(f"/servers/{name}/authorize").headers["location"])
         callback = consent(html.unescape(re.search(r'href="(http[^"]+)"', offer)[1]))
         assert admin.get(behind_front(gateway, callback)).is_redirect
     return gateway.create_sandbox(name).client()

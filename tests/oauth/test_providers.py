@@ -302,7 +302,7 @@ def test_the_consoles_form_sets_keeps_and_clears_the_options(gateway, provider):
 
         edit(description="new")
         edited = gateway.records("server_change", server=name)[-1]["server_change"]
-        assert edited["fields"] == ["description", "repos"]
+        assert edited["fields"] == ["description"]
         for field, text in (
             ("oauth_params", "state=1"),
             ("oauth_params", "a"),

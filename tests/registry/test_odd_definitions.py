@@ -124,7 +124,7 @@ def test_the_rest_is_left_out_with_the_reason(gateway, make_server):
     assert "1 tool; " in line
     assert 'prompt "vague" is left out' in line
     for one, (_, reason) in LEFT_OUT.items():
-        assert f'tool "{one}" is left out: {reason}' in line
+        assert f'tool "{name}/{one}" is left out: {reason}' in line
     assert "it runs only as a task" in gateway.cli("mcp", "inspect", name, "task").stdout
 
 
@@ -140,7 +140,7 @@ def test_an_output_schema_that_a_client_cannot_compile_is_dropped(gateway, make_
     listed = sandbox.client().tools()
     assert listed["fine"]["outputSchema"] == OUTPUT
     assert not any("outputSchema" in listed[one["name"]] for one in tools)
-    assert 'tool "t0" is listed without its output schema' in detail(gateway, name)
+    assert f'tool "{name}/t0" is listed without its output schema' in detail(gateway, name)
     assert f"3 more in `cedargate mcp inspect {name}`" in detail(gateway, name)
 
 

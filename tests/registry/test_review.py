@@ -123,7 +123,7 @@ def test_a_text_that_replaced_the_one_that_was_read_is_not_pinned(gateway, make_
     seen = gateway.api("GET", f"/servers/{name}/changes", fresh=True)["digest"]
     describe(server, "3")
 
-    assert "has changed them again: a" in gateway.cli("mcp", "accept", name).stdout
+    assert f"has changed them again: {name}/a" in gateway.cli("mcp", "accept", name).stdout
 
     assert is_denied(gateway, name)
     (left,) = gateway.api("GET", f"/servers/{name}/changes")["changes"]
@@ -283,7 +283,7 @@ def test_one_field_of_one_tool_can_be_exempt(gateway, make_server):
     server = make_server(*on("Monday"))
     name = gateway.add_server(server)
     server.configure(tools=on("Tuesday"))
-    assert f"cedargate mcp exempt {name} a /description" in gateway.cli("mcp", "diff", name).stdout
+    assert f"cedargate mcp exempt {name}/a /description" in gateway.cli("mcp", "diff", name).stdout
 
     gateway.cli("mcp", "exempt", name, "a", "description")
 
@@ -355,7 +355,7 @@ def test_an_exempt_field_that_was_null_cannot_bring_other_fields(gateway, make_s
         ({"field": "/inputSchema/required/0"}, "name the list"),
         ({"field": "descripton"}, "does not exist"),
         ({"field": ""}, "does not exist"),
-        ({"field": "title", "tool": "aa"}, 'has no tool "aa"'),
+        ({"field": "title", "tool": "aa"}, '/aa"; did you mean "a"'),
         ({"field": "title", "exempt": False}, "is not exempt"),
     ],
 )

@@ -288,7 +288,8 @@ def test_an_export_gives_the_same_registry(gateway, make_gateway, make_server, t
     keys = {key for entry in yaml.safe_load(text)["servers"].values() for key in entry}
     assert ServerSpec.model_fields.keys() - keys == {"name", "local", "oauth_authorization_server"}
     for name in specs:
-        assert fresh.api("GET", f"/servers/{name}") == gateway.api("GET", f"/servers/{name}")
+        copy, original = (one.api("GET", f"/servers/{name}") for one in (fresh, gateway))
+        assert copy == original | {"id": copy["id"]}
 
 
 def test_a_secret_typed_as_plain_text_is_not_exported(gateway, make_server):
