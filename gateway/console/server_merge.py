@@ -73,12 +73,11 @@ def _rows(form: Form, field: str) -> list[tuple[str, str]]:
 def _merged_rows(
     original: dict[str, str], mine: list[tuple[str, str]], theirs: dict[str, str]
 ) -> list[tuple[str, str]]:
-    """A row that they removed is left blank, since the browser restores secrets by position."""
     rows = []
     for name, value in mine:
         if original.get(name) != value:
             rows.append((name, value))
-        else:
-            rows.append((name, theirs[name]) if name in theirs else ("", ""))
+        elif name in theirs:
+            rows.append((name, theirs[name]))
     known = original.keys() | dict(mine).keys()
     return rows + [(name, value) for name, value in theirs.items() if name not in known]

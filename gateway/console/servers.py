@@ -78,8 +78,11 @@ def add_pages(
             **more,
         )
 
-    def back_to_server(request: PageRequest, notice: str) -> Response:
-        return request.redirect(f"/servers/{registry.get(request.path('name')).name}", notice)
+    def back_to_server(request: PageRequest, notice: str, name: str = "") -> Response:
+        """The notice is green only if the server works."""
+        server = registry.get(name or request.path("name"))
+        is_well = statuses.of(server).status in ("ready", "disabled")
+        return request.redirect(f"/servers/{server.name}", notice, "good" if is_well else "warn")
 
     @pages.get("/servers", "mcp_servers.read")
     async def show_all(request: PageRequest) -> Response:
@@ -104,7 +107,7 @@ def add_pages(
                 [spec], operator.entity, operator.require_local_if_command
             )
             notice = _sentences([f"{server.name} is added", *notes])
-            return request.redirect(f"/servers/{server.name}", notice)
+            return back_to_server(request, notice, server.name)
         return await show_add(request)
 
     @pages.get("/servers/{name}", "mcp_servers.read")

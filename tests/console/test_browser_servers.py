@@ -3,15 +3,14 @@
 import psutil
 from playwright.sync_api import expect
 
-from tests.console.support import POLICY, scrolls_sideways
-from tests.console.test_browser import browser, page, press  # noqa: F401 (fixtures)
+from tests.console.support import POLICY, press, scrolls_sideways
 from tests.harness.scripted import tool
 from tests.harness.support import unique
 
 PEM = "-----BEGIN KEY-----\nmarker-one\nmarker-two\n-----END KEY-----\n"
 
 
-def test_a_pasted_key_survives_a_conflict_and_a_refusal(page, gateway, make_server):  # noqa: F811
+def test_a_pasted_key_survives_a_conflict_and_a_refusal(page, gateway, make_server):
     gateway.apply_policy(POLICY)
     name = gateway.add_server(make_server(tool("pid", "pid")), env={"GONE": "1", "KEPT": "2"})
     page.goto(f"/servers/{name}/edit")
@@ -37,7 +36,7 @@ def test_a_pasted_key_survives_a_conflict_and_a_refusal(page, gateway, make_serv
     assert gateway.api("GET", f"/servers/{name}")["description"] == "theirs"
 
 
-def test_a_hundred_tools_with_long_names_fit(page, gateway, make_server):  # noqa: F811
+def test_a_hundred_tools_with_long_names_fit(page, gateway, make_server):
     gateway.apply_policy(POLICY)
     schema = {"properties": {"a" * 64: {"type": "string", "description": "Which one"}}}
     tools = (

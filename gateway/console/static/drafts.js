@@ -2,10 +2,10 @@
 //
 // A draft includes the hidden fields, so it stays based on the revision that it was typed against.
 // It lasts as long as the tab, or with `data-draft="lasting"` until its operator signs out.
-import { matchRows } from "./rows.js";
+import { SECRET, matchRows, rowNameOf } from "./rows.js";
 
 const PREFIX = `draft ${document.body.dataset.operator} `;
-const CREDENTIAL = /auth|cookie|key|token|secret|passw|credential/i;
+const CREDENTIAL = /(authorization|cookie|key|token|secret|password|credentials?)($|[-_])/i;
 
 const storageOf = (form) => (form.dataset.draft === "lasting" ? localStorage : sessionStorage);
 // With the query, so that a link which fills a form is not overruled by another draft.
@@ -17,10 +17,7 @@ const fieldsOf = (form) =>
   );
 
 // A plain value under a name such as API_KEY is likely to be a secret in the wrong row.
-export function isSecret(field) {
-  const name = field.name.endsWith("_value") && field.closest(".row")?.querySelector("input").value;
-  return field.matches("[type=password], [data-secret]") || CREDENTIAL.test(name || "");
-}
+const isSecret = (field) => field.matches(SECRET) || (field.name.endsWith("_value") && CREDENTIAL.test(rowNameOf(field)));
 
 function contents(form) {
   const sent = fieldsOf(form).filter((field) => !isChoice(field) || field.checked);

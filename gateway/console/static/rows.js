@@ -1,5 +1,10 @@
 // A list of rows in a form: a fieldset with `.row` elements, and a template for one more.
 
+export const SECRET = "[type=password], [data-secret]";
+
+// What the first field of this field's row holds, such as a variable's name.
+export const rowNameOf = (field) => field.closest(".row")?.querySelector("input").value.trim() ?? "";
+
 export function addRow(template) {
   template.before(template.content.cloneNode(true));
   return template.previousElementSibling;

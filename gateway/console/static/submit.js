@@ -1,6 +1,7 @@
 // Sends forms with fetch. So a second click does nothing, no POST enters the browser's history, and
 // a refusal loses nothing that was typed, although the gateway never sends a secret back.
-import { discardAllDrafts, discardDraft, isSecret, saveDraft } from "./drafts.js";
+import { discardAllDrafts, discardDraft, saveDraft } from "./drafts.js";
+import { SECRET, rowNameOf } from "./rows.js";
 
 const NO_ANSWER = "The gateway did not answer. Send the form again: it will not act twice.";
 
@@ -23,10 +24,11 @@ function problemSaying(textContent) {
   return Object.assign(document.createElement("div"), shown);
 }
 
+// By the row's name and not its position, since a merge may have added or removed rows.
 function copySecrets(from, to) {
-  const secrets = (form) => [...form.querySelectorAll("input[name], textarea[name]")].filter(isSecret);
-  const typed = Map.groupBy(secrets(from), (field) => field.name);
-  for (const field of secrets(to)) field.value = typed.get(field.name)?.shift()?.value ?? field.value;
+  const keyOf = (field) => `${field.name} ${rowNameOf(field)}`;
+  const typed = Map.groupBy(from.querySelectorAll(SECRET), keyOf);
+  for (const field of to.querySelectorAll(SECRET)) field.value = typed.get(keyOf(field))?.shift()?.value ?? "";
 }
 
 function show(page, form) {
