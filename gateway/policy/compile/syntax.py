@@ -6,10 +6,10 @@ from collections.abc import Iterator
 import cedarpy
 
 from gateway.errors import did_you_mean
+from gateway.policy.compile.slips import CLOSING, USE_QUOTES, first_slip
 from gateway.policy.compile.source import Statement
 
 _MAX_TRIED_LINES = 200
-_CLOSING = {"(": ")", "[": "]", "{": "}"}
 _JOINING = re.compile(r"&&|\|\||[=!<>]=|[,<>+*=.{-]|in|like|has")
 _VARIABLES = ("principal", "action", "resource", "context")
 _METHODS = (
@@ -23,16 +23,7 @@ _USE_KINDS = (
     'Cedar has no "for each"; declare the argument\'s kind in entities/arguments.yaml, and a rule '
     "on `context.path`, `context.item` and so on is judged for every item"
 )
-_REPAIRS = {
-    "=": "write `==` to compare",
-    "and": "write `&&`",
-    "&": "write `&&`",
-    "or": "write `||`",
-    "|": "write `||`",
-    "'": 'put text in double quotes (")',
-    "\u201c": 'use straight quotes (")',
-    "\u201d": 'use straight quotes (")',
-    "#": "a comment starts with `//`",
+_INSTEAD_OF_METHOD = {
     "startsWith": 'write `like "text*"`',
     "endsWith": 'write `like "*text"`',
     "matches": "write `like`, whose only wildcard is `*`",
@@ -42,13 +33,16 @@ _UNNAMED = {"division is not supported": "/", "remainder/modulo is not supported
 _ABOUT_A_WORD = {
     r"invalid policy effect: (\w+)": ("permit", "forbid"),
     r"invalid policy condition: (\w+)": ("when", "unless"),
-    r"invalid variable[\w ]*: (\w+)": (*_VARIABLES, "true", "false"),
+    r"invalid variable in[\w ]*: (\w+)": _VARIABLES[:3],
+    r"invalid variable: (\w+)": (*_VARIABLES, "true", "false"),
+    r"found name `(?:\w+::)*(\w+)`": (),
     r"`(\w+)` has no fields": _VARIABLES,
     r"`(\w+)` is not a valid method": _METHODS,
     r"`(\w+)` is not a valid function": ("decimal", "datetime", "duration", "ip"),
     r"'(=)' is not a valid": (),
     r"`([^`]+)`": (),
 }
+_MAY_BE_TEXT = re.compile(r"invalid variable:|has no fields")
 
 
 def diagnose(statement: Statement, message: str) -> tuple[int, str]:
@@ -59,27 +53,36 @@ def diagnose(statement: Statement, message: str) -> tuple[int, str]:
             word, meant = found[1], words
             break
     word = word or _UNNAMED.get(message, "")
-    if message.startswith(("unexpected", "invalid token")):
+    is_unparsed = message.startswith(("unexpected", "invalid token"))
+    if is_unparsed:
         line = _where_parsing_stops(statement, message)
     else:
         line = _where_it_is_refused(statement, message, word)
-    tokens = [token for at, token in statement.tokens() if at == line]
-    if message.startswith("invalid token"):
-        word = next((token for token in tokens if token in _REPAIRS and len(token) == 1), "")
-    next_rule = line > statement.line and word == "(" and tokens[:1] in (["permit"], ["forbid"])
-    if _FOR_EACH.search(" ".join(token for token in tokens if token[0] != '"')):
+    slip = first_slip(statement) if is_unparsed or word == "=" else None
+    code = " ".join(token for at, token in statement.tokens() if at == line and token[0] != '"')
+    if _FOR_EACH.search(code):
         advice = f"; {_USE_KINDS}"
     elif dashed := _DASHED_TRACKER.search(statement.text):
         advice = f'; a name with a dash is written `context.past["{dashed[1]}"]`'
-    elif next_rule or re.search(r"end of input|token `(permit|forbid|@)`", message):
-        advice = '; is a ";" or a closing bracket missing?'
-    elif word in _REPAIRS:
-        advice = f"; {_REPAIRS[word]}"
+    elif slip and slip.line < line:  # Cedar's message is about a token on another line.
+        return slip.line, f"syntax error: {slip.advice}"
+    elif slip and slip.line == line:
+        advice = f"; {slip.advice}"
     else:
-        advice = did_you_mean(word, meant) or (
-            f"; expected {' or '.join(meant)}" if 0 < len(meant) < 5 else ""
-        )
+        advice = _advice_on(word, meant, message)
     return line, f"syntax error: {message}{advice}"
+
+
+def _advice_on(word: str, meant: tuple[str, ...], message: str) -> str:
+    if word in _INSTEAD_OF_METHOD:
+        return f"; {_INSTEAD_OF_METHOD[word]}"
+    if "found name" in message:
+        return f'; write the id in double quotes, as in `::"{word}"`'
+    if _MAY_BE_TEXT.search(message):
+        return did_you_mean(word, meant, closeness=0.75) or f"; {USE_QUOTES}"
+    return did_you_mean(word, meant) or (
+        f"; expected {' or '.join(meant)}" if 0 < len(meant) < 5 else ""
+    )
 
 
 def _where_parsing_stops(statement: Statement, message: str) -> int:
@@ -113,8 +116,8 @@ def _where_it_is_refused(statement: Statement, message: str, word: str) -> int:
 def _completions(tokens: list[str]) -> Iterator[str]:
     unclosed = []
     for token in tokens:
-        if token in _CLOSING:
-            unclosed.append(_CLOSING[token])
+        if token in CLOSING:
+            unclosed.append(CLOSING[token])
         elif unclosed[-1:] == [token]:
             unclosed.pop()
     endings = ("true", '"a"', "a") if _JOINING.fullmatch(tokens[-1]) else ("",)
