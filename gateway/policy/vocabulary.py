@@ -1,6 +1,7 @@
 """The MCP namespace: its actions, and the entities that the gateway builds for a request."""
 
 import math
+import re
 from collections.abc import Iterable, Mapping
 from itertools import accumulate
 from typing import Any, Literal, NamedTuple
@@ -128,12 +129,24 @@ ACTIONS = {
 PUBLIC_ACTIONS = tuple(name for name in ACTIONS if name != TRACK_RESULT)
 RESULT_TYPES = (TOOL, RESOURCE, PROMPT)  # The resource of `receiveResult` can be any of these.
 COUNTABLE = ("invokeTool", "readResource", "getPrompt", RECEIVE_RESULT)  # By a tracker.
+# By the type of an item, the action of using it.
+USED_BY = {
+    TOOL: "invokeTool",
+    PRIMORDIAL: "invokePrimordial",
+    RESOURCE: "readResource",
+    PROMPT: "getPrompt",
+}
 SERVER_TYPES = ("local-stdio", "container-stdio", "remote-dcr", "remote-no-dcr")
 
 
 def actions_for(action: str) -> tuple[str, ...]:
     """All that must be allowed. A subscription needs `readResource` too."""
     return ("readResource", action) if action == "subscribeResource" else (action,)
+
+
+def tool_label(typed: str) -> str:
+    """`SERVER/TOOL`, for that or `SERVER:TOOL`. A server's name has neither sign, a tool's may."""
+    return re.sub("[:/]", "/", typed, count=1)
 
 
 class Uid(NamedTuple):

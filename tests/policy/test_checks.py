@@ -219,12 +219,12 @@ REGISTRY_WARNINGS = [
     (
         forbid('resource in MCP::Server::"files" &&', HAS_PATH, 'context.args.path == "a"'),
         4,
-        'some tools that this rule covers have no argument "path": read_many (paths); test their',
+        'some tools that this rule covers have no argument "path": files/read_many (paths); test',
     ),
     (
         forbid('resource.name == "read" &&', HAS_PATH, "context.args.path > 5"),
         5,
-        'by the schema of "read", `>` cannot take String and Long',
+        'by the schema of "files/read", `>` cannot take String and Long',
     ),
 ]
 SOUND = [

@@ -34,7 +34,7 @@ def check_revision(
         if all(finding.severity == "warning" for finding in unknown):
             valid.append(rule)
             found += [*flow.check(rule, declared), *expired.check(rule, now)]
-            found += registry.check(rule) if registry else ()
+            found += registry.check(rule) if registry else names.check_prefixes(rule)
     found += [*paths.check(valid, compiled.declarations), *shadowed.check(valid)]
     found += registry.check_values(valid) if registry else ()
     if registry and known is not None and is_complete:

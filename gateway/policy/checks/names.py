@@ -1,11 +1,13 @@
 """Reports unknown entity types, actions, attributes, tags, profiles and annotations."""
 
+import re
 from collections.abc import Iterator
 
 from gateway.errors import did_you_mean
 from gateway.policy import expressions, vocabulary
 from gateway.policy.checks.locations import finding_at
 from gateway.policy.checks.request_env import Declared
+from gateway.policy.checks.targets import tools_named
 from gateway.policy.compile.findings import Finding
 from gateway.policy.compile.rules import (
     ANNOTATIONS,
@@ -68,6 +70,27 @@ def check(rule: Rule, declared: Declared) -> Iterator[Finding]:
             yield from _tag(rule, node, declared)
         elif uid := expressions.entity_literal(node):
             yield from _entity(rule, node, uid, declared)
+
+
+def check_prefixes(rule: Rule) -> Iterator[Finding]:
+    """Without a registry, which would tell whether some tool does have such a name."""
+    for literal, name in tools_named(rule):
+        if is_prefixed(name):
+            yield with_server_apart(rule, literal, name)
+
+
+def is_prefixed(name: str) -> bool:
+    return bool(re.fullmatch(r"[\w.-]+[/:].+", name))
+
+
+def with_server_apart(rule: Rule, literal: Expression, name: str) -> Finding:
+    """A tool's own name may hold either sign, so a rule cannot take `SERVER/TOOL` for two names."""
+    server, _, tool = vocabulary.tool_label(name).partition("/")
+    problem = (
+        f'"{name}" is taken as a tool\'s own name; for a tool of the server "{server}", write '
+        f'`resource.server == "{server}" && resource.name == "{tool}"`'
+    )
+    return finding_at(rule, literal, problem)
 
 
 def _annotations(rule: Rule) -> Iterator[Finding]:

@@ -9,8 +9,9 @@ from gateway.errors import did_you_mean
 from gateway.policy import expressions, vocabulary
 from gateway.policy.checks.flow import Flow
 from gateway.policy.checks.locations import finding_at, listed
+from gateway.policy.checks.names import is_prefixed, with_server_apart
 from gateway.policy.checks.request_env import Declared, Path, RequestEnv
-from gateway.policy.checks.targets import compared_with, targets_of
+from gateway.policy.checks.targets import compared_with, targets_of, tools_named
 from gateway.policy.checks.trackers import at_annotation
 from gateway.policy.compile.findings import Finding
 from gateway.policy.compile.rules import Rule
@@ -29,7 +30,7 @@ _MAX_SUGGESTIONS = 200
 class _Tool:
     def __init__(self, server: str, definition: Json, declared: Declared) -> None:
         self.server = server
-        self.name = definition["name"]
+        self.label = f"{server}/{definition['name']}"
         self._definition = definition
         self._declared = declared
 
@@ -69,6 +70,7 @@ class RegistryChecker:
             server: {one["name"]: _Tool(server, one, declared) for one in definitions}
             for server, definitions in known.items()
         }
+        self._all_names = {name for tools in self._tools.values() for name in tools}
         self._any_tool = RequestEnv("invokeTool", declared)
         self._names_on = cache(self._tool_names)
         self._comparisons = self._suggestions = 0
@@ -109,10 +111,10 @@ class RegistryChecker:
                 flow = Flow(tool.env, rule.condition)
                 types = [one for one in map(tool.types_of, names) if one is not None]
                 if flow.can_match and not types:
-                    lacking.append(f"{tool.server}/{tool.name}")
+                    lacking.append(tool.label)
                     keys.update(tool.shape.keys)
                 elif flow.can_match and not all(one & {"number", "integer"} for one in types):
-                    mistyped.append(f"{tool.server}/{tool.name}")
+                    mistyped.append(tool.label)
         value, effect = f'@value("{", ".join(names)}")', "so their calls are denied"
         if lacking:
             advice = self._nearest(names[0], keys) or "; add their name for it, or leave them out"
@@ -124,22 +126,20 @@ class RegistryChecker:
 
     def _check_names(self, rule: Rule) -> Iterator[Finding]:
         tools = self._names_on(targets_of(rule).servers)
-        kinds = set(map(rule.resource_type, rule.actions))
         for node in expressions.walk(rule.condition):
-            servers, names = list(compared_with(node, "server")), []
-            if kinds == {vocabulary.TOOL}:
-                names = list(compared_with(node, "name"))
-            if uid := expressions.entity_literal(node):
-                servers += [(node, uid.id)] if uid.type == vocabulary.SERVER else []
-                names += [(node, uid.id)] if uid.type == vocabulary.TOOL else []
+            servers = list(compared_with(node, "server"))
+            if (uid := expressions.entity_literal(node)) and uid.type == vocabulary.SERVER:
+                servers.append((node, uid.id))
             for literal, name in servers:
                 if name is not None and name not in self._tools:
                     yield finding_at(rule, literal, self._no_server(name))
-            for literal, name in names:
-                if name is not None and tools is not None and name not in tools:
-                    advice = self._nearest(name, tools) or "; use the server's own name, unprefixed"
-                    problem = f'no server that this rule covers has a tool "{name}"{advice}'
-                    yield finding_at(rule, literal, problem)
+        for literal, name in tools_named(rule):
+            if tools is not None and name not in tools and not is_prefixed(name):
+                advice = self._nearest(name, tools) or "; use the server's own name, unprefixed"
+                problem = f'no server that this rule covers has a tool "{name}"{advice}'
+                yield finding_at(rule, literal, problem)
+            elif is_prefixed(name) and name not in (tools or self._all_names):
+                yield with_server_apart(rule, literal, name)
 
     def _tool_names(self, servers: frozenset[str] | None) -> set[str] | None:
         """None if one of the servers is unknown or was never listed, so it may have any tool."""
@@ -172,7 +172,7 @@ class RegistryChecker:
                     reported.add(id(node))
                     tail = " are never equal; use the schema's type" if kind == "mismatch" else ""
                     cause = detail + tail
-                    yield finding_at(rule, node, f'by the schema of "{tool.name}", {cause}')
+                    yield finding_at(rule, node, f'by the schema of "{tool.label}", {cause}')
             if flow.can_match or flow.problems:
                 locations = flow.arguments | locations
                 has_alternative = any(
@@ -200,7 +200,7 @@ class RegistryChecker:
                 self._nearest(path[-1], keys) or f"; they take {listed(sorted(keys)) or 'none'}"
             )
             return f'no tool that this rule covers has an argument "{name}"{advice}'
-        if lacking := [f"{tool.name} ({listed(keys)})" for tool, keys in readers if keys]:
+        if lacking := [f"{tool.label} ({listed(keys)})" for tool, keys in readers if keys]:
             return (
                 f'some tools that this rule covers have no argument "{name}": {listed(lacking)}; '
                 "test their arguments too, or name the tools that the rule is for"

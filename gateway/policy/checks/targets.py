@@ -41,6 +41,18 @@ def compared_with(node: Expression, attribute: str) -> Iterator[tuple[Expression
                 yield item, uid.id if uid and _ATTRIBUTE_OF.get(uid.type) == attribute else None
 
 
+def tools_named(rule: Rule) -> Iterator[tuple[Expression, str]]:
+    """Each literal that stands for a tool's own name, with that name."""
+    is_on_tools = set(map(rule.resource_type, rule.actions)) == {vocabulary.TOOL}
+    for node in expressions.walk(rule.condition):
+        if is_on_tools:
+            yield from (
+                (one, name) for one, name in compared_with(node, "name") if name is not None
+            )
+        if (uid := expressions.entity_literal(node)) and uid.type == vocabulary.TOOL:
+            yield node, uid.id
+
+
 def _required(node: Expression, attribute: str) -> frozenset[str] | None:
     operator, _ = expressions.parts(node)
     if operator in ("&&", "||"):

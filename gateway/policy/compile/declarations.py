@@ -10,6 +10,7 @@ from msgspec import Struct
 from gateway.errors import did_you_mean
 from gateway.policy.compile.yaml_files import Node
 from gateway.policy.kinds import KINDS, Unreadable, path
+from gateway.policy.vocabulary import tool_label
 
 MAX_NAME_STEPS = 16
 # SQL with no `dialect` must pass the rules in each of these.
@@ -85,7 +86,8 @@ def declared_for(
 
 
 def parse_declarations(file: str, text: str) -> list[Declaration]:
-    return [_entry(pattern, node) for pattern, node in Node.parse(file, text).mapping().items()]
+    entries = Node.parse(file, text).mapping()
+    return [_entry(tool_label(pattern), node) for pattern, node in entries.items()]
 
 
 def _entry(pattern: str, node: Node) -> Declaration:

@@ -16,11 +16,22 @@ from gateway.policy.compile.yaml_files import Node
 from gateway.policy.context.keys import KEYS, PAST, REQUEST_TIME
 from gateway.policy.decision import Outcome
 from gateway.policy.trackers.tally import FIGURES, Figures
-from gateway.policy.vocabulary import ACTIONS, CREATE_SANDBOX, SERVER_GROUP, Entity, Origin, Uid
+from gateway.policy.vocabulary import (
+    ACTIONS,
+    CREATE_SANDBOX,
+    SERVER_GROUP,
+    Entity,
+    Origin,
+    Uid,
+    tool_label,
+)
 from gateway.protocol import Json
 
 # A fixed time, so that a folder that passes today is not refused tonight.
 DEFAULT_TIME = datetime(2026, 1, 5, 12, tzinfo=UTC)
+
+# Stands for a value that a record lacks. A case could pass with it, for the wrong reason.
+FILL_IN = "<fill in>"
 
 # The action of each key that names what a case is about.
 SUBJECTS = {
@@ -36,8 +47,8 @@ SUBJECTS = {
 }
 _LISTED = ("tool", "builtin", "resource", "prompt")
 _ANSWERED = ("tool", "resource", "prompt")
-_HINTS = ("readOnly", "destructive", "idempotent", "openWorld")
-_TOOL_KEYS = (*_HINTS, "reviewed", "schema")
+HINTS = ("readOnly", "destructive", "idempotent", "openWorld")
+_TOOL_KEYS = (*HINTS, "reviewed", "schema")
 _CREATION_KEYS = ("ttl", "origin")
 _SHARED_KEYS = (
     *(*SUBJECTS, *_TOOL_KEYS, *_CREATION_KEYS),
@@ -47,7 +58,7 @@ _CASE_KEYS = ("name", *_SHARED_KEYS, "rule", "approver", "listed")
 _STEP_KEYS = (*(key for key in _CASE_KEYS if key != "past"), "approved", "fails")
 _SANDBOX_KEYS = ("name", "profile", "mode", "user", "teams", "repos", "agent", "tags")
 _CONFINEMENT_KEYS = ("readFolders", "writeFolders", "allowedHosts")
-_SERVER_KEYS = (
+SERVER_KEYS = (
     *("type", "identityURL", "requiresOAuth", "command", "args", "groups"),
     *("confined", *_CONFINEMENT_KEYS),
 )
@@ -112,8 +123,10 @@ def parse_cases(file: str, text: str) -> list[Case]:
     defaults = top.get("defaults", absent).mapping(_SHARED_KEYS)
     tools = {}
     for name, node in top.get("tools", absent).mapping().items():
-        _split(node, name)
-        tools[name] = node.mapping(_TOOL_KEYS)
+        _split(node, label := tool_label(name))
+        if label in tools:
+            raise node.reject(f'"{label}" is described twice; keep one')
+        tools[label] = node.mapping(_TOOL_KEYS)
     only_rules = _texts(top, "only_rules")
     return [
         _case(node, layers, tools, only_rules, step)
@@ -147,7 +160,9 @@ def _case(
         raise node.reject(f"needs exactly one of {', '.join(SUBJECTS)}")
     kind = named[0]
     subject = (layers[0] | given)[kind]
-    keys = layers[0] | (tools.get(subject.text(), {}) if kind == "tool" else {}) | given
+    # A URI has a colon of its own, so `file:///a` must not pass as a resource of the server "file".
+    label = tool_label(subject.text()) if kind in ("tool", "prompt") else subject.text()
+    keys = layers[0] | (tools.get(label, {}) if kind == "tool" else {}) | given
     names = [layer["name"].text() for layer in layers if "name" in layer]
     if step and "name" not in own:
         names.append(f"step {step}")
@@ -157,20 +172,23 @@ def _case(
     if "approver" in own and outcome is not Outcome.APPROVAL:
         raise own["approver"].reject(f"has no meaning with `expect: {outcome}`")
     _check_relevance(own, kind)
-    result = _result(keys, kind, outcome)
+    result, arguments = _result(keys, kind, outcome), _object(keys, "args")
+    for key, values in (("args", arguments.values()), ("result", [result])):
+        if FILL_IN in values:
+            raise keys[key].reject(f'write a value in place of "{FILL_IN}"')
     caller = _caller(_merged(layers, "sandbox", _SANDBOX_KEYS))
     if kind == "create_sandbox":
         resource = _new_sandbox(subject.text(), caller, keys)
     else:
-        resource = _resource(kind, subject, keys, _merged(layers, "server", _SERVER_KEYS))
+        resource = _resource(kind, subject, label, keys, _merged(layers, "server", SERVER_KEYS))
     return Case(
         file=node.file,
         line=node.line,
-        name=": ".join(names) or f"{kind} {subject.text()}",
+        name=": ".join(names) or f"{kind} {label}",
         caller=caller,
         action=SUBJECTS[kind],
         resource=resource,
-        arguments=_object(keys, "args"),
+        arguments=arguments,
         input_schema=_object(keys, "schema") or None,
         time=_time(keys["time"]) if "time" in keys else DEFAULT_TIME,
         outcome=outcome,
@@ -249,15 +267,15 @@ def _new_sandbox(name: str, caller: CaseSandbox, keys: Keys) -> Entity:
     return vocabulary.new_sandbox(caller.entity(name, ""), origin, lifetime)
 
 
-def _resource(kind: str, subject: Node, keys: Keys, server_keys: Keys) -> Entity:
+def _resource(kind: str, subject: Node, label: str, keys: Keys, server_keys: Keys) -> Entity:
     if kind == "builtin":
-        return vocabulary.primordial(subject.text())
+        return vocabulary.primordial(label)
     if ACTIONS[SUBJECTS[kind]].resource_type == vocabulary.SERVER:
-        return _server(subject.text(), server_keys)
-    server_name, name = _split(subject, subject.text())
+        return _server(label, server_keys)
+    server_name, name = _split(subject, label)
     server = _server(server_name, server_keys)
     if kind == "tool":
-        hints = {f"{hint}Hint": keys[hint].flag() for hint in _HINTS if hint in keys}
+        hints = {f"{hint}Hint": keys[hint].flag() for hint in HINTS if hint in keys}
         reviewed = "reviewed" not in keys or keys["reviewed"].flag()
         item = vocabulary.tool(server, {"name": name, "annotations": hints}, reviewed=reviewed)
     else:
