@@ -29,6 +29,7 @@ from gateway.policy.vocabulary import (
     RESOURCE,
     TRACK,
     TRACK_RESULT,
+    TRACKING,
     Entity,
     actions_for,
 )
@@ -68,6 +69,13 @@ def recorded_outcome(record: Record) -> Outcome:
 
 def tracking_action(record: Record) -> str:
     return TRACK_RESULT if record["action_type"] == RESULT else TRACK
+
+
+def _actions_of(record: Record) -> tuple[str, ...]:
+    action = details_of(record)["action"]
+    if record["action_type"] == "subscription":
+        return _SUBSCRIBING
+    return (action,) if ACTIONS[action].is_by_user else (action, tracking_action(record))
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,7 +141,7 @@ class RecordEvaluator:
         principal, resource = (self._entity(encode(details[key])) for key in _ENTITIES)
         schema = self._schema(details, resource)
         is_unknown = record["action_type"] == RESULT or (schema is None and "tool" in details)
-        known, hidden = ({}, None) if is_unknown else _arguments(details)
+        known, hidden = ({}, None) if is_unknown else recorded_arguments(details)
         time = datetime.fromisoformat(record["timestamp"])
         real_path = resolver_for(self._inventory.servers.get(details.get("server", "")))
         request = Request(principal, details["action"], resource, known, schema, time, real_path)
@@ -162,14 +170,48 @@ class RecordEvaluator:
 
     def figures_read(self, record: Record) -> dict[str, set[str]]:
         """By tracker, the figures that the candidate can read for the recorded call."""
-        action = details_of(record)["action"]
-        is_subscription = record["action_type"] == "subscription"
-        actions = _SUBSCRIBING if is_subscription else (action, tracking_action(record))
         read: dict[str, set[str]] = {}
-        for one in actions:
+        for one in _actions_of(record):
             for name, figures in self.reducer_of(record, one).policy_slice.figures_read.items():
                 read[name] = read.get(name, set()) | figures
         return read
+
+    def may_count(self, record: Record) -> bool:
+        """Whether a tracker of the candidate may count the call, or what it gets back."""
+        if not self._candidate.policy.trackers or ACTIONS[details_of(record)["action"]].is_by_user:
+            return False
+        return any(self.reducer_of(record, one).policy_slice.rules for one in TRACKING)
+
+    def judges_alike(self, record: Record, revision: str) -> bool:
+        """Whether that revision asks the same of the call as the candidate, whatever its values."""
+        for action in _actions_of(record):
+            reducers = self._reducers_of(record, action, revision)
+            slices = reducers.old.policy_slice, reducers.new.policy_slice
+            trackers = {name for one in slices for name in one.figures_read}
+            trackers.update(
+                rule.tracker.name for one in slices for rule in one.rules if rule.tracker
+            )
+            if not all(self.tracks_alike(revision, name) for name in trackers):
+                return False
+            if reducers.is_unchanged:
+                continue
+            if trackers or reducers.is_masked:
+                return False
+            request, hidden = self.request_of(record)
+            request = replace(request, action=action)
+            old, new = (one.residual(request, hidden) for one in (reducers.old, reducers.new))
+            if (old.settled, old.meaning) != (new.settled, new.meaning):
+                return False
+        return True
+
+    def edited_rules(self, record: Record, revision: str) -> list[str]:
+        """Those that bear on the call: the new or changed since that revision, then the removed."""
+        then, now = self._load_revision(revision), self._candidate
+        found = [self._reducers_of(record, action, revision) for action in _actions_of(record)]
+        old = {then.meanings[rule]: rule for one in found for rule in one.old.policy_slice.rules}
+        new = {now.meanings[rule]: rule for one in found for rule in one.new.policy_slice.rules}
+        pairs = ((new, old), (old, new))
+        return [own[key].id for own, other in pairs for key in own if key not in other]
 
     def tracks_alike(self, revision: str, tracker: str) -> bool:
         """Whether that revision had the candidate's tracker, and counted the same calls with it."""
@@ -206,9 +248,10 @@ class RecordEvaluator:
         except Unscannable:
             return None
 
-    def _reducers_of(self, record: Record, action: str) -> _Reducers:
+    def _reducers_of(self, record: Record, action: str, revision: str = "") -> _Reducers:
+        """The old revision is the one that decided the record, unless another is given."""
         principal, resource = (encode(details_of(record)[key]) for key in _ENTITIES)
-        return self._reducers(record["policy_id"], principal, action, resource)
+        return self._reducers(revision or record["policy_id"], principal, action, resource)
 
     def _evaluate(
         self, record: Record, details: Json, action: str, bounds: Bounds, *, reuse_recorded: bool
@@ -321,8 +364,8 @@ def _detectors_read(revision: NormalizedRevision, rules: Sequence[Rule]) -> set[
     return set(detectors_read(revision.policy, (rule.condition for rule in rules)))
 
 
-def _arguments(details: Json) -> tuple[Json, frozenset[str] | None]:
-    """The values that are known, and the keys of those that are not."""
+def recorded_arguments(details: Json) -> tuple[Json, frozenset[str] | None]:
+    """The values that are known, and the keys of the others. None if not even the keys are."""
     values = details.get("arguments")
     keys = details.get("argument_keys", []) if values is None else list(values)
     is_cut = len(keys) >= MAX_KEYS or any(len(key) >= MAX_KEY_CHARACTERS for key in keys)

@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
+from functools import lru_cache
 
 from gateway import clock
 from gateway.audit.queries import Filters
@@ -11,6 +12,7 @@ from gateway.children.child import Progress
 from gateway.errors import NotFound, Unavailable, did_you_mean
 from gateway.policy.compile.findings import Finding
 from gateway.policy.engine.policy import Policy
+from gateway.policy.vocabulary import tool_label
 from gateway.protocol import encode
 from gateway.registry.catalog import Item
 from gateway.revisions import child
@@ -22,7 +24,7 @@ from gateway.workbench.evaluator import RecordEvaluator
 from gateway.workbench.inventory import Inventory
 from gateway.workbench.matrix import Grid, Matrix, as_csv
 from gateway.workbench.normalized import NormalizedRevision
-from gateway.workbench.replay import Replay, Replayed
+from gateway.workbench.replay import Replay, Replayed, Rerun
 
 MatrixJob = Callable[[str, int | None], tuple[Matrix, int]]  # `matrix`, given what it is of.
 
@@ -66,7 +68,8 @@ def matrix(
     policy: Policy, inventory: Inventory, part: str = "", limit: int | None = None
 ) -> tuple[Matrix, int]:
     """The first rows whose tool has `part` in its label, and how many have."""
-    labels = [label for label in inventory.tools if part.casefold() in label.casefold()]
+    spellings = {part.casefold(), tool_label(part.casefold())}
+    labels = [one for one in inventory.tools if any(text in one.casefold() for text in spellings)]
     return Grid(policy, inventory).matrix(labels[:limit]), len(labels)
 
 
@@ -116,6 +119,7 @@ def start_replay(
 ) -> Replay:
     """`since` is a time, or a duration such as `7d`."""
 
+    @lru_cache(4)
     def load_revision(revision: str) -> NormalizedRevision:
         if revision == current.policy.revision:
             return NormalizedRevision(current.policy, current.files)
@@ -124,11 +128,12 @@ def start_replay(
         return NormalizedRevision(load_policy(revision, files), files)
 
     period = Filters(since=since).pinned()
-    read = _with_windows(period.since or since, candidate.policy)
+    read = _with_windows(period.since or since, candidate.policy, current.policy)
     with database.reading() as connection:
         first, last = period.seq_range(connection)
         earliest = min(read.seq_range(connection)[0], first)
     evaluator = RecordEvaluator(candidate, current.inventory, load_revision)
+    in_force = load_revision(current.policy.revision)
     return Replay(
         database,
         candidate,
@@ -138,6 +143,7 @@ def start_replay(
         earliest,
         since=period.since,
         read_since=read.since,
+        in_force=Rerun(in_force, RecordEvaluator(in_force, current.inventory, load_revision)),
     )
 
 
@@ -146,8 +152,8 @@ def _candidate(submission: Submission) -> NormalizedRevision:
     return NormalizedRevision(checked.policy, checked.files)
 
 
-def _with_windows(since: str, policy: Policy) -> Filters:
+def _with_windows(since: str, *policies: Policy) -> Filters:
     """The period, and the time before it whose calls a tracker would still hold at its start."""
-    windows = [tracker.window or math.inf for tracker in policy.trackers.values()]
+    windows = [one.window or math.inf for policy in policies for one in policy.trackers.values()]
     start = clock.parse_time(since).timestamp() - max(windows, default=0) / 1000
     return Filters(since=clock.timestamp(datetime.fromtimestamp(start, UTC)) if start > 0 else None)

@@ -156,7 +156,7 @@ def test_diff_as_a_check(gateway, replay, tmp_path):
     flags = ("--fail-on", "widened", "--replay", "1d")
     out = gateway.cli("policy", "diff", tmp_path, *flags, status=1).stdout
     assert "widens  rule cap  permit changed" in out
-    assert "Replayed 23 calls: 1 would change" in out  # With the registration.
+    assert "Replayed 22 calls and 1 other decision: 1 would change" in out  # A registration.
 
 
 def test_an_example_uses_a_known_tool_and_an_existing_sandbox(gateway, server):

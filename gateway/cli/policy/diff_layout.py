@@ -155,8 +155,9 @@ def _groups(replay: Any) -> list[Any]:
 
 
 def _replay_summary(replay: Any) -> str:
+    others = f" and {count_of(replay['others'], 'other decision')}" if replay.get("others") else ""
     return (
-        f"Replayed {count_of(replay['calls'], 'call')}: {replay['changed']:,} would change "
+        f"Replayed {count_of(replay['calls'], 'call')}{others}: {replay['changed']:,} would change "
         f"({replay['widened']:,} to something looser), {replay['unknown']:,} unknown"
     )
 
