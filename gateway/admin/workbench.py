@@ -16,10 +16,13 @@ from gateway.operators.permissions import Operator
 from gateway.policy.content.samples import Scanned
 from gateway.protocol import Json
 from gateway.workbench.diff import Diff
+from gateway.workbench.history.case import RecordCase
+from gateway.workbench.history.record_explanation import RecordExplanation
 from gateway.workbench.matrix import Matrix
 from gateway.workbench.service import Explanation, Workbench
 
 _AT = "A past time, or a duration such as `7d`. Everything is taken as it was then."
+_RECORD = "An event id, a `seq` or an approval id."
 
 
 class ExplainRequest(BaseModel):
@@ -87,6 +90,25 @@ def routes(workbench: Workbench) -> APIRouter:
         return await while_connected(
             request, workbench.explain(*call, time, may_see_figures=may_see, result=body.result)
         )
+
+    @router.get("/policy/explain", dependencies=[needs("audit.read")])
+    async def explain_record(
+        record: Annotated[str, Query(description=_RECORD)],
+        caller: Caller,
+        request: Request,
+        then: Annotated[bool, Query(description="Explain it as it was decided then.")] = False,
+    ) -> RecordExplanation:
+        """Explain a recorded decision, and a tool call as it would be decided today."""
+        caller.require("policies.read")
+        return await while_connected(request, workbench.explain_record(record, as_then=then))
+
+    @router.get("/policy/test-case", dependencies=[needs("audit.read")])
+    async def case_for_record(
+        record: Annotated[str, Query(description=_RECORD)], caller: Caller, request: Request
+    ) -> RecordCase:
+        """Write a file for policies/tests that expects a recorded decision. Nothing is stored."""
+        caller.require("policies.read")
+        return await while_connected(request, workbench.case_for_record(record))
 
     @router.post("/policy/scan", dependencies=[needs("policies.read")])
     async def scan_sample(body: ScanRequest, request: Request) -> Scanned:

@@ -22,12 +22,13 @@ from gateway.policy.context.accessed import AccessedPaths
 from gateway.policy.context.items import Item, ItemReader, Parsed
 from gateway.policy.context.readings import Reading, Unusable, each_reading, shape_of
 from gateway.policy.kinds import Unreadable, path
+from gateway.policy.testing.writing import comment, yaml_line
 from gateway.protocol import Json, decode, encode
 from gateway.registry.placeholders import fill_folder
 from gateway.registry.server import Server
 from gateway.suggestions import values
 from gateway.suggestions.calls import Call
-from gateway.suggestions.quoting import comment, shown, yaml_line
+from gateway.suggestions.quoting import shown
 from gateway.suggestions.values import MASKS, MAX_LENGTH, STAND_IN, Value, Values
 
 _NARROWED = ("path", "url", "email", "command")

@@ -4,17 +4,15 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 
-from gateway.policy.testing.cases import SUBJECTS
+from gateway.policy.testing.writing import comment, subject, yaml_line
 from gateway.protocol import Json
 from gateway.suggestions.calls import Target
 from gateway.suggestions.limits import Limit, Scope
 from gateway.suggestions.permits import Permit
-from gateway.suggestions.quoting import comment, yaml_line
 from gateway.suggestions.rules import unreviewed_id
 from gateway.suggestions.usage import Usage
 from gateway.suggestions.values import Value
 
-_KEYS = {action: key for key, action in SUBJECTS.items()}
 _MAX_UNUSED = 20  # Cases for the unused tools of one server.
 _UNUSED = "not-used"
 # A value that a case can hold, and that the parsers read as it is written.
@@ -108,11 +106,8 @@ def _examples(scope: Scope) -> dict[str, str] | None:
 
 
 def _case(target: Target, texts: Mapping[str, str], usage: Usage, outcome: Json) -> list[Json]:
-    """No case for a name that a test file would read as another."""
-    name = texts.get("uri", target.name)
-    if name != name.strip() or (target.action == "readResource" and not name):
+    if (case := subject(target.action, target.server, texts.get("uri", target.name))) is None:
         return []
-    case: Json = {_KEYS[target.action]: "/".join(filter(None, (target.server, name)))}
     if texts and (tool := usage.uses[target].arguments):
         case["args"] = tool.example(texts)
     return [case | outcome]

@@ -12,6 +12,7 @@ from gateway import clock
 from gateway.audit.queries import Filters, newest_seq
 from gateway.errors import NotFound
 from gateway.policy.compile.profiles import Profile
+from gateway.policy.testing.writing import comment, yaml_line
 from gateway.protocol import encode
 from gateway.revisions import child
 from gateway.revisions.child import RevisionRejected, Submission
@@ -22,7 +23,7 @@ from gateway.suggestions.calls import calls_in
 from gateway.suggestions.cases import cases_text
 from gateway.suggestions.dropped import dropped
 from gateway.suggestions.permits import Plan, plan, subject_of
-from gateway.suggestions.quoting import comment, listed, shown, yaml_line
+from gateway.suggestions.quoting import listed, shown
 from gateway.suggestions.usage import Usage
 from gateway.text import count_of
 from gateway.workbench.jobs import InForce

@@ -1,19 +1,11 @@
-"""Writes what agents and servers chose into Cedar and YAML, so that it stays text."""
+"""Writes what agents and servers chose into Cedar and sentences, so that it stays text."""
 
-import re
-import sys
-import textwrap
 from collections.abc import Iterable
-from typing import Any
 
-import yaml
+from gateway.text import quotable
 
-from gateway.text import printable, quotable
-
-_WIDTH = 100
 _MAX_SHOWN = 200
 _MAX_LISTED = 20
-_BARE_IN_YAML = re.compile(r"[A-Za-z_/][\w./ -]*", re.ASCII)
 
 
 def cedar_string(text: str) -> str:
@@ -47,41 +39,3 @@ def listed(texts: Iterable[str]) -> str:
     distinct = list(dict.fromkeys(texts))
     more = f", and {len(distinct) - _MAX_LISTED:,} more" if distinct[_MAX_LISTED:] else ""
     return ", ".join(distinct[:_MAX_LISTED]) + more
-
-
-def comment(marker: str, paragraphs: Iterable[str]) -> str:
-    """Lines that begin with `marker`. A paragraph that starts with "- " is an item of a list."""
-    lines = []
-    for text in paragraphs:
-        indent = "  " if text.startswith("- ") else ""
-        lines += textwrap.wrap(
-            printable(text),
-            _WIDTH,
-            initial_indent=f"{marker} ",
-            subsequent_indent=f"{marker} {indent}",
-            break_long_words=False,
-            break_on_hyphens=False,
-        ) or [marker]
-    return "".join(f"{line}\n" for line in lines)
-
-
-def yaml_line(value: Any) -> str:
-    """A string, list or mapping in YAML's flow style."""
-    text = yaml.dump(
-        [value], Dumper=_Dumper, default_flow_style=True, sort_keys=False, width=sys.maxsize
-    )
-    return text[1:-2]  # Alone, a string would get an end-of-document mark.
-
-
-class _Dumper(yaml.SafeDumper):
-    """Quotes more than PyYAML does, whose bare `1e3` the gateway would read as a number."""
-
-    def represent_str(self, data: str) -> yaml.ScalarNode:
-        style = None if _BARE_IN_YAML.fullmatch(data) else '"'
-        return self.represent_scalar("tag:yaml.org,2002:str", data, style)
-
-    def ignore_aliases(self, data: Any) -> bool:
-        return True
-
-
-_Dumper.add_representer(str, _Dumper.represent_str)

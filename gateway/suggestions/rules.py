@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 
+from gateway.policy.testing.writing import comment
 from gateway.suggestions.calls import Target
 from gateway.suggestions.permits import Permit, subject_of
-from gateway.suggestions.quoting import cedar_string, comment, is_one_of, shown
+from gateway.suggestions.quoting import cedar_string, is_one_of, shown
 from gateway.suggestions.usage import Use
 from gateway.text import count_of
 

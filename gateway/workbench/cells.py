@@ -36,6 +36,7 @@ class Cell:
     loosest: Level = Level.DENY
     strictest: Level = Level.DENY
     results: str = ""  # What the rules on `receiveResult` may do to what a call gets back.
+    enforced: bool = True  # False if audit mode lets pass what rules would stop or change.
 
 
 def cell_of(residuals: Sequence[ResidualRule], action: str, profile: Profile | None = None) -> Cell:

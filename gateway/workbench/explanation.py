@@ -13,16 +13,21 @@ from gateway.policy.compile.profiles import Profile
 from gateway.policy.content.masking import apply_masks
 from gateway.policy.content.payload import Payload
 from gateway.policy.decide import Request, hidden_because
-from gateway.policy.decision import Decision, Outcome
+from gateway.policy.decision import Decision, DenialCode, Outcome
 from gateway.policy.engine.explain import ItemTrace, RuleTrace, trace, trace_items
 from gateway.policy.engine.policy import Policy
 from gateway.policy.trackers.call import TrackedCall
-from gateway.policy.vocabulary import PRIMORDIAL, RECEIVE_RESULT, Entity
+from gateway.policy.vocabulary import RECEIVE_RESULT, USED_BY, Entity
 from gateway.protocol import Json, decode
 from gateway.registry.catalog import Item
 from gateway.registry.server import Server
 from gateway.sandboxes.sandbox import Sandbox, obstacle
 from gateway.workbench.inventory import is_built_in
+
+_UNREVIEWED = (
+    "the tool's definition is not a reviewed one, so `resource.reviewed` is false; "
+    "`cedargate mcp diff` shows what is new"
+)
 
 
 @dataclass(frozen=True)
@@ -34,8 +39,8 @@ class Explanation:
     time: str
     decision: Decision
     enforcement: str
-    unavailable: str | None  # Why the sandbox cannot make this call at all, whatever the decision.
-    listed: bool
+    unavailable: str | None  # Why the sandbox cannot make this call at all. `decision` denies it.
+    listed: bool | None  # Null for what is in no list, such as a registration.
     hidden_because: str | None
     rules: list[RuleTrace]
     other_rules: int
@@ -51,6 +56,7 @@ class Explanation:
     masked: Any = None  # The result as the agent would get it, if it is masked.
     at: str | None = None  # If set, all of this is as it was at that time.
     notes: list[str] = field(default_factory=list)  # What the answer rests on, or leaves open.
+    by_rules: Decision | None = None  # What they would decide, if it is unavailable or frozen.
 
 
 @dataclass(frozen=True)
@@ -63,6 +69,7 @@ class Situation:
     unavailable: str | None
     freeze: Freeze | None
     grants: list[TeamGrant]
+    is_countable: bool = True
 
 
 def request_for(
@@ -83,22 +90,26 @@ def explain(policy: Policy, request: Request, situation: Situation) -> Explanati
     """Runs in a child process."""
     profile, freeze = policy.profiles.get(situation.profile) or Profile(), situation.freeze
     payload, masked = request.content(), list[bytes]()
-    call = TrackedCall(policy, [request], is_countable=True)
+    call = TrackedCall(policy, [request], is_countable=situation.is_countable)
     decided = call.decide(request.past)
     decision = apply_masks(decided.decision, payload, masked.append)
-    hidden = situation.unavailable
-    if not (hidden or profile.lets_through(Outcome.DENY)):
-        action = "invokePrimordial" if request.resource.uid.type == PRIMORDIAL else "invokeTool"
-        hidden = hidden_because(policy, request.principal, action, request.resource)
+    # Neither of these asks the rules, so not even audit mode lets the call through.
+    refusal = freeze.denial(policy.revision) if freeze else None
+    if hidden := situation.unavailable:
+        code = DenialCode.INVALID_REQUEST
+        refusal = Decision(Outcome.DENY, policy.revision, reason=hidden, code=code)
+    use = USED_BY.get(request.resource.uid.type)
+    if use and not (hidden or profile.lets_through(Outcome.DENY)):
+        hidden = hidden_because(policy, request.principal, use, request.resource)
     rules, other_rules = trace(policy, request)
     return Explanation(
         sandbox=situation.sandbox,
         tool=situation.tool,
         time=clock.timestamp(request.time),
-        decision=freeze.denial(policy.revision) if freeze else decision,
-        enforcement="enforce" if freeze else profile.enforcement,
+        decision=refusal or decision,
+        enforcement="enforce" if refusal else profile.enforcement,
         unavailable=situation.unavailable,
-        listed=hidden is None,
+        listed=hidden is None if use else None,
         hidden_because=hidden,
         rules=rules,
         other_rules=other_rules,
@@ -109,7 +120,9 @@ def explain(policy: Policy, request: Request, situation: Situation) -> Explanati
         grants=situation.grants,
         action=request.action,
         found=payload.found,
-        masked=decode(masked[0]) if masked else None,
+        masked=decode(masked[0]) if masked and not refusal else None,
+        notes=[] if dict(request.resource.attributes).get("reviewed", True) else [_UNREVIEWED],
+        by_rules=decision if refusal else None,
     )
 
 

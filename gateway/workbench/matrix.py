@@ -91,10 +91,17 @@ class Grid:
             Column(name, one.mode, one.enforcement, one.approver) for name, one in profiles.items()
         ]
         rows = [
-            Row(label, {name: self.at(name, tools[label])[0] for name in profiles})
+            Row(label, {name: self._cell(name, tools[label]) for name in profiles})
             for label in (tools if labels is None else labels)
         ]
         return Matrix(self._policy.revision, columns, rows)
+
+    def _cell(self, name: str, item: Item) -> Cell:
+        """A cell that names no rule is decided by the profile or the server, even in audit mode."""
+        cell = self.at(name, item)[0]
+        restricts = cell.results or (cell.rules and cell.strictest > Level.ALLOW)
+        is_relaxed = self._policy.profiles[name].enforcement == "audit"
+        return replace(cell, enforced=False) if is_relaxed and restricts else cell
 
     def at(self, name: str, item: Item) -> tuple[Cell, list[ResidualRule]]:
         profile, server = self._policy.profiles.get(name), self._inventory.servers.get(item.server)

@@ -9,7 +9,9 @@ from typing import Any
 
 from gateway import clock
 from gateway.children.child import Progress, as_json
+from gateway.errors import NotFound
 from gateway.freezes import Freezes
+from gateway.gate.methods import CALL_TOOL
 from gateway.gate.symlinks import resolver_for
 from gateway.gate.views import Views
 from gateway.grants import Grants
@@ -17,6 +19,7 @@ from gateway.policy.content.payload import Payload
 from gateway.policy.content.samples import Scanned, scan_sample
 from gateway.policy.trackers.call import TrackedCall
 from gateway.policy.trackers.tally import Figures
+from gateway.policy.vocabulary import tool_label
 from gateway.protocol import Json
 from gateway.registry.catalog import Item
 from gateway.registry.service import Registry
@@ -30,9 +33,11 @@ from gateway.workbench import jobs
 from gateway.workbench.diff import Diff
 from gateway.workbench.explanation import Explanation as Explanation
 from gateway.workbench.explanation import Situation, explain, request_for, why_unavailable
+from gateway.workbench.history.case import RecordCase, case_for_record
 from gateway.workbench.history.explain import Question, explain_at
 from gateway.workbench.history.matrix import matrix_at
 from gateway.workbench.history.moment import Today
+from gateway.workbench.history.record_explanation import RecordExplanation, explain_as_recorded
 from gateway.workbench.inventory import Inventory, is_built_in
 from gateway.workbench.matrix import Matrix
 from gateway.workbench.normalized import NormalizedRevision
@@ -85,6 +90,7 @@ class Workbench:
         """
         notes = [_ONLY_THE_CLOCK] if time else []
         sandbox, time = self._sandboxes.get(sandbox_name), time or clock.now()
+        tool = tool_label(tool)
         server, slash, name = tool.partition("/")
         views = [await self._views.of(sandbox.id, era) for era in ("handshake", "stateless")]
         view = views[0]
@@ -99,6 +105,8 @@ class Workbench:
             available = view.built_ins.get(tool)
         item = available or await self._known_tool(tool)
         unavailable = None if available else self._why_unavailable(sandbox, item)
+        if sandbox.is_expired:
+            unavailable = f"its token or lease ended at {sandbox.valid_until}"
         grants = [one for one in view.grants if one.expires_at > clock.timestamp(time)]
         principal = sandbox.in_teams([one.team for one in grants]).entity
         freeze = view.freeze_on(None if is_built_in(item) else item.server)
@@ -114,14 +122,39 @@ class Workbench:
         sent.payload = None if result is None else Payload(as_json(result))
         situation = Situation(sandbox.name, sandbox.profile, tool, unavailable, freeze, grants)
         found = await self._analyses.run(explain, view.policy, sent, situation)
-        return replace(found, past=None if is_hidden else found.past, notes=notes)
+        return replace(found, past=None if is_hidden else found.past, notes=found.notes + notes)
 
     async def explain_at(
         self, sandbox_name: str, tool: str, arguments: Json, at: datetime, *, result: Any = None
     ) -> Explanation:
         """As `explain`, with everything as it was then. Raises NotRecorded."""
-        question = Question(sandbox_name, tool, as_json(arguments), as_json(result), at)
+        question = Question(sandbox_name, tool_label(tool), as_json(arguments), as_json(result), at)
         return await self._analyses.run(explain_at, self._database, self._today(), question)
+
+    async def explain_record(self, reference: str, *, as_then: bool = False) -> RecordExplanation:
+        """A recorded tool call as it would fare today. Anything else, as it was decided then.
+
+        `reference` is an event id, a `seq` or an approval id. It shows what the audit log holds.
+        """
+        found = await self._analyses.run(
+            explain_as_recorded, self._database, self._today(), reference
+        )
+        call = found.record
+        if as_then or not (call.tool and call.action_type == CALL_TOOL.action_type):
+            return found
+        if (sandbox := self._sandboxes.by_id(call.sandbox_id)) is None:
+            return found.only_as_then(f'the sandbox "{call.sandbox}" was removed')
+        try:
+            today = await self.explain(
+                sandbox.name, call.tool, call.arguments, may_see_figures=True
+            )
+        except NotFound:
+            return found.only_as_then(f"the gateway no longer has the tool {call.tool}")
+        return found.as_today(today)
+
+    async def case_for_record(self, reference: str) -> RecordCase:
+        """A file for policies/tests. Raises InvalidInput if no rule decided the record."""
+        return await self._analyses.run(case_for_record, self._database, self._today(), reference)
 
     async def scan(self, text: str) -> Scanned:
         """Where the detectors of the revision in force match."""

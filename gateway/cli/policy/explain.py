@@ -9,7 +9,7 @@ from typer import Argument, BadParameter, Option
 from gateway.cli.client import connect
 from gateway.cli.commands import FORMAT, Report, reports
 from gateway.cli.grant import grants_text
-from gateway.cli.output import labelled, table
+from gateway.cli.output import labelled, note, table
 from gateway.errors import InvalidInput
 from gateway.text import cell_text as cell_text
 from gateway.text import count_of, figures_text, found_text, profile_heading
@@ -23,8 +23,10 @@ _HIDDEN = "taken as empty, so a real call may fare otherwise; their figures need
 
 @reports
 def explain(
-    tool: Annotated[str, Argument(metavar="SERVER/TOOL", help="Or a built-in tool's name.")],
-    sandbox: Annotated[str, Option(help="The sandbox that would call it.")],
+    tool: Annotated[
+        str | None, Argument(metavar="SERVER/TOOL", help="Or a built-in tool's name.")
+    ] = None,
+    sandbox: Annotated[str | None, Option(help="The sandbox that would call it.")] = None,
     args: Annotated[str, Option(metavar="JSON", help="The call's arguments.")] = "{}",
     time: Annotated[
         str | None, Option(help="Use today's rules with the clock at this time. See also --at.")
@@ -33,28 +35,84 @@ def explain(
         str | None, Option(metavar="TEXT", help="Judge this answer of the tool, not the call.")
     ] = None,
     at: _At = None,
+    record: Annotated[
+        str | None, Option(metavar="ID", help="Take the call from this record of the audit log.")
+    ] = None,
+    then: Annotated[
+        bool, Option("--then", help="Explain the record as it was decided, not as of today.")
+    ] = False,
+    test_case: Annotated[
+        bool, Option("--test-case", help="Print the record as a file for policies/tests.")
+    ] = False,
 ) -> Report:
     """Show how a call would be decided, and why. Nothing is called or recorded."""
+    if record is not None:
+        if args != "{}" or any(one is not None for one in (tool, sandbox, time, result, at)):
+            problem = "the record gives the call, so add only --then or --test-case"
+            raise BadParameter(problem, param_hint="--record")
+        return _test_case(record) if test_case else _explain_record(record, then=then)
+    if then or test_case:
+        raise BadParameter("it needs --record ID", param_hint="--then" if then else "--test-case")
+    if tool is None or sandbox is None:
+        raise BadParameter("give SERVER/TOOL and --sandbox, or else --record ID")
     body = {"sandbox": sandbox, "tool": tool, "arguments": _arguments(args), "time": time}
     body |= {} if result is None else {"result": result}
     body |= {} if at is None else {"at": at}
     with connect() as api:
         found = api.post("/policy/explain", body)
+    return Report(found, _explanation_lines(found))
+
+
+def _explain_record(reference: str, *, then: bool) -> Report:
+    with connect() as api:
+        found = api.get("/policy/explain", record=reference, then=then)
+    record = found["record"]
+    summary = {
+        "Record": f"{record['seq']} ({record['action_type']}) at {record['timestamp']}",
+        "Sandbox": record["sandbox"],
+        "For": record["subject"],
+        "Arguments": record["arguments"] and json.dumps(record["arguments"], ensure_ascii=False),
+        "Recorded": record["decision"],
+        "Reason": record["reason"],
+    }
+    lines = labelled(summary) + _note_lines(found)
+    if found["difference"]:
+        lines.append(f"Note: {found['difference']}")
+    if found["difference"] and found["has_other_time"]:
+        lines.append("Add --then for the answer as of then.")
+    for rule in record["rules"] if found["difference"] else ():
+        lines += ["", f"The recorded rule, at {rule['file']}:{rule['line']}:", *_indented(rule)]
+    if found["explanation"]:
+        lines += ["", f"{found['heading']}:", *_explanation_lines(found["explanation"])]
+    return Report(found, lines)
+
+
+def _test_case(reference: str) -> Report:
+    """Its comments hold the notes, so that the output can be saved as it is."""
+    with connect() as api:
+        found = api.get("/policy/test-case", record=reference)
+    for text in found["to_do"]:
+        note(f"To do: {text}")
+    return Report(found, found["text"].splitlines())
+
+
+def _explanation_lines(found: Any) -> list[str]:
     decision = found["decision"]
-    outcome = decision["outcome"] + (" by an operator" if decision["operator_only"] else "")
+    outcome = _outcome(decision)
     if found["enforcement"] == "audit" and outcome != "allow":
         outcome += " (not enforced: the profile only records it)"
     freeze = found.get("freeze")
     counters = ", ".join(found.get("counted_by", ()))
     is_result, detected = found.get("action") == "receiveResult", found.get("found")
     is_refused = decision["reason"] == found["unavailable"]  # No rule was asked.
+    by_rules, hidden = found.get("by_rules"), found["hidden_because"]
     summary = {
         "At": found.get("at"),
         "Unavailable": found["unavailable"],
         "Result" if is_result else "Decision": outcome,
-        "Rule": not is_refused
-        and (", ".join(decision["rules"]) or f"default-{decision['outcome']}"),
+        "Rule": not is_refused and _rule_names(decision),
         "Reason": not is_refused and decision["reason"],
+        "By the rules alone": by_rules and f"{_outcome(by_rules)} ({_rule_names(by_rules)})",
         "Found": detected is not None and (found_text(detected) or "nothing"),
         "The agent gets": found.get("masked"),
         "Frozen": freeze
@@ -64,7 +122,7 @@ def explain(
         "If it comes back" if is_result else "If it is sent": f"counted by {counters}"
         if counters
         else "",
-        "Listed": "yes" if found["listed"] else f"no: {found['hidden_because']}",
+        "Listed": "yes" if found["listed"] else hidden and f"no: {hidden}",
         "Revision": decision["revision"],
     }
     rows = [
@@ -75,15 +133,24 @@ def explain(
     if items := found.get("items"):
         lines += ["", "Items:", *(f"  {line}" for item in items for line in _item_lines(item))]
     for rule in found["rules"]:
-        if rule["id"] in decision["rules"] and rule.get("text"):
-            lines += ["", f"Decided by {rule['id']}:", *_rule_lines(rule)]
+        if rule["id"] in (by_rules or decision)["rules"] and rule.get("text"):
+            verb = "Otherwise decided" if by_rules else "Decided"
+            lines += ["", f"{verb} by {rule['id']}:", *_rule_lines(rule)]
     if rows:
         lines += ["", *table(("RULE", "EFFECT", "RESULT", "WHERE", "WHY"), rows)]
     if found["other_rules"]:
         lines.append(
             f"Left out: {count_of(found['other_rules'], 'rule')} on other tools or actions"
         )
-    return Report(found, lines)
+    return lines
+
+
+def _outcome(decision: Any) -> str:
+    return str(decision["outcome"]) + (" by an operator" if decision["operator_only"] else "")
+
+
+def _rule_names(decision: Any) -> str:
+    return ", ".join(decision["rules"]) or f"default-{decision['outcome']}"
 
 
 @reports
@@ -151,9 +218,14 @@ def _item_lines(item: Any) -> list[str]:
     return [heading, *(f"  {line}" for line in labelled(shown))]
 
 
+def _indented(rule: Any) -> list[str]:
+    return [f"  {line.expandtabs(2)}" for line in rule["text"].split("\n")]
+
+
 def _rule_lines(rule: Any) -> list[str]:
-    lines = [f"  {line.expandtabs(2)}" for line in rule["text"].split("\n")]
-    lines += [f"  held: {test}" for test in rule["held"]]
+    lines = _indented(rule)
+    for test in rule.get("deciding_tests", ()):
+        lines.append(f"  {'held' if test['is_true'] else 'false'}: {test['text']}")
     return [*lines, f"  error: {rule['error']}"] if rule["error"] else lines
 
 

@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+import cedarpy
+
 from gateway.policy import expressions, vocabulary
 from gateway.policy.compile import source
 from gateway.policy.compile.rules import Rule
@@ -38,6 +40,14 @@ _MAX_TRACED_CONTEXTS = 100  # Besides those that decide.
 
 
 @dataclass(frozen=True)
+class ConditionTrace:
+    """One test of a rule that has no `&&`, `||`, `!` or `if` at its top, and its value."""
+
+    text: str
+    is_true: bool
+
+
+@dataclass(frozen=True)
 class RuleTrace:
     """How one rule evaluated. `condition` is its first test that was false or raised an error."""
 
@@ -53,6 +63,8 @@ class RuleTrace:
     asks_approval: bool = False
     tracker: str = ""  # The one that it declares, if it is a `track` rule.
     masks: tuple[str, ...] = ()
+    # What `held` comes down to, such as the one side of an `||`. Empty if it did not match.
+    deciding_tests: tuple[ConditionTrace, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -195,32 +207,63 @@ def _trace(policy: Policy, request: Request, rule: Rule, contexts: list[Json]) -
     query = cedar_request(request.principal, request.action, request.resource)
     computed = {name: value(request) for name, value in COMPUTED_KEYS.items()}
     literals = expressions.entity_literals(rule.condition)
-    evaluations = evaluate_all(
-        [query | {"context": context | computed} for context in contexts],
-        expressions.policy_set([("permit", test) for test in tests]),
-        policy.entities.for_request(request.principal, request.resource, literals),
-    )
+    queries = [query | {"context": context | computed} for context in contexts]
+    entities = policy.entities.for_request(request.principal, request.resource, literals)
+    outcomes = map(outcome, evaluate_all(queries, _as_permits(tests), entities))
     # Of several contexts, report the one that is worst for the caller.
     restricts = rule.errors_deny or rule.approval is not None
     harmless = "not matched" if restricts else "matched"
-    result, position, error = min(map(outcome, evaluations), key=lambda one: one[0] == harmless)
-    held = tuple(cedar_text(test) for test in tests[:position] if test != expressions.TRUE)
+    (result, position, error), worst = min(
+        zip(outcomes, queries, strict=True), key=lambda one: one[0][0] == harmless
+    )
+    held = [test for test in tests[:position] if test != expressions.TRUE]
+    deciding: list[ConditionTrace] = []
+    if held and result != "not matched":
+        leaves = [leaf for test in held for leaf in expressions.leaves(test)]
+        true = {id(leaves[at]) for at in evaluate(worst, _as_permits(leaves), entities)[0]}
+        deciding = [one for test in held for one in _deciding_tests(test, true)[1]]
     whole = RuleTrace(
         rule.id,
         rule.effect,
         rule.file,
         rule.line,
         result,
-        held=held,
+        held=tuple(map(cedar_text, held)),
         text=rule.text,
         asks_approval=rule.approval is not None,
         tracker=rule.tracker.name if rule.tracker else "",
         masks=rule.masks,
+        deciding_tests=tuple(deciding),
     )
     if result == "matched":
         return whole
     test = tests[position]
     return replace(whole, line=_line_of(rule, test), condition=cedar_text(test), error=error)
+
+
+def _as_permits(tests: Sequence[Expression]) -> cedarpy.PolicySet:
+    return expressions.policy_set([("permit", test) for test in tests])
+
+
+def _deciding_tests(test: Expression, true: set[int]) -> tuple[bool, list[ConditionTrace]]:
+    """Its value, and the tests that give it that. `true` has the `id` of each leaf that is true."""
+    operator, body = expressions.parts(test)
+    if operator not in expressions.CONNECTIVES:
+        return id(test) in true, [ConditionTrace(cedar_text(test), id(test) in true)]
+    if operator == "!":
+        value, causes = _deciding_tests(body["arg"], true)
+        return not value, causes
+    if operator == "if-then-else":
+        is_taken, causes = _deciding_tests(body["if"], true)
+        value, more = _deciding_tests(body["then" if is_taken else "else"], true)
+        return value, causes + more
+    causes = []
+    for operand in expressions.operands(operator, test):
+        value, own = _deciding_tests(operand, true)
+        if value == (operator == "||"):  # It settles the whole.
+            return value, own
+        causes += own
+    return value, causes
 
 
 def _line_of(rule: Rule, test: Expression) -> int:

@@ -16,7 +16,7 @@ from gateway.errors import NotFound, did_you_mean
 from gateway.gate.symlinks import resolver_for
 from gateway.policy.compile.profiles import Profile
 from gateway.policy.decide import Request
-from gateway.policy.decision import Decision, DenialCode, Outcome
+from gateway.policy.decision import Decision, Outcome
 from gateway.policy.engine.partial import FALSE, TRUE
 from gateway.policy.trackers.call import TrackedCall
 from gateway.policy.vocabulary import Entity
@@ -81,7 +81,7 @@ class _PastCall:
         """A sandbox's connection may have listed any version of the tool, so the worst counts."""
         versions = self._versions()
         found = max(map(self._explain, versions), key=lambda one: one.decision.outcome.strictness)
-        notes = found.notes + self._timeline.warnings()
+        notes = self._timeline.warnings()
         if len(versions) > 1:
             notes.append(
                 f"the server listed {len(versions)} definitions of this tool, and the log does not "
@@ -102,7 +102,7 @@ class _PastCall:
             if word == "deny" and self._has_same_arguments() and found.decision.outcome != word:
                 why = (record["policy_rule"],), record["deny_reason"][0]
                 found = replace(found, decision=Decision(Outcome.DENY, record["policy_id"], *why))
-        return replace(found, at=self._timeline.at, notes=notes)
+        return replace(found, at=self._timeline.at, notes=notes + found.notes)
 
     def _record_of_call(self, connection: Connection) -> Record:
         """Of this sandbox's call of this tool in that millisecond, if it made one."""
@@ -197,18 +197,14 @@ class _PastCall:
         situation = Situation(*named, unavailable, freeze, moment.grants_of(sandbox))
         found = explain(policy, request, situation)
         shown, unknown = _known_figures(call, bounds)
-        if unavailable:  # Not even audit mode lets such a call through.
-            code = DenialCode.INVALID_REQUEST
-            denial = Decision(Outcome.DENY, policy.revision, reason=unavailable, code=code)
-            found = replace(found, decision=denial, enforcement="enforce")
-        elif not freeze:
+        if not (unavailable or freeze):
             self._require_certain(request, bounds, found, unknown)
         notes = (
             [f"the log does not give {unknown}; no value changes the decision"] if unknown else []
         )
         if request.real_path and any(one.kind == "path" for one in found.items):
             notes.append(_TODAYS_LINKS)
-        return replace(found, past=shown, notes=notes)
+        return replace(found, past=shown, notes=found.notes + notes)
 
     def _has_same_arguments(self) -> bool:
         """Whether the question is known to be about the very call that was recorded."""
