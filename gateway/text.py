@@ -105,7 +105,8 @@ def cell_text(cell: Mapping[str, Any], max_rules: int | None = 3) -> str:
     more = len(cell["rules"]) - len(rules)
     causes = [*rules, f"{more} more" if more else "", cell["note"]]
     text = f"{verdict} ({', '.join(filter(None, causes))})"
-    return "; ".join(filter(None, (text, cell.get("results"))))
+    relaxed = "" if cell.get("enforced", True) else "not enforced"
+    return "; ".join(filter(None, (text, cell.get("results"), relaxed)))
 
 
 def answer_text(answer: Mapping[str, Any]) -> str:

@@ -42,7 +42,8 @@ ROUTES_BY_ROLES = {
     frozenset({"security", "auditor"}): """
         GET /audit/records, GET /audit/records/{reference}, GET /audit/export, GET /audit/report,
         GET /audit/key, POST /audit/checkpoint, POST /audit/verify, POST /policy/replay,
-        GET /trackers, POST /database/check, GET /policy/suggestion""",
+        GET /trackers, POST /database/check, GET /policy/suggestion, GET /policy/explain,
+        GET /policy/test-case""",
     frozenset(): """
         GET /tokens, POST /tokens, DELETE /tokens/{name}, POST /keys/master/rotate,
         POST /keys/audit/rotate, GET /audit/prune, POST /audit/prune, POST /backup,

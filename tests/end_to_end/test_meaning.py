@@ -95,7 +95,7 @@ def test_the_console_shows_all_that_as_text(gateway, server):
         page = visitor.post(
             "/policy/explain", sandbox="made", tool="s/read_many", arguments=arguments
         )
-        assert "/srv/work/shop/.env" in page.text and "Decided by" in page.text
+        assert "/srv/work/shop/.env" in page.text and "Otherwise decided by" in page.text
         assert "&lt;img" in page.text and "<img src=x" not in page.text
 
 

@@ -76,7 +76,7 @@ def entities(**entity):
         (
             RULES,
             f"{permit()[:-1]}\n{permit()}",
-            ':2: syntax error: unexpected token `(`; is a ";"',
+            ':1: syntax error: a ";" is missing',
         ),
         (RULES, permit("resource.name == \u201ca\u201d"), "use straight quotes"),
         (
