@@ -122,7 +122,11 @@ def verify(lines: Iterable[bytes], keys: Keys, limits: Limits, saved: list[Recor
         for number, line in enumerate(map(bare, lines), 1):  # noqa: B007
             if not line:
                 continue
-            record = parse(line)
+            try:
+                record = parse(line)
+            except Failed as failure:
+                name = "the first record" if first is None else f"record {seq + 1}"
+                raise Failed(f"{name} is unreadable: {failure}") from None
             if first is not None or record["seq"] == 1:
                 require(record["seq"] == seq + 1, f"expected record {seq + 1}")
                 require(record["prev_hash"] == last_hash, "this line or the one before was edited")

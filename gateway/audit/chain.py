@@ -14,6 +14,7 @@ from sqlalchemy import Connection, insert, select
 
 from gateway import clock
 from gateway.audit import records
+from gateway.audit.columns import LINE
 from gateway.audit.key_file import KeyFile, KeyMissing
 from gateway.audit.records import Record
 from gateway.audit.signatures import FIRST_PREV_HASH, Signer, key_id, signed_text
@@ -24,7 +25,7 @@ from gateway.store import driver
 from gateway.store.authentication import is_same_mac
 from gateway.store.tables import audit_head, audit_records
 
-_LAST_LINE = select(audit_records.c.line).order_by(audit_records.c.seq.desc()).limit(1)
+_LAST_LINE = select(LINE).order_by(audit_records.c.seq.desc()).limit(1)
 # JSON allows these unescaped, but some readers treat them as line ends or terminal commands.
 _UNSAFE = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
@@ -92,6 +93,11 @@ class Chain:
         if lock and head.hash != self._last_written and head.hash != _last_hash(connection):
             raise HeadTampered
         return head
+
+    def require_sound_end(self, connection: Connection) -> None:
+        """Raises HeadTampered unless the head is authentic, and is that of the last line."""
+        if self.head(connection, lock=False).hash != _last_hash(connection):
+            raise HeadTampered
 
     def authenticated(self, rows: Sequence[Sequence[Any]]) -> Head:
         """The head in these rows of its table. Raises HeadTampered."""

@@ -8,11 +8,14 @@ from functools import partial
 
 from sqlalchemy import Connection, select
 
+from gateway import clock
 from gateway.audit.chain import Chain, Head, HeadTampered
 from gateway.audit.log import AuditLog
 from gateway.audit.pruning import Pruning
+from gateway.audit.queries import newest_seq
 from gateway.audit.signatures import Signer
 from gateway.audit.stored import Progress, find_damage, verify_by_head
+from gateway.audit.verifications import Verification, last_recorded
 from gateway.audit.verify import Verdict
 from gateway.children.pool import ChildPool
 from gateway.errors import Unavailable
@@ -22,6 +25,8 @@ from gateway.store.database import Database
 from gateway.store.tables import audit_records
 
 logger = logging.getLogger(__name__)
+
+_BAD_END = "the log's head does not vouch for its last line"
 
 
 @dataclass
@@ -43,6 +48,7 @@ class LogIntegrity:
         self._log = log
         self._database = database
         self._chain = chain
+        self._verified: Verification | None = None  # By this process.
         self.pruning = Pruning(log, database, chain, self.analyses)
 
     async def verify(self, saved: Iterable[Json] = (), progress: Progress | None = None) -> Verdict:
@@ -50,9 +56,44 @@ class LogIntegrity:
 
         `progress` is called from another thread.
         """
+        saved = list(saved)
+        verdict = await self._verify(saved, progress)
+        # The fault may lie with the caller's checkpoints, which must not raise an alarm for all.
+        await self._remember(await self._verify([], None) if saved and not verdict.ok else verdict)
+        return verdict
+
+    async def last_verification(self) -> Verification | None:
+        """The newest finding of any replica. It reads three rows, so a page can poll it."""
+
+        def read(connection: Connection) -> Verification | None:
+            known = filter(None, (self._verified, last_recorded(connection)))
+            newest = max(known, key=lambda one: one.at, default=None)
+            if newest is None or newest.ok:
+                try:  # A log whose end is damaged takes no record that would say so.
+                    self._chain.require_sound_end(connection)
+                except HeadTampered:
+                    seq = newest_seq(connection)
+                    return Verification("", False, f"{_BAD_END}, record {seq}", seq)
+            return newest
+
+        return await self._database.read(read)
+
+    async def _remember(self, verdict: Verdict) -> None:
+        found = Verification(clock.timestamp(), verdict.ok, verdict.message, verdict.bad_seq)
+        self._verified = found
+
+        def record(connection: Connection, head: Head) -> None:
+            if found.is_news_after(last_recorded(connection)):
+                self._chain.append(connection, head, [found.record()])
+                self._chain.checkpoint(connection, head)
+
+        with suppress(Unavailable):
+            await self._log.with_head(record)
+
+    async def _verify(self, saved: list[Json], progress: Progress | None) -> Verdict:
         with suppress(Unavailable):  # A damaged log cannot be signed, and must still be examined.
             await self._log.checkpoint()
-        saved, run = list(saved), self.analyses.run_with_progress
+        run = self.analyses.run_with_progress
         try:
             await self.signers()  # A forged head is not even parsed.
             verdict, head_rows = await run(partial(verify_by_head, self._database, saved), progress)

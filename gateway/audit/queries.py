@@ -1,22 +1,25 @@
 """Reads the stored log: searches, and ranges for export."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from datetime import date, timedelta
 from operator import itemgetter
 
 from sqlalchemy import CTE, ColumnElement, Connection, bindparam, func, select
 
-from gateway.audit import records
+from gateway.audit import reading, records
+from gateway.audit.columns import in_audit_mode
 from gateway.audit.periods import Period, Span
+from gateway.audit.reading import ROWS, Row
+from gateway.audit.records import CALLS as CALLS
+from gateway.audit.records import OUTCOMES as OUTCOMES
 from gateway.errors import InvalidInput
 from gateway.policy.content.detectors import ANY_DETECTOR
-from gateway.protocol import Json, decode
+from gateway.protocol import Json
 from gateway.store.database import Database
 from gateway.store.tables import audit_records
 
-# The action types of calls. A call that is forwarded also gets an outcome record.
-CALLS = ("tool_invocation", "resource_read", "prompt", "completion", "subscription")
-OUTCOMES = ("tool_execution", "request_execution")
 ALLOWED = ("AUDIT_DECISION_ALLOW", "AUDIT_DECISION_APPROVAL_ALLOW")
 DENIED = ("AUDIT_DECISION_DENY", "AUDIT_DECISION_APPROVAL_DENY")
 HELD = "AUDIT_DECISION_APPROVAL_REQUIRED"
@@ -24,6 +27,10 @@ HELD = "AUDIT_DECISION_APPROVAL_REQUIRED"
 _PAGE = 2000
 _column = audit_records.c
 HAS_FINDINGS = _column.found.is_not(None)  # An index holds these records, in order.
+# Audit mode let it through, though the policy would have denied it or asked for approval.
+UNENFORCED = _column.decision.in_((*DENIED, HELD)) & in_audit_mode()
+# As a filter, each of these also selects a person's answer to an approval.
+_DECISIONS_LIKE = {"AUDIT_DECISION_ALLOW": ALLOWED, "AUDIT_DECISION_DENY": DENIED}
 
 
 @dataclass(frozen=True)
@@ -41,23 +48,23 @@ class Filters:
     from_seq: int | None = None
     to_seq: int | None = None
     found: str | None = None  # A detector, or "any".
+    hides_outcomes: bool = False  # For a list that shows each outcome in the row of its call.
 
     def wanted(self) -> dict[str, str]:
-        """The value that each filtered column must have."""
+        """The value that is asked of each filtered column."""
         given = {
             "sandbox": self.sandbox,
             "username": self.user,
             "server": self.server,
             "tool": self.tool,
             "decision": self.decision and _decision_name(self.decision),
-            "action_type": self.type and self.type.strip().lower().replace("-", "_"),
+            "action_type": self.type and _identifier(self.type).lower(),
         }
         return {name: value for name, text in given.items() if (value := records.searchable(text))}
 
     def matches(self) -> list[ColumnElement[bool]]:
         """SQL conditions for the column filters. With any of these, an export is unverifiable."""
-        # No index serves these, so the database walks the range in order and never sorts.
-        equal = [func.coalesce(_column[name], "") == text for name, text in self.wanted().items()]
+        equal = [self._has(name, text) for name, text in self.wanted().items()]
         if not (detector := (self.found or "").strip().lower()):
             return equal
         if detector == ANY_DETECTOR:
@@ -68,10 +75,12 @@ class Filters:
 
     def listed(self) -> list[ColumnElement[bool]]:
         """As `matches`, but also hiding checkpoints unless `type` is set."""
-        return self.matches() + ([] if self.type else [_column.action_type != "checkpoint"])
+        hidden = ("checkpoint", *(OUTCOMES if self.hides_outcomes else ()))
+        return self.matches() + ([] if self.type else [_column.action_type.not_in(hidden)])
 
     def period(self) -> Period:
-        return Period.parse(self.since, self.until)
+        """A date as `until` includes that day."""
+        return Period.parse(self.since, self.until and _after_day(self.until))
 
     def pinned(self) -> "Filters":
         """With times in place of durations such as `7d`, so that several queries agree."""
@@ -102,23 +111,34 @@ class Filters:
         last = newest_seq(connection)
         return last + 1, last
 
+    def _has(self, name: str, text: str) -> ColumnElement[bool]:
+        if name == "decision":
+            return _is_among(name, *_DECISIONS_LIKE.get(text, (text,)))
+        # A server's name has neither separator, but a tool's own name may have both.
+        if name == "tool" and (parts := re.fullmatch("(?s)([^/:]+)[/:](.+)", self.tool or "")):
+            server, tool = map(records.searchable, parts.groups())
+            return _is_among(name, text) | (_is_among("server", server) & _is_among(name, tool))
+        return _is_among(name, text)
+
 
 def newest_seq(connection: Connection) -> int:
     return connection.scalar(select(func.max(_column.seq))) or 0
 
 
+def last_record(connection: Connection) -> Json | None:
+    return next(iter(reading.shown(connection, ROWS.order_by(_column.seq.desc()).limit(1))), None)
+
+
 def oldest(connection: Connection) -> Json:
-    first: Json = decode(
-        connection.scalars(select(_column.line).order_by(_column.seq).limit(1)).one()
-    )
-    return first
+    (first,) = reading.rows(connection, ROWS.order_by(_column.seq).limit(1))
+    return first.record()
 
 
 def search(connection: Connection, filters: Filters, limit: int, *, newest: bool) -> list[Json]:
-    """The newest or the oldest matches, in order."""
+    """The newest or the oldest matches, in order, with stand-ins for the unreadable ones."""
     filters = filters.pinned()
     spans, found = filters.spans(connection), list[Json]()
-    in_order = select(_column.line).order_by(_column.seq.desc() if newest else _column.seq)
+    in_order = ROWS.order_by(_column.seq.desc() if newest else _column.seq)
     for first, last in reversed(spans) if newest else spans:
         if (wanted := limit - len(found)) == 0:
             break
@@ -128,7 +148,7 @@ def search(connection: Connection, filters: Filters, limit: int, *, newest: bool
         else:
             query = in_order.where(_column.seq.between(first, last), *filters.listed())
             query = query.where(*filters.period().conditions()).limit(wanted)
-        found += map(decode, connection.scalars(query))
+        found += reading.shown(connection, query)
     return found[::-1] if newest else found
 
 
@@ -182,29 +202,35 @@ def _by_kind(
     return best
 
 
+def is_of_type(action_type: str) -> ColumnElement[bool]:
+    """In a form that the index on `kind` serves: "0" follows "/"."""
+    return (_column.kind > f"{action_type}/") & (_column.kind < f"{action_type}0")
+
+
 def of_types(
     connection: Connection, action_types: Iterable[str], sandbox: str | None = None
 ) -> list[Json]:
     """Every record of these types, in order. Its cost grows with their number, not the log's."""
     found = list[Json]()
     for name in action_types:
-        # "0" follows "/". With an ORDER BY, the database might walk the whole log instead.
-        query = select(_column.line).where(_column.kind > f"{name}/", _column.kind < f"{name}0")
+        # With an ORDER BY, the database might walk the whole log instead.
+        query = ROWS.where(is_of_type(name))
         if sandbox is not None:
             query = query.where(_column.sandbox == records.searchable(sandbox))
-        found += map(decode, connection.scalars(query))
+        found += map(Row.parse, reading.rows(connection, query))
     return sorted(found, key=itemgetter("seq"))
 
 
 def outcomes(connection: Connection, entries: Iterable[Json]) -> dict[str, str]:
     """The outcome status of each forwarded call, or "unknown", by its event id."""
     ids = [entry["audit_event_id"] for entry in entries if was_forwarded(entry)]
-    query = select(_column.line).where(
+    query = ROWS.add_columns(_column.parent_event_id).where(
         _column.parent_event_id.in_(ids), _column.action_type.in_(OUTCOMES)
     )
-    ended = map(decode, connection.scalars(query))
-    statuses = {one["parent_event_id"]: one[one["action_type"]]["status"] for one in ended}
-    return dict.fromkeys(ids, "unknown") | statuses
+    statuses = dict.fromkeys(ids, "unknown")
+    for *row, call_id in connection.execute(query):
+        statuses[call_id] = records.details_of(Row._make(row).record())["status"]
+    return statuses
 
 
 def was_forwarded(entry: Json) -> bool:
@@ -225,11 +251,20 @@ def export_range(connection: Connection, filters: Filters, checkpoint: int) -> t
 
 def pages(database: Database, filters: Filters, first: int, last: int) -> Iterator[list[str]]:
     """The stored lines of a range, whatever their times: a chain must have no gaps."""
-    return _pages(database, filters.matches(), first, last)
+    for page in _pages(database, filters.matches(), first, last):
+        yield [row.line for row in page]
 
 
 def pages_in_period(database: Database, filters: Filters) -> Iterator[list[str]]:
-    """The stored lines that match all the filters."""
+    """The stored lines that match all the filters. Raises Unreadable at one that is no record."""
+    for page in rows_in_period(database, filters):
+        for row in page:
+            row.parse()
+        yield [row.line for row in page]
+
+
+def rows_in_period(database: Database, filters: Filters) -> Iterator[list[Row]]:
+    """The rows that match all the filters, a page at a time."""
     filters = filters.pinned()
     with database.reading() as connection:
         spans = filters.spans(connection)
@@ -239,24 +274,38 @@ def pages_in_period(database: Database, filters: Filters) -> Iterator[list[str]]
 
 def _pages(
     database: Database, conditions: list[ColumnElement[bool]], first: int, last: int
-) -> Iterator[list[str]]:
+) -> Iterator[list[Row]]:
     """With one transaction for each page, so that a slow reader holds none open."""
     while first <= last:
+        query = ROWS.where(_column.seq.between(first, last), *conditions)
         with database.reading() as connection:
-            rows = connection.execute(
-                select(_column.seq, _column.line)
-                .where(_column.seq.between(first, last), *conditions)
-                .order_by(_column.seq)
-                .limit(_PAGE)
-            ).all()
+            rows = list(reading.rows(connection, query.order_by(_column.seq).limit(_PAGE)))
         if not rows:
             return
-        yield [row.line for row in rows]
+        yield rows
         first = rows[-1].seq + 1
 
 
+def _is_among(name: str, *values: str | None) -> ColumnElement[bool]:
+    # No index serves this, so the database walks the range in order and never sorts.
+    return func.coalesce(_column[name], "").in_(values)
+
+
+def _after_day(text: str) -> str:
+    """The next day if the text is a date, and otherwise the text."""
+    try:
+        return (date.fromisoformat(text.strip()) + timedelta(days=1)).isoformat()
+    except (ValueError, OverflowError):
+        return text
+
+
+def _identifier(text: str) -> str:
+    """Pages print `tool invocation` for `tool_invocation`."""
+    return re.sub(r"[\s-]+", "_", text.strip())
+
+
 def _decision_name(text: str) -> str:
-    name = text.strip().upper().replace("-", "_").removeprefix(records.DECISION_PREFIX)
+    name = _identifier(text).upper().removeprefix(records.DECISION_PREFIX)
     name = "APPROVAL_REQUIRED" if name == "APPROVAL" else name
     if name not in records.DECISIONS:
         known = ", ".join(decision.lower() for decision in records.DECISIONS)

@@ -14,6 +14,9 @@ DECISIONS = ("ALLOW", "DENY", "APPROVAL_REQUIRED", "APPROVAL_ALLOW", "APPROVAL_D
 # The `decided_by` of an elicitation. The gateway cannot see whether a person was at the client.
 CLIENT = "client"
 RESULT = "result_delivery"  # The action type of a decision on what a server sent back.
+# The action types of calls. A call that is forwarded also gets an outcome record.
+CALLS = ("tool_invocation", "resource_read", "prompt", "completion", "subscription")
+OUTCOMES = ("tool_execution", "request_execution")
 FROZEN = "POLICY_DENIAL_CODE_FROZEN"
 _DECISION_OF = {
     Outcome.ALLOW: "AUDIT_DECISION_ALLOW",

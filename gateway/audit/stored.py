@@ -8,6 +8,7 @@ from sqlalchemy import Connection, func, select
 
 from gateway.audit import records
 from gateway.audit.chain import Chain, Head, HeadTampered
+from gateway.audit.columns import LINE
 from gateway.audit.signatures import Signer
 from gateway.audit.verify import Damage, Verdict, Verifier
 from gateway.children.child import Progress as Progress
@@ -18,6 +19,7 @@ from gateway.store.tables import audit_head, audit_records
 
 _PAGE = 2000
 _seq = audit_records.c.seq
+_CHECKED = select(LINE, *(column for column in audit_records.c if column.name != "line"))
 _BAD_HEAD = "the head fails its integrity check: the log was re-chained, or these are not its keys"
 
 
@@ -75,18 +77,19 @@ def _verify(
         _check_end(head, verifier)
         return verifier.finish(is_live=True)
     except Damage as damage:
-        return verifier.failure(str(damage) if head else f"{_BAD_HEAD}; also, {damage}")
+        message = str(damage) if head else f"{_BAD_HEAD}; also, {damage}"
+        return verifier.failure(message, seq=damage.seq)
 
 
 def checked_lines(
     connection: Connection, verifier: Verifier, span: tuple[int, int] | None = None
 ) -> Iterable[bytes]:
     """Yield each stored line, after verifying it and its search columns."""
-    query = select(audit_records).order_by(_seq).execution_options(yield_per=_PAGE)
+    query = _CHECKED.order_by(_seq).execution_options(yield_per=_PAGE)
     with connection.execute(query.where(_seq.between(*span)) if span else query) as rows:
         for row in rows.mappings():
             line = str(row["line"]).encode()
-            _check_columns(verifier.take(line), dict(row))
+            _check_columns(verifier.take(line, row["seq"]), dict(row))
             yield line
 
 
@@ -94,15 +97,17 @@ def _check_end(head: Head, verifier: Verifier) -> None:
     if (head.seq, head.hash) != (verifier.last_seq, verifier.last_hash):
         raise Damage(
             f"the head names record {head.seq}, which is not the last one stored: "
-            "the end of the log was removed or rewritten"
+            "the end of the log was removed or rewritten",
+            seq=min(head.seq, verifier.last_seq + 1),
         )
 
 
 def _check_columns(entry: Json, row: Json) -> None:
+    seq = row["seq"]
     try:
         derived = records.search_columns(entry)
     except (KeyError, AttributeError, TypeError):
-        raise Damage(f"record {entry['seq']} was edited: its fields are malformed") from None
+        raise Damage(f"record {seq} was edited: its fields are malformed", seq=seq) from None
     for name, value in derived.items():
         if row[name] != value:
-            raise Damage(f'record {entry["seq"]} was edited: its line and column "{name}" differ')
+            raise Damage(f'record {seq} was edited: its line and column "{name}" differ', seq=seq)

@@ -26,6 +26,11 @@ _SIGNED = ("prev_hash", "timestamp", "checkpoint")
 class Damage(Exception):
     """A verification failure. The message says what is wrong with the current line."""
 
+    def __init__(self, *args: object, seq: int | None = None) -> None:
+        """`seq` is the record at fault, unless that is the one after the last that passed."""
+        super().__init__(*args)
+        self.seq = seq
+
 
 @dataclass
 class Verdict:
@@ -84,9 +89,15 @@ class Verifier:
     def last_seq(self) -> int:
         return int(self._last.get("seq", 0))
 
-    def take(self, line: bytes) -> Json:
+    def take(self, line: bytes, stored_as: int | None = None) -> Json:
+        """`stored_as` is the number of the line's row, if it comes from the database."""
         # 1. The line is a record.
-        entry = parse_record(line)
+        try:
+            entry = parse_record(line)
+        except Damage as damage:
+            if number := stored_as or (self.last_seq + 1 if self._last else None):
+                raise Damage(f"record {number} is unreadable: {damage}", seq=number) from None
+            raise
         seq, kind = entry["seq"], entry["action_type"]
         # 2. It has the next `seq`, and the hash of the line before it.
         if self._last and seq != self.last_seq + 1:
@@ -154,8 +165,8 @@ class Verifier:
             checkpoints_unused=unused,
         )
 
-    def failure(self, message: str, line: int | None = None) -> Verdict:
-        return Verdict(False, message, self._count, bad_line=line, bad_seq=self.last_seq + 1)
+    def failure(self, message: str, line: int | None = None, seq: int | None = None) -> Verdict:
+        return Verdict(False, message, self._count, bad_line=line, bad_seq=seq or self.last_seq + 1)
 
     def _take_checkpoint(self, entry: Json) -> None:
         self._check_signature(entry, f"checkpoint {entry['seq']}")

@@ -4,6 +4,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Option
 
+from gateway.audit.wording import call_name
 from gateway.cli.client import connect
 from gateway.cli.commands import Report, group, reports
 from gateway.cli.output import labelled, table
@@ -28,7 +29,7 @@ def ls() -> Report:
         (
             one["id"],
             one["sandbox"],
-            one["resource_id"],
+            _name(one),
             "void" if one["state"] == "void" else one["expires_at"],
             one.get("void_because") or one["reason"],
             _summary(one),
@@ -54,7 +55,7 @@ def show(approval_id: Id) -> Report:
         "User": approval["username"],
         "Server": approval["server"],
         "Tool": approval["tool"],
-        "Resource": approval["resource_id"],
+        "Resource": _name(approval),
         "Reason": approval["reason"],
         "Rule": ", ".join(approval.get("rules") or [approval["rule"]]),
         "Asked": approval["created_at"],
@@ -89,8 +90,12 @@ def _path(approval_id: str) -> str:
     return f"/approvals/{check_name('approval', approval_id.strip())}"
 
 
+def _name(approval: dict[str, Any]) -> str:
+    return call_name(approval["server"], approval["resource_id"])
+
+
 def _call(approval: dict[str, Any]) -> str:
-    return f'{approval["resource_id"]} for sandbox "{approval["sandbox"]}"'
+    return f'{_name(approval)} for sandbox "{approval["sandbox"]}"'
 
 
 def _summary(approval: dict[str, Any]) -> str:

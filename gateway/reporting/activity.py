@@ -1,15 +1,20 @@
 """Calls and denials over time. templates/activity.html draws them."""
 
+import asyncio
+import time
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime, timedelta
 
-from sqlalchemy import Connection, func, select
+from sqlalchemy import Connection, case, func, select
 
 from gateway import clock
-from gateway.audit.queries import CALLS, DENIED, HELD, Filters
+from gateway.audit.queries import CALLS, DENIED, HELD, UNENFORCED, Filters
+from gateway.reporting.threads import read_apart
+from gateway.store.database import Database
 from gateway.store.tables import audit_records
 
 _MAX_BUCKETS = 60
+_REUSE_FACTOR = 100
 _MINUTE, _HOUR, _DAY = timedelta(minutes=1), timedelta(hours=1), timedelta(days=1)
 _STEPS = (
     *(_MINUTE * n for n in (1, 5, 15, 30)),
@@ -28,10 +33,11 @@ class Bucket:
     calls: int = 0
     denials: int = 0
     held: int = 0  # They needed approval.
+    unenforced: int = 0  # Audit mode let them run. They are not among the denials or the held.
 
     @property
     def allowed(self) -> int:
-        return self.calls - self.denials - self.held
+        return self.calls - self.denials - self.held - self.unenforced
 
 
 @dataclass(frozen=True)
@@ -45,10 +51,11 @@ class Activity:
     calls: int
     denials: int
     held: int
+    unenforced: int = 0
 
     @property
     def allowed(self) -> int:
-        return self.calls - self.denials - self.held
+        return self.calls - self.denials - self.held - self.unenforced
 
     @property
     def step_name(self) -> str:
@@ -93,16 +100,20 @@ def over_time(
     width = 16 if step < _HOUR else 13 if step < _DAY else 10
     moment = func.substr(_column.timestamp, 1, width).label("moment")
     counts = (
-        select(moment, _column.decision, func.count())
+        select(moment, _column.decision, func.count(), func.count(case((UNENFORCED, 1))))
         .where(*period.conditions(connection), _column.action_type.in_(CALLS))
         .group_by("moment", _column.decision)
     )
-    for text, decision, count in connection.execute(counts):
-        index = (datetime.fromisoformat(text + _BLANK_TIME[width:]) - start) // step
+    for text, decision, count, unenforced in connection.execute(counts):
+        try:
+            index = (datetime.fromisoformat(text + _BLANK_TIME[width:]) - start) // step
+        except ValueError:  # The column was edited, which verification reports.
+            continue
         bucket = buckets[min(index, len(buckets) - 1)]
         bucket.calls += count
-        bucket.denials += count if decision in DENIED else 0
-        bucket.held += count if decision == HELD else 0
+        bucket.unenforced += unenforced
+        bucket.denials += count - unenforced if decision in DENIED else 0
+        bucket.held += count - unenforced if decision == HELD else 0
     return Activity(
         since,
         until,
@@ -111,4 +122,32 @@ def over_time(
         calls=sum(bucket.calls for bucket in buckets),
         denials=sum(bucket.denials for bucket in buckets),
         held=sum(bucket.held for bucket in buckets),
+        unenforced=sum(bucket.unenforced for bucket in buckets),
     )
+
+
+class RecentActivity:
+    """The activity of a period up to now, for pages that ask for it every few seconds.
+
+    A count reads every record of the period. So it is reused for many times as long as it took,
+    which keeps a quiet gateway's chart fresh, and a busy gateway's database free.
+    """
+
+    def __init__(self, database: Database, period: timedelta) -> None:
+        self._database = database
+        self._period = period
+        self._counting = asyncio.Lock()
+        self._last: Activity | None = None
+        self._fresh_until = 0.0
+
+    async def get(self) -> Activity:
+        async with self._counting:
+            if self._last is None or time.monotonic() > self._fresh_until:
+                self._last = await read_apart(self._database, self._count)
+            return self._last
+
+    def _count(self, connection: Connection) -> Activity:
+        began, now = time.monotonic(), clock.now()
+        activity = over_time(connection, now - self._period, now)
+        self._fresh_until = began + (time.monotonic() - began) * _REUSE_FACTOR
+        return activity

@@ -2,16 +2,17 @@
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from sqlalchemy import ColumnElement, Connection, select
 
-from gateway.audit import queries
+from gateway.audit import queries, reading
+from gateway.audit.records import details_of
 from gateway.errors import NotFound, Unavailable
 from gateway.policy.compile import source
 from gateway.policy.compile.revision import files_in_role
 from gateway.policy.compile.rules import parse_rule
-from gateway.protocol import Json, decode
+from gateway.protocol import Json
 from gateway.revisions import history
 from gateway.store.tables import audit_records
 
@@ -44,7 +45,8 @@ class RecordDetails:
     """A decision and its related records.
 
     `parents` are ordered from the outermost call inward. Rules on one line share an id, so `rules`
-    may have several. `notes` say what is missing, and why.
+    may have several. `notes` say what is missing, and why. `changes` are what the call did to
+    the gateway, such as a load. `in_force` are the records of the freeze and grants that applied.
     """
 
     call: CallNode
@@ -52,6 +54,8 @@ class RecordDetails:
     parents: list[Json]
     rules: list[RuleText]
     notes: list[str]
+    changes: list[Json] = field(default_factory=list)
+    in_force: list[Json] = field(default_factory=list)
 
 
 def record_details(connection: Connection, reference: str) -> RecordDetails:
@@ -68,7 +72,7 @@ def record_details(connection: Connection, reference: str) -> RecordDetails:
             f"record {missing}, which this belongs to, is not shown; it may have been pruned"
         )
 
-    remaining = _MAX_RECORDS
+    remaining, changes = _MAX_RECORDS, list[Json]()
 
     def node(record: Json, depth: int) -> CallNode:
         nonlocal remaining
@@ -77,6 +81,11 @@ def record_details(connection: Connection, reference: str) -> RecordDetails:
         result = "unknown" if queries.was_forwarded(record) else None
         if outcome:
             result = outcome[outcome["action_type"]]["status"]
+        unreadable = [details_of(one) for one in children if reading.UNREADABLE in one]
+        notes.extend(
+            f"{one['status']}, and belongs to record {record['seq']}" for one in unreadable
+        )
+        changes.extend(one for one in children if one["action_type"].endswith("_change"))
         calls = [one for one in children if one["category"] == "AUDIT_CATEGORY_EVALUATION"]
         shown = calls[: remaining if depth < _MAX_DEPTH else 0]
         remaining -= len(shown)
@@ -94,7 +103,8 @@ def record_details(connection: Connection, reference: str) -> RecordDetails:
             rules = list(_rules_named(history.stored_files(connection, revision), rule_id))
         except (NotFound, Unavailable) as error:
             notes.append(f"the rule cannot be shown: {error.message}")
-    return RecordDetails(node(entry, 0), approval, parents, rules, notes)
+    call, in_force = node(entry, 0), list(_in_force(connection, entry))
+    return RecordDetails(call, approval, parents, rules, notes, changes, in_force)
 
 
 def _resolve(connection: Connection, reference: str) -> Json:
@@ -110,7 +120,7 @@ def _resolve(connection: Connection, reference: str) -> Json:
     if not found:
         raise NotFound(
             f'the log has no record "{reference[:80]}"; give an event id, an approval id, '
-            "or a SEQ from `cedargate audit log`"
+            "or a record's number (its SEQ)"
         )
     return found[-1]
 
@@ -134,10 +144,23 @@ def _of_approval(connection: Connection, approval_id: str) -> list[Json]:
     return [e for e in found if e.get("approval", {}).get("approval_request_id") == approval_id]
 
 
-def _where(connection: Connection, condition: ColumnElement[bool]) -> list[Json]:
+def _in_force(connection: Connection, entry: Json) -> Iterator[Json]:
+    """The last change, before a decision, of its freeze and of each of its user's grants."""
+    named = [("grant_change", one) for one in details_of(entry).get("grants", ())]
+    if (rule := entry.get("policy_rule") or "").startswith("freeze:"):
+        named.append(("freeze_change", rule.removeprefix("freeze:")))
+    for action_type, its_id in named:
+        mention = _column.line.contains(f'"id":"{its_id}"', autoescape=True)
+        earlier = queries.is_of_type(action_type) & (_column.seq + 0 < entry["seq"])
+        yield from _where(connection, earlier & mention, limit=1)
+
+
+def _where(
+    connection: Connection, condition: ColumnElement[bool], limit: int = _MAX_RECORDS
+) -> list[Json]:
     # Without `+ 0`, the query planner would scan the whole log by `seq` to avoid a sort.
-    query = select(_column.line).where(condition).order_by((_column.seq + 0).desc())
-    return [decode(line) for line in connection.scalars(query.limit(_MAX_RECORDS))][::-1]
+    query = reading.ROWS.where(condition).order_by((_column.seq + 0).desc())
+    return reading.shown(connection, query.limit(limit))[::-1]
 
 
 def _rules_named(files: Mapping[str, str], rule_id: str) -> Iterator[RuleText]:

@@ -1,5 +1,6 @@
 """Streams a part of the log in one of the export formats."""
 
+import json
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Literal
@@ -8,12 +9,13 @@ from sqlalchemy import Connection, func, select
 
 from gateway.audit import queries
 from gateway.audit.queries import Filters
-from gateway.protocol import decode
+from gateway.audit.reading import UNREADABLE, Row
 from gateway.reporting import ocsf, spreadsheet
 from gateway.store.database import Database
 from gateway.store.tables import audit_records
 
 Format = Literal["jsonl", "csv", "ocsf"]
+_CSV, _JSON_LINES = "text/csv", "application/x-ndjson"
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,10 @@ class Export:
     lines: int
     is_proof: bool
 
+    @property
+    def is_empty(self) -> bool:
+        return self.lines == (1 if self.media_type == _CSV else 0)
+
 
 def export(
     database: Database,
@@ -32,38 +38,44 @@ def export(
     filters: Filters,
     form: Format,
     checkpoint: int,
-    convert: Callable[[list[str], Format], str] | None = None,
+    convert: Callable[[list[Row], Format], str] | None = None,
 ) -> Export:
     """`connection` only fixes the range. The chunks are read later, a page at a time.
 
     `convert` stands in for `converted`, to run it elsewhere.
     """
-    is_chain = form == "jsonl" and not filters.matches()
-    if is_chain:
+    if form == "jsonl" and not filters.matches():
         first, last = queries.export_range(connection, filters, checkpoint)
-        count, pages = max(0, last - first + 1), queries.pages(database, filters, first, last)
-    else:
-        filters = filters.pinned().between(1, checkpoint)
-        matching = select(func.count()).where(*filters.matches(), *filters.period().conditions())
-        count = sum(
-            connection.scalars(matching.where(audit_records.c.seq.between(*span))).one()
-            for span in filters.spans(connection)
-        )
-        pages = queries.pages_in_period(database, filters)
-    chunks = _chunks(pages, form, convert or converted)
+        chain = ("\n".join(page) + "\n" for page in queries.pages(database, filters, first, last))
+        return Export(chain, _JSON_LINES, max(0, last - first + 1), is_proof=first <= last)
+    filters = filters.pinned().between(1, checkpoint)
+    matching = select(func.count()).where(*filters.matches(), *filters.period().conditions())
+    count = sum(
+        connection.scalars(matching.where(audit_records.c.seq.between(*span))).one()
+        for span in filters.spans(connection)
+    )
+    chunks = _chunks(queries.rows_in_period(database, filters), form, convert or converted)
     if form == "csv":
-        return Export(chunks, "text/csv", count + 1, is_proof=False)
-    return Export(chunks, "application/x-ndjson", count, is_proof=is_chain and count > 0)
+        return Export(chunks, _CSV, count + 1, is_proof=False)
+    return Export(chunks, _JSON_LINES, count, is_proof=False)
 
 
-def converted(lines: list[str], form: Format) -> str:
-    return (spreadsheet.rows if form == "csv" else ocsf.lines)(map(decode, lines))
+def converted(rows: list[Row], form: Format) -> str:
+    """A page of an extract, in which a stand-in names each unreadable record."""
+    if form == "jsonl":
+        return "".join(f"{_readable_line(row)}\n" for row in rows)
+    return (spreadsheet.rows if form == "csv" else ocsf.lines)(map(Row.record, rows))
+
+
+def _readable_line(row: Row) -> str:
+    entry = row.record()
+    return json.dumps(entry, separators=(",", ":")) if UNREADABLE in entry else row.line
 
 
 def _chunks(
-    pages: Iterator[list[str]], form: Format, convert: Callable[[list[str], Format], str]
+    pages: Iterator[list[Row]], form: Format, convert: Callable[[list[Row], Format], str]
 ) -> Iterator[str]:
     if form == "csv":
         yield spreadsheet.HEADER
     for page in pages:
-        yield "\n".join(page) + "\n" if form == "jsonl" else convert(page, form)
+        yield convert(page, form)

@@ -13,15 +13,17 @@ import os
 import threading
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 
 import msgspec
 from sqlalchemy import select
 
 from gateway.audit import queries
+from gateway.audit.columns import LINE
+from gateway.audit.verify import Damage, parse_record
 from gateway.errors import GatewayError, Unavailable
 from gateway.home import write_private
-from gateway.protocol import decode
 from gateway.store.database import Database
 from gateway.store.tables import audit_records
 from gateway.text import printable
@@ -114,7 +116,7 @@ class Feed:
         return True
 
     def _rows(self, position: _Position) -> list[tuple[int, bytes]]:
-        query = select(_column.seq, _column.line).where(_column.seq >= position.next_seq)
+        query = select(_column.seq, LINE).where(_column.seq >= position.next_seq)
         with self._database.reading() as connection:
             found = connection.execute(query.order_by(_column.seq).limit(_BATCH))
             rows = [(seq, line.encode()) for seq, line in found]
@@ -122,7 +124,8 @@ class Feed:
         if rows and position.last_hash:
             seq, line = rows[0]
             if seq == position.next_seq:
-                is_other_log = decode(line)["prev_hash"] != position.last_hash
+                with suppress(Damage):  # It is copied as it is, and `audit verify` names it.
+                    is_other_log = parse_record(line)["prev_hash"] != position.last_hash
             else:
                 logger.warning(
                     "records %d to %d were pruned before they reached CEDARGATE_AUDIT_DIR",

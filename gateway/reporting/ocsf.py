@@ -6,6 +6,7 @@ from datetime import datetime
 
 from gateway import __version__
 from gateway.audit.queries import ALLOWED, HELD, OUTCOMES
+from gateway.audit.reading import UNREADABLE
 from gateway.protocol import Json
 
 VERSION = "1.6.0"
@@ -41,7 +42,7 @@ def event(entry: Json) -> Json:
         activity_id=activity_id,
         activity_name=activity_name,
         type_uid=_CLASS * 100 + activity_id,
-        time=round(datetime.fromisoformat(entry["timestamp"]).timestamp() * 1000),
+        time=_milliseconds(entry["timestamp"]),
         severity_id=1,
         severity="Informational",
         metadata=_without_empty(
@@ -58,18 +59,26 @@ def event(entry: Json) -> Json:
             operation=action_type, service=details.get("server") and {"name": details["server"]}
         ),
         src_endpoint={"name": sandbox or addresses[0] or "unknown"},
-        dst_endpoint={"name": entry["hostname"]},
+        dst_endpoint={"name": entry["hostname"] or "unknown"},
         resources=entry.get("resource_id") and [{"name": entry["resource_id"]}],
         unmapped={name: value for name, value in entry.items() if name not in _MAPPED},
     )
     if "decision" in entry:
         return mapped | _verdict(entry)
-    failed = details.get("status") in ("rejected", "failed") or action_type == "log_outage"
+    failed = details.get("status") in ("rejected", "failed", "damaged")
+    failed = failed or action_type in ("log_outage", UNREADABLE)
     if action_type in OUTCOMES:
         failed = details["status"] != "ok"
         mapped |= {"status_code": details["status"], "duration": round(details["duration_ms"])}
     mapped["status_id"], mapped["status"] = _FAILURE if failed else _SUCCESS
     return mapped
+
+
+def _milliseconds(timestamp: str) -> int:
+    try:
+        return round(datetime.fromisoformat(timestamp).timestamp() * 1000)
+    except ValueError:  # That of an unreadable record can be damaged too.
+        return 0
 
 
 def _activity(entry: Json, details: Json) -> tuple[int, str]:

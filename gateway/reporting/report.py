@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 from sqlalchemy import ColumnElement, Connection, case, func, select
 
 from gateway import __version__, clock
-from gateway.audit.queries import CALLS, DENIED, HAS_FINDINGS, HELD, Filters
+from gateway.audit import reading, wording
+from gateway.audit.queries import CALLS, DENIED, HAS_FINDINGS, HELD, UNENFORCED, Filters
 from gateway.audit.records import DECISION_PREFIX, RESULT, decider_text
 from gateway.audit.verify import Verdict
 from gateway.errors import InvalidInput
-from gateway.protocol import decode
 from gateway.reporting.activity import over_time
 from gateway.store.tables import audit_records
 from gateway.text import printable
@@ -35,13 +35,14 @@ class ReportTable:
 
 
 def render(connection: Connection, filters: Filters, verdict: Verdict) -> str:
-    now = clock.now()
+    now, filters = clock.now(), filters.pinned()
     until = clock.parse_time(filters.until) if filters.until else now
     since = clock.parse_time(filters.since) if filters.since else None
     if since and since >= until:
         raise InvalidInput('the period is empty: "since" must be earlier than "until"')
     if since is None:
-        oldest = connection.scalar(select(func.min(_column.timestamp)))
+        is_time = _column.timestamp.like("2___-__-__T__:__:__.___Z")  # The log may be damaged.
+        oldest = connection.scalar(select(func.min(_column.timestamp)).where(is_time))
         since = min(clock.parse_time(oldest), until) if oldest else until
     shown = replace(filters, since=clock.timestamp(since), until=clock.timestamp(until))
     # Without an end, it also covers the records that a clock has stamped ahead.
@@ -49,7 +50,8 @@ def render(connection: Connection, filters: Filters, verdict: Verdict) -> str:
     chosen = filters.conditions(connection)
     period = [_column.seq.between(*filters.seq_range(connection)), *filters.period().conditions()]
     calls = [*chosen, _column.action_type.in_(CALLS)]
-    denied = [*chosen, _column.decision.in_(DENIED)]
+    denied = [*chosen, _column.decision.in_(DENIED), ~UNENFORCED]
+    approvals = [*chosen, _column.decision.contains("_APPROVAL_"), ~UNENFORCED]
     who, what = ("username", "sandbox"), ("server", "tool")
     return _template().render(
         version=__version__,
@@ -63,7 +65,8 @@ def render(connection: Connection, filters: Filters, verdict: Verdict) -> str:
         denied=_tally(connection, denied, ("action_type", *what)),
         findings=_findings(connection, chosen),
         denials=_newest(connection, denied),
-        approvals=_newest(connection, [*chosen, _column.decision.contains("_APPROVAL_")]),
+        approvals=_newest(connection, approvals),
+        unenforced=_newest(connection, [*chosen, UNENFORCED]),
         policy_changes=_newest(connection, [*period, _column.action_type == "policy_sync"]),
         freezes=_newest(connection, [*period, _column.action_type == "freeze_change"]),
         grants=_newest(connection, [*period, _column.action_type == "grant_change"]),
@@ -79,8 +82,9 @@ def _tally(
     query = select(
         *keys,
         func.count().label("calls"),
-        func.count(case((_column.decision == HELD, 1))).label("held"),
-        func.count(case((_column.decision.in_(DENIED), 1))).label("denials"),
+        func.count(case(((_column.decision == HELD) & ~UNENFORCED, 1))).label("held"),
+        func.count(case((_column.decision.in_(DENIED) & ~UNENFORCED, 1))).label("denials"),
+        func.count(case((UNENFORCED, 1))).label("unenforced"),
         func.count().over().label("groups"),
     )
     query = query.where(*conditions).group_by(*keys).order_by(func.count().desc(), *keys)
@@ -99,17 +103,21 @@ def _findings(connection: Connection, conditions: list[ColumnElement[bool]]) -> 
             "sent" if action_type in CALLS else "sent back" if action_type == RESULT else "listed"
         )
         for detector in found.split():
-            counts[detector, where, server or "", tool or ""] += records
+            counts[detector, where, _tool_name(server, tool)] += records
     ranked = sorted(counts.items(), key=lambda one: (-one[1], one[0]))
     return ReportTable(ranked[:MAX_ROWS], len(ranked))
 
 
 def _newest(connection: Connection, conditions: list[ColumnElement[bool]]) -> ReportTable:
-    query = select(_column.line).where(*conditions).order_by(_column.seq.desc()).limit(MAX_ROWS)
-    rows = [decode(line) for line in connection.scalars(query)]
+    query = reading.ROWS.where(*conditions).order_by(_column.seq.desc()).limit(MAX_ROWS)
+    rows = reading.shown(connection, query)
     if len(rows) < MAX_ROWS:
         return ReportTable(rows, len(rows))
     return ReportTable(rows, connection.scalar(select(func.count()).where(*conditions)) or 0)
+
+
+def _tool_name(server: str | None, tool: str | None) -> str:
+    return "/".join(filter(None, (server, tool)))
 
 
 def _cell(value: object) -> str:
@@ -122,11 +130,13 @@ def _template() -> "Template":
     from jinja2 import Environment, PackageLoader  # Slow to import, and seldom needed.
 
     templates = Environment(loader=PackageLoader("gateway.reporting"), autoescape=True)
+    templates.globals["tool_name"] = _tool_name
     templates.filters |= {
+        "resource": wording.resource,
         "cell": _cell,
         "decider_text": decider_text,
         "number": "{:,}".format,
-        "time": lambda text: text[:19].replace("T", " "),
+        "time": lambda text: str(text)[:19].replace("T", " "),
         "decision": lambda text: text.removeprefix(DECISION_PREFIX).lower().replace("_", " "),
     }
     return templates.get_template("report.html")

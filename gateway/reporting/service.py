@@ -4,11 +4,14 @@ What is quick in Python runs in threads that calls do not use, and the rest in c
 """
 
 import threading
+from dataclasses import replace
 
 from gateway.audit import queries
+from gateway.audit.chain import HeadTampered
 from gateway.audit.integrity import LogIntegrity
 from gateway.audit.log import AuditLog
 from gateway.audit.queries import Filters
+from gateway.audit.reading import UNREADABLE, Row
 from gateway.protocol import encode
 from gateway.reporting import exports, jobs, paging
 from gateway.reporting.details import RecordDetails
@@ -55,13 +58,22 @@ class Reporting:
         return await self._analyses.run(jobs.show, self._database, reference)
 
     async def export(self, filters: Filters, form: exports.Format = "jsonl") -> exports.Export:
-        checkpoint = await self._log.checkpoint()
-        return await read_apart(
+        try:
+            last, is_signed = await self._log.checkpoint(), True
+        except HeadTampered:
+            # An unreadable last line stops the signing, and the records before it are still
+            # needed. A log that is readable and does not fit its head is forged, and is refused.
+            newest = await read_apart(self._database, queries.last_record)
+            if not newest or UNREADABLE not in newest:
+                raise
+            last, is_signed = newest["seq"], False
+        export = await read_apart(
             self._database,
             lambda connection: exports.export(
-                self._database, connection, filters, form, checkpoint, self._convert
+                self._database, connection, filters, form, last, self._convert
             ),
         )
+        return export if is_signed else replace(export, is_proof=False)
 
     async def report(self, filters: Filters) -> str:
         # Reject a bad filter before verifying.
@@ -69,7 +81,7 @@ class Reporting:
         verdict = await self._log_integrity.verify()
         return await self._analyses.run(jobs.render_report, self._database, filters, verdict)
 
-    def _convert(self, lines: list[str], form: exports.Format) -> str:
+    def _convert(self, rows: list[Row], form: exports.Format) -> str:
         """A child for each page, so that a slow download holds none, and has no deadline."""
         with self._converting:
-            return self._analyses.run_blocking(exports.converted, lines, form)
+            return self._analyses.run_blocking(exports.converted, rows, form)

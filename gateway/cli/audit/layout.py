@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
+from gateway.audit import wording
 from gateway.audit.records import decider_text, decision_word
 from gateway.cli.output import labelled, table
 from gateway.text import figures_text, found_text
@@ -26,7 +27,7 @@ def details_lines(shown: _Json) -> list[str]:
             "Record": f"{entry['seq']} ({entry['audit_event_id']})",
             "Time": entry["timestamp"],
             "Action": entry["action_type"],
-            "Resource": entry.get("resource_id"),
+            "Resource": wording.resource(entry),
             **{name.title(): entry.get(name) for name in ("sandbox", "profile", "agent")},
             "User": entry.get("username"),
             "Decision": _decision(entry),
@@ -52,6 +53,8 @@ def details_lines(shown: _Json) -> list[str]:
             for rule in shown["rules"]
         },
         "Approval": _records(shown["approval"]),
+        "Freeze and grants in force": _records(shown.get("in_force", [])),
+        "Changes": _records(shown.get("changes", [])),
         "Called from": _records(shown["parents"]),
         "Inner calls": inner and table(_HEADER, inner),
         "Notes": shown["notes"],
@@ -75,33 +78,21 @@ def _inner_rows(call: _Json, depth: int) -> Iterator[tuple[object, ...]]:
 def _row(entry: _Json, result: str | None = None, indent: str = "") -> tuple[object, ...]:
     details = entry.get(entry["action_type"], {})
     found = found_text(details.get("found", {}))
-    # Then `sandbox` is not the actor.
-    is_change = entry["category"].endswith("MANAGEMENT") or "sandbox_creation" in entry
-    who = entry.get("username") if is_change else entry.get("sandbox") or entry.get("username")
     return (
         entry["seq"],
         entry["timestamp"],
-        who,
+        wording.actor(entry),
         entry["action_type"],
-        indent + entry.get("resource_id", "")[:80],
+        indent + wording.resource(entry)[:80],
         _decision(entry),
         entry.get("policy_rule"),
-        "; ".join(filter(None, (result or _summary(entry, details), found and f"found {found}"))),
+        "; ".join(filter(None, (result or wording.summary(entry), found and f"found {found}"))),
     )
-
-
-def _summary(entry: _Json, details: _Json) -> str | None:
-    """What a change did, or why a request that no rule decided was refused."""
-    if "cause" in details:
-        return f"{details['change']} ({details['cause']})"
-    reasons = () if "policy_rule" in entry else entry.get("deny_reason", ())
-    return details.get("change") or details.get("status") or next(iter(reasons), "")[:120]
 
 
 def _decision(entry: _Json) -> str:
     word = decision_word(entry)
-    is_unenforced = entry.get("enforcement_mode") == "audit" and word != "allow"
-    return f"{word}(unenforced)" if is_unenforced else word
+    return f"{word}(unenforced)" if wording.is_unenforced(entry) else word
 
 
 def _outcome(call: _Json) -> str | None:

@@ -33,11 +33,13 @@ def _filters(
     sandbox: Annotated[str | None, Option(help="Only this sandbox.")] = None,
     user: Annotated[str | None, Option(help="Only this user.")] = None,
     server: Annotated[str | None, Option(help="Only this server.")] = None,
-    tool: Annotated[str | None, Option(help="Only this tool.")] = None,
+    tool: Annotated[str | None, Option(help="Only this tool, as SERVER/TOOL or TOOL.")] = None,
     decision: Annotated[str | None, Option(help="Only allow, deny, approval_required, ...")] = None,
     kind: Annotated[str | None, Option("--type", help="Only tool_invocation, ...")] = None,
     since: Annotated[str | None, Option(help="From this time: 7d, 2026-01-31 or RFC 3339.")] = None,
-    until: Annotated[str | None, Option(help="Before this time.")] = None,
+    until: Annotated[
+        str | None, Option(help="Before this time, or up to the end of this date.")
+    ] = None,
     found: Annotated[str | None, Option(help="Only where this detector matched, or any.")] = None,
 ) -> dict[str, Any]:
     who = {"sandbox": sandbox, "user": user, "server": server, "tool": tool, "found": found}
@@ -111,12 +113,14 @@ def export(
     """Export records. As JSON Lines, the whole log or a range of it can be verified offline."""
     query = filters | {"from_seq": from_seq, "to_seq": to_seq, "format": form}
     with connect() as api, api.stream("GET", "/audit/export", **query) as response:
-        chunks = response.iter_bytes()
+        chunks, lines = response.iter_bytes(), int(response.headers.get("Cedargate-Lines", 0))
         if output or not sys.stdout.isatty():  # A bar would be drawn over the records.
-            chunks = _with_progress(chunks, int(response.headers.get("Cedargate-Lines", 0)))
+            chunks = _with_progress(chunks, lines)
         _save(output, chunks)
-    if response.headers.get("Cedargate-Proof") != "true":
-        cause = "filtered or empty" if form == "jsonl" else f"converted to {form.upper()}"
+    if lines == (1 if form == "csv" else 0):  # CSV has a header.
+        note("note: no record matches, so this export is empty and is no proof")
+    elif response.headers.get("Cedargate-Proof") != "true":
+        cause = "filtered or unsigned" if form == "jsonl" else f"converted to {form.upper()}"
         note(f"note: this export is {cause}, so it cannot be verified and is no proof")
 
 
