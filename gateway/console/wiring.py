@@ -56,6 +56,10 @@ def install_console(app: FastAPI, services: Services, identities: Identities) ->
         services.database,
         services.rows,
         services.webhooks,
+        services.log_integrity,
+        services.grants,
+        identities.tokens,
+        services.jobs.failing_issuers,
     )
     servers.add_pages(
         pages, registry, parts.statuses, parts.refresher, parts.credentials, parts.oauth, revisions

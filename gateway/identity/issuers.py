@@ -31,6 +31,11 @@ class Issuers:
         for entry in entries:
             self._by_issuer.setdefault(entry.issuer, []).append(entry)
 
+    @property
+    def failing(self) -> set[str]:
+        """The issuers whose keys could not be fetched at the last attempt."""
+        return {one.issuer for one in self._verifiers.values() if one.is_failing}
+
     async def verify(self, token: str) -> tuple[IssuerEntry, Json]:
         """The first entry that matches, and the verified claims. Raises Unauthenticated."""
         _, claimed = unverified(token)

@@ -114,6 +114,11 @@ class Jobs:
         self._verified[key] = job
         return job
 
+    def failing_issuers(self) -> list[str]:
+        """Those of the policy in force whose keys this process last failed to fetch."""
+        entries = self._revisions.policy.issuers if self._revisions.has_policy else []
+        return sorted(self._issuers.failing & {entry.issuer for entry in entries})
+
     def note_use(self, sandbox: Sandbox) -> None:
         self._used[sandbox.id] = time.time()
 

@@ -47,6 +47,11 @@ class Verifier:
         self._fetched_at = self._tried_at = float("-inf")
         self._fetching: asyncio.Task[None] | None = None
 
+    @property
+    def is_failing(self) -> bool:
+        """Whether the last attempt to fetch the keys failed."""
+        return self._tried_at > self._fetched_at
+
     async def endpoint(self, name: str) -> str:
         """An endpoint's URL, from the issuer's discovery document."""
         return _endpoint(self._metadata or await self._discover(), name)
@@ -85,7 +90,7 @@ class Verifier:
         if not (find() and is_usable()):
             await self._refresh(None)
         elif time.monotonic() - self._fetched_at > _FRESH_SECONDS:
-            await self._refresh(0 if self._tried_at > self._fetched_at else _WAIT_SECONDS)
+            await self._refresh(0 if self.is_failing else _WAIT_SECONDS)
         if not is_usable():
             problem = f"the keys of {self.issuer} could not be fetched; see the gateway's log"
             raise Unavailable(problem)

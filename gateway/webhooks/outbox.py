@@ -13,9 +13,10 @@ from msgspec import Struct, json
 from sqlalchemy import Connection, delete, func, insert, select
 
 from gateway import clock
+from gateway.audit import reading
 from gateway.audit.chain import Chain
 from gateway.keys import Keys
-from gateway.protocol import decode, encode
+from gateway.protocol import encode
 from gateway.settings import Settings
 from gateway.store.database import Database
 from gateway.store.tables import audit_records, outbox, webhook_states, webhooks
@@ -176,10 +177,10 @@ class Outbox:
         saved, newest = self._state(connection, webhook).seq, self._newest_seq(connection)
         after = max(saved, self._quiet_until.get(webhook.id, 0))
         last = min(newest, after + _SCANNED_AT_ONCE)
-        query = select(_seq, audit_records.c.line).where(_seq.between(after + 1, last), CANDIDATES)
-        rows = connection.execute(query.order_by(_seq).limit(_DECODED_AT_ONCE)).all()
+        query = reading.ROWS.where(_seq.between(after + 1, last), CANDIDATES)
+        rows = list(reading.rows(connection, query.order_by(_seq).limit(_DECODED_AT_ONCE)))
         last = rows[-1].seq if len(rows) == _DECODED_AT_ONCE else last
-        events = (event_of(decode(row.line)) for row in rows)
+        events = (event_of(row.record()) for row in rows)
         return saved, last, [e for e in events if e and webhook.takes(e.type)], last < newest
 
     def _add(

@@ -104,6 +104,9 @@ def act_as_an_operator(gateway, name):
     gateway.admin.post("/backup")
     sql(gateway.database, "INSERT INTO servers (name, stamp, body) VALUES ('forged', 1, '{}')")
     gateway.api("POST", "/database/repair")
+    for line in ("line || 'x'", "substr(line, 1, length(line) - 1)"):
+        sql(gateway.database, f"UPDATE audit_records SET line = {line} WHERE seq = 2")
+        gateway.verify()
 
 
 @pytest.fixture(scope="module")

@@ -116,11 +116,11 @@ def test_a_call_is_shown_whole_then_approved_or_denied(run, gateway, server):
     assert "the-last-argument" in shown
     assert "it moves money" in shown
     assert not {"\x1b", "\u202e"} & set(listed + shown)
-    assert run("approval", "approve", first).out.startswith(f"Approved {server}:pay")
+    assert run("approval", "approve", first).out.startswith(f"Approved {server}/pay")
     assert not client.call("pay", arguments).denial
 
     second = ask({"to": "another"})
-    assert run("approval", "deny", second).out.startswith(f"Denied {server}:pay")
+    assert run("approval", "deny", second).out.startswith(f"Denied {server}/pay")
     run("approval", "approve", second, status=1)
     assert client.call("pay", {"to": "another"}).denial
 

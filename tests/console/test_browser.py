@@ -214,7 +214,7 @@ def test_approve_a_call_and_find_it_in_the_audit_page(page, gateway, shop):
     allowed = sandbox.records("tool_invocation")[-1]["seq"]
     page.locator(f'a[href="/audit/records/{allowed}"]').click()  # The live tail brings it.
     expect(page.get_by_role("heading", level=1)).to_contain_text("approval allow")
-    expect(page.locator("dl")).to_contain_text("owner (operator)")
+    expect(page.locator("dl").first).to_contain_text("owner (operator)")
 
 
 def test_the_keyboard_alone_is_enough(page, gateway, make_server):

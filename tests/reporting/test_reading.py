@@ -60,7 +60,7 @@ def test_show_gives_inner_calls_and_parents(gateway, story):
     outer, inner = story.calls[-2:]
     trail = gateway.api("GET", f"/audit/records/{outer['seq']}")
     assert [(one["record"], one["result"]) for one in trail["call"]["inner"]] == [(inner, "ok")]
-    assert inner["resource_id"] in details_lines(trail)[-1]
+    assert inner["resource_id"].replace(":", "/") in details_lines(trail)[-1]
     trail = gateway.api("GET", f"/audit/records/{inner['seq']}")
     assert trail["parents"] == [outer]
     assert [rule["text"] for rule in trail["rules"]] == [ALLOW_ALL.strip()]
