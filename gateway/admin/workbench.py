@@ -14,7 +14,7 @@ from gateway.admin.routing import Caller, admin_router, needs
 from gateway.errors import InvalidInput
 from gateway.operators.permissions import Operator
 from gateway.policy.content.samples import Scanned
-from gateway.protocol import Json
+from gateway.protocol import Json, encode
 from gateway.workbench.diff import Diff
 from gateway.workbench.history.case import RecordCase
 from gateway.workbench.history.record_explanation import RecordExplanation
@@ -141,6 +141,15 @@ def routes(workbench: Workbench) -> APIRouter:
     async def diff_policy(body: RevisionFiles, request: Request) -> Response:
         """Show what applying these files would change. Nothing is stored."""
         return EncodedJson(await while_connected(request, workbench.diff_json(body.files)))
+
+    @router.get(
+        "/policy/revisions/{revision}/diff",
+        dependencies=[needs("policies.read")],
+        response_model=Diff,
+    )
+    async def diff_revision(revision: str, request: Request) -> Response:
+        """Show what a rollback to this revision would change."""
+        return EncodedJson(encode(await while_connected(request, workbench.diff_stored(revision))))
 
     @router.post(
         "/policy/replay",

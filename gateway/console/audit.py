@@ -93,7 +93,7 @@ def add_pages(pages: Pages, reporting: Reporting, log_integrity: LogIntegrity) -
             export = await reporting.export(wanted.filters(), wanted.format)
             if export.is_empty:
                 notice = "No record matches these filters, so there is nothing to download."
-                return request.redirect(_search_path(typed), notice)
+                return request.redirect(_search_path(typed), notice, "info")
             kind = "log" if export.is_proof else "extract"
             extension = {"ocsf": "ocsf.jsonl"}.get(wanted.format, wanted.format)
             headers = _download(f"cedargate-{kind}.{extension}")

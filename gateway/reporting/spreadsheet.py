@@ -5,7 +5,6 @@ import io
 import re
 from collections.abc import Iterable
 
-from gateway.audit import wording
 from gateway.audit.records import DECISION_PREFIX, decided_by
 from gateway.protocol import Json, encode
 from gateway.text import printable
@@ -37,7 +36,6 @@ def _row(entry: Json) -> list[object]:
     details = entry.get(entry["action_type"], {})
     values = details | entry.get("approval", {}) | entry
     values["decision"] = entry.get("decision", "").removeprefix(DECISION_PREFIX).lower()
-    values["resource_id"] = wording.resource(entry)
     values["deny_reason"] = " | ".join(entry.get("deny_reason", []))
     values["decided_by"] = decided_by(entry.get("approval", {}))
     values["details"] = encode(details).decode()

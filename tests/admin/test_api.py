@@ -24,7 +24,7 @@ ROUTES_BY_ROLES = {
     frozenset(EVERYONE): """
         GET /policy, GET /policy/history, GET /policy/revisions/{revision}, GET /policy/matrix,
         POST /policy/check, POST /policy/explain, POST /policy/diff, GET /issuers,
-        POST /policy/scan,
+        POST /policy/scan, GET /policy/compare, GET /policy/revisions/{revision}/diff,
         GET /freezes, GET /grants""",
     frozenset({"operator"}): """
         POST /servers, PATCH /servers/{name}, DELETE /servers/{name}, POST /server-imports,

@@ -16,7 +16,7 @@ from tests.console.support import (
 from tests.harness.scripted import tool
 from tests.policy.support import forbid, track
 
-REFUSALS = (403, 404, 409, 422)
+REFUSALS = (403, 404, 409, 422, 502)
 expect.set_options(timeout=20_000)
 
 

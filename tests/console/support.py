@@ -34,10 +34,23 @@ def running_browser():
         yield playwright.chromium.launch(executable_path=program, args=["--disable-gpu"])
 
 
-def paths(verb, world):
-    """Every route that needs a session, aimed at the things in `world`."""
+def routes(verb):
+    """The pattern of every route that needs a session."""
     app = FastAPI()
     install_console(app, MagicMock(settings=Settings()), MagicMock())  # Only to list the routes.
+    found = [
+        route.path
+        for route in app.routes
+        if getattr(getattr(route, "endpoint", None), "__module__", "") == Pages.__module__
+        and verb in route.methods
+        and not route.path.startswith("/sign-in")
+    ]
+    assert "/add-server" in found
+    return found
+
+
+def paths(verb, world):
+    """Every route that needs a session, aimed at the things in `world`."""
     subjects = {
         "/servers/": world.server,
         "/sandboxes/": world.sandbox.name,
@@ -53,15 +66,7 @@ def paths(verb, world):
     def subject_of(path):
         return next((subjects[prefix] for prefix in subjects if path.startswith(prefix)), "")
 
-    found = [
-        re.sub(r"\{\w+\}", subject_of(route.path), route.path)
-        for route in app.routes
-        if getattr(getattr(route, "endpoint", None), "__module__", "") == Pages.__module__
-        and verb in route.methods
-        and not route.path.startswith("/sign-in")
-    ]
-    assert "/add-server" in found
-    return found
+    return [re.sub(r"\{\w+\}", subject_of(route), route) for route in routes(verb)]
 
 
 def sign_in_link(gateway):

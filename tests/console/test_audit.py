@@ -191,8 +191,7 @@ def test_filters_take_what_the_rows_print(gateway, admin, agent, shop):
     assert listed(admin.read(f"/audit?{own}&tool=other/drop")) == []
     assert "Calls 1 " in words(admin.read(f"/audit/report?{own}&tool=drop&since={day}&until={day}"))
     (row,) = csv.DictReader(admin.read(f"/audit/export?format=csv&{own}&tool=drop").splitlines())
-    assert row["resource_id"] == f"{shop}/drop"
-    assert call["resource_id"] == f"{shop}:drop"
+    assert row["resource_id"] == call["resource_id"] == f"{shop}:drop"  # Programs read these.
     printed = gateway.cli("audit", "log", "--sandbox", agent.name, "--tool", f"{shop}/drop").stdout
     assert f"{shop}/drop" in printed
 

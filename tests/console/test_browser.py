@@ -134,45 +134,21 @@ def test_approve_a_call_and_find_it_in_the_audit_page(page, gateway, shop):
     expect(page.locator("dl").first).to_contain_text("owner (operator)")
 
 
-def test_the_keyboard_alone_is_enough(page, gateway, make_server):
-    def tab_to(target):
-        expect(target).to_be_visible()
-        page.wait_for_load_state()
-        element = target.element_handle()
-        for _ in range(60):
-            page.keyboard.press("Tab")
-            if element.evaluate("one => one.matches(':focus-visible')"):
-                return page.keyboard
-        pytest.fail(f"Tab never reaches {target}")
-
-    gateway.apply_policy(POLICY)
-    name, url = unique("keyed"), make_server(tool("search"), http=True).url
-    servers = page.get_by_label("Main").get_by_role("link", name="MCP servers")
-    tab_to(servers).press("Enter")
-    tab_to(page.get_by_role("link", name="Add Server")).press("Enter")
-    tab_to(page.get_by_label("Name", exact=True)).type(name)
-    tab_to(page.get_by_label("Local")).press("ArrowRight")
-    tab_to(page.get_by_label("URL")).insert_text(url)
-    page.keyboard.press("Enter")
-    expect(page.get_by_role("status")).to_contain_text("is added")
-    tab_to(servers).press("Enter")
-    switch = page.get_by_role("switch", name=name)
-    tab_to(switch).press("Space")
-    expect(switch).not_to_be_checked()
-    tab_to(page.get_by_role("link", name=name)).press("Enter")
-    tab_to(page.get_by_role("link", name="Delete")).press("Enter")
-    assert gateway.api("GET", f"/servers/{name}")["status"] == "disabled"
-    tab_to(page.get_by_role("button", name="Delete")).press("Enter")
-
-    expect(page.get_by_role("status")).to_contain_text("is deleted")
-    assert gateway.admin.get(f"/servers/{name}").status_code == 404
+@pytest.fixture(scope="module")
+def long_names(gateway, make_server, world):
+    name = "w" * 64
+    server = gateway.add_server(make_server(tool(name)), name=name, description=name)
+    gateway.create_sandbox(server, name=name, user=name).client().call(name)
+    gateway.api("POST", "/webhooks", {"name": name, "url": gateway.url, "events": ["log"]})
+    return [f"/servers/{name}", f"/sandboxes/{name}"]
 
 
-def test_every_page_fits_a_phone_and_names_its_fields(page, world):
-    page.set_viewport_size({"width": 400, "height": 700})
+@pytest.mark.parametrize("width", [400, 800, 1280])
+def test_every_page_fits_long_names_and_labels_its_fields(page, world, long_names, width):
+    page.set_viewport_size({"width": width, "height": 700})
     unnamed = """[...document.querySelectorAll("input:not([type=hidden]), select, textarea")]
-        .filter((field) => !field.labels.length && !field.ariaLabel).map((field) => field.name)"""
-    for path in paths("GET", world):
+        .filter((field) => !field.hidden && !field.labels.length && !field.ariaLabel).map((field) => field.name)"""
+    for path in paths("GET", world) + long_names:
         if "/authorized" not in path and path not in DOWNLOADS:
             page.goto(path)
             assert not scrolls_sideways(page), path

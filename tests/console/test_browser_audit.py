@@ -6,7 +6,6 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.console.support import POLICY
-from tests.console.test_browser import browser, page  # noqa: F401
 from tests.harness.scripted import tool
 from tests.policy.support import forbid
 
@@ -17,7 +16,7 @@ def sandbox(gateway, make_server):
     return gateway.create_sandbox(gateway.add_server(make_server(tool("drop"), tool("read"))))
 
 
-def test_paging_from_a_live_page_shows_each_record_once(page, sandbox):  # noqa: F811
+def test_paging_from_a_live_page_shows_each_record_once(page, sandbox):
     client, numbers = sandbox.client(), page.locator("#records tbody th")
 
     def deny(times):
@@ -38,7 +37,7 @@ def test_paging_from_a_live_page_shows_each_record_once(page, sandbox):  # noqa:
     assert seen == expected
 
 
-def test_a_download_uses_the_filters_as_typed(page, sandbox):  # noqa: F811
+def test_a_download_uses_the_filters_as_typed(page, sandbox):
     client = sandbox.client()
     for name in ("read", "drop"):
         client.call(name)
@@ -55,3 +54,15 @@ def test_a_download_uses_the_filters_as_typed(page, sandbox):  # noqa: F811
     page.get_by_role("button", name="Verify now").click()
     expect(page.get_by_text("verified", exact=True)).to_be_visible()
     expect(page.get_by_label("Sandbox")).to_have_value(sandbox.name)
+
+
+def test_a_row_keeps_the_focus_while_new_ones_arrive(page, sandbox):
+    client = sandbox.client()
+    client.call("drop")
+    page.goto(f"/audit?sandbox={sandbox.name}&decision=deny")
+    rows = page.locator("#records tbody tr")
+    rows.get_by_role("link").first.focus()
+    client.call("drop")
+
+    expect(rows).to_have_count(2)
+    expect(rows.last.get_by_role("link").first).to_be_focused()

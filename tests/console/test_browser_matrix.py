@@ -4,13 +4,12 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.console.support import scrolls_sideways, sign_in_link
-from tests.console.test_browser import browser, page  # noqa: F401
 from tests.harness.gateway import ALLOW_ALL
 from tests.harness.scripted import tool
 
 
 @pytest.mark.parametrize("width", [1280, 400])
-def test_the_header_stays_over_a_hundred_tools(gateway, make_server, page, width):  # noqa: F811
+def test_the_header_stays_over_a_hundred_tools(gateway, make_server, page, width):
     gateway.apply_policy(ALLOW_ALL)
     server = gateway.add_server(make_server(*(tool(f"tool{n:03}") for n in range(100))))
     page.set_viewport_size({"width": width, "height": 800})

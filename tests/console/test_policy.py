@@ -106,6 +106,7 @@ def test_a_rollback_first_names_the_sandboxes_that_lose_their_tools(gateway, adm
     preview = admin.read(f"{path}/roll-back")
     assert f"{lost.name}</a>: its profile ci would no longer exist" in preview
     assert kept.name not in preview
+    assert lost.name in gateway.cli("policy", "rollback", earlier, "--dry-run").stdout
     assert gateway.api("GET", "/policy")["revision"] == later
     admin.submit(preview, path, message="It broke the build")
     (event, *_) = gateway.api("GET", "/policy/history")["history"]
@@ -144,4 +145,6 @@ def test_any_two_revisions_compare_with_who_changed_each_file(gateway, admin, vi
         ]
     page = visitor("auditor").read(f"/policy/compare?old={first}")
     assert "+// <b>" in html.unescape(page) and "// <b>" not in page and "Lower the cap" in page
+    printed = gateway.cli("policy", "compare", first[:8]).stdout
+    assert re.search(r"new.cedar\n# owner, .*: Add a file\n@@.*\n\+// <b>", printed)
     assert "was ever in force" in admin.get("/policy/compare?old=nothing").text

@@ -25,6 +25,7 @@ _TITLES = {
 }
 _CAUSES = ("EFFECT", "WHAT", "CHANGE")
 _CELLS = ("EFFECT", "WHO", "ACTION", "ON", "BEFORE", "AFTER")
+_CUT_OFF = ("SANDBOX THAT LOSES EVERY TOOL", "WHY")
 _GROUPS = ("calls", "before", "after", "rule", "sandbox", "tool", "example")
 _CUT_SHORT = "This list is cut short. The verdict does not rest on it."
 
@@ -52,6 +53,8 @@ def _change_lines(found: Any) -> list[str]:
         lines += (f"  {line}" for line in labelled(_example(example)))
     if unknown := _unknown(found)[:_MAX_ROWS]:
         lines += ["", *(f"Unknown for {subject}: {reason}" for subject, reason in unknown)]
+    if cut_off := list(found.get("cut_off", {}).items()):
+        lines += ["", *_short_table(_CUT_OFF, cut_off)]
     return [*lines, "", _VERDICTS[_verdict(found)]]
 
 
@@ -67,6 +70,9 @@ def markdown(found: Any) -> list[str]:
         lines += ["> **No policy was ever applied, so this compares with the starter policy.**", ""]
     lines += [f"From revision `{found['current'][:12]}` to `{found['candidate'][:12]}`."]
     lines += _markdown_table(_CAUSES, _causes(found))
+    if cut_off := list(found.get("cut_off", {}).items()):
+        lines += ["", f"**{count_of(len(cut_off), 'sandbox')} would lose every tool:**", ""]
+        lines += (f"- {_code(name)}: {_code(why)}" for name, why in cut_off[:_MAX_COMMENT_ROWS])
     examples = found.get("examples", [])
     for example in examples[:_MAX_COMMENT_EXAMPLES]:
         lines += ["", f"**Example** for {_code(example['subject'] or 'the change')}:", ""]

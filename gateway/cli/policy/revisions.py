@@ -1,15 +1,16 @@
-"""The `cedargate policy` group with `apply`, `history` and `rollback`, and `cedargate init`."""
+"""The `cedargate policy` group with its commands on revisions, and `cedargate init`."""
 
 import shlex
 from pathlib import Path
 from typing import Annotated, Any
+from urllib.parse import quote
 
 from typer import Argument, Option
 
 from gateway.cli.client import connect
 from gateway.cli.commands import Report, group, reports
 from gateway.cli.output import finding_lines, note, table
-from gateway.cli.policy import check, diff, explain, scan, suggest, test
+from gateway.cli.policy import check, diff, diff_layout, explain, scan, suggest, test
 from gateway.text import count_of
 
 app = group("Put rules in force.")
@@ -89,11 +90,37 @@ def rollback(
     revision: Annotated[str, Argument(metavar="REV", help="An id, or the start of one.")],
     message: Message = "",
     source: Source = "",
+    dry_run: Annotated[bool, Option("--dry-run", help="Only show what would change.")] = False,
 ) -> Report:
     """Put an earlier revision in force again."""
     with connect() as api:
+        if dry_run:
+            found = api.get(f"/policy/revisions/{quote(revision, safe='')}/diff")
+            return Report(found, diff_layout.text(found))
         applied = api.post("/policy/rollback", {"to": revision} | _provenance(message, source))
     return _in_force(applied)
+
+
+@app.command()
+@reports
+def compare(
+    old: Annotated[str, Argument(metavar="OLD", help="A revision's id, or the start of one.")],
+    new: Annotated[str, Argument(metavar="[NEW]", help="By default, the one in force.")] = "",
+) -> Report:
+    """Show two revisions as a text diff, with who changed each file."""
+    with connect() as api:
+        found = api.get("/policy/compare", old=old, new=new)
+    lines = []
+    for file in found["files"]:
+        lines += [
+            f"--- {found['old'][:12]}/{file['path']}",
+            f"+++ {found['new'][:12]}/{file['path']}",
+        ]
+        for event in file["events"]:
+            who = f"# {event['username']}, {event['timestamp']}: {_subject(event['message'])}"
+            lines.append(who.removesuffix(": "))
+        lines += (line.expandtabs(4) for line in file["lines"])
+    return Report(found, lines or ["These are the same revision."])
 
 
 def _provenance(message: str, source: str) -> dict[str, str]:

@@ -14,7 +14,7 @@ function enhance() {
 }
 
 function focusResult() {
-  const first = ["[aria-invalid]:not([name=text])", "#problem", "#merged", "#preview", "#result"]
+  const first = ["[aria-invalid]:not([name=text])", "#problem", "#merged", "#preview"]
     .map((selector) => document.querySelector(selector))
     .find(Boolean);
   first?.focus({ preventScroll: true });

@@ -9,10 +9,24 @@ function markupOf(element) {
   return served.get(element);
 }
 
-// Unchanged elements stay in place, so that they keep the focus, the selection and what was typed.
+const remember = (page) => page.querySelectorAll("[data-live] *").forEach(markupOf);
+const startTagOf = (element) => markupOf(element).split(">", 1)[0];
+const hasOwnText = (element) => [...element.childNodes].some((node) => node.nodeType === Node.TEXT_NODE && node.data.trim());
+
+// Elements stay in place where they can, so that they keep the focus, the selection, what was typed
+// and whether they are open. A row or a form is never reused for another, lest a click hit that.
+function reused(old, fresh) {
+  if (!old || fresh.matches("tr, li, form") || hasOwnText(old) || hasOwnText(fresh)) return fresh;
+  served.set(old, markupOf(fresh));
+  update(old, fresh);
+  return old;
+}
+
 function update(region, fresh) {
-  const known = Map.groupBy(region.children, markupOf);
-  const wanted = [...fresh.children].map((child) => known.get(markupOf(child))?.shift() ?? child);
+  const unchanged = Map.groupBy(region.children, markupOf);
+  const pairs = [...fresh.children].map((child) => [child, unchanged.get(markupOf(child))?.shift()]);
+  const changed = Map.groupBy([...unchanged.values()].flat(), startTagOf);
+  const wanted = pairs.map(([child, same]) => same ?? reused(changed.get(startTagOf(child))?.shift(), child));
   for (const child of [...region.children]) {
     if (wanted.includes(child)) continue;
     if (child.contains(document.activeElement)) document.getElementById("main").focus({ preventScroll: true });
@@ -33,12 +47,13 @@ async function refresh(afterChange) {
   const page = new DOMParser().parseFromString(await response.text(), "text/html");
   if (mustWait()) return;
   if (!page.getElementById(regions[0].id)) throw new Error("the page has no such region");
+  remember(page);
   for (const region of regions) update(region, page.getElementById(region.id) ?? region);
   afterChange();
 }
 
 export function keepLive(afterChange) {
-  for (const child of document.querySelectorAll("[data-live] > *")) markupOf(child);
+  remember(document);
   const poll = async () => {
     const isStale = await refresh(afterChange).then(() => false, () => true);
     document.getElementById("stale").hidden = !isStale;

@@ -15,6 +15,7 @@ from gateway import clock
 from gateway.audit import queries
 from gateway.audit.queries import Filters
 from gateway.audit.records import RESULT, Record, details_of, searchable
+from gateway.errors import Unavailable
 from gateway.policy.compile.revision import files_in_role
 from gateway.policy.compile.rules import parse_rule
 from gateway.policy.compile.source import statements
@@ -22,7 +23,7 @@ from gateway.policy.compile.trackers import Tracker
 from gateway.policy.engine.policy import Policy
 from gateway.policy.trackers.call import with_recorded
 from gateway.policy.trackers.tally import Figures
-from gateway.protocol import Json, decode
+from gateway.protocol import MALFORMED, Json, decode
 from gateway.revisions.history import stored_files
 from gateway.sandboxes.service import is_derived_name
 from gateway.store.tables import audit_records
@@ -126,7 +127,7 @@ class _Tally:
         query = query.order_by(_column.seq.desc()).execution_options(yield_per=1000)
         for span in reversed(wanted.spans(connection)):
             with connection.execute(query.where(_column.seq.between(*span))) as rows:
-                found = (list(map(decode, row)) for row in rows)
+                found = (list(map(_decoded, row)) for row in rows)
                 yield from (one for one in found if self._timeline.is_before(one[0]))
 
     def _of_owner(self) -> list[ColumnElement[bool]]:
@@ -180,3 +181,12 @@ class _Tally:
     def _ago(self, milliseconds: int) -> str:
         moment = datetime.fromisoformat(self._timeline.at)
         return clock.timestamp(moment - timedelta(milliseconds=milliseconds))
+
+
+def _decoded(line: str) -> Record:
+    try:
+        record: Record = decode(line)
+    except MALFORMED:
+        problem = "a record that a tracker counted is unreadable; run `cedargate audit verify`"
+        raise Unavailable(problem) from None
+    return record
