@@ -147,7 +147,8 @@ def long_names(gateway, make_server, world):
 def test_every_page_fits_long_names_and_labels_its_fields(page, world, long_names, width):
     page.set_viewport_size({"width": width, "height": 700})
     unnamed = """[...document.querySelectorAll("input:not([type=hidden]), select, textarea")]
-        .filter((field) => !field.hidden && !field.labels.length && !field.ariaLabel).map((field) => field.name)"""
+        .filter((field) => !field.hidden && !field.labels.length && !field.ariaLabel)
+        .map((field) => field.name)"""
     for path in paths("GET", world) + long_names:
         if "/authorized" not in path and path not in DOWNLOADS:
             page.goto(path)

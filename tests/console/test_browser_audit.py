@@ -47,7 +47,7 @@ def test_a_download_uses_the_filters_as_typed(page, sandbox):
     with page.expect_download() as download:
         page.get_by_role("button", name="CSV").click()
     _header, row = Path(download.value.path()).read_text().splitlines()
-    assert "/drop" in row
+    assert ":drop" in row
 
     page.get_by_label("Sandbox").press("Enter")
     expect(page.locator("#records tbody tr")).to_have_count(1)
