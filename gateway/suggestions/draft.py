@@ -22,7 +22,7 @@ from gateway.suggestions.arguments import declarations_text
 from gateway.suggestions.calls import calls_in
 from gateway.suggestions.cases import cases_text
 from gateway.suggestions.dropped import dropped
-from gateway.suggestions.permits import Plan, plan, subject_of
+from gateway.suggestions.permits import Plan, full_name_of, plan
 from gateway.suggestions.quoting import listed, shown
 from gateway.suggestions.usage import Usage
 from gateway.text import count_of
@@ -181,13 +181,13 @@ def _warnings(usage: Usage, planned: Plan) -> Iterator[str]:
             "allows such calls, with no approval."
         )
     if planned.unsure:
-        names = [f"{subject_of(one)} in {one.server or one.action}" for one in planned.unsure]
+        names = list(map(full_name_of, planned.unsure))
         yield (
             "Some refused calls look like calls that ran, so the draft may permit them: "
             f"{listed(names)}. Keep the rules that refused them."
         )
     unlimited = [
-        f"the {limit.noun} of {subject_of(target)}"
+        f"the {limit.noun} of {full_name_of(target)}"
         for permit in planned.permits
         for target, scope in permit.scopes.items()
         for limit in scope.limits.values()

@@ -56,6 +56,13 @@ def subject_of(target: Target) -> str:
     return shown(target.name) if target.name else _SUBJECTS[target.action]
 
 
+def full_name_of(target: Target) -> str:
+    """With its server, for a message that stands apart from that server's rules."""
+    if target.name and target.server:
+        return shown(f"{target.server}/{target.name}")
+    return f"{subject_of(target)} in {target.server or target.action}"
+
+
 def plan(uses: Mapping[Target, Use]) -> Plan:
     permits: list[Permit] = []
     alike: dict[object, Permit] = {}

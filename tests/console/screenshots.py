@@ -43,6 +43,12 @@ NO_WRITES = """@id("reviewers-only-read")
 @reason("a reviewer changes nothing")
 forbid (principal, action == MCP::Action::"invokeTool", resource) unless { resource.readOnly };
 """
+ISSUERS = """- name: releases
+  issuer: {url}/ci
+  audience: {url}/mcp
+  match: {{repository: acme/{name}, ref: [refs/heads/main, "refs/tags/v*"]}}
+  sandbox: {{key: "{{run_id}}", profile: reviewer}}
+"""
 PROFILES = """default: {mode: dynamic}
 reviewer: {mode: static, servers: [files, memory]}
 support: {mode: static, servers: [billing, tickets, memory], record_arguments: true}
@@ -62,6 +68,8 @@ def fill(gateway, folder, made):
     gateway.add_server(name="files", description="Team notes", **node_server("filesystem", notes))
     memory = {"MEMORY_FILE_PATH": str(folder / "memory.jsonl")}
     gateway.add_server(name="memory", env=memory, **node_server("memory"))
+    confined = {"command": "true", "read_folders": [str(notes)], "allowed_hosts": ["*.acme.test"]}
+    gateway.add_server(name="indexer", disabled=True, **confined)
     gateway.add_server(name="everything", **node_server("everything"))
     invoice = tool("get_invoice", read_only=True, description="Reads one invoice.")
     scripted("billing", "Invoices and refunds", invoice, tool("refund", description="Pays back."))
@@ -81,6 +89,7 @@ def fill(gateway, folder, made):
         "policies/profiles/reviewer/read-only.cedar": NO_WRITES,
         "entities/arguments.yaml": "files/*: {path: [path, paths, source, destination]}",
         "entities/profiles.yaml": PROFILES,
+        "entities/issuers.yaml": ISSUERS.format(url=gateway.url, name=LONG),
         "entities/servers.json": (STARTER.parents[1] / "entities/servers.json").read_text(),
     }
     gateway.api("PUT", "/policy", {"files": files})
@@ -128,7 +137,7 @@ def tour(page, gateway):
         audit/records/{record} servers/unknown sandboxes/code-review/revoke
         sandboxes/code-review/token sandboxes/support-bot policy/trackers
         policy/trackers/invoices/reset?user=support-lead policy/grants webhooks
-        servers/{LONG} sandboxes/{LONG} webhooks/{LONG}/remove policy/issuers no-such-page
+        servers/indexer servers/{LONG} sandboxes/{LONG} webhooks/{LONG}/remove policy/issuers no-such-page
         policy/suggest?since=1h policy/compare?old={first} policy/revisions/{first}
         policy/revisions/{first}/roll-back audit/records/{denied["seq"]}
         policy/explain?record={denied["seq"]} policy/test-case?record={denied["seq"]}"""

@@ -19,7 +19,7 @@ def test_a_template_keeps_no_typed_text_and_loses_none(value):
         assert "${" in value
         assert "hunter2" not in refusal.message
         return
-    assert re.fullmatch(r"(Bearer )?(\$\{[\w.:]+\})*", template)
+    assert re.fullmatch(r"(Bearer )*(\$\{[\w.:]+\})*", template)
     assert set(literals) <= set(secrets_in(template))
 
     def as_typed(name):

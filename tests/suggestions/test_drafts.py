@@ -140,7 +140,7 @@ def test_values_that_are_masked_or_unusable_are_not_limited_and_it_says_so(start
 
     assert 'its hosts are not limited, since argument "url" was masked' in drafted.comments
     assert "holds a variable" in drafted.comments and "is a relative path" in drafted.comments
-    assert 'the paths of "read"' in drafted.output
+    assert 'the paths of "app/read"' in drafted.output
     assert {day.call(name, **given) for name, given in done} == {"allow"}
     assert (day.call("grep"), day.call("grep", directory="/")) == ("allow", "deny")
 
@@ -154,7 +154,7 @@ def test_without_recorded_values_it_names_tools_and_warns_of_refusals_like_them(
 
     assert "its paths are not limited, since its arguments were not recorded" in drafted.comments
     assert '"pay": this rule may permit calls that were refused' in drafted.comments
-    assert 'the draft may permit them: "pay"' in drafted.output
+    assert 'the draft may permit them: "app/pay"' in drafted.output
     assert 'forbids: "cap"' in drafted.output
     assert (day.call("read", path="/b"), day.call("write", path="/b")) == ("allow", "deny")
 
