@@ -12,16 +12,18 @@ from starlette.responses import Response
 
 from gateway import clock
 from gateway.admin.long_requests import EncodedJson, while_connected
-from gateway.console.policy import file_order
+from gateway.console.policy_files import file_order
 from gateway.console.routing import LARGE_FORM_BYTES, Form, PageRequest, Pages, about_field
 from gateway.errors import Conflict, Forbidden, InvalidInput
 from gateway.operators.permissions import PermissionMissing
 from gateway.revisions import provenance
-from gateway.revisions.merging import with_files_from
+from gateway.revisions.merging import Merge, with_files_from
 from gateway.revisions.service import Revisions
 from gateway.workbench.service import Workbench
 
 Shown = dict[str, Any]  # What the page shows besides the form.
+
+_CLASH = "the policy was changed while you edited it, so nothing was applied"
 
 
 def add_pages(pages: Pages, revisions: Revisions, workbench: Workbench) -> None:
@@ -56,26 +58,21 @@ def add_pages(pages: Pages, revisions: Revisions, workbench: Workbench) -> None:
         with request.attempt():
             files, active = _files(request), revisions.policy.revision
             if request.text("revision") != active:
-                files = await merged(request, files, active, shown)
+                work = revisions.merge(files, request.text("revision"), active)
+                merge = await while_connected(request.request, work)
+                if (given_up := _given_up(request, merge, active)) is None:
+                    shown = {"clashes": merge.clashes, "active": active}
+                    raise Conflict(_CLASH)
+                _, theirs = await revisions.files_of(active)
+                files, shown = (
+                    with_files_from(merge.files, theirs, given_up),
+                    {"taken": merge.taken},
+                )
                 _fill(request, active, files)
             elif request.text("apply") and request.text("apply") == await revisions.id_of(files):
                 return await apply(request, files, active)
             shown |= await preview_of(request, files, active)
         return await editor(request, shown)
-
-    async def merged(
-        request: PageRequest, files: dict[str, str], active: str, shown: Shown
-    ) -> dict[str, str]:
-        """Raises Conflict, unless the user has seen the clashes with this very revision."""
-        work = revisions.merge(files, request.text("revision"), active)
-        merge = await while_connected(request.request, work)
-        if merge.clashes and request.text("rebase") != active:
-            shown |= {"clashes": merge.clashes, "active": active}
-            raise Conflict("the policy was changed while you edited it, so nothing was applied")
-        shown["taken"] = merge.taken
-        paths = (clash.mine.path for clash in merge.clashes)
-        given_up = [path for path in paths if request.text(f"keep {path}") == "theirs"]
-        return with_files_from(merge.files, (await revisions.files_of(active))[1], given_up)
 
     async def apply(request: PageRequest, files: dict[str, str], based_on: str) -> Response:
         guard = request.operator.require_to_change_issuers
@@ -94,6 +91,14 @@ def add_pages(pages: Pages, revisions: Revisions, workbench: Workbench) -> None:
                 clock.parse_time(since)
         preview = await while_connected(request.request, workbench.preview(files, since))
         return vars(preview) | {"changes": await revisions.changes_from(active, files)}
+
+
+def _given_up(request: PageRequest, merge: Merge, active: str) -> list[str] | None:
+    """The files to take from `active`, or None until each clash with it has been given a choice."""
+    choices = {one.mine.path: request.text(f"keep {one.mine.path}") for one in merge.clashes}
+    if choices and (request.text("rebase") != active or not all(choices.values())):
+        return None
+    return [path for path, choice in choices.items() if choice != "mine"]
 
 
 def _fill(request: PageRequest, revision: str, files: Mapping[str, str]) -> None:

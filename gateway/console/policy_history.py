@@ -3,7 +3,7 @@
 from starlette.responses import Response
 
 from gateway.admin.long_requests import while_connected
-from gateway.console.policy import file_order
+from gateway.console.policy_files import file_order
 from gateway.console.routing import PageRequest, Pages
 from gateway.errors import Conflict, InvalidInput
 from gateway.revisions import provenance

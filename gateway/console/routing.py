@@ -211,7 +211,7 @@ class Pages:
         self._refusals = refusals
         self._keys = keys
         self._settings = settings
-        # Apart from the analyses, since a form that was refused for their sake would be lost.
+        # A pool of its own, so that busy analyses cannot make a form fail.
         self._children = ChildPool.for_analysis(settings)
         self._hosts = AllowedHosts(settings.own_hosts)
 
@@ -321,7 +321,10 @@ class Pages:
             self.note_refusal(
                 page_request, "authorization", "the form is not from one of our pages"
             )
-            raise Forbidden("this form is not from a current page of the gateway; reload the page")
+            raise Forbidden(
+                "this form is not from a current page of the gateway, perhaps because you have "
+                "signed in again since; nothing was done, so reload the page and try again"
+            )
         return body
 
     def _is_from_own_page(self, request: Request) -> bool:

@@ -47,15 +47,22 @@ def merge(typed: Form, server: Server) -> Merged:
         else:
             fields[field] = [value for _, value in merged]
         for name in before | now:
-            if (old := before.get(name)) != (new := now.get(name)):
-                label = f"{field.replace('_', ' ')} {name}".strip()
-                for sign, value in (("-", old), ("+", new)):
-                    if value or (name and value is not None):  # A sealed row shows only its name.
-                        lines = value.split("\n")
-                        diff += [f"{sign} {label}: {line}".removesuffix(": ") for line in lines]
-                clashes += [label] if dict(mine).get(name) not in (old, new) else []
+            old, new = before.get(name), now.get(name)
+            if old == new:
+                continue
+            label = f"{field.replace('_', ' ')} {name}".strip()
+            diff += _diff_lines(f"- {label}", old, name) + _diff_lines(f"+ {label}", new, name)
+            if dict(mine).get(name) not in (old, new):
+                clashes.append(label)
     form = Form([(name, value) for name, values in fields.items() for value in values])
     return Merged(form, diff, clashes)
+
+
+def _diff_lines(start: str, value: str | None, row_name: str) -> list[str]:
+    """An empty field shows nothing. A sealed row has no value, and shows only its name."""
+    if value is None or not (value or row_name):
+        return []
+    return [f"{start}: {line}".removesuffix(": ") for line in value.split("\n")]
 
 
 def _values(form: Form) -> _Values:

@@ -123,7 +123,7 @@ class Visitor:
 def fields_of(page, action):
     """The inputs and text boxes of a form, less its choices and its templates for new rows."""
     form = re.search(rf'(?s)<form[^>]* method="post" action="{re.escape(action)}".*?</form>', page)
-    text, fields = re.sub(r"(?s)<template.*?</template>", "", form[0]), {}
+    text, fields = re.sub(r"(?s)<(template|noscript).*?</\1>", "", form[0]), {}
     inputs = r'<input(?![^>]*type="(?:radio|checkbox)")[^>]* name="([^"]+)" value="([^"]*)"'
     boxes = r'(?s)<textarea[^>]* name="(\w+)"[^>]*>\n?(.*?)</textarea>'
     for name, value in re.findall(inputs, text) + re.findall(boxes, text):

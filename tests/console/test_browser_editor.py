@@ -112,36 +112,81 @@ def test_back_restores_a_draft_with_its_revision_so_a_colleagues_change_clashes(
     assert text_in_force(gateway, "policies/first.cedar") == "// added"
 
 
-def test_a_draft_outlasts_its_tab_until_it_is_discarded_or_its_author_signs_out(page, shop):
+def test_a_preview_keeps_the_undo_history_and_takes_no_typing_that_it_would_lose(page, shop):
+    def look_while_it_waits(route):
+        inert.append(page.locator("form[inert]").count())
+        route.continue_()
+
+    inert = []
+    page.goto("/policy/edit")
+    editor_of(page).press("Control+End")
+    page.keyboard.insert_text("// typed")
+    page.route("**/policy/edit", look_while_it_waits)
+    page.keyboard.press("Control+Enter")
+
+    expect(page.locator("#preview")).to_be_visible()
+    assert inert == [1]
+    editor_of(page).press("Control+z")
+    expect(editor_of(page)).not_to_contain_text("// typed")
+    expect(page.get_by_text("changed the text since this preview")).to_be_visible()
+
+
+def test_each_tab_has_its_own_draft_and_is_offered_the_others(page, shop):
     page.goto("/policy/edit")
     press(page, "Add file")
     page.get_by_label("File name").last.fill("policies/new.cedar")
     write(page, "// new", "policies/new.cedar")
+    page.goto("/sandboxes")
     tab = page.context.new_page()
     tab.goto("/policy/edit")
+    write(tab, POLICY + "// hotfix")
+    press(tab, "Check and preview")
+    press(tab, "Apply")
+    expect(tab.locator("p[role=status]")).to_contain_text("is in force")
+
+    page.go_back()
+    expect(editor_of(page, "policies/new.cedar")).to_have_text("// new")
+    page.close()
+    tab.goto("/policy/edit")
+    press(tab, "Open that one")
     expect(editor_of(tab, "policies/new.cedar")).to_have_text("// new")
-    with tab.expect_navigation():
-        press(tab, "Discard it")
+    press(tab, "Discard it")
     expect(tab.get_by_label("File name")).to_have_count(1)
 
-    write(tab, "// again")
-    assert tab.evaluate("localStorage.length") == 1
-    with tab.expect_navigation():
-        press(tab, "Sign out")
-    assert tab.evaluate("localStorage.length") == 0
+
+def test_only_a_change_makes_a_draft_and_signing_out_ends_all(page, shop):
+    page.goto("/policy/edit")
+    press(page, "Check and preview")
+    expect(page.locator("#preview")).to_be_visible()
+    assert page.evaluate("localStorage.length") == 0
+
+    write(page, "// changed")
+    tab = page.context.new_page()
+    tab.goto("/policy/explain")
+    tab.get_by_label("Arguments").fill('{"password": "marker"}')
+    assert page.evaluate("localStorage.length") == tab.evaluate("sessionStorage.length") == 1
+    with page.expect_navigation():
+        press(page, "Sign out")
+    expect(page.get_by_role("status")).to_contain_text("signed out")
+    assert page.evaluate("localStorage.length") == 0
+    with tab.expect_console_message():  # The page's policy forbids `wait_for_function`.
+        tab.evaluate("setInterval(() => sessionStorage.length || console.log('empty'), 50)")
 
 
-def test_a_suggestion_opens_in_the_editor_and_spares_the_draft(page, gateway, shop):
+def test_a_suggestion_opens_as_a_draft_of_its_own(page, gateway, shop):
     gateway.create_sandbox(shop).client().call("search")
     page.goto("/policy/edit")
     write(page, POLICY + "// mine")
     page.goto("/policy/suggest?since=1h")
     press(page, "Preview in the editor")
     expect(page.locator("#preview")).to_be_visible()
-    expect(page.locator(".cm-content").first).not_to_contain_text("// mine")
+    write(page, "// reviewed", "policies/suggested.cedar")
     page.go_back()
     expect(page.get_by_role("link", name="Download as ZIP")).to_be_visible()
-    page.goto("/policy/edit")
+    page.go_forward()
+
+    expect(editor_of(page, "policies/suggested.cedar")).to_have_text("// reviewed")
+    press(page, "Open that one")
     expect(editor_of(page)).to_contain_text("// mine")
 
 
@@ -158,7 +203,10 @@ def test_without_scripts_the_plain_box_works_and_back_restores_no_old_text(
     expect(box).to_have_value(POLICY + "// theirs")
 
     box.fill(POLICY + RULE)
+    page.get_by_label("File name").last.fill("policies/new.cedar")
+    page.get_by_label("Text of the new file").fill("// new")
     press(page, "Check and preview")
     press(page, "Apply")
     expect(page.locator("p[role=status]")).to_contain_text("is in force")
     assert text_in_force(gateway) == POLICY + RULE
+    assert text_in_force(gateway, "policies/new.cedar") == "// new"

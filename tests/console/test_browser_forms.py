@@ -68,8 +68,8 @@ def test_a_draft_has_its_rows_and_no_secret(page):
         page.get_by_label("Variable name").last.fill(name)
         page.get_by_label("Variable value").last.fill("marker")
         press(page, "Add variable")
-    page.get_by_label("Value of plain variable").fill("marker")
-    page.get_by_label("Name of plain variable").fill("API_KEY")
+    page.get_by_label("Name of plain variable").fill("SORT_KEY")
+    page.get_by_label("Value of plain variable").fill("date")
     page.goto("/webhooks")
     page.get_by_label("URL").fill("https://hooks.example/marker")
     page.goto("/add-server")
@@ -80,7 +80,44 @@ def test_a_draft_has_its_rows_and_no_secret(page):
         "SECOND",
     ]
     stored = page.evaluate("JSON.stringify([{...sessionStorage}, {...localStorage}])")
-    assert "API_KEY" in stored and "marker" not in stored
+    assert "FIRST" in stored and "marker" not in stored
+    expect(page.get_by_label("Value of plain variable")).to_have_value("date")
+
+
+def test_a_servers_draft_ends_with_cancel_and_is_not_for_its_namesake(page, gateway, make_server):
+    def edit(text):
+        page.goto(f"/servers/{name}/edit")
+        expect(page.get_by_label("Description")).to_have_value("")
+        page.get_by_label("Description").fill(text)
+
+    name = gateway.add_server(script := make_server(tool("a"), http=True))
+    edit("cancelled")
+    page.get_by_role("link", name="Cancel").click()
+    edit("for the first")
+    gateway.api("DELETE", f"/servers/{name}")
+    gateway.add_server(script, name=name)
+    edit("for the second")
+
+
+def test_a_second_click_spares_the_item_that_moves_under_the_pointer(page, gateway):
+    for user in "abcd":
+        gateway.api("POST", "/freezes", {"user": user, "reason": "A test"})
+    page.goto("/freezes")
+    lift = page.get_by_role("button", name="Lift")
+    lift.last.press("Enter")  # From now on a notice is there, so the rows keep their places.
+    expect(lift).to_have_count(3)
+    page.clock.set_fixed_time(1_800_000_000)  # However slow the gateway is, no time passes.
+    lift.first.click()
+    expect(lift).to_have_count(2)
+    page.wait_for_load_state()
+    lift.first.click()
+    assert page.locator("[aria-busy]").count() == 0
+
+    page.clock.set_fixed_time(1_800_000_005)
+    lift.first.click()
+    expect(lift).to_have_count(1)
+    lift.press("Enter")
+    expect(lift).to_have_count(0)
 
 
 def test_an_ended_session_loses_no_draft(page, gateway):

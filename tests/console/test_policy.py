@@ -79,6 +79,16 @@ def test_a_choice_does_not_cover_a_change_that_came_after_it_was_offered(gateway
     assert again.status_code == 409 and "&gt; 50" in again.text
 
 
+def test_a_clash_that_arises_on_the_clash_page_is_shown_too(gateway, admin):
+    page, cap = admin.read(EDIT), "policies/cap.cedar"
+    put(gateway, {"policies/a.cedar": POLICY + "// theirs", cap: CAP.format(100)})
+    clash = admin.submit(page, EDIT, **as_form(BASE | {cap: CAP.format(900)})).text
+    typed = as_form({"policies/a.cedar": POLICY + "// mine", cap: CAP.format(900)})
+
+    again = admin.submit(clash, EDIT, **typed, **{f"keep {cap}": "mine"})
+    assert again.status_code == 409 and "// theirs" in again.text
+
+
 def test_the_same_change_on_both_sides_is_no_clash(gateway, admin):
     page, both = admin.read(EDIT), BASE | {"policies/cap.cedar": CAP.format(100)}
     put(gateway, both)

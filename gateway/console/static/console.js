@@ -43,10 +43,10 @@ document.addEventListener("click", async ({ target }) => {
 addEventListener("pageshow", ({ persisted }) => persisted && location.reload());
 
 keepLive(enhance);
-keepDrafts();
 submitByFetch(() => {
   enhance();
   if (!focusResult()) scrollTo(0, 0);
 });
+keepDrafts();
 enhance();
 focusResult();

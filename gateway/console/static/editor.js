@@ -8,6 +8,7 @@ const CHECK_AFTER_MILLISECONDS = 700;
 const MAX_LISTED = 200;
 
 const views = new WeakMap(); // By text box.
+let previous = new Map(); // By path, the editors of the form that was sent last.
 const watched = new WeakSet(); // The forms that have their listeners.
 
 const theme = cm.EditorView.theme({
@@ -70,21 +71,23 @@ const typingOverSelection = cm.EditorView.domEventHandlers({
   },
 });
 
+const hostOf = (view) => view.root.host;
+const boxOf = (view) => hostOf(view).previousElementSibling;
+const nameOf = (box) => box.closest(".file").querySelector("[name=path]");
+
+const byName = new cm.Compartment();
+const forName = (path) => [
+  languageOf(path),
+  cm.EditorView.contentAttributes.of({ "aria-label": `Text of ${path || "the new file"}` }),
+];
+
 function createView(box) {
-  const name = box.closest(".file").querySelector("[name=path]");
-  const perName = new cm.Compartment();
-  const forName = () => [
-    languageOf(name.value),
-    cm.EditorView.contentAttributes.of({ "aria-label": `Text of ${name.value || "the new file"}` }),
-  ];
-  const host = document.createElement("div");
-  box.after(host);
-  const view = new cm.EditorView({
+  return new cm.EditorView({
     // In a shadow root CodeMirror needs no <style> element, which the Content-Security-Policy forbids.
-    parent: host.attachShadow({ mode: "open" }),
+    parent: document.createElement("div").attachShadow({ mode: "open" }),
     doc: box.value,
     extensions: [
-      perName.of(forName()),
+      byName.of(forName(nameOf(box).value)),
       cm.lineNumbers(),
       cm.history(),
       cm.bracketMatching(),
@@ -93,7 +96,7 @@ function createView(box) {
       cm.EditorView.lineWrapping,
       // Tab is left to the browser, so that the keyboard can leave the editor.
       cm.keymap.of([
-        { key: "Mod-Enter", run: () => (box.form.requestSubmit(), true) },
+        { key: "Mod-Enter", run: (view) => (boxOf(view).form.requestSubmit(), true) },
         ...cm.defaultKeymap,
         ...cm.historyKeymap,
         ...cm.searchKeymap,
@@ -102,22 +105,32 @@ function createView(box) {
       theme,
       findingsField,
       typingOverSelection,
-      cm.EditorView.updateListener.of(({ docChanged, state }) => {
+      cm.EditorView.updateListener.of(({ docChanged, view }) => {
         if (!docChanged) return;
-        box.value = state.doc.toString();
-        box.dispatchEvent(new Event("input", { bubbles: true }));
+        boxOf(view).value = view.state.doc.toString();
+        boxOf(view).dispatchEvent(new Event("input", { bubbles: true }));
       }),
     ],
   });
-  name.addEventListener("input", () => view.dispatch({ effects: perName.reconfigure(forName()) }));
+}
+
+// A file that a preview has left as it was keeps its editor, and so its cursor and its undo history.
+function attach(box) {
+  const name = nameOf(box);
+  const kept = previous.get(name.value);
+  previous.delete(name.value);
+  const isSame = kept && !hostOf(kept).isConnected && kept.state.doc.toString() === box.value;
+  const view = isSame ? kept : createView(box);
+  box.after(hostOf(view));
+  if (isSame) view.scrollDOM.scrollTop = view.lineBlockAt(view.state.selection.main.head).top - view.scrollDOM.clientHeight / 2;
+  name.addEventListener("input", () => view.dispatch({ effects: byName.reconfigure(forName(name.value)) }));
   box.hidden = true;
   box.ariaLabel = null;
-  return view;
+  views.set(box, view);
 }
 
 function viewsByPath(form) {
-  const entry = (file) => [file.querySelector("[name=path]").value.trim(), views.get(file.querySelector("textarea"))];
-  return [...form.querySelectorAll(".file")].map(entry);
+  return [...form.querySelectorAll("textarea[name=text]")].map((box) => [nameOf(box).value.trim(), views.get(box)]);
 }
 
 const findingIn = (item) => ({ ...item.dataset, line: Number(item.dataset.line), message: item.querySelector("span").textContent });
@@ -179,17 +192,20 @@ function watch(form) {
     form.querySelector("#preview")?.classList.add("outdated");
     checkSoon();
   });
-  form.addEventListener("submit", () => clearTimeout(timer));
+  form.addEventListener("submit", () => {
+    clearTimeout(timer);
+    previous = new Map(viewsByPath(form));
+  });
   form.addEventListener("click", ({ target }) => {
     if (target.matches("#findings button")) goTo(form, findingIn(target.parentElement));
   });
   if (form.elements.count.value) markLines(form);
-  else checkSoon();
+  else if (!form.ariaBusy) checkSoon();
 }
 
 export function attachEditors(form) {
   for (const box of form.querySelectorAll("textarea[name=text]")) {
-    if (!views.has(box)) views.set(box, createView(box));
+    if (!views.has(box)) attach(box);
   }
   if (!watched.has(form)) watch(form);
   watched.add(form);

@@ -24,9 +24,11 @@ function reused(old, fresh) {
 
 function update(region, fresh) {
   const unchanged = Map.groupBy(region.children, markupOf);
-  const pairs = [...fresh.children].map((child) => [child, unchanged.get(markupOf(child))?.shift()]);
-  const changed = Map.groupBy([...unchanged.values()].flat(), startTagOf);
-  const wanted = pairs.map(([child, same]) => same ?? reused(changed.get(startTagOf(child))?.shift(), child));
+  const children = [...fresh.children];
+  const twins = children.map((child) => unchanged.get(markupOf(child))?.shift());
+  const changed = Map.groupBy([...unchanged.values()].flat(), startTagOf); // Those that found no twin.
+  const likeliest = (child) => changed.get(startTagOf(child))?.shift();
+  const wanted = children.map((child, position) => twins[position] ?? reused(likeliest(child), child));
   for (const child of [...region.children]) {
     if (wanted.includes(child)) continue;
     if (child.contains(document.activeElement)) document.getElementById("main").focus({ preventScroll: true });

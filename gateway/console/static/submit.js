@@ -1,16 +1,29 @@
 // Sends forms with fetch. So a second click does nothing, no POST enters the browser's history, and
 // a refusal loses nothing that was typed, although the gateway never sends a secret back.
-import { discardAllDrafts, discardDraft, saveDraft } from "./drafts.js";
+import { discardAllDrafts, discardDraft, handToEditor, saveDraft } from "./drafts.js";
 import { SECRET, rowNameOf } from "./rows.js";
 
 const NO_ANSWER = "The gateway did not answer. Send the form again: it will not act twice.";
+const DOUBLE_CLICK = { milliseconds: 800, pixels: 5 };
 
 export const bodyOf = (form, button) => new URLSearchParams(new FormData(form, button));
 export const post = (address, body, signal) => fetch(address, { method: "POST", body, signal, headers: { "X-Fetch": "1" } });
 
+let lastClick = null;
+
+// The next page can load between two clicks, and put another item's button under the pointer.
+function ignoreSecondClick(event) {
+  if (!event.detail || event.target.type !== "submit") return; // `detail` is 0 for a key.
+  const first = JSON.parse(sessionStorage.getItem("click"));
+  lastClick = { x: event.clientX, y: event.clientY, time: Date.now() };
+  if (!first || lastClick.time - first.time > DOUBLE_CLICK.milliseconds) return;
+  if (Math.hypot(lastClick.x - first.x, lastClick.y - first.y) <= DOUBLE_CLICK.pixels) event.preventDefault();
+}
+
 function leave(form, address) {
   if (form.getAttribute("action") === "/sign-out") discardAllDrafts();
   else if (!address.startsWith("/sign-in")) discardDraft(form);
+  sessionStorage.setItem("click", JSON.stringify(lastClick));
   location.assign(address);
 }
 
@@ -31,45 +44,58 @@ function copySecrets(from, to) {
   for (const field of to.querySelectorAll(SECRET)) field.value = typed.get(keyOf(field))?.shift()?.value ?? "";
 }
 
+// The form that takes this one's place in a new page.
+function successorOf(form, main) {
+  const action = form.getAttribute("action");
+  const alike = (where) => [...where.querySelectorAll("form")].filter((one) => one.getAttribute("action") === action);
+  return alike(main)[alike(document).indexOf(form)];
+}
+
 function show(page, form) {
   const main = page.querySelector("main");
   // A page that is only an error would take the form's place, so the error goes above the form.
   if (main.querySelector("[data-problem]")) return showProblem(main.querySelector("#problem"));
-  const action = form.getAttribute("action");
-  const twins = (where) => [...where.querySelectorAll("form")].filter((one) => one.getAttribute("action") === action);
-  const fresh = twins(main)[twins(document).indexOf(form)];
+  for (const fallback of main.querySelectorAll("noscript")) fallback.remove(); // DOMParser fills these.
+  const successor = successorOf(form, main);
   document.querySelector("main").replaceWith(main);
   document.title = page.title;
-  if (!fresh) return;
-  copySecrets(form, fresh);
-  // It has opened another page's form. The query keeps this draft apart from one left there.
-  if (fresh.matches("[data-draft]") && !form.matches("[data-draft]")) {
-    const left = location.pathname;
-    history.pushState(null, "", `${action}?from=${left}`);
-    addEventListener("popstate", () => location.pathname === left && location.reload());
+  if (successor) copySecrets(form, successor);
+  saveDraft(successor);
+}
+
+async function send(form, button, afterChange) {
+  const body = bodyOf(form, button);
+  const label = button?.dataset.busy && button.textContent;
+  if (label) button.textContent = button.dataset.busy;
+  form.inert = true; // What was typed from now on would be lost when the answer replaces the form.
+  try {
+    const response = await post(form.action, body);
+    if (response.status === 204) return leave(form, response.headers.get("Location"));
+    show(new DOMParser().parseFromString(await response.text(), "text/html"), form);
+  } catch {
+    showProblem(problemSaying(NO_ANSWER));
   }
-  saveDraft(fresh);
+  form.inert = false;
+  form.ariaBusy = null;
+  if (label) button.textContent = label;
+  afterChange();
 }
 
 export function submitByFetch(afterChange) {
-  document.addEventListener("submit", async (event) => {
-    const [form, button] = [event.target, event.submitter];
-    if (!form.elements.once || (button?.getAttribute("formmethod") ?? form.method) !== "post") return;
-    event.preventDefault();
-    if (form.ariaBusy) return;
-    const body = bodyOf(form, button);
-    const label = button?.textContent;
+  document.addEventListener("click", ignoreSecondClick);
+  document.addEventListener("submit", (event) => {
+    const form = event.target;
+    if (form.method !== "post") return;
+    if (form.ariaBusy) return event.preventDefault();
     form.ariaBusy = "true";
-    if (button?.dataset.busy) button.textContent = button.dataset.busy;
-    try {
-      const response = await post(button?.getAttribute("formaction") ?? form.action, body);
-      if (response.status === 204) return leave(form, response.headers.get("Location"));
-      show(new DOMParser().parseFromString(await response.text(), "text/html"), form);
-    } catch {
-      showProblem(problemSaying(NO_ANSWER));
+    if (form.matches("[data-opens-editor]")) {
+      handToEditor(form); // If this throws, the browser posts the form itself.
+      event.preventDefault();
+      location.assign(form.action);
+    } else if (form.elements.once) {
+      // The others, for signing in, need the browser to follow their redirects.
+      event.preventDefault();
+      send(form, event.submitter, afterChange);
     }
-    form.ariaBusy = null;
-    if (button?.dataset.busy) button.textContent = label;
-    afterChange();
   });
 }
