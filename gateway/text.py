@@ -42,6 +42,17 @@ def check_reason(text: str, field: str = "reason") -> str:
     return reason
 
 
+def split_tool(typed: str) -> tuple[str, str | None]:
+    """`SERVER/TOOL` or `SERVER:TOOL`. A server's name has neither sign, but a tool's may."""
+    server, *tool = re.split("[/:]", typed, maxsplit=1)
+    return server, tool[0] if tool else None
+
+
+def join_tool(server: str | None, tool: str | None) -> str:
+    """`SERVER/TOOL`, or the only part that there is. Prompts and resources are named likewise."""
+    return "/".join(part for part in (server, tool) if part is not None)
+
+
 def is_secure_url(text: str) -> bool:
     """Whether it is https, or else never leaves this host."""
     try:

@@ -2,7 +2,6 @@
 
 import base64
 import hashlib
-import re
 import socket
 import uuid
 from collections.abc import Iterable, Sequence
@@ -26,8 +25,6 @@ from gateway.store.authentication import is_same_mac
 from gateway.store.tables import audit_head, audit_records
 
 _LAST_LINE = select(LINE).order_by(audit_records.c.seq.desc()).limit(1)
-# JSON allows these unescaped, but some readers treat them as line ends or terminal commands.
-_UNSAFE = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 
 
 class HeadTampered(Unavailable):
@@ -170,9 +167,7 @@ class Chain:
                 "hostname": self._hostname,
                 **entry,
             }
-            line = encode(linked).decode()
-            if not line.isascii() or "\x7f" in line:
-                line = _UNSAFE.sub(lambda match: f"\\u{ord(match[0]):04x}", line)
+            line = records.stored_json(linked)
             rows.append({"line": line, **records.search_columns(linked)})
             head.seq += 1
             head.hash = hashlib.sha256(line.encode()).hexdigest()

@@ -15,7 +15,7 @@ from gateway.audit.pruning import Pruning
 from gateway.audit.queries import newest_seq
 from gateway.audit.signatures import Signer
 from gateway.audit.stored import Progress, find_damage, verify_by_head
-from gateway.audit.verifications import Verification, last_recorded
+from gateway.audit.verifications import Verification, last_recorded, with_records_to_see
 from gateway.audit.verify import Verdict
 from gateway.children.pool import ChildPool
 from gateway.errors import Unavailable
@@ -63,7 +63,7 @@ class LogIntegrity:
         return verdict
 
     async def last_verification(self) -> Verification | None:
-        """The newest finding of any replica. It reads three rows, so a page can poll it."""
+        """The newest finding of any replica. It reads a few rows, so a page can poll it."""
 
         def read(connection: Connection) -> Verification | None:
             known = filter(None, (self._verified, last_recorded(connection)))
@@ -73,13 +73,19 @@ class LogIntegrity:
                     self._chain.require_sound_end(connection)
                 except HeadTampered:
                     seq = newest_seq(connection)
-                    return Verification("", False, f"{_BAD_END}, record {seq}", seq)
-            return newest
+                    newest = Verification("", False, f"{_BAD_END}, record {seq}", seq)
+            return newest and with_records_to_see(connection, newest)
 
         return await self._database.read(read)
 
     async def _remember(self, verdict: Verdict) -> None:
-        found = Verification(clock.timestamp(), verdict.ok, verdict.message, verdict.bad_seq)
+        found = Verification(
+            clock.timestamp(),
+            verdict.ok,
+            verdict.message,
+            verdict.bad_seq,
+            verdict.first_suspect_seq,
+        )
         self._verified = found
 
         def record(connection: Connection, head: Head) -> None:

@@ -9,7 +9,7 @@ from operator import itemgetter
 from sqlalchemy import CTE, ColumnElement, Connection, bindparam, func, select
 
 from gateway.audit import reading, records
-from gateway.audit.columns import in_audit_mode
+from gateway.audit.columns import NAMED_IN_LINE, in_audit_mode, is_named_in_line
 from gateway.audit.periods import Period, Span
 from gateway.audit.reading import ROWS, Row
 from gateway.audit.records import CALLS as CALLS
@@ -19,6 +19,7 @@ from gateway.policy.content.detectors import ANY_DETECTOR
 from gateway.protocol import Json
 from gateway.store.database import Database
 from gateway.store.tables import audit_records
+from gateway.text import split_tool
 
 ALLOWED = ("AUDIT_DECISION_ALLOW", "AUDIT_DECISION_APPROVAL_ALLOW")
 DENIED = ("AUDIT_DECISION_DENY", "AUDIT_DECISION_APPROVAL_DENY")
@@ -62,9 +63,12 @@ class Filters:
         }
         return {name: value for name, text in given.items() if (value := records.searchable(text))}
 
-    def matches(self) -> list[ColumnElement[bool]]:
-        """SQL conditions for the column filters. With any of these, an export is unverifiable."""
-        equal = [self._has(name, text) for name, text in self.wanted().items()]
+    def matches(self, *, by_kind: bool = False) -> list[ColumnElement[bool]]:
+        """SQL conditions for the column filters. With any of these, an export is unverifiable.
+
+        With `by_kind`, a prompt's or resource's name is not compared, since `kind` lacks it.
+        """
+        equal = [self._has(name, text, by_kind=by_kind) for name, text in self.wanted().items()]
         if not (detector := (self.found or "").strip().lower()):
             return equal
         if detector == ANY_DETECTOR:
@@ -73,10 +77,11 @@ class Filters:
         is_named = names.contains(f" {records.searchable(detector)} ", autoescape=True)
         return [*equal, HAS_FINDINGS, is_named]
 
-    def listed(self) -> list[ColumnElement[bool]]:
+    def listed(self, *, by_kind: bool = False) -> list[ColumnElement[bool]]:
         """As `matches`, but also hiding checkpoints unless `type` is set."""
         hidden = ("checkpoint", *(OUTCOMES if self.hides_outcomes else ()))
-        return self.matches() + ([] if self.type else [_column.action_type.not_in(hidden)])
+        shown = [] if self.type else [_column.action_type.not_in(hidden)]
+        return self.matches(by_kind=by_kind) + shown
 
     def period(self) -> Period:
         """A date as `until` includes that day."""
@@ -111,13 +116,12 @@ class Filters:
         last = newest_seq(connection)
         return last + 1, last
 
-    def _has(self, name: str, text: str) -> ColumnElement[bool]:
+    def _has(self, name: str, text: str, *, by_kind: bool) -> ColumnElement[bool]:
         if name == "decision":
             return _is_among(name, *_DECISIONS_LIKE.get(text, (text,)))
-        # A server's name has neither separator, but a tool's own name may have both.
-        if name == "tool" and (parts := re.fullmatch("(?s)([^/:]+)[/:](.+)", self.tool or "")):
-            server, tool = map(records.searchable, parts.groups())
-            return _is_among(name, text) | (_is_among("server", server) & _is_among(name, tool))
+        if name == "tool":
+            # `text` is cut to the column's width, which would be too short after a server's name.
+            return _is_call_of(self.tool or text, by_kind=by_kind)
         return _is_among(name, text)
 
 
@@ -171,7 +175,8 @@ def _by_kind(
 
     An index for each filter is not enough: two common values that never occur together would be
     scanned to the end. But either all records of a kind match or none does, so this tests the first
-    record of each kind, and merges the kinds that match.
+    record of each kind, and merges the kinds that match. Only in the kinds of prompts and resources
+    must each record's name be compared.
     """
     who = {name: text for name, text in filters.wanted().items() if name in ("sandbox", "username")}
     in_order = (
@@ -184,20 +189,23 @@ def _by_kind(
     every = kinds(who)
     first_of_kind = in_order.where(_column.kind == every.c.kind).limit(1).correlate(every)
     matching_kinds = (
-        select(_column.kind, _column.seq)
+        select(_column.kind, _column.seq, _column.tool)
         .select_from(every.join(audit_records, _column.seq == first_of_kind.scalar_subquery()))
-        .where(*filters.listed())
+        .where(*filters.listed(by_kind=True))
     )
     of_kind = in_order.where(_column.kind == bindparam("kind")).limit(limit)
     bounds = {"first": span[0], "last": span[1]}
     passed = sorted(connection.execute(matching_kinds, bounds), key=itemgetter(1), reverse=newest)
-    best = [seq for _, seq in passed[:limit]]
-    for kind, seq in passed[:limit]:
+    of_kind_and_name = of_kind.where(*filters.matches())
+    mixed = {kind for kind, _, tool in passed if filters.tool and tool is None}
+    best = [seq for kind, seq, _ in passed if kind not in mixed][:limit]
+    for kind, seq, _ in passed:
         if len(best) == limit:  # The page is full, so records beyond its last one cannot enter it.
             bounds["first" if newest else "last"] = best[-1]
         if not bounds["first"] <= seq <= bounds["last"]:
             break
-        more = connection.scalars(of_kind, bounds | {"kind": kind}).all()
+        query = of_kind_and_name if kind in mixed else of_kind
+        more = connection.scalars(query, bounds | {"kind": kind}).all()
         best = sorted({*best, *more}, reverse=newest)[:limit]
     return best
 
@@ -255,12 +263,10 @@ def pages(database: Database, filters: Filters, first: int, last: int) -> Iterat
         yield [row.line for row in page]
 
 
-def pages_in_period(database: Database, filters: Filters) -> Iterator[list[str]]:
-    """The stored lines that match all the filters. Raises Unreadable at one that is no record."""
+def records_in_period(database: Database, filters: Filters) -> Iterator[Iterator[Json]]:
+    """The records that match all the filters, a page at a time. Raises Unreadable."""
     for page in rows_in_period(database, filters):
-        for row in page:
-            row.parse()
-        yield [row.line for row in page]
+        yield map(Row.parse, page)
 
 
 def rows_in_period(database: Database, filters: Filters) -> Iterator[list[Row]]:
@@ -284,6 +290,29 @@ def _pages(
             return
         yield rows
         first = rows[-1].seq + 1
+
+
+def _is_call_of(typed: str, *, by_kind: bool) -> ColumnElement[bool]:
+    """Of a tool, prompt or resource, by its own name or with that of its server."""
+    server, name = split_tool(typed)
+    # `shop:pay` has the form of a URI too, and is not worth a search of all resources.
+    whole = _is_named(typed, is_uri=typed.startswith(f"{server}:/"), by_kind=by_kind)
+    if not (server and name):
+        return whole
+    apart = _is_named(name, is_uri=":" in name, by_kind=by_kind)
+    return whole | (_is_among("server", records.searchable(server)) & apart)
+
+
+def _is_named(name: str, *, is_uri: bool, by_kind: bool) -> ColumnElement[bool]:
+    """Reading names from lines is slow, so it is done only for a URI or a known prompt's name."""
+    in_line = NAMED_IN_LINE
+    if not is_uri:
+        of_prompts = is_of_type("prompt") | is_of_type("completion")
+        prompts = select(_column.seq).where(of_prompts, is_named_in_line(name))
+        in_line &= prompts.correlate(None).exists()
+    if not by_kind:
+        in_line &= is_named_in_line(name)
+    return _is_among("tool", records.searchable(name)) | in_line
 
 
 def _is_among(name: str, *values: str | None) -> ColumnElement[bool]:

@@ -5,9 +5,11 @@ What only shows the log gets a stand-in for such a line. What draws conclusions 
 
 from collections.abc import Iterator
 from datetime import datetime
+from functools import lru_cache
 from typing import Annotated, Any, NamedTuple
 
-from msgspec import Meta, Struct, ValidationError, convert
+from msgspec import Meta, Struct, ValidationError, convert, defstruct
+from msgspec.json import Decoder
 from sqlalchemy import Connection, Select, select
 
 from gateway.audit.columns import LINE, AnyText
@@ -47,6 +49,14 @@ class Row(NamedTuple):
     event_id: str
     action_type: str
 
+    @property
+    def is_readable(self) -> bool:
+        """Several times as fast as `parse`, since it skips the fields that no reader relies on."""
+        try:
+            return self._is_its_own(_decoder_for(self.action_type).decode(self.line))
+        except MALFORMED:
+            return False
+
     def parse(self) -> Record:
         """Raises Unreadable."""
         try:
@@ -54,12 +64,10 @@ class Row(NamedTuple):
         except MALFORMED:
             raise Unreadable(self.seq, "it is not a whole line of JSON in UTF-8") from None
         try:
-            fields = convert(entry, _Fields)
-            is_outcome = fields.action_type in OUTCOMES
-            convert(entry.get(fields.action_type), _Outcome if is_outcome else _Details)
+            fields = convert(entry, _decoder_for(self.action_type).type)
         except ValidationError as error:
             raise Unreadable(self.seq, f"its fields are malformed ({error})") from None
-        if (fields.seq, fields.action_type) != (self.seq, self.action_type):
+        if not self._is_its_own(fields):
             raise Unreadable(self.seq, "it is the line of another record")
         return entry
 
@@ -82,6 +90,9 @@ class Row(NamedTuple):
                     "line": self.line[:_MAX_SHOWN_CHARACTERS],
                 },
             }
+
+    def _is_its_own(self, fields: "_Fields") -> bool:
+        return (fields.seq, fields.action_type) == (self.seq, self.action_type)
 
 
 def rows(connection: Connection, query: Select[*tuple[Any, ...]]) -> Iterator[Row]:
@@ -136,3 +147,13 @@ class _Outcome(_Details, kw_only=True):
     status: str
     duration_ms: float
     size_bytes: int
+
+
+@lru_cache
+def _decoder_for(action_type: str) -> Decoder[_Fields]:
+    """A record's details are under the name of its type."""
+    # An edited column may hold a name that no field can have.
+    is_usable = action_type.isidentifier() and action_type not in _Fields.__struct_fields__
+    details = [("details", _Outcome if action_type in OUTCOMES else _Details)]
+    rename = {"details": action_type if is_usable else UNREADABLE}
+    return Decoder(defstruct("_Record", details, bases=(_Fields,), rename=rename, kw_only=True))

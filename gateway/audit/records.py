@@ -1,11 +1,12 @@
 """Builds records. The chain adds `seq`, `prev_hash`, `timestamp` and `hostname` when it appends."""
 
 import random
+import re
 import time
 from typing import Any
 
 from gateway.policy.decision import Decision, Outcome
-from gateway.protocol import Json
+from gateway.protocol import Json, encode
 
 Record = Json
 
@@ -17,6 +18,7 @@ RESULT = "result_delivery"  # The action type of a decision on what a server sen
 # The action types of calls. A call that is forwarded also gets an outcome record.
 CALLS = ("tool_invocation", "resource_read", "prompt", "completion", "subscription")
 OUTCOMES = ("tool_execution", "request_execution")
+ABOUT_A_CALL = (*CALLS, *OUTCOMES, RESULT, "approval_decision")
 FROZEN = "POLICY_DENIAL_CODE_FROZEN"
 _DECISION_OF = {
     Outcome.ALLOW: "AUDIT_DECISION_ALLOW",
@@ -25,6 +27,8 @@ _DECISION_OF = {
     Outcome.MASK: "AUDIT_DECISION_ALLOW",  # Its details say what was masked.
 }
 _MAX_SEARCH_CHARACTERS = 256
+# JSON allows these unescaped, but some readers treat them as line ends or terminal commands.
+_UNSAFE = re.compile("[\x7f-\x9f\u2028-\u202e\u2066-\u2069]")
 _RANDOM_BITS = ~(0xF << 76 | 0x3 << 62)
 _VERSION_BITS = 0x7 << 76 | 0x2 << 62
 
@@ -104,6 +108,14 @@ def refusal(action_type: str, reason: str, details: Json, fields: Json) -> Recor
         "policy_denial_code": "POLICY_DENIAL_CODE_INVALID_REQUEST",
     }
     return record("EVALUATION", action_type, details, verdict | fields)
+
+
+def stored_json(value: object) -> str:
+    """A record, or a value in one, as the log writes it."""
+    text = encode(value).decode()
+    if text.isascii() and "\x7f" not in text:
+        return text
+    return _UNSAFE.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
 
 
 def search_columns(entry: Record) -> Json:

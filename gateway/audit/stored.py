@@ -78,7 +78,7 @@ def _verify(
         return verifier.finish(is_live=True)
     except Damage as damage:
         message = str(damage) if head else f"{_BAD_HEAD}; also, {damage}"
-        return verifier.failure(message, seq=damage.seq)
+        return verifier.failure(message, seq=damage.seq, suspect=damage.suspect)
 
 
 def checked_lines(

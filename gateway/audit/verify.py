@@ -26,10 +26,14 @@ _SIGNED = ("prev_hash", "timestamp", "checkpoint")
 class Damage(Exception):
     """A verification failure. The message says what is wrong with the current line."""
 
-    def __init__(self, *args: object, seq: int | None = None) -> None:
-        """`seq` is the record at fault, unless that is the one after the last that passed."""
+    def __init__(self, *args: object, seq: int | None = None, suspect: int | None = None) -> None:
+        """`seq` is the record at fault, unless that is the one after the last that passed.
+
+        With `suspect`, the change may also be in any record from that one on.
+        """
         super().__init__(*args)
         self.seq = seq
+        self.suspect = suspect
 
 
 @dataclass
@@ -48,6 +52,7 @@ class Verdict:
     bad_seq: int | None = None
     checkpoints_matched: list[int] = field(default_factory=list)
     checkpoints_unused: list[int] = field(default_factory=list)  # They lie before `first_seq`.
+    first_suspect_seq: int | None = None  # If the change may be in a record before `bad_seq`.
 
 
 def verify_lines(
@@ -62,7 +67,9 @@ def verify_lines(
                 verifier.take(line)
         return verifier.finish()
     except Damage as damage:
-        return verifier.failure(f"line {number or 1}: {damage}", number or 1)
+        return verifier.failure(
+            f"line {number or 1}: {damage}", number or 1, suspect=damage.suspect
+        )
 
 
 class Verifier:
@@ -108,7 +115,8 @@ class Verifier:
         if (self._last or seq == 1) and entry["prev_hash"] != self.last_hash:
             raise Damage(
                 f"record {seq} does not link to the line before it: "
-                f"record {self.last_seq or 1} or this one was edited"
+                f"record {self.last_seq or 1} or this one was edited",
+                suspect=self.last_seq or None,
             )
         # 3. If it is a checkpoint, the gateway signed it, and with it all that came before.
         if kind == "checkpoint":
@@ -165,8 +173,17 @@ class Verifier:
             checkpoints_unused=unused,
         )
 
-    def failure(self, message: str, line: int | None = None, seq: int | None = None) -> Verdict:
-        return Verdict(False, message, self._count, bad_line=line, bad_seq=seq or self.last_seq + 1)
+    def failure(
+        self,
+        message: str,
+        line: int | None = None,
+        seq: int | None = None,
+        suspect: int | None = None,
+    ) -> Verdict:
+        seq = seq or self.last_seq + 1
+        return Verdict(
+            False, message, self._count, bad_line=line, bad_seq=seq, first_suspect_seq=suspect
+        )
 
     def _take_checkpoint(self, entry: Json) -> None:
         self._check_signature(entry, f"checkpoint {entry['seq']}")
@@ -232,7 +249,8 @@ class Verifier:
             key.verify(base64.b64decode(claim["signature"], validate=True), text)
         except (InvalidSignature, ValueError):
             raise Damage(
-                f"the signature of {name} fails: it or records before it were rewritten"
+                f"the signature of {name} fails: it or records before it were rewritten",
+                suspect=self._last_checkpoint.get("seq", self.first_seq) or None,
             ) from None
 
 

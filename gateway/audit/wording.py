@@ -1,21 +1,21 @@
 """How a record reads to a person, the same in the console, the commands and the reports."""
 
-from gateway.audit.records import CALLS, OUTCOMES, RESULT, Record, decision_word, details_of
+from gateway.audit.records import ABOUT_A_CALL, Record, decision_word, details_of
+from gateway.text import join_tool
 
-_ABOUT_A_CALL = (*CALLS, *OUTCOMES, RESULT, "approval_decision")
 _MAX_REASON_CHARACTERS = 120
 
 
 def call_name(server: str | None, resource_id: str) -> str:
     """`server/tool`, for what is stored as `server:tool`."""
     if server and resource_id.startswith(f"{server}:"):
-        return f"{server}/{resource_id.removeprefix(f'{server}:')}"
+        return join_tool(server, resource_id.removeprefix(f"{server}:"))
     return resource_id
 
 
 def resource(entry: Record) -> str:
     """What was acted on."""
-    server = details_of(entry).get("server") if entry["action_type"] in _ABOUT_A_CALL else None
+    server = details_of(entry).get("server") if entry["action_type"] in ABOUT_A_CALL else None
     return call_name(server, entry.get("resource_id", ""))
 
 

@@ -36,8 +36,12 @@ def repair(force: Force = False) -> Report:
         done = api.post("/database/repair")
     if not done["rows"]:
         return Report(done, [_ALL_PASS])
-    summary = f"Deleted {count_of(len(done['rows']), 'row')}. Create again what you still need."
-    return Report(done, [*_table(done["rows"]), summary])
+    missing = sum(row["reason"] == "missing" for row in done["rows"])
+    deleted = len(done["rows"]) - missing
+    summary = [f"Deleted {count_of(deleted, 'row')}."] if deleted else []
+    summary += [f"Found {count_of(missing, 'row')} already missing."] if missing else []
+    summary.append("Create again what you still need.")
+    return Report(done, [*_table(done["rows"]), " ".join(summary)])
 
 
 def _table(rows: list[Any]) -> list[str]:

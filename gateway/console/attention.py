@@ -48,12 +48,12 @@ class Attention:
     sandboxes: Sandboxes
     revisions: Revisions
     queue: ApprovalQueue
-    rows: RowChecks | None
-    webhooks: Webhooks | None
-    log_integrity: LogIntegrity | None
-    grants: Grants | None
-    tokens: OperatorTokens | None
-    failing_issuers: Callable[[], Iterable[str]]
+    rows: RowChecks | None = None
+    webhooks: Webhooks | None = None
+    log_integrity: LogIntegrity | None = None
+    grants: Grants | None = None
+    tokens: OperatorTokens | None = None
+    failing_issuers: Callable[[], Iterable[str]] = tuple
 
     async def of(self, operator: Operator, freezes: Iterable[Freeze]) -> list[Concern]:
         """`freezes` are those that the operator may see."""

@@ -1,24 +1,18 @@
 """The home page: what needs attention, and a chart of recent decisions."""
 
-from collections.abc import Callable, Iterable
 from datetime import timedelta
 
 from starlette.responses import Response
 
-from gateway.audit.integrity import LogIntegrity
 from gateway.console.attention import Attention
 from gateway.console.routing import PageRequest, Pages
 from gateway.gate.approvals.queue import ApprovalQueue
-from gateway.grants import Grants
-from gateway.operators.tokens import OperatorTokens
 from gateway.registry.service import Registry
 from gateway.registry.status import Statuses
 from gateway.reporting.activity import RecentActivity
 from gateway.revisions.service import Revisions
-from gateway.rows.checks import RowChecks
 from gateway.sandboxes.service import Sandboxes
 from gateway.store.database import Database
-from gateway.webhooks.service import Webhooks
 
 _PERIODS = {"1h": timedelta(hours=1), "24h": timedelta(days=1), "7d": timedelta(days=7)}
 
@@ -31,26 +25,9 @@ def add_pages(
     revisions: Revisions,
     queue: ApprovalQueue,
     database: Database,
-    rows: RowChecks | None = None,
-    webhooks: Webhooks | None = None,
-    log_integrity: LogIntegrity | None = None,
-    grants: Grants | None = None,
-    tokens: OperatorTokens | None = None,
-    failing_issuers: Callable[[], Iterable[str]] = tuple,
+    attention: Attention | None = None,
 ) -> None:
-    attention = Attention(
-        registry,
-        statuses,
-        sandboxes,
-        revisions,
-        queue,
-        rows,
-        webhooks,
-        log_integrity,
-        grants,
-        tokens,
-        failing_issuers,
-    )
+    attention = attention or Attention(registry, statuses, sandboxes, revisions, queue)
     charts = {name: RecentActivity(database, period) for name, period in _PERIODS.items()}
 
     @pages.get("/", "mcp_servers.read")

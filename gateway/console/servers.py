@@ -10,6 +10,7 @@ from gateway.admin.servers import accept, change_view, view_of
 from gateway.console import server_form, server_merge
 from gateway.console.routing import Form, PageRequest, Pages
 from gateway.errors import InvalidInput
+from gateway.policy.vocabulary import is_in_label
 from gateway.registry import pins, placeholders
 from gateway.registry.credentials import Credentials, SecretsNeeded
 from gateway.registry.listings import ListingRefresher
@@ -20,7 +21,7 @@ from gateway.registry.service import Registry
 from gateway.registry.spec import MAX_SECRET_CHARACTERS, ServerUpdate
 from gateway.registry.status import Statuses
 from gateway.revisions.service import Revisions
-from gateway.text import count_of
+from gateway.text import count_of, join_tool
 
 
 def add_pages(
@@ -201,7 +202,7 @@ def add_pages(
             server, digest = server_of_form(request), request.text("digest")
             done = await accept(registry, refresher, server, digest, request.operator.name)
             parts = [f"{count_of(len(done.accepted), 'tool')} accepted"] if done.accepted else []
-            if gone := ", ".join(f"{server.name}/{tool}" for tool in done.dismissed):
+            if gone := ", ".join(join_tool(server.name, tool) for tool in done.dismissed):
                 parts.append(f"A text that the server no longer lists is dismissed: {gone}")
             if done.unreviewed:
                 parts.append("The server has changed the tools below again")
@@ -261,7 +262,7 @@ def _link_binding(request: PageRequest, server: Server) -> str:
 
 
 def _matches(wanted: str, server: str, tool: str) -> bool:
-    return any(wanted.lower() in f"{server}{separator}{tool}".lower() for separator in "/:")
+    return is_in_label(wanted, join_tool(server, tool))
 
 
 def _secret_value(request: PageRequest) -> str:

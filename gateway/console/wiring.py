@@ -23,6 +23,7 @@ from gateway.console import (
     trackers,
     webhooks,
 )
+from gateway.console.attention import Attention
 from gateway.console.code_flow import CodeFlow
 from gateway.console.consent import Consent
 from gateway.console.rendering import REPORTING, STATIC, StaticAssets
@@ -57,21 +58,17 @@ def install_console(app: FastAPI, services: Services, identities: Identities) ->
         consent.add_pages()
 
     sign_in.add_pages(pages, sessions, identities, flow, services.log, consent)
-    overview.add_pages(
-        pages,
-        registry,
-        parts.statuses,
-        services.sandboxes,
-        revisions,
-        gate.approvals,
-        services.database,
-        services.rows,
-        services.webhooks,
-        services.log_integrity,
-        services.grants,
-        identities.tokens,
-        services.jobs.failing_issuers,
+    watched = (registry, parts.statuses, services.sandboxes, revisions, gate.approvals)
+    attention = Attention(
+        *watched,
+        rows=services.rows,
+        webhooks=services.webhooks,
+        log_integrity=services.log_integrity,
+        grants=services.grants,
+        tokens=identities.tokens,
+        failing_issuers=services.jobs.failing_issuers,
     )
+    overview.add_pages(pages, *watched, services.database, attention)
     servers.add_pages(
         pages, registry, parts.statuses, parts.refresher, parts.credentials, parts.oauth, revisions
     )

@@ -1,7 +1,6 @@
 """The MCP namespace: its actions, and the entities that the gateway builds for a request."""
 
 import math
-import re
 from collections.abc import Iterable, Mapping
 from itertools import accumulate
 from typing import Any, Literal, NamedTuple
@@ -9,6 +8,7 @@ from typing import Any, Literal, NamedTuple
 from msgspec import Struct, structs
 
 from gateway.protocol import Json, as_object
+from gateway.text import join_tool, split_tool
 
 SANDBOX = "MCP::Sandbox"
 USER = "MCP::User"
@@ -145,8 +145,13 @@ def actions_for(action: str) -> tuple[str, ...]:
 
 
 def tool_label(typed: str) -> str:
-    """`SERVER/TOOL`, for that or `SERVER:TOOL`. A server's name has neither sign, a tool's may."""
-    return re.sub("[:/]", "/", typed, count=1)
+    """`SERVER/TOOL`, for that or `SERVER:TOOL`."""
+    return join_tool(*split_tool(typed))
+
+
+def is_in_label(typed: str, label: str) -> bool:
+    """Whether a search for part of a tool's label finds it, in either spelling and any case."""
+    return any(one.casefold() in label.casefold() for one in (typed, tool_label(typed)))
 
 
 class Uid(NamedTuple):

@@ -162,21 +162,16 @@ class Credentials:
         await self._log.change(drop_old_keys)  # The write lock excludes other rotations.
         return counts
 
-    def adopt(self, connection: Connection, draft: Draft, username: str = "") -> list[Record]:
-        """Seal the draft's values, and bind all of its secrets to its destination.
-
-        Returns the records of the named secrets that it set.
-        """
+    def adopt(self, connection: Connection, draft: Draft) -> None:
+        """Seal the draft's values, and bind all of its secrets to its destination."""
         definition, typed = draft.definition, draft.definition.typed_secrets()
-        named = {name: value for name, value in draft.literals.items() if name not in typed}
-        _check_values(definition, named)
+        _check_values(definition, {name: draft.literals[name] for name in draft.set_by_name})
         self.drop_literals(connection, definition.name, but=definition.secret_names())
         for name, value in draft.literals.items():
-            kind: Kind = "named" if name in named else "literal"
+            kind: Kind = "literal" if name in typed else "named"
             self._vault.put(connection, name, value, kind, definition.destination)
         for name in definition.secret_names():
             self._vault.bind(connection, name, definition.destination)
-        return [_change_record("set", name, username) for name in named]
 
     def drop_literals(self, connection: Connection, server: str, but: Collection[str] = ()) -> None:
         """Delete the values of a server's headers and variables, also those that `set` replaced.
@@ -196,6 +191,11 @@ class Credentials:
             changes = server.credential_changes + 1
             self._servers.put(connection, name, structs.replace(server, credential_changes=changes))
         return server
+
+
+def secret_records(draft: Draft, username: str) -> list[Record]:
+    """One for each secret that the draft sets by name, as `secret set` would write it."""
+    return [_change_record("set", name, username) for name in draft.set_by_name]
 
 
 def _check_values(definition: Definition, secrets: Mapping[str, str]) -> None:

@@ -51,6 +51,7 @@ class Draft:
     definition: Definition
     literals: dict[str, str] = field(default_factory=dict, repr=False)  # By full secret name.
     notes: list[str] = field(default_factory=list)  # Advice to show the operator.
+    set_by_name: list[str] = field(default_factory=list)  # The `literals` given as `secrets`.
 
     def change(self, **fields: object) -> None:
         self.definition = structs.replace(self.definition, **fields)
@@ -179,7 +180,9 @@ def apply_secrets(draft: Draft, values: Mapping[str, str]) -> None:
         if name not in draft.definition.secret_names():
             problem = f'server "{draft.definition.name}" uses no secret "{short_name[:128]}"'
             raise InvalidInput(f"{problem}; leave its value out", field="secrets")
-        draft.literals.setdefault(name, value)
+        if name not in draft.literals:
+            draft.literals[name] = value
+            draft.set_by_name.append(name)
 
 
 def _refuse_misplaced(definition: Definition, given: ServerFields) -> None:

@@ -21,7 +21,7 @@ from gateway.registry.changes import (
     Switch,
 )
 from gateway.registry.confinement.service import Confinements
-from gateway.registry.credentials import Credentials, SecretsNeeded
+from gateway.registry.credentials import Credentials, SecretsNeeded, secret_records
 from gateway.registry.drafts import Draft
 from gateway.registry.listings import ListingRefresher
 from gateway.registry.npx.cache import npx_advice
@@ -220,7 +220,8 @@ class Registry:
         if isinstance(change, Switch):
             return self._store_switch(connection, change, username)
         assert change.decision
-        of_secrets = self.credentials.adopt(connection, change.draft, username)
+        self.credentials.adopt(connection, change.draft)
+        of_secrets = secret_records(change.draft, username)
         if isinstance(change, Edit):
             record = self._store_edit(connection, change, username)
         else:

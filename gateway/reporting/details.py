@@ -30,6 +30,11 @@ class CallNode:
     outcome: Json | None
     inner: list["CallNode"]
 
+    def records(self) -> Iterator[Json]:
+        yield from filter(None, (self.record, self.outcome))
+        for one in self.inner:
+            yield from one.records()
+
 
 @dataclass(frozen=True)
 class RuleText:
@@ -56,6 +61,11 @@ class RecordDetails:
     notes: list[str]
     changes: list[Json] = field(default_factory=list)
     in_force: list[Json] = field(default_factory=list)
+
+    def seqs(self) -> list[int]:
+        """Of all the records that it holds, the decision first."""
+        related = (*self.approval, *self.parents, *self.changes, *self.in_force)
+        return [one["seq"] for one in (*self.call.records(), *related)]
 
 
 def record_details(connection: Connection, reference: str) -> RecordDetails:

@@ -9,7 +9,7 @@ from sqlalchemy import Connection, func, select
 
 from gateway.audit import queries
 from gateway.audit.queries import Filters
-from gateway.audit.reading import UNREADABLE, Row
+from gateway.audit.reading import Row
 from gateway.reporting import ocsf, spreadsheet
 from gateway.store.database import Database
 from gateway.store.tables import audit_records
@@ -42,7 +42,7 @@ def export(
 ) -> Export:
     """`connection` only fixes the range. The chunks are read later, a page at a time.
 
-    `convert` stands in for `converted`, to run it elsewhere.
+    `convert` stands in for `converted`, to run it elsewhere. JSON Lines is too quick to need that.
     """
     if form == "jsonl" and not filters.matches():
         first, last = queries.export_range(connection, filters, checkpoint)
@@ -54,7 +54,8 @@ def export(
         connection.scalars(matching.where(audit_records.c.seq.between(*span))).one()
         for span in filters.spans(connection)
     )
-    chunks = _chunks(queries.rows_in_period(database, filters), form, convert or converted)
+    convert = convert if convert and form != "jsonl" else converted
+    chunks = _chunks(queries.rows_in_period(database, filters), form, convert)
     if form == "csv":
         return Export(chunks, _CSV, count + 1, is_proof=False)
     return Export(chunks, _JSON_LINES, count, is_proof=False)
@@ -68,8 +69,7 @@ def converted(rows: list[Row], form: Format) -> str:
 
 
 def _readable_line(row: Row) -> str:
-    entry = row.record()
-    return json.dumps(entry, separators=(",", ":")) if UNREADABLE in entry else row.line
+    return row.line if row.is_readable else json.dumps(row.record(), separators=(",", ":"))
 
 
 def _chunks(

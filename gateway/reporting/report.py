@@ -1,7 +1,9 @@
 """A period of the log as one HTML page. Each table is bounded, and says what it leaves out."""
 
 from collections import Counter
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
+from datetime import datetime
 from functools import cache
 from typing import TYPE_CHECKING, Any
 
@@ -9,21 +11,26 @@ from sqlalchemy import ColumnElement, Connection, case, func, select
 
 from gateway import __version__, clock
 from gateway.audit import reading, wording
+from gateway.audit.columns import AnyText, resource_in_line, unescaped
 from gateway.audit.queries import CALLS, DENIED, HAS_FINDINGS, HELD, UNENFORCED, Filters
 from gateway.audit.records import DECISION_PREFIX, RESULT, decider_text
 from gateway.audit.verify import Verdict
 from gateway.errors import InvalidInput
 from gateway.reporting.activity import over_time
 from gateway.store.tables import audit_records
-from gateway.text import printable
+from gateway.text import join_tool, printable
 
 if TYPE_CHECKING:
     from jinja2 import Template
 
 MAX_ROWS = 100
 _MAX_CELL_CHARACTERS = 200
+_MAX_BAD_TIMES = 1000
 _SERVER_CHANGES = ("server_change", "server_status", "secret_change", "oauth_change")
 _column = audit_records.c
+# What calls can be grouped by.
+_KEYS = {**_column, "resource": resource_in_line().label("resource")}
+_WHAT = ("server", "tool", "resource")
 
 
 @dataclass(frozen=True)
@@ -41,9 +48,7 @@ def render(connection: Connection, filters: Filters, verdict: Verdict) -> str:
     if since and since >= until:
         raise InvalidInput('the period is empty: "since" must be earlier than "until"')
     if since is None:
-        is_time = _column.timestamp.like("2___-__-__T__:__:__.___Z")  # The log may be damaged.
-        oldest = connection.scalar(select(func.min(_column.timestamp)).where(is_time))
-        since = min(clock.parse_time(oldest), until) if oldest else until
+        since = min(_oldest_time(connection) or until, until)
     shown = replace(filters, since=clock.timestamp(since), until=clock.timestamp(until))
     # Without an end, it also covers the records that a clock has stamped ahead.
     filters = replace(shown, until=shown.until if filters.until else None)
@@ -52,7 +57,6 @@ def render(connection: Connection, filters: Filters, verdict: Verdict) -> str:
     calls = [*chosen, _column.action_type.in_(CALLS)]
     denied = [*chosen, _column.decision.in_(DENIED), ~UNENFORCED]
     approvals = [*chosen, _column.decision.contains("_APPROVAL_"), ~UNENFORCED]
-    who, what = ("username", "sandbox"), ("server", "tool")
     return _template().render(
         version=__version__,
         made=clock.timestamp(now),
@@ -60,9 +64,9 @@ def render(connection: Connection, filters: Filters, verdict: Verdict) -> str:
         verdict=verdict,
         activity=over_time(connection, since, until, filters, is_open_ended=not filters.until),
         users=_tally(connection, calls, ("username",)),
-        tools=_tally(connection, calls, what),
-        uses=_tally(connection, calls, (*who, *what)),
-        denied=_tally(connection, denied, ("action_type", *what)),
+        tools=_tally(connection, calls, _WHAT),
+        uses=_tally(connection, calls, ("username", "sandbox", *_WHAT)),
+        denied=_tally(connection, denied, ("action_type", *_WHAT)),
         findings=_findings(connection, chosen),
         denials=_newest(connection, denied),
         approvals=_newest(connection, approvals),
@@ -74,11 +78,21 @@ def render(connection: Connection, filters: Filters, verdict: Verdict) -> str:
     )
 
 
+def _oldest_time(connection: Connection) -> datetime | None:
+    """In a damaged log, some timestamps may be no times."""
+    is_like_time = _column.timestamp.like("2___-__-__T__:__:__.___Z")
+    earliest = select(AnyText(_column.timestamp)).where(is_like_time).order_by(_column.timestamp)
+    for text in connection.scalars(earliest.limit(_MAX_BAD_TIMES)).all():
+        with suppress(InvalidInput):
+            return clock.parse_time(text)
+    return None
+
+
 def _tally(
     connection: Connection, conditions: list[ColumnElement[bool]], names: tuple[str, ...]
 ) -> ReportTable:
     """Count calls, grouped by the named columns, and keep the busiest groups."""
-    keys = _column[names]
+    keys = [_KEYS[name] for name in names]
     query = select(
         *keys,
         func.count().label("calls"),
@@ -87,23 +101,24 @@ def _tally(
         func.count(case((UNENFORCED, 1))).label("unenforced"),
         func.count().over().label("groups"),
     )
-    query = query.where(*conditions).group_by(*keys).order_by(func.count().desc(), *keys)
+    query = query.where(*conditions).group_by(*names).order_by(func.count().desc(), *names)
     rows = list(connection.execute(query.limit(MAX_ROWS)).mappings())
     return ReportTable(rows, rows[0]["groups"] if rows else 0)
 
 
 def _findings(connection: Connection, conditions: list[ColumnElement[bool]]) -> ReportTable:
     """For each detector, the records that name it, by where it was found."""
-    keys = _column["found", "action_type", "server", "tool"]
-    query = select(*keys, func.count()).where(*conditions, HAS_FINDINGS).group_by(*keys)
+    names = ("found", "action_type", *_WHAT)
+    keys = [_KEYS[name] for name in names]
+    query = select(*keys, func.count()).where(*conditions, HAS_FINDINGS).group_by(*names)
     counts = Counter[tuple[str, ...]]()
     for row in connection.execute(query):
-        found, action_type, server, tool, records = list(row)
+        found, action_type, *what, records = list(row)
         where = (
             "sent" if action_type in CALLS else "sent back" if action_type == RESULT else "listed"
         )
         for detector in found.split():
-            counts[detector, where, _tool_name(server, tool)] += records
+            counts[detector, where, _tool_name(*what)] += records
     ranked = sorted(counts.items(), key=lambda one: (-one[1], one[0]))
     return ReportTable(ranked[:MAX_ROWS], len(ranked))
 
@@ -116,8 +131,8 @@ def _newest(connection: Connection, conditions: list[ColumnElement[bool]]) -> Re
     return ReportTable(rows, connection.scalar(select(func.count()).where(*conditions)) or 0)
 
 
-def _tool_name(server: str | None, tool: str | None) -> str:
-    return "/".join(filter(None, (server, tool)))
+def _tool_name(server: str | None, tool: str | None, resource: str | None) -> str:
+    return wording.call_name(server, unescaped(resource)) if resource else join_tool(server, tool)
 
 
 def _cell(value: object) -> str:

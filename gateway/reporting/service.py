@@ -55,7 +55,10 @@ class Reporting:
         return encode(await self.search(filters, limit, before=before, after=after))
 
     async def show(self, reference: str) -> RecordDetails:
-        return await self._analyses.run(jobs.show, self._database, reference)
+        shown = await self._analyses.run(jobs.show, self._database, reference)
+        verified = await self._log_integrity.last_verification()
+        warning = verified and verified.warning_about(shown.seqs())
+        return replace(shown, notes=[warning, *shown.notes]) if warning else shown
 
     async def export(self, filters: Filters, form: exports.Format = "jsonl") -> exports.Export:
         try:

@@ -22,7 +22,7 @@ from gateway.store import tables
 from gateway.store.authentication import Authenticator, RefusedRow, has_key_of, key_of
 from gateway.store.database import Database
 from gateway.store.snapshot import Snapshot, next_generation
-from gateway.text import printable, quotable
+from gateway.text import count_of, printable, quotable
 
 logger = logging.getLogger(__name__)
 
@@ -85,13 +85,14 @@ class RowChecks:
         """Log and record the rows that were refused since the last time."""
         new = [self._unreported.get() for _ in range(self._unreported.qsize())]
         for entry in refusal_records(new):
-            details = entry["row_change"]
+            details, table = entry["row_change"], entry["resource_id"]
+            keys = ", ".join(details["keys"])
             logger.error(
-                "the database was changed outside the gateway: refused as %s in %s: %s; "
+                "the database was changed outside the gateway: the table %s has %s%s; "
                 "run `cedargate database check`",
-                details["reason"],
-                entry["resource_id"],
-                ", ".join(details["keys"]) or "its row",
+                table,
+                count_of(details["rows"][table], f"{details['reason']} row"),
+                keys and f" ({keys})",
             )
             self._log.append_nowait(entry)
 

@@ -9,7 +9,7 @@ from gateway.audit.queries import Filters
 from gateway.audit.records import DECISION_PREFIX, FROZEN, Record, details_of
 from gateway.policy.decision import DEFAULT_DENY
 from gateway.policy.vocabulary import ACTIONS, RESOURCE, SERVER
-from gateway.protocol import Json, decode
+from gateway.protocol import Json
 from gateway.store.database import Database
 from gateway.suggestions.quoting import shown
 
@@ -103,8 +103,8 @@ def calls_in(database: Database, period: Filters, profile: str | None) -> Iterat
     """
     running: dict[str, Record] = {}  # By event id.
     unstored: dict[str, Record] = {}
-    for page in queries.pages_in_period(database, period):
-        for record in map(decode, page):
+    for page in queries.records_in_period(database, period):
+        for record in page:
             kind = record["action_type"]
             if profile is not None and record.get("profile", profile) != profile:
                 continue

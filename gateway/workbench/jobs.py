@@ -12,7 +12,7 @@ from gateway.children.child import Progress
 from gateway.errors import NotFound, Unavailable, did_you_mean
 from gateway.policy.compile.findings import Finding
 from gateway.policy.engine.policy import Policy
-from gateway.policy.vocabulary import tool_label
+from gateway.policy.vocabulary import is_in_label
 from gateway.protocol import encode
 from gateway.registry.catalog import Item
 from gateway.revisions import child
@@ -68,8 +68,7 @@ def matrix(
     policy: Policy, inventory: Inventory, part: str = "", limit: int | None = None
 ) -> tuple[Matrix, int]:
     """The first rows whose tool has `part` in its label, and how many have."""
-    spellings = {part.casefold(), tool_label(part.casefold())}
-    labels = [one for one in inventory.tools if any(text in one.casefold() for text in spellings)]
+    labels = [one for one in inventory.tools if is_in_label(part, one)]
     return Grid(policy, inventory).matrix(labels[:limit]), len(labels)
 
 

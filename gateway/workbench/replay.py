@@ -9,7 +9,6 @@ from gateway.audit.queries import Filters
 from gateway.audit.records import FROZEN, RESULT, Record, details_of
 from gateway.policy.decision import Outcome
 from gateway.policy.vocabulary import SANDBOX, SERVER
-from gateway.protocol import decode
 from gateway.store.database import Database
 from gateway.workbench.evaluator import RecordEvaluator, recorded_outcome
 from gateway.workbench.normalized import NormalizedRevision
@@ -140,9 +139,9 @@ class Replay:
         total = max(0, self._last - self._earliest + 1)
         yield Progress(0, total)
         wanted = self._read.between(self._earliest, self._last)
-        for page in queries.pages_in_period(self._database, wanted):
-            for line in page:
-                self._take(record := decode(line))
+        for page in queries.records_in_period(self._database, wanted):
+            for record in page:
+                self._take(record)
             yield Progress(record["seq"] - self._earliest + 1, total)
         self.result.groups = sorted(self._groups.values(), key=lambda group: -group.calls)
 

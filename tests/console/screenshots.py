@@ -137,7 +137,8 @@ def tour(page, gateway):
         audit/records/{record} servers/unknown sandboxes/code-review/revoke
         sandboxes/code-review/token sandboxes/support-bot policy/trackers
         policy/trackers/invoices/reset?user=support-lead policy/grants webhooks
-        servers/indexer servers/{LONG} sandboxes/{LONG} webhooks/{LONG}/remove policy/issuers no-such-page
+        servers/indexer servers/{LONG} sandboxes/{LONG} webhooks/{LONG}/remove
+        policy/issuers no-such-page
         policy/suggest?since=1h policy/compare?old={first} policy/revisions/{first}
         policy/revisions/{first}/roll-back audit/records/{denied["seq"]}
         policy/explain?record={denied["seq"]} policy/test-case?record={denied["seq"]}"""

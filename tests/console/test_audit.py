@@ -9,6 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from gateway.store.tables import audit_records
 from tests.console.support import POLICY, value_of
 from tests.harness.databases import ON_POSTGRES, sql
 from tests.harness.scripted import tool
@@ -124,6 +125,60 @@ def test_an_unreadable_record_is_named_and_spoils_no_other(gateway, admin, agent
         assert f"record {seq} " in words(admin.read("/"))
     assert gateway.verify()["ok"]
     assert "The audit log" not in admin.read("/")
+
+
+def test_an_edited_record_is_linked_to_and_warned_of(gateway, admin, agent):
+    for name in ("drop", "drop", "drop"):
+        agent.call(name)
+    earlier, seq, later = (one["seq"] for one in agent.calls())
+    warning = f"record {seq} may have been changed"
+
+    with damaged(gateway, seq, lambda line: line.replace("forbidden by", "allowed by")):
+        admin.post("/audit/verify")
+        assert link(admin.read("/audit"), f"See record {seq}") == f"/audit/records/{seq}"
+        assert warning in admin.read(f"/audit/records/{seq}")
+        assert warning in gateway.cli("audit", "show", seq).stdout
+        assert "last verification" in admin.read(f"/audit/records/{later}")
+        assert "last verification" not in admin.read(f"/audit/records/{earlier}")
+    assert gateway.verify()["ok"]
+    assert "last verification" not in admin.read(f"/audit/records/{seq}")
+
+
+def test_a_prompt_and_a_resource_are_found_as_their_rows_print_them(
+    gateway, admin, shop, make_server
+):
+    items = {"resources": [{"uri": "docs://a", "name": "a"}], "prompts": [{"name": "greet"}]}
+    server = gateway.add_server(make_server(tool("read"), **items))
+    sandbox = gateway.create_sandbox(server)
+    client = sandbox.client()
+    client.request("prompts/get", {"name": "greet"})
+    client.request("resources/read", {"uri": "docs://a"})
+
+    for kind, name in (("prompt", f"{server}/greet"), ("resource_read", f"{server}/docs://a")):
+        (record,) = sandbox.records(kind)
+        page = admin.read(f"/audit?tool={name}")
+        assert listed(page) == [record["seq"]] and name in words(page)
+        assert [one["action_type"] for one in gateway.records(tool=name)] == [
+            kind,
+            "request_execution",
+        ]
+
+
+def test_a_deleted_record_gets_no_link(gateway, admin, agent):
+    agent.call("drop")
+    (seq,) = (one["seq"] for one in agent.calls())
+    assert gateway.verify()["ok"]
+    columns = ", ".join(one.name for one in audit_records.c if not one.computed)
+    (row,) = sql(gateway.database, f"SELECT {columns} FROM audit_records WHERE seq = ?", seq)
+    sql(gateway.database, "DELETE FROM audit_records WHERE seq = ?", seq)
+    try:
+        admin.post("/audit/verify")
+        page = admin.read("/audit")
+    finally:
+        marks = ", ".join("?" * len(row))
+        sql(gateway.database, f"INSERT INTO audit_records ({columns}) VALUES ({marks})", *row)
+    assert gateway.verify()["ok"]
+    assert f"record {seq} was expected" in page and "See record" not in page
 
 
 def test_the_commands_name_an_unreadable_record(gateway, agent, tmp_path):

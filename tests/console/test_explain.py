@@ -223,7 +223,7 @@ def test_cases_pass_under_policy_test(gateway, denied, tmp_path):
     for kind, to_do, value in (("keys", "not recorded: amount", "500"), ("result", "card", CARD)):
         found = case(kind)
         assert to_do in found["to_do"][0]
-        files[found["path"]] = found["text"].replace('"<fill in>"', value)
+        files[found["path"]] = found["text"].replace('!fill-in ""', value)
         unfilled = {"files": FILES | {found["path"]: found["text"]}}
         assert "write a value in place of" in gateway.admin.put("/policy", json=unfilled).text
     printed = gateway.cli("policy", "explain", "--record", denied.values, "--test-case").stdout

@@ -221,6 +221,19 @@ def test_the_api_names_every_value_that_an_edit_leaves_behind(gateway, make_serv
     assert note.endswith(f"mcp:{name}:env.A, mcp:{name}:env.B")
 
 
+def test_a_typed_secret_that_an_edit_sets_is_checked_and_recorded(gateway, make_server):
+    name = gateway.add_server(make_server(tool("pid", "pid")), env={"K": "marker-old"})
+    refusal = gateway.admin.patch(f"/servers/{name}", json={"secrets": {"env.K": "marker\0"}})
+    assert refusal.status_code == 422 and "marker" not in refusal.text
+    assert environment_of(gateway, name)["K"] == "marker-old"
+
+    gateway.api("PATCH", f"/servers/{name}", {"secrets": {"env.K": "marker-new"}})
+
+    assert environment_of(gateway, name)["K"] == "marker-new"
+    (record,) = gateway.records("secret_change", server=name)
+    assert (record["resource_id"], record["username"]) == (f"mcp:{name}:env.K", "owner")
+
+
 def test_a_client_that_is_registered_as_the_page_says_is_authorized(gateway, admin, visitor):
     with closing(Provider()) as provider:
         name = gateway.add_server(url=provider.url, client_id="ours")

@@ -74,3 +74,12 @@ def test_a_slip(rule, right, typed, advice, following):
     (found,) = check_revision({"policies/a.cedar": text}).errors
     assert found.line == rule[: rule.index(right)].count("\n") + 1, found
     assert advice in found.message
+
+
+@pytest.mark.parametrize("following", ["", NEXT], ids=["last", "followed"])
+@pytest.mark.parametrize("before", ['"pay"', "> 100", "(principal"])
+def test_a_stray_semicolon_is_one_finding(before, following):
+    text = RULE.replace(before, f"{before};") + following
+    (found,) = check_revision({"policies/a.cedar": text}).errors
+    assert found.line == RULE[: RULE.index(before)].count("\n") + 1
+    assert 'before this ";"' in found.message

@@ -7,7 +7,7 @@ import pytest
 from gateway.audit import queries, records
 from gateway.audit.queries import Filters
 from gateway.audit.reading import Row, Unreadable
-from gateway.audit.verify import Verdict
+from gateway.audit.verify import Verdict, verify_lines
 from gateway.cli.audit.layout import record_table
 from gateway.reporting import exports, report
 from gateway.reporting.feed import Feed
@@ -59,7 +59,7 @@ def test_an_analysis_stops_at_an_unreadable_record_and_names_it(store):
     append(store, [call(), call()])
     store.sql("UPDATE audit_records SET line = '{}' WHERE seq = 2")
     with pytest.raises(Unreadable, match="record 2 "):
-        list(queries.pages_in_period(store.database, Filters()))
+        list(*queries.records_in_period(store.database, Filters()))
     with store.database.reading() as connection, pytest.raises(Unreadable, match="record 2 "):
         queries.of_types(connection, ["tool_invocation"])
 
@@ -86,3 +86,31 @@ def test_an_edited_column_is_put_down_to_its_own_record(store):
     append(store, [call(), call(), call()])
     store.sql("UPDATE audit_records SET sandbox = 'other' WHERE seq = 2")
     assert store.verify().bad_seq == 2
+
+
+@only_sqlite
+@pytest.mark.parametrize("written", [rb"\xff", "\ufffd".encode(), b"?"])
+def test_a_bad_byte_never_passes_for_the_text_that_it_replaced(store, written):
+    append(store, [call(), call(note=written.decode()), call()])
+    line = store.lines()[1].replace(written, b"\xff")
+    store.sql("UPDATE audit_records SET line = CAST(? AS TEXT) WHERE seq = 2", line)
+    assert store.verify().message.startswith("record 2 is unreadable")
+    (page,) = queries.pages(store.database, Filters(), 1, 3)
+    assert "record 2 is unreadable" in verify_lines(map(str.encode, page), []).message
+
+
+@pytest.mark.parametrize("padded", ["{} ", "\t{}", "\ufeff{}", "{}\n", "{}\r"])
+def test_padding_a_stored_line_spoils_its_export_too(store, padded):
+    append(store, [call(), call(), call()])
+    line = padded.format(store.lines()[1].decode())
+    store.sql("UPDATE audit_records SET line = ? WHERE seq = 2", line)
+    (page,) = queries.pages(store.database, Filters(), 1, 3)
+    for verdict in (store.verify(), verify_lines("\n".join(page).encode().splitlines(), [])):
+        assert "record 2 is unreadable" in verdict.message
+
+
+def test_a_report_outlasts_a_time_that_is_no_date(store):
+    append(store, [call(tool="kept"), call()])
+    store.sql("UPDATE audit_records SET timestamp = '2000-99-99T00:00:00.000Z' WHERE seq = 2")
+    with store.database.reading() as connection:
+        assert "s/kept" in report.render(connection, Filters(), store.verify())

@@ -71,7 +71,7 @@ def test_an_edited_role_is_refused_shown_and_repaired(gateway, bank):
 
     assert refusal_of(gateway, "operators", name) == "forged"
     assert status_as(gateway, token) == status_as(gateway, token, "/metrics") == 401
-    assert f"refused as forged in operators: {name}" in gateway.output()
+    assert f"the table operators has 1 forged row ({name})" in gateway.output()
     assert bystander.call("echo").text == "{}"
     gateway.restart()
     assert status_as(gateway, token) == 401
@@ -186,6 +186,8 @@ def test_a_deleted_row_is_reported(gateway, bank):
 
     assert refusal_of(gateway, "sandboxes", sandbox.name) == "missing"
     assert gateway.client(sandbox.token).initialize().status == 401
+    assert f"the table sandboxes has 1 missing row ({sandbox.name})" in gateway.output()
+    assert "Found 1 row already missing" in gateway.cli("database", "repair").stdout
 
 
 def test_events_that_are_added_or_deleted_do_not_choose_the_revision(gateway, bank):

@@ -1,7 +1,6 @@
 """The `cedargate mcp` commands, in the order that `--help` lists them."""
 
 import json
-import re
 import shlex
 from collections.abc import Iterable
 from pathlib import Path
@@ -29,7 +28,7 @@ from gateway.cli.mcp.server_file import read_text
 from gateway.cli.output import labelled, note, table
 from gateway.cli.sandbox import sandbox_path
 from gateway.errors import NotFound, did_you_mean
-from gateway.text import count_of
+from gateway.text import count_of, join_tool, split_tool
 
 app = group("Register MCP servers, and see their status.")
 
@@ -183,7 +182,7 @@ def inspect(
     Give SERVER/TOOL to show only that tool.
     """
     if tool is None:
-        name, tool = _server_and_tool(name)
+        name, tool = split_tool(name)
     with connect() as api:
         server = api.get(server_path(name))
     if tool is not None:
@@ -363,7 +362,7 @@ def exempt(
     NAME and TOOL can be given as one: cedargate mcp exempt SERVER/TOOL FIELD
     """
     if field is None:
-        name, own_name = _server_and_tool(name)
+        name, own_name = split_tool(name)
         if own_name is None:
             raise typer.BadParameter("give SERVER/TOOL and a FIELD")
         tool, field = own_name, tool
@@ -389,14 +388,8 @@ def _report(server: dict[str, Any], what: str) -> Report:
     return Report(server, lines)
 
 
-def _server_and_tool(typed: str) -> tuple[str, str | None]:
-    """Splits `server/tool` or `server:tool`. A server's name holds neither character."""
-    server, *tool = re.split("[/:]", typed, maxsplit=1)
-    return server, tool[0] if tool else None
-
-
 def _full_names(server: str, tools: Iterable[str]) -> str:
-    return ", ".join(f"{server}/{tool}" for tool in tools)
+    return ", ".join(join_tool(server, tool) for tool in tools)
 
 
 def _warnings(server: dict[str, Any]) -> list[str]:
@@ -448,7 +441,7 @@ def _tool_lines(server: str, tool: dict[str, Any]) -> list[str]:
     body += [f"Exempt from review: {field}" for field in tool.get("exempt", ())]
     body += tool["description"].strip().splitlines()
     body += table(("ARGUMENT", "TYPE", "KIND", "DEFAULT", "DESCRIPTION"), rows) if rows else []
-    heading = f"Tool {server}/{tool['name']} ({', '.join(traits)})"
+    heading = f"Tool {join_tool(server, tool['name'])} ({', '.join(traits)})"
     return [heading, *(f"  {line}" for line in body)]
 
 

@@ -30,6 +30,7 @@ from gateway.policy.vocabulary import (
     RECEIVE_RESULT,
     Uid,
 )
+from gateway.text import split_tool
 
 _TYPES_OF = {
     "principal": {action.principal_type for action in ACTIONS.values()},
@@ -80,12 +81,13 @@ def check_prefixes(rule: Rule) -> Iterator[Finding]:
 
 
 def is_prefixed(name: str) -> bool:
-    return bool(re.fullmatch(r"[\w.-]+[/:].+", name))
+    server, tool = split_tool(name)
+    return bool(tool and re.fullmatch(r"[\w.-]+", server))
 
 
 def with_server_apart(rule: Rule, literal: Expression, name: str) -> Finding:
     """A tool's own name may hold either sign, so a rule cannot take `SERVER/TOOL` for two names."""
-    server, _, tool = vocabulary.tool_label(name).partition("/")
+    server, tool = split_tool(name)
     problem = (
         f'"{name}" is taken as a tool\'s own name; for a tool of the server "{server}", write '
         f'`resource.server == "{server}" && resource.name == "{tool}"`'

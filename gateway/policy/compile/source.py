@@ -10,6 +10,8 @@ TOKEN = re.compile(rf"(?P<comment>//[^\n]*)|{_STRING}|\w+|::|&&|\|\||[=!<>]=|\S"
 _PATTERN = re.compile(
     rf"//[^\n]*+|{_STRING}|\blike(?:[\s(]|//[^\n]*+)*+(?P<pattern>{_STRING})?|\".*", re.DOTALL
 )
+_RULE_START = re.compile(r"(?:\s|//[^\n]*+)*+(?:@|permit\b|forbid\b)")
+_DEPTH_CHANGES = dict.fromkeys("([{", 1) | dict.fromkeys(")]}", -1)
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,7 @@ class Statement:
     def bracket_depth(self) -> int:
         depth = deepest = 0
         for _, token in self.tokens():
-            depth += (token in "([{") - (token in ")]}")
+            depth += _DEPTH_CHANGES.get(token, 0)
             deepest = max(deepest, depth)
         return deepest
 
@@ -52,7 +54,8 @@ def pattern_characters(text: str) -> int:
 
 
 def statements(text: str) -> Iterator[Statement]:
-    line, counted_to, start = 1, 0, None
+    """A `;` inside brackets is a slip, and ends a rule only if another follows it."""
+    line, counted_to, start, depth = 1, 0, None, 0
     for match in TOKEN.finditer(text):
         if match["comment"]:
             continue
@@ -60,8 +63,9 @@ def statements(text: str) -> Iterator[Statement]:
             start = match.start()
             line += text.count("\n", counted_to, start)
             counted_to = start
-        if match[0] == ";":
+        depth += _DEPTH_CHANGES.get(match[0], 0)
+        if match[0] == ";" and (depth <= 0 or _RULE_START.match(text, match.end())):
             yield Statement(line, text[start : match.end()])
-            start = None
+            start, depth = None, 0
     if start is not None:
         yield Statement(line, text[start:].rstrip())

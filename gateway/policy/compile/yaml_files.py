@@ -14,6 +14,8 @@ from gateway.protocol import MALFORMED, decode
 
 MAX_VALUES = 200_000
 MAX_DEPTH = 64
+# Marks a value that a generated file lacks. Any text in its place could be a real value.
+FILL_IN_TAG = "!fill-in"
 _JSON_NUMBER = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][-+]?[0-9]+)?")
 # The tags that YAML gives a value which has none of its own.
 _UNTAGGED = {
@@ -156,6 +158,8 @@ class Node:
     @cached_property
     def json(self) -> Any:
         """The JSON value. A bare word that YAML's versions read differently is rejected."""
+        if self._written and self._written.tag == FILL_IN_TAG:
+            raise self.reject(f'write a value in place of `{FILL_IN_TAG} ""`, and remove the tag')
         if self.is_mapping:
             return {key: node.json for key, node in self.mapping().items()}
         if self.is_list:

@@ -30,9 +30,6 @@ from gateway.protocol import Json
 # A fixed time, so that a folder that passes today is not refused tonight.
 DEFAULT_TIME = datetime(2026, 1, 5, 12, tzinfo=UTC)
 
-# Stands for a value that a record lacks. A case could pass with it, for the wrong reason.
-FILL_IN = "<fill in>"
-
 # The action of each key that names what a case is about.
 SUBJECTS = {
     "tool": "invokeTool",
@@ -173,9 +170,6 @@ def _case(
         raise own["approver"].reject(f"has no meaning with `expect: {outcome}`")
     _check_relevance(own, kind)
     result, arguments = _result(keys, kind, outcome), _object(keys, "args")
-    for key, values in (("args", arguments.values()), ("result", [result])):
-        if FILL_IN in values:
-            raise keys[key].reject(f'write a value in place of "{FILL_IN}"')
     caller = _caller(_merged(layers, "sandbox", _SANDBOX_KEYS))
     if kind == "create_sandbox":
         resource = _new_sandbox(subject.text(), caller, keys)

@@ -8,20 +8,25 @@ from typing import Any
 
 import yaml
 
+from gateway.policy.compile.yaml_files import FILL_IN_TAG
 from gateway.policy.testing.cases import SUBJECTS
 from gateway.protocol import Json
-from gateway.text import printable
+from gateway.text import join_tool, printable
 
 _KEYS = {action: key for key, action in SUBJECTS.items()}
 _WIDTH = 100
 _BARE_IN_YAML = re.compile(r"[A-Za-z_/][\w./ -]*", re.ASCII)
 
 
+class FillIn:
+    """Stands for a value that is not known. A file is rejected until someone has replaced it."""
+
+
 def subject(action: str, server: str, name: str) -> Json | None:
     """The key that says what a case is about. None if a test file would read it as another."""
     if name != name.strip() or (action == "readResource" and not name):
         return None
-    return {_KEYS[action]: "/".join(filter(None, (server, name)))}
+    return {_KEYS[action]: join_tool(server or None, name or None)}
 
 
 def case_lines(case: Json) -> str:
@@ -65,3 +70,4 @@ class _Dumper(yaml.SafeDumper):
 
 
 _Dumper.add_representer(str, _Dumper.represent_str)
+_Dumper.add_representer(FillIn, lambda dumper, _: dumper.represent_scalar(FILL_IN_TAG, "", '"'))

@@ -8,9 +8,9 @@ from gateway.policy import vocabulary
 from gateway.policy.checks.locations import listed
 from gateway.policy.context.keys import KEYS, PAST, REQUEST_TIME
 from gateway.policy.engine.policy import Policy
-from gateway.policy.testing.cases import FILL_IN, HINTS, SERVER_KEYS
+from gateway.policy.testing.cases import HINTS, SERVER_KEYS
 from gateway.policy.testing.runner import run_cases
-from gateway.policy.testing.writing import case_lines, comment, subject
+from gateway.policy.testing.writing import FillIn, case_lines, comment, subject
 from gateway.policy.vocabulary import ACTIONS, CREATE_SANDBOX, Entity
 from gateway.protocol import Json
 from gateway.revisions.history import stored_files
@@ -67,12 +67,12 @@ def _tried(decided: DecisionRecord) -> tuple[Json, list[str]]:
     missing, found = decided.arguments.missing, decided.details.get("found")
     needed = decided.missing_and_read
     if decided.is_result and found:
-        case["result"] = FILL_IN
+        case["result"] = FillIn()
         to_do.append(f"write a result in which detectors find {found_text(found)}")
     elif not needed and _failure(policy, case):  # A detector or a tracker may have read any.
         needed = missing or []
     if needed and "args" in case:
-        case["args"] |= dict.fromkeys(needed, FILL_IN)
+        case["args"] |= dict.fromkeys(needed, FillIn())
         to_do.append(f"give the values that were not recorded: {listed(needed)}")
     if missing is None and "args" in case:
         to_do.append("give the arguments, which were not recorded")

@@ -20,6 +20,7 @@ from gateway.policy.vocabulary import PRIMORDIAL, TOOL, Entity
 from gateway.protocol import Json
 from gateway.reporting.details import record_details
 from gateway.revisions.history import stored_files
+from gateway.text import join_tool
 from gateway.workbench.evaluator import recorded_arguments
 from gateway.workbench.history.moment import Today
 from gateway.workbench.history.servers import inventory_at
@@ -129,6 +130,6 @@ class DecisionRecord:
                 versions = then.versions.get(server, {}).get(name, [])
         attributes = dict(resource.attributes)
         versions = sorted(versions, key=lambda one: dict(one.entity.attributes) != attributes)
-        todays = inventory.tools.get(f"{server}/{name}" if server else name)
+        todays = inventory.tools.get(join_tool(server or None, name))
         schemas = (one.definition.get("inputSchema") for one in (*versions, todays) if one)
         return next(filter(None, schemas), None)
