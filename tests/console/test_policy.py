@@ -5,7 +5,9 @@ import re
 
 import pytest
 
+from gateway import clock
 from tests.console.support import POLICY, fields_of, value_of
+from tests.harness.scripted import tool
 from tests.harness.support import unique
 
 EDIT = "/policy/edit"
@@ -158,3 +160,21 @@ def test_any_two_revisions_compare_with_who_changed_each_file(gateway, admin, vi
     printed = gateway.cli("policy", "compare", first[:8]).stdout
     assert re.search(r"new.cedar\n# owner, .*: Add a file\n@@.*\n\+// <b>", printed)
     assert "was ever in force" in admin.get("/policy/compare?old=nothing").text
+
+
+def test_a_preview_replays_calls_against_the_revision_in_force(gateway, admin, make_server):
+    def preview(text):
+        files = as_form({"policies/a.cedar": text})
+        return admin.submit(admin.read(EDIT), EDIT, **files, since=since).text
+
+    since = clock.timestamp()
+    client = gateway.create_sandbox(gateway.add_server(make_server(tool("a"), tool("b")))).client()
+    client.call("a")
+    client.call("b")
+    no_a = '@id("no-a") @reason("old") forbid (principal, action, resource == MCP::Tool::"a");\n'
+    put(gateway, {"policies/a.cedar": POLICY + no_a})
+
+    reworded = preview(POLICY + no_a.replace("old", "new"))
+    assert re.search(r"Of 2 calls and \d other decisions?, 0 would change", reworded)
+    stricter = preview(POLICY + no_a + no_a.replace('a"', 'b"'))
+    assert re.findall(r'data-label="Rule"><code>([^<]+)', stricter) == ["no-b"]
