@@ -285,7 +285,7 @@ def _pages(
     while first <= last:
         query = ROWS.where(_column.seq.between(first, last), *conditions)
         with database.reading() as connection:
-            rows = list(reading.rows(connection, query.order_by(_column.seq).limit(_PAGE)))
+            rows = reading.rows(connection, query.order_by(_column.seq).limit(_PAGE))
         if not rows:
             return
         yield rows

@@ -3,7 +3,6 @@
 What only shows the log gets a stand-in for such a line. What draws conclusions gets an error.
 """
 
-from collections.abc import Iterator
 from datetime import datetime
 from functools import lru_cache
 from typing import Annotated, Any, NamedTuple
@@ -95,9 +94,9 @@ class Row(NamedTuple):
         return (fields.seq, fields.action_type) == (self.seq, self.action_type)
 
 
-def rows(connection: Connection, query: Select[*tuple[Any, ...]]) -> Iterator[Row]:
+def rows(connection: Connection, query: Select[*tuple[Any, ...]]) -> list[Row]:
     """`query` is `ROWS`, narrowed."""
-    return map(Row._make, connection.execute(query).all())
+    return list(map(Row._make, connection.execute(query).all()))
 
 
 def shown(connection: Connection, query: Select[*tuple[Any, ...]]) -> list[Record]:

@@ -1,11 +1,11 @@
-"""Pages that show what the policy does: its access matrix, its issuers, and explain.py's."""
+"""Pages for the access matrix and the issuers. It also adds those of the history, and explain."""
 
 from starlette.responses import Response
 
 from gateway.admin.issuers import issuer_views
 from gateway.admin.long_requests import while_connected
 from gateway.admin.workbench import CsvFile, past_moment
-from gateway.console import explain
+from gateway.console import explain, policy_history
 from gateway.console.policy_files import file_order as file_order
 from gateway.console.routing import Form, PageRequest, Pages, about_field
 from gateway.revisions.service import Revisions
@@ -36,4 +36,5 @@ def add_pages(
     async def show_issuers(request: PageRequest) -> Response:
         return request.page("issuers.html", entries=issuer_views(revisions, sandboxes))
 
+    policy_history.add_pages(pages, revisions, workbench)
     explain.add_pages(pages, revisions, workbench, sandboxes)

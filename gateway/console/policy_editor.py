@@ -64,10 +64,8 @@ def add_pages(pages: Pages, revisions: Revisions, workbench: Workbench) -> None:
                     shown = {"clashes": merge.clashes, "active": active}
                     raise Conflict(_CLASH)
                 _, theirs = await revisions.files_of(active)
-                files, shown = (
-                    with_files_from(merge.files, theirs, given_up),
-                    {"taken": merge.taken},
-                )
+                files = with_files_from(merge.files, theirs, given_up)
+                shown = {"taken": merge.taken}
                 _fill(request, active, files)
             elif request.text("apply") and request.text("apply") == await revisions.id_of(files):
                 return await apply(request, files, active)

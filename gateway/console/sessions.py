@@ -15,7 +15,7 @@ from gateway.store.once import OnceOnly
 SESSION = "console session"
 LINK = "console link"
 
-_TOKEN_LIFETIME = timedelta(hours=8)
+TOKEN_LIFETIME = timedelta(hours=8)
 # The provider does not tell us when a user leaves a group, so these sessions are shorter.
 _OIDC_LIFETIME = timedelta(hours=1)
 _LINK_LIFETIME = timedelta(minutes=5)
@@ -42,7 +42,7 @@ class ConsoleSessions:
 
     def issue(self, operator: Operator, purpose: str) -> str:
         token = self._identities.tokens.all.get(operator.name)
-        session_lifetime = _TOKEN_LIFETIME if token else _OIDC_LIFETIME
+        session_lifetime = TOKEN_LIFETIME if token else _OIDC_LIFETIME
         lifetime = _LINK_LIFETIME if purpose == LINK else session_lifetime
         claims = SessionClaims(
             operator.name,

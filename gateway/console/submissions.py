@@ -3,17 +3,17 @@
 import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
-from datetime import timedelta
 from weakref import WeakValueDictionary
 
 from starlette.responses import Response
 
 from gateway import clock
+from gateway.console.sessions import TOKEN_LIFETIME
 from gateway.errors import Conflict, Unavailable
 from gateway.store.once import OnceOnly
 
 _REPLAY_SECONDS = 300
-_REFUSE_FOR = timedelta(hours=8)  # No session lasts longer, and its forms end with it.
+_REFUSE_FOR = TOKEN_LIFETIME  # No session lasts longer, and its forms end with it.
 
 
 class Submissions:

@@ -15,7 +15,6 @@ from gateway.console import (
     overview,
     policy,
     policy_editor,
-    policy_history,
     sandboxes,
     servers,
     sign_in,
@@ -76,7 +75,6 @@ def install_console(app: FastAPI, services: Services, identities: Identities) ->
         pages, services.sandboxes, gate.views, registry, revisions, services.trackers
     )
     policy.add_pages(pages, revisions, services.workbench, services.sandboxes)
-    policy_history.add_pages(pages, revisions, services.workbench)
     policy_editor.add_pages(pages, revisions, services.workbench)
     suggestions.add_pages(pages, services.suggestions, revisions)
     trackers.add_pages(pages, services.trackers)

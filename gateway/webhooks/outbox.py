@@ -178,7 +178,7 @@ class Outbox:
         after = max(saved, self._quiet_until.get(webhook.id, 0))
         last = min(newest, after + _SCANNED_AT_ONCE)
         query = reading.ROWS.where(_seq.between(after + 1, last), CANDIDATES)
-        rows = list(reading.rows(connection, query.order_by(_seq).limit(_DECODED_AT_ONCE)))
+        rows = reading.rows(connection, query.order_by(_seq).limit(_DECODED_AT_ONCE))
         last = rows[-1].seq if len(rows) == _DECODED_AT_ONCE else last
         events = (event_of(row.record()) for row in rows)
         return saved, last, [e for e in events if e and webhook.takes(e.type)], last < newest

@@ -29,9 +29,8 @@ class Diff:
     verdict: Literal["proved", "widens", "unknown"] = "unknown"
     examples: list[Example] = field(default_factory=list)
     against_starter: bool = False  # No policy was ever applied, so `current` is the starter.
-    cut_off: dict[str, str] = field(
-        default_factory=dict
-    )  # Sandboxes that lose every tool, and why.
+    # The sandboxes that would lose every tool, and why.
+    cut_off: dict[str, str] = field(default_factory=dict)
 
 
 class Comparison:

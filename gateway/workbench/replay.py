@@ -195,10 +195,8 @@ class Replay:
     def _count(self, record: Record, change: _Change | None) -> None:
         # A call that needs approval is recorded when it is asked for, and again when answered.
         # It is one call, but once approved it is judged again, and a budget may be spent by then.
-        kind, approval = (
-            record["action_type"],
-            record.get("approval", {}).get("approval_request_id"),
-        )
+        kind = record["action_type"]
+        approval = record.get("approval", {}).get("approval_request_id")
         if details_of(record).get("continued"):  # A later round of a call that was counted.
             return
         if approval in self._approvals:
