@@ -95,8 +95,9 @@ def tools():
 
 
 @pytest.fixture
-def run(scripts, tools):
-    return lambda code, timeout=None: scripts.run("one", code, Tools.NAMES, tools, timeout)
+async def run(scripts, tools):
+    yield lambda code, timeout=None: scripts.run("one", code, Tools.NAMES, tools, timeout)
+    await scripts._ending.wait()  # Or a later test could count a worker that is still dying.
 
 
 def workers(parent=None):
